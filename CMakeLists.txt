@@ -1,0 +1,70 @@
+cmake_minimum_required(VERSION 3.21)
+project(warmfs VERSION 0.1.0 LANGUAGES C)
+
+option(WARMFS_TESTS "Build the tests" OFF)
+option(WARMFS_WERROR "Treat warnings as errors" OFF)
+set(WARMFS_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
+
+if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_C_EXTENSIONS ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+# Release builds keep symbols and frame pointers for profiling, and assertions because stopping is
+# better than a wrong byte.
+set(CMAKE_C_FLAGS_RELEASE "-O2")
+add_compile_options(-g -fno-omit-frame-pointer -fstack-protector-strong
+    -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wvla
+    -Wno-unused-parameter -Wno-missing-field-initializers -Wno-format-nonliteral
+    $<$<C_COMPILER_ID:GNU>:-Wno-format-truncation> $<$<BOOL:${WARMFS_WERROR}>:-Werror>)
+add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 WARMFS_VERSION="${PROJECT_VERSION}")
+if(WARMFS_SANITIZE)
+    add_compile_options(-fsanitize=${WARMFS_SANITIZE} -fno-sanitize-recover=all)
+    add_link_options(-fsanitize=${WARMFS_SANITIZE})
+endif()
+include_directories(${PROJECT_SOURCE_DIR})
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(crypto REQUIRED IMPORTED_TARGET libcrypto)
+pkg_check_modules(curl REQUIRED IMPORTED_TARGET libcurl>=7.81)
+pkg_check_modules(event REQUIRED IMPORTED_TARGET libevent libevent_pthreads)
+pkg_check_modules(fuse REQUIRED IMPORTED_TARGET fuse3>=3.10)
+pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(lmdb REQUIRED IMPORTED_TARGET lmdb)
+pkg_check_modules(rdma REQUIRED IMPORTED_TARGET librdmacm libibverbs)
+pkg_check_modules(xml REQUIRED IMPORTED_TARGET libxml-2.0)
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash>=0.8)
+
+# warmfs_folder(NAME USES...) makes the library warmfs_NAME of a folder's sources, less any main.c.
+# A folder's tests link only that library, so using a folder that is not named here fails to link.
+function(warmfs_folder name)
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.c)
+    list(FILTER sources EXCLUDE REGEX "/main\\.c$")
+    add_library(warmfs_${name} STATIC ${sources})
+    target_link_libraries(warmfs_${name} PUBLIC ${ARGN})
+endfunction()
+
+warmfs_folder(base Threads::Threads PkgConfig::event)
+warmfs_folder(ufs warmfs_base PkgConfig::curl PkgConfig::crypto PkgConfig::xml PkgConfig::jansson)
+warmfs_folder(cache warmfs_base PkgConfig::lmdb PkgConfig::xxhash)
+warmfs_folder(transport warmfs_base PkgConfig::rdma PkgConfig::crypto)
+warmfs_folder(worker warmfs_ufs warmfs_cache warmfs_transport)
+warmfs_folder(client warmfs_worker)
+warmfs_folder(fs warmfs_client PkgConfig::fuse PkgConfig::jansson)
+warmfs_folder(cli warmfs_fs)
+warmfs_folder(bench warmfs_cli m)
+
+add_executable(warmfs cli/main.c)
+target_link_libraries(warmfs warmfs_cli)
+add_executable(fsbench bench/main.c)
+target_link_libraries(fsbench warmfs_bench)
+add_dependencies(fsbench warmfs)
+
+if(WARMFS_TESTS)
+    enable_testing()
+    add_subdirectory(tests)
+endif()

@@ -1,0 +1,16 @@
+/* One version of one file, named so that any worker can fetch it without a look-up. */
+#pragma once
+
+#include <stdint.h>
+
+/* Files are cached, fetched and placed in blocks of this size; the last one may be shorter. */
+#define BLOCK_BYTES ((uint64_t)4 << 20)
+
+/* The strings are borrowed. */
+struct file_ref {
+    const char *store;
+    const char *path;
+    const char *version;
+    uint64_t size;
+    uint64_t salt; /* 0, except to keep a benchmark's blocks apart from everyone else's */
+};

@@ -1,0 +1,24 @@
+/* A thread that runs a libevent loop and owns whatever is registered with it. It never blocks. */
+#pragma once
+
+#include <event2/event.h>
+
+#include "base/thread.h"
+
+struct loop;
+
+int loop_start(const char *name, struct loop **out, struct error *err);
+
+/* Runs the tasks still posted, ends the thread and frees the loop. Free its events first. */
+void loop_stop(struct loop *loop);
+
+/* Events may be added and activated from any thread; their callbacks run on the loop's. */
+struct event_base *loop_base(const struct loop *loop);
+
+/* Runs `task` on the loop, in order of posting and never before returning. Any thread. */
+void loop_post(struct loop *loop, struct task *task);
+
+/* Runs `function` on the loop, after the tasks already posted, and waits. Any other thread. */
+void loop_call(struct loop *loop, void (*function)(void *arg), void *arg);
+
+bool loop_is_current(const struct loop *loop);

@@ -1,0 +1,126 @@
+#include "base/region.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Takes `fd` over. */
+static int map(struct region *region, int fd, size_t size, int protection, struct error *err)
+{
+    int flags = MAP_NORESERVE | (fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED);
+    void *base = mmap(NULL, size, protection, flags, fd, 0);
+
+    if (base == MAP_FAILED) {
+        int rc = error_sys(err, -errno, "cannot map %zu bytes of memory", size);
+        if (fd >= 0)
+            (void)close(fd);
+        return rc;
+    }
+    /* Advice only. Users' data belongs in no core dump and no child process. */
+    (void)madvise(base, size, MADV_HUGEPAGE);
+    (void)madvise(base, size, MADV_DONTDUMP);
+    (void)madvise(base, size, MADV_DONTFORK);
+    *region = (struct region){.base = base, .size = size, .fd = fd};
+    return 0;
+}
+
+int region_create(struct region *region, const char *name, size_t size, bool shareable,
+                  struct error *err)
+{
+    int fd = -1;
+
+    if (shareable) {
+        fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+        if (fd < 0 || ftruncate(fd, (off_t)size) < 0 ||
+            fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0) {
+            int rc = error_sys(err, -errno, "cannot create %zu bytes of shared memory", size);
+            if (fd >= 0)
+                (void)close(fd);
+            return rc;
+        }
+    }
+    return map(region, fd, size, PROT_READ | PROT_WRITE, err);
+}
+
+int region_attach(struct region *region, int fd, struct error *err)
+{
+    int seals = fcntl(fd, F_GET_SEALS);
+    struct stat status;
+
+    /* Memory that can shrink under its reader would end that reader with SIGBUS. */
+    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &status) < 0) {
+        (void)close(fd);
+        return error_set(err, -EPROTO, "the shared memory's size is not sealed");
+    }
+    return map(region, fd, (size_t)status.st_size, PROT_READ, err);
+}
+
+void region_destroy(struct region *region)
+{
+    if (!region->base)
+        return;
+    (void)munmap(region->base, region->size);
+    if (region->fd >= 0)
+        (void)close(region->fd);
+    *region = (struct region){0};
+}
+
+bool region_contains(const struct region *region, const void *data, size_t size)
+{
+    uintptr_t offset = (uintptr_t)data - (uintptr_t)region->base;
+
+    return region->base && offset <= region->size && size <= region->size - offset;
+}
+
+/* The lowest number in `file` of control group `group` and of the groups above it. */
+static uint64_t lowest_limit(const char *hierarchy, char *group, const char *file)
+{
+    uint64_t lowest = UINT64_MAX;
+
+    for (;;) {
+        char path[PATH_MAX];
+        char line[32];
+
+        (void)snprintf(path, sizeof path, "%s%s/%s", hierarchy, group, file);
+        FILE *stream = fopen(path, "re");
+        if (stream) {
+            uint64_t limit = fgets(line, sizeof line, stream) ? strtoull(line, NULL, 10) : 0;
+            if (limit > 0) /* "max" reads as 0 */
+                lowest = MIN(lowest, limit);
+            (void)fclose(stream);
+        }
+        char *slash = strrchr(group, '/');
+        if (!slash)
+            return lowest;
+        *slash = '\0';
+    }
+}
+
+uint64_t memory_allowed_bytes(void)
+{
+    uint64_t allowed = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    FILE *groups = fopen("/proc/self/cgroup", "re");
+    char line[PATH_MAX / 2];
+
+    if (!groups)
+        return allowed;
+    while (fgets(line, sizeof line, groups)) {
+        char *version1 = strstr(line, ":memory:");
+        uint64_t limit = UINT64_MAX;
+
+        line[strcspn(line, "\n")] = '\0';
+        if (strncmp(line, "0::", 3) == 0)
+            limit = lowest_limit("/sys/fs/cgroup", line + 3, "memory.max");
+        else if (version1)
+            limit = lowest_limit("/sys/fs/cgroup/memory", version1 + strlen(":memory:"),
+                                 "memory.limit_in_bytes");
+        allowed = MIN(allowed, limit);
+    }
+    (void)fclose(groups);
+    return allowed;
+}

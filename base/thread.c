@@ -1,0 +1,49 @@
+#include "base/thread.h"
+
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+
+int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *arg,
+                 struct error *err)
+{
+    char short_name[16];
+    sigset_t all;
+    sigset_t before;
+
+    (void)sigfillset(&all);
+    (void)pthread_sigmask(SIG_SETMASK, &all, &before);
+    int rc = pthread_create(thread, NULL, run, arg);
+    (void)pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (rc > 0)
+        return error_sys(err, -rc, "cannot start the %s thread", name);
+    (void)snprintf(short_name, sizeof short_name, "%s", name);
+    (void)pthread_setname_np(*thread, short_name);
+    return 0;
+}
+
+unsigned thread_cpu_count(void)
+{
+    cpu_set_t allowed;
+
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
+        return (unsigned)CPU_COUNT(&allowed);
+    return (unsigned)MAX(sysconf(_SC_NPROCESSORS_ONLN), 1);
+}
+
+void latch_open(struct latch *latch)
+{
+    pthread_mutex_lock(&latch->lock);
+    latch->open = true;
+    pthread_cond_broadcast(&latch->opened);
+    pthread_mutex_unlock(&latch->lock);
+}
+
+void latch_wait(struct latch *latch)
+{
+    pthread_mutex_lock(&latch->lock);
+    while (!latch->open)
+        pthread_cond_wait(&latch->opened, &latch->lock);
+    pthread_mutex_unlock(&latch->lock);
+}
