@@ -1,0 +1,105 @@
+#include "cli/settings.h"
+
+#include <string.h>
+
+#include "base/file_ref.h"
+#include "transport/pool.h"
+
+#define FIELD(member) .offset = offsetof(struct settings, member)
+
+static const char *const prefetch_names[] = {"auto", "off", NULL};
+
+static const struct option_spec serving_options[] = {
+    {"cache-size", OPTION_SIZE, FIELD(cache_bytes), "SIZE", "25%",
+     "RAM for blocks: 512M, 64G, or a share of what the cgroup allows", .min = BLOCK_BYTES},
+    {"transport", OPTION_CHOICE, FIELD(transport), "NAME", "auto",
+     "auto (shm, then rdma, then tcp), rdma, shm or tcp", .choices = transport_names},
+    {"key-file", OPTION_TEXT, FIELD(key_file), "FILE", NULL,
+     "the key that mounts and workers share (default: this user's own)"},
+    {"no-auth", OPTION_SWITCH, FIELD(no_auth), NULL, NULL, "use no key; both ends must say so"},
+    {0},
+};
+
+static const struct option_spec reading_options[] = {
+    {"workers", OPTION_TEXT, FIELD(workers), "HOST:PORT", NULL,
+     "read through this worker (default: an embedded one)"},
+    {"buffer-size", OPTION_SIZE, FIELD(buffer_bytes), "SIZE", "128M",
+     "RAM for transfers from a worker", .min = POOL_BYTES_MIN},
+    {"prefetch", OPTION_CHOICE, FIELD(prefetch), "auto|off", "auto",
+     "off fetches only the blocks that reads touch", .choices = prefetch_names},
+    {"direct-io", OPTION_SWITCH, FIELD(direct_io), NULL, NULL,
+     "bypass the kernel's page cache: faster large reads, slower small ones"},
+    {0},
+};
+
+static const struct option_spec process_options[] = {
+    {"sources", OPTION_TEXT, FIELD(sources_file), "FILE", NULL,
+     "an INI file with a section for each source"},
+    {"state-dir", OPTION_TEXT, FIELD(state_dir), "DIR", NULL,
+     "a local folder for the namespace and the log"},
+    {"log-level", OPTION_CHOICE, FIELD(log_level), "LEVEL", "info", "error, warn, info or debug",
+     .choices = log_level_names},
+    {0},
+};
+
+static const struct option_spec mount_options[] = {
+    {"foreground", OPTION_SWITCH, FIELD(foreground), NULL, NULL,
+     "stay in front and log to standard error", .letter = 'f'},
+    {"allow-other", OPTION_SWITCH, FIELD(allow_other), NULL, NULL,
+     "let other users read the mount"},
+    {"cache-salt", OPTION_COUNT, FIELD(cache_salt), "NUMBER", NULL,
+     "share blocks only with mounts of this salt, to start a benchmark cold"},
+    {0},
+};
+
+static const struct option_spec worker_options[] = {
+    {"source", OPTION_LIST, FIELD(source_urls), "SOURCE", NULL, "a source to serve; may repeat"},
+    {"listen", OPTION_TEXT, FIELD(listen), "HOST:PORT", "127.0.0.1:" TRANSPORT_DEFAULT_PORT,
+     "where mounts reach this worker"},
+    {0},
+};
+
+static size_t start(struct settings *settings, struct option_group groups[],
+                    const struct option_group *chosen, size_t count)
+{
+    *settings = (struct settings){.source = SOURCE_SETTINGS_INIT};
+    memset(groups, 0, SETTINGS_GROUPS_MAX * sizeof *groups);
+    for (size_t i = 0; i < count; i++) {
+        groups[i] = chosen[i];
+        options_preset(&groups[i]);
+    }
+    return count;
+}
+
+size_t settings_for_mount(struct settings *settings, struct option_group groups[])
+{
+    const struct option_group chosen[] = {
+        {"Source", source_options, &settings->source, &settings->source_flags},
+        {"Cache", reading_options, settings, &settings->mount_flags},
+        {NULL, serving_options, settings, &settings->mount_flags},
+        {"Mount", mount_options, settings, &settings->process_flags},
+        {NULL, process_options, settings, &settings->process_flags},
+    };
+
+    return start(settings, groups, chosen, ARRAY_SIZE(chosen));
+}
+
+size_t settings_for_worker(struct settings *settings, struct option_group groups[])
+{
+    const struct option_group chosen[] = {
+        {"Worker", worker_options, settings, NULL},
+        {NULL, process_options, settings, NULL},
+        {NULL, serving_options, settings, NULL},
+        {"Source", source_options, &settings->source, &settings->source_flags},
+    };
+
+    return start(settings, groups, chosen, ARRAY_SIZE(chosen));
+}
+
+void settings_free(struct settings *settings)
+{
+    strings_free(&settings->source_flags);
+    strings_free(&settings->mount_flags);
+    strings_free(&settings->source_urls);
+    strings_free(&settings->process_flags);
+}

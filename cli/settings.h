@@ -1,0 +1,45 @@
+/* The flags of `warmfs mount` and `warmfs worker`. fsbench takes the former too. */
+#pragma once
+
+#include "base/log.h"
+#include "base/options.h"
+#include "transport/transport.h"
+#include "ufs/source.h"
+
+enum prefetch { PREFETCH_AUTO, PREFETCH_OFF };
+
+struct settings {
+    struct source_settings source;
+    struct strings source_flags; /* as given, for sources_add() */
+
+    /* How reads are served. */
+    uint64_t cache_bytes;
+    const char *workers;
+    enum transport_kind transport;
+    const char *key_file;
+    bool no_auth;
+    uint64_t buffer_bytes;
+    enum prefetch prefetch;
+    bool direct_io;
+    struct strings mount_flags; /* as given */
+
+    /* What belongs to one process alone. */
+    const char *sources_file;
+    struct strings source_urls;
+    const char *listen;
+    const char *state_dir;
+    enum log_level log_level;
+    bool foreground;
+    bool allow_other;
+    uint64_t cache_salt;
+    struct strings process_flags; /* as given */
+};
+
+/* Room for a command's groups, one of the caller's own, and the zeroed end. */
+#define SETTINGS_GROUPS_MAX 10
+
+/* Each gives `settings` its defaults, fills `groups` with a command's, and returns how many. */
+size_t settings_for_mount(struct settings *settings, struct option_group groups[]);
+size_t settings_for_worker(struct settings *settings, struct option_group groups[]);
+
+void settings_free(struct settings *settings);

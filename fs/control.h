@@ -1,0 +1,36 @@
+/*
+ * How commands talk to a mount's daemon: by ioctl on any file or directory in the mount. That works
+ * from other containers, and whoever can open a path can ask about it. Answers are JSON objects.
+ */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/error.h"
+
+/* The numbers are part of the interface between releases. */
+enum control_question {
+    /*
+     * {"source": URL of this very path, or null at the top of a mount of several sources,
+     *  "source_flags": ["--endpoint=...", ...], "mount_flags": ["--workers=...", ...],
+     *  "state_dir", "pid", "version"}
+     * Mounting "source" with both lists of flags shows the same files the same way. "mount_flags"
+     * leaves out what belongs to this mount alone, such as --state-dir.
+     */
+    CONTROL_DESCRIBE = 1,
+    /*
+     * {"fuse": {"reads", "read_bytes", "read_errors", "lookups", "getattrs", "readdirs"},
+     *  "workers": [{"address", "transport", "transport_reason", "up", "version", "capacity_bytes",
+     *               "used_bytes", "blocks", "pinned_blocks", "filling_blocks", "hits", "misses",
+     *               "evictions", "origin_requests", "origin_retries", "origin_bytes"}]}
+     * "transport" is "embedded", "shm", "rdma" or "tcp". A worker that is not up has a null
+     * "version", an "error" and no numbers. A worker's numbers cover all of its clients.
+     */
+    CONTROL_COUNTERS = 2,
+    /* {"files", "bytes", "cached_bytes"} of this path and all below it, listing what it must. */
+    CONTROL_USAGE = 3,
+};
+
+/* The caller owns `answer`. -ENOTTY if `path` exists but is not in a warmfs mount. */
+int control_ask(const char *path, enum control_question question, json_t **answer,
+                struct error *err);

@@ -1,0 +1,43 @@
+/*
+ * A mount's way to one worker. Calls are pipelined under the worker's credits, and wait in order
+ * for a credit and a buffer. A call may take as long as the worker needs while the worker answers
+ * pings. When the connection is lost the channel connects again, with back-off, and sends its
+ * unanswered calls again: every call is safe to repeat.
+ */
+#pragma once
+
+#include "base/loop.h"
+#include "transport/pool.h"
+#include "transport/service.h"
+#include "transport/transport.h"
+
+struct channel;
+
+struct channel_config {
+    struct transport_config transport;
+    struct loop *loop; /* owns the channel and runs its completions; outlives it */
+    struct pool *pool; /* outlives the channel */
+    /* A zero takes the default. */
+    int64_t silence_ms;  /* a worker that owes replies and says nothing for so long is lost (5 s) */
+    int64_t patience_ms; /* once it has been lost for so long, calls fail and do not wait (20 s) */
+};
+
+struct channel_state {
+    bool up;
+    enum transport_kind kind; /* in use, or last in use; never TRANSPORT_AUTO */
+    char reason[512];         /* why that one: "asked for", or what ruled the better ones out */
+};
+
+/* Blocks until connected and authenticated, for a few seconds at most. Not on the loop. */
+int channel_open(const struct channel_config *config, struct channel **out, struct error *err);
+
+/* Fails every call, later ones too, with -ECANCELED, and returns once those completions have. */
+void channel_stop(struct channel *channel);
+
+/* After channel_stop(), and after every lease has been released. */
+void channel_free(struct channel *channel);
+
+struct service *channel_service(struct channel *channel);
+
+/* Any thread. */
+struct channel_state channel_state(struct channel *channel);

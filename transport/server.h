@@ -1,0 +1,32 @@
+/* Offers a service to channels, over every transport that the configuration and the host allow. */
+#pragma once
+
+#include "base/region.h"
+#include "transport/service.h"
+#include "transport/transport.h"
+
+struct server;
+
+struct server_config {
+    /* Port 0 picks a free one. TRANSPORT_AUTO offers all that work here, and logs why any does not;
+     * a transport given by name is the only one to carry calls, and must work. */
+    struct transport_config transport;
+    struct service *service;
+    /* Replies that lie in it are delivered without a copy: shm clients map it, which needs it to be
+     * shareable, and RDMA Writes start from it. Other replies are copied. */
+    const struct region *arena;
+};
+
+int server_start(const struct server_config *config, struct server **out, struct error *err);
+
+/*
+ * Closes every connection, waits for the calls that the service still has, releases every lease
+ * and frees the server. A shm client may still be reading what it leased, so the service must
+ * have stopped writing to the arena by now. NULL is allowed.
+ */
+void server_stop(struct server *server);
+
+/* HOST:PORT, with the port that was bound. */
+const char *server_address(const struct server *server);
+
+bool server_offers(const struct server *server, enum transport_kind kind);

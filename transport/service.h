@@ -1,0 +1,74 @@
+/*
+ * A service answers calls. A worker is one; a channel is one that stands for a worker elsewhere;
+ * and a server offers one to channels. So a client cannot tell an embedded worker from a remote
+ * one, and the transports carry calls without knowing what they mean (messages.h says that).
+ */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/error.h"
+
+/* What a channel can carry. An embedded worker has neither limit. */
+#define CALL_BODY_MAX 4000
+#define CALL_REPLY_MAX MIB
+
+/* Keeps a reply's bytes in place: a pinned block, a pool buffer, or heap memory. */
+struct lease {
+    void (*release)(struct lease *lease);
+};
+
+/* The caller fills in the first part, and keeps the call and its body alive until `done`. */
+struct call {
+    uint16_t op;
+    bool background; /* nobody waits for it yet, so it yields credits and buffers to the rest */
+    const void *body;
+    size_t body_size;
+    size_t reply_limit; /* the most bytes that the reply may hold */
+    /* Called exactly once, on any thread, perhaps before service_submit() returns. It must not
+     * block. It may free the call, submit others and release leases. */
+    void (*done)(struct call *call);
+
+    const void *data; /* valid until the lease is released */
+    size_t size;
+    struct lease *lease; /* NULL after an error, and perhaps for an empty reply */
+    /* -ENOENT, -ESTALE, -EACCES, -EINVAL and -ENOSYS come only from the service at the far end. A
+     * worker that could not be asked is -ENOTCONN. */
+    struct error error;
+};
+
+struct service {
+    /* Any thread; never waits. Sets every field of the call's second part before `done`. */
+    void (*submit)(struct service *service, struct call *call);
+};
+
+static inline void service_submit(struct service *service, struct call *call)
+{
+    service->submit(service, call);
+}
+
+/* Any thread; never waits. NULL is allowed. */
+static inline void lease_release(struct lease *lease)
+{
+    if (lease)
+        lease->release(lease);
+}
+
+/* For services: completes `call`. */
+static inline void call_reply(struct call *call, const void *data, size_t size, struct lease *lease)
+{
+    call->data = data;
+    call->size = size;
+    call->lease = lease;
+    call->error.code = 0;
+    call->done(call);
+}
+
+/* For services: completes `call` with the error already set in it. */
+static inline void call_fail(struct call *call)
+{
+    call->data = NULL;
+    call->size = 0;
+    call->lease = NULL;
+    call->done(call);
+}

@@ -1,0 +1,71 @@
+/* A source: a bucket prefix, web folder or directory, with everything needed to reach it. */
+#pragma once
+
+#include "base/options.h"
+#include "base/path.h"
+
+enum source_kind { SOURCE_S3, SOURCE_HTTP, SOURCE_LOCAL };
+
+#define SOURCE_TTL_UNSET INT64_C(-1)
+#define SOURCE_TTL_DEFAULT_MS INT64_C(300000)
+
+struct source_settings {
+    const char *endpoint; /* NULL: as the AWS CLI finds it */
+    const char *region;   /* NULL: as the AWS CLI finds it */
+    bool no_sign_request;
+    int64_t metadata_ttl_ms; /* or SOURCE_TTL_UNSET: the worker's, or else the default */
+};
+
+#define SOURCE_SETTINGS_INIT ((struct source_settings){.metadata_ttl_ms = SOURCE_TTL_UNSET})
+
+/* Over struct source_settings; no row has a preset. The same names are a sources file's keys. */
+extern const struct option_spec source_options[];
+
+/* Read-only for callers; it owns its strings. */
+struct source {
+    char *name; /* its subdirectory in a mount, or NULL if it is the whole mount */
+    enum source_kind kind;
+    /*
+     * The store's canonical name, which is part of every block's key and so is frozen:
+     *   s3://BUCKET            at AWS
+     *   s3://BUCKET@ENDPOINT   elsewhere; ENDPOINT is spelt like the next line, then any path
+     *   http(s)://HOST[:PORT]  lower case, without the scheme's own port, and never a user name
+     *   file://
+     */
+    char *store;
+    char *prefix;         /* a valid path in the store */
+    struct strings flags; /* the settings that were given, as "--name=value" */
+    struct source_settings settings;
+};
+
+/* Starts zeroed. */
+struct sources {
+    struct source *items;
+    size_t count;
+};
+
+/*
+ * Adds the source at `url`, with `flags` ("--name=value", or NULL) as its settings. `name` may be
+ * NULL. Only reads the URL and the environment: it reaches no store, and a directory need not
+ * exist on this host.
+ */
+int sources_add(struct sources *sources, const char *name, const char *url,
+                const struct strings *flags, struct error *err);
+
+/* Adds a source for each section of an INI file. `flags` apply where a section says nothing. */
+int sources_read_file(struct sources *sources, const char *file, const struct strings *flags,
+                      struct error *err);
+
+void sources_free(struct sources *sources);
+
+/*
+ * Whether the store that a mount calls `wanted` may be the one that a worker calls `offered`.
+ * A mount on workers need not know their endpoint, so s3://BUCKET matches that bucket anywhere.
+ */
+bool source_store_matches(const char *wanted, const char *offered);
+
+/* Room for a store and a path with every byte percent-encoded. */
+#define SOURCE_URL_MAX (STORE_LENGTH_MAX + 3 * PATH_LENGTH_MAX + 3)
+
+/* Writes `path` of `store` as a user would name it, in a form that sources_add() reads back. */
+void source_format_url(char out[SOURCE_URL_MAX], const char *store, const char *path);

@@ -1,0 +1,81 @@
+/*
+ * Under-stores: S3, HTTP and local directories behind one interface.
+ *
+ * Every query and read completes exactly once, within a deadline, on any thread and perhaps before
+ * its submission returns. Completions must not block, and may submit more. Faults that may pass
+ * are retried with jittered back-off. Error codes have one meaning on every back end:
+ *
+ *   -ENOENT     a query: the store says that there is no such file or directory
+ *   -ESTALE     a read: the file is gone, or is no longer that version and size
+ *   -EACCES     the store refused the credentials or the access
+ *   -ECANCELED  the engine was stopped
+ *   -EIO        anything else, such as a store that could not be asked
+ */
+#pragma once
+
+#include "base/file_ref.h"
+#include "base/query.h"
+#include "ufs/source.h"
+
+/* The threads and connections that all of a process's under-stores share. */
+struct ufs_engine;
+
+/* One source, opened. */
+struct ufs;
+
+/* A zero takes the default. */
+struct ufs_limits {
+    unsigned threads;    /* that drive HTTP transfers; by default a share of the processors */
+    unsigned transfers;  /* in flight at once (512); more wait in order of arrival */
+    int64_t deadline_ms; /* how long a request may go without progress, retries included (30 s) */
+};
+
+struct ufs_counters {
+    uint64_t requests; /* sent, of every kind, retries included */
+    uint64_t retries;
+    uint64_t bytes; /* of file content received; counted before the read hears of them */
+};
+
+/* The reader fills in the first part and keeps it all alive until `done`. */
+struct ufs_read {
+    struct file_ref file; /* its path lies under the source's prefix */
+    uint64_t offset;
+    uint64_t length; /* within the file; all of it makes one plain GET */
+    void *buffer;    /* `length` bytes to fill, or NULL to stream through `progress` alone */
+    /*
+     * The next `size` bytes have arrived and are known to be of this version. Each byte is reported
+     * once, in order, and is never written again. Without a buffer they last only for the call.
+     */
+    void (*progress)(struct ufs_read *read, const void *bytes, size_t size);
+    void (*done)(struct ufs_read *read);
+
+    struct error error;
+};
+
+int ufs_engine_start(const struct ufs_limits *limits, struct ufs_engine **out, struct error *err);
+
+/* Cancels all that is in flight and returns once its completions have; later requests fail. */
+void ufs_engine_stop(struct ufs_engine *engine);
+
+/* After ufs_engine_stop(), and after closing its under-stores. */
+void ufs_engine_free(struct ufs_engine *engine);
+
+struct ufs_counters ufs_engine_counters(const struct ufs_engine *engine);
+
+/*
+ * Opens `source`, which must outlive the under-store, and proves that its prefix is a directory
+ * that can be listed. Blocks for a few seconds at most; the error names the cause and the cure.
+ */
+int ufs_open(struct ufs_engine *engine, const struct source *source, struct ufs **out,
+             struct error *err);
+
+/* Once nothing of it is in flight. */
+void ufs_close(struct ufs *ufs);
+
+/*
+ * The query's path is the source's prefix or lies under it. A list gives only valid names that make
+ * valid paths; it hides and logs the others. A stat and a list give a file the same version.
+ */
+void ufs_query(struct ufs *ufs, struct query *query);
+
+void ufs_read(struct ufs *ufs, struct ufs_read *read);
