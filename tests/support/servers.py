@@ -1,0 +1,224 @@
+"""Real MinIO and nginx on loopback, each with its own folder and ports, for any user."""
+
+import hashlib
+import hmac
+import http.client
+import io
+import os
+import re
+import secrets
+import shutil
+import socket
+import subprocess
+import tarfile
+import time
+from pathlib import Path
+from urllib.parse import quote
+
+# ./check links here what it unpacks instead of installing.
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "warmfs"
+WAIT_LIMIT_S = 60
+
+
+class Unavailable(Exception):
+    """A part is not on this machine. The text says how to get it."""
+
+
+def isolated_environment():
+    """This process's environment, less the user's cloud account and proxies."""
+    kept = {name: value for name, value in os.environ.items()
+            if not re.fullmatch(r"(AWS|MINIO|WARMFS_TEST_S3)_.*|.*_PROXY", name.upper())}
+    return kept | {"AWS_EC2_METADATA_DISABLED": "true", "AWS_CONFIG_FILE": os.devnull,
+                   "AWS_SHARED_CREDENTIALS_FILE": os.devnull}
+
+
+def wait_until(condition, what, limit_s=WAIT_LIMIT_S):
+    """Returns the first true value of `condition()`."""
+    deadline = time.monotonic() + limit_s
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"gave up waiting for {what}")
+        time.sleep(0.01)
+    return value
+
+
+def spawn(command, log, **options):
+    """Starts a process that cannot outlive this one. Call it from the main thread."""
+    with open(log, "ab") as output:
+        return subprocess.Popen(["setpriv", "--pdeathsig", "TERM", *map(str, command)],
+                                stdin=subprocess.DEVNULL, stdout=output, stderr=output, **options)
+
+
+class Port:
+    """A loopback port that refuses connections, and that only a server told of it can take."""
+
+    def __init__(self):
+        self._socket = socket.socket()
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._socket.bind(("127.0.0.1", 0))
+        self.address = "%s:%d" % self._socket.getsockname()
+
+    def close(self):
+        self._socket.close()
+
+
+class Server:
+    """A context manager: the server answers inside it, and is gone afterwards."""
+
+    program = cure = ready_path = None
+
+    def __init__(self, folder):
+        self.path = shutil.which(self.program, path=f"{os.environ['PATH']}:/usr/sbin:{CACHE}/bin")
+        if not self.path:
+            raise Unavailable(f"{self.program} is not installed; {self.cure}")
+        self.folder = Path(folder) / self.program
+        self.folder.mkdir()
+        self.ports = [Port()]
+        self.address = self.ports[0].address
+
+    def __enter__(self):
+        self.process = self._start(self.folder / "log")
+        try:
+            wait_until(self._is_ready, f"{self.program} to answer")
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exception):
+        self.process.kill()
+        self.process.wait()
+        for port in self.ports:
+            port.close()
+
+    def _is_ready(self):
+        if self.process.poll() is not None:
+            raise RuntimeError(f"{self.program} ended: {(self.folder / 'log').read_text()}")
+        try:
+            return self._request("GET", self.ready_path)[0] == 200
+        except ConnectionError:
+            return False
+
+    def _request(self, method, path, body=None, headers=None):
+        connection = http.client.HTTPConnection(self.address, timeout=600, blocksize=1 << 20)
+        try:
+            connection.request(method, path, body, headers or {})
+            reply = connection.getresponse()
+            return reply.status, reply.read().decode()
+        finally:
+            connection.close()
+
+
+class MinIO(Server):
+    program = "minio"
+    cure = "put it on PATH, or install micromamba or conda and run ./check to fetch minio-server"
+    ready_path = "/minio/health/cluster"
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.endpoint = f"http://{self.address}"
+        self.access_key, self.secret_key = "warmfs-test", secrets.token_hex(20)
+        self.credentials = {"AWS_ACCESS_KEY_ID": self.access_key,
+                            "AWS_SECRET_ACCESS_KEY": self.secret_key}
+
+    def _start(self, log):
+        settings = {"MINIO_ROOT_USER": self.access_key, "MINIO_ROOT_PASSWORD": self.secret_key,
+                    "MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CI_CD": "on",
+                    "MINIO_SCANNER_SPEED": "slowest", "MINIO_PROMETHEUS_AUTH_TYPE": "public",
+                    "HOME": str(self.folder)}
+        return spawn([self.path, "server", "--quiet", "--address", self.address,
+                      self.folder / "data"], log, env=isolated_environment() | settings)
+
+    def call(self, method, name, body=None, headers=None):
+        """One S3 request about "BUCKET" or "BUCKET/KEY", signed without any of warmfs's code."""
+        path = quote(f"/{name}")
+        now = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+        scope = [now[:8], "us-east-1", "s3", "aws4_request"]
+        headers = dict(sorted({"host": self.address, "x-amz-content-sha256": "UNSIGNED-PAYLOAD",
+                               "x-amz-date": now, **(headers or {})}.items()))
+        names = ";".join(headers)
+        request = "\n".join([method, path, "", *(f"{k}:{v}" for k, v in headers.items()), "",
+                             names, "UNSIGNED-PAYLOAD"])
+        summary = "\n".join(["AWS4-HMAC-SHA256", now, "/".join(scope),
+                             hashlib.sha256(request.encode()).hexdigest()])
+        digest = f"AWS4{self.secret_key}".encode()
+        for part in [*scope, summary]:
+            digest = hmac.digest(digest, part.encode(), "sha256")
+        headers["authorization"] = (f"AWS4-HMAC-SHA256 Credential={self.access_key}/"
+                                    f"{'/'.join(scope)}, SignedHeaders={names}, "
+                                    f"Signature={digest.hex()}")
+        status, text = self._request(method, path, body, headers)
+        if status >= 300:
+            raise RuntimeError(f"{method} {path}: {status} {text}")
+
+    def make_bucket(self):
+        bucket = f"test-{secrets.token_hex(4)}"
+        self.call("PUT", bucket)
+        return bucket
+
+    def upload(self, bucket, folder, prefix=""):
+        """Copies a tree. Small files go in one archive that MinIO unpacks, which is far quicker."""
+        packed = io.BytesIO()
+        with tarfile.open(fileobj=packed, mode="w") as archive:
+            for path in filter(Path.is_file, Path(folder).rglob("*")):
+                member = tarfile.TarInfo(f"{prefix}{path.relative_to(folder)}")
+                member.size, member.mtime = path.stat().st_size, int(time.time())
+                with open(path, "rb") as file:
+                    if member.size < 1 << 17:
+                        archive.addfile(member, file)
+                    else:
+                        self.call("PUT", f"{bucket}/{member.name}", file,
+                                  {"content-length": str(member.size)})
+        self.call("PUT", f"{bucket}/small-files.tar", packed.getvalue(),
+                  {"x-amz-meta-snowball-auto-extract": "true"})
+
+    def downloads(self):
+        """How many GETs of objects have been answered, by MinIO's own metrics."""
+        def finished():
+            text = self._request("GET", "/minio/metrics/v3/api/requests")[1]
+            counts = dict(re.findall(r'^minio_api_requests_(\w+)\{name="GetObject".*\} (\S+)$',
+                                     text, re.MULTILINE))
+            return float(counts.get("inflight_total", 0)) == 0 and [float(counts.get("total", 0))]
+
+        return int(wait_until(finished, "MinIO's downloads to end")[0])
+
+
+class Nginx(Server):
+    """Serves `root` at `html_url` and at `json_url`, which differ in their index pages."""
+
+    program = "nginx"
+    cure = "./check fetches it on Debian; elsewhere put it on PATH"
+    ready_path = "/.ready"
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.ports.append(Port())
+        self.html_url, self.json_url = (f"http://{port.address}/" for port in self.ports)
+        self.root = self.folder / "root"
+        self.root.mkdir()
+
+    def _start(self, log):
+        temporary = "".join(f"{kind}_temp_path temporary;"
+                            for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"])
+        # One process keeps its user, and logs each request before it looks at a later one.
+        (self.folder / "nginx.conf").write_text(f"""
+            daemon off; master_process off; pid pid; error_log stderr;
+            events {{ worker_connections 1000; }}
+            http {{
+                {temporary}
+                log_format brief '$request_method $request_uri';
+                access_log access.log brief;
+                root root; autoindex on; sendfile on;
+                server {{
+                    listen {self.ports[0].address};
+                    location = {self.ready_path} {{ access_log off; return 200; }}
+                }}
+                server {{ listen {self.ports[1].address}; autoindex_format json; }}
+            }}""")
+        return spawn([self.path, "-p", self.folder, "-c", "nginx.conf", "-e", "stderr"], log)
+
+    def downloads(self):
+        """How many GETs of files have been answered, by nginx's own log."""
+        self._request("GET", self.ready_path)
+        with open(self.folder / "access.log", "rb") as log:
+            return sum(line.startswith(b"GET ") and not line.endswith(b"/\n") for line in log)

@@ -1,0 +1,160 @@
+#include "tests/support/support.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/queue.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define GOLDEN_RATIO UINT64_C(0x9e3779b97f4a7c15)
+
+struct kept_path {
+    SLIST_ENTRY(kept_path) link;
+    char text[];
+};
+
+/* Each test is a process, and a path that stays reachable until its end is no leak. */
+static SLIST_HEAD(, kept_path) kept_paths;
+
+static char *keep_path(const char *folder, const char *name)
+{
+    size_t size = strlen(folder) + strlen(name) + 2;
+    struct kept_path *path = malloc(sizeof *path + size);
+
+    if (!path)
+        abort();
+    (void)snprintf(path->text, size, "%s/%s", folder, name);
+    SLIST_INSERT_HEAD(&kept_paths, path, link);
+    return path->text;
+}
+
+const char *temp_folder(void)
+{
+    /* The runner points TMPDIR at a folder that it removes. */
+    char *folder = keep_path(require_env("TMPDIR"), "XXXXXX");
+
+    cr_assert(mkdtemp(folder), "cannot create %s: %s", folder, strerror(errno));
+    return folder;
+}
+
+const char *path_in(const char *folder, const char *format, ...)
+{
+    char name[PATH_MAX];
+    va_list args;
+
+    va_start(args, format);
+    int length = vsnprintf(name, sizeof name, format, args);
+    va_end(args);
+    cr_assert(length >= 0 && length < PATH_MAX);
+    return keep_path(folder, name);
+}
+
+static FILE *create(const char *path)
+{
+    char folder[PATH_MAX];
+
+    for (const char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        (void)snprintf(folder, sizeof folder, "%.*s", (int)(slash - path), path);
+        (void)mkdir(folder, 0755);
+    }
+    FILE *file = fopen(path, "we");
+    cr_assert(file, "cannot create %s: %s", path, strerror(errno));
+    return file;
+}
+
+void write_file(const char *path, const void *data, size_t size)
+{
+    FILE *file = create(path);
+    bool written = size == 0 || fwrite(data, size, 1, file) == 1;
+
+    cr_assert(fclose(file) == 0 && written, "cannot write %s", path);
+}
+
+void write_text(const char *path, const char *text)
+{
+    write_file(path, text, strlen(text));
+}
+
+void write_pattern(const char *path, uint64_t seed, uint64_t size)
+{
+    FILE *file = create(path);
+    bool written = true;
+    uint8_t piece[65536];
+
+    for (uint64_t offset = 0; written && offset < size; offset += sizeof piece) {
+        size_t length = MIN(sizeof piece, size - offset);
+
+        pattern_fill(seed, offset, piece, length);
+        written = fwrite(piece, length, 1, file) == 1;
+    }
+    cr_assert(fclose(file) == 0 && written, "cannot write %s", path);
+}
+
+/* SplitMix64, whose state is a counter, so any place in its sequence is one step away. */
+uint64_t random_next(uint64_t *state)
+{
+    uint64_t mixed = *state += GOLDEN_RATIO;
+
+    mixed = (mixed ^ mixed >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+    mixed = (mixed ^ mixed >> 27) * UINT64_C(0x94d049bb133111eb);
+    return mixed ^ mixed >> 31;
+}
+
+void pattern_fill(uint64_t seed, uint64_t offset, void *out, size_t size)
+{
+    uint64_t state = random_next(&seed) + offset / 8 * GOLDEN_RATIO;
+    uint8_t *next = out;
+
+    for (size_t skip = offset % 8; size > 0; skip = 0) {
+        uint64_t word = random_next(&state);
+        size_t length = MIN(8 - skip, size);
+
+        if (length == 8) /* a constant size makes the usual case one store */
+            memcpy(next, &word, 8);
+        else
+            memcpy(next, (uint8_t *)&word + skip, length);
+        next += length;
+        size -= length;
+    }
+}
+
+bool pattern_matches(uint64_t seed, uint64_t offset, const void *data, size_t size)
+{
+    uint8_t expected[4096];
+
+    for (size_t done = 0; done < size; done += sizeof expected) {
+        size_t length = MIN(sizeof expected, size - done);
+
+        pattern_fill(seed, offset + done, expected, length);
+        if (memcmp(expected, (const uint8_t *)data + done, length) != 0)
+            return false;
+    }
+    return true;
+}
+
+void skip_unavailable(const char *reason)
+{
+    const char *ci = getenv("CI");
+
+    cr_assert(!ci || strcmp(ci, "true") != 0, "must not be skipped in CI: %s", reason);
+    /* Criterion shows a skip's own message only when it is verbose. */
+    (void)fprintf(stderr, "[SKIP] %s::%s: %s\n", criterion_current_suite->name,
+                  criterion_current_test->name, reason);
+    cr_skip_test("%s", reason);
+    abort();
+}
+
+const char *require_env(const char *name)
+{
+    const char *value = getenv(name);
+    char reason[256];
+
+    if (value)
+        return value;
+    (void)snprintf(reason, sizeof reason, "%s is not set; ./check provides it or says how", name);
+    skip_unavailable(reason);
+}

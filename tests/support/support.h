@@ -1,0 +1,46 @@
+/*
+ * What every test program links. These helpers fail the running test themselves, so callers check
+ * nothing, and the paths that they return live until the test ends. For the test's own thread,
+ * except for the pattern functions.
+ */
+#pragma once
+
+#include <criterion/criterion.h>
+#include <stdbool.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+
+/* A new empty folder. It goes when the run ends, with all that is in it, after a crash too. */
+const char *temp_folder(void);
+
+/* "FOLDER/NAME", with the name formatted. Creates nothing. */
+const char *path_in(const char *folder, const char *format, ...) PRINTF_LIKE(2);
+
+/* These replace the file, and create the folders above it. */
+void write_file(const char *path, const void *data, size_t size);
+void write_text(const char *path, const char *text);
+void write_pattern(const char *path, uint64_t seed, uint64_t size);
+
+/* Each seed names an endless stream of pseudo-random bytes; this gives its part from `offset`. */
+void pattern_fill(uint64_t seed, uint64_t offset, void *out, size_t size);
+bool pattern_matches(uint64_t seed, uint64_t offset, const void *data, size_t size);
+
+/* The next number of a repeatable pseudo-random sequence. Any value will do for the first state. */
+uint64_t random_next(uint64_t *state);
+
+/* Long enough for a sanitizer build in an emulated guest on a busy machine. */
+#define WAIT_LIMIT_MS 30000
+
+/* Evaluates `condition` again and again until it holds, and fails the test after WAIT_LIMIT_MS. */
+#define wait_until(condition)                                                    \
+    for (const int64_t deadline_ = clock_now_ms() + WAIT_LIMIT_MS; !(condition); \
+         clock_sleep_ms(1))                                                      \
+    cr_assert(clock_now_ms() < deadline_, "gave up waiting for %s", #condition)
+
+/* Ends the test for want of FUSE, a server or RDMA: a skip that says why, or with CI=true a
+ * failure. */
+_Noreturn void skip_unavailable(const char *reason);
+
+/* The value of an environment variable that a server or a device sets; unavailable without it. */
+const char *require_env(const char *name);
