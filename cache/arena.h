@@ -1,0 +1,34 @@
+/*
+ * The set of resident blocks: where each lies, how it is found, and which make room for a new one.
+ * A block is one contiguous extent of about its own size, so that it is delivered by one RDMA Write
+ * or one FUSE reply. Not thread-safe: the cache calls it under its lock.
+ */
+#pragma once
+
+#include "cache/block.h"
+#include "cache/policy.h"
+
+struct arena;
+
+struct arena_usage {
+    uint64_t bytes; /* never more than the capacity; small blocks count with their bookkeeping */
+    uint64_t blocks;
+    uint64_t evictions;
+};
+
+/* NULL if out of memory. */
+struct arena *arena_create(uint64_t capacity, const struct policy_ops *policy);
+void arena_destroy(struct arena *arena);
+
+struct block *arena_find(const struct arena *arena, const struct block_id *id);
+
+void arena_touch(struct arena *arena, struct block *block);
+
+/* Adds an empty, unpinned block, evicting others as needed. -ENOSPC if pins are in the way. */
+int arena_add(struct arena *arena, const struct block_id *id, uint32_t size, struct block **out);
+
+/* The block can no longer be found or evicted, but keeps its space until arena_free(). */
+void arena_unlist(struct arena *arena, struct block *block);
+void arena_free(struct arena *arena, struct block *block);
+
+struct arena_usage arena_usage(const struct arena *arena);

@@ -1,0 +1,317 @@
+/*
+ * A request ends in one of four ways under the lock (enum outcome), and whatever that calls for is
+ * done after the lock is dropped. A request that waits is on exactly one list: its block's waiters,
+ * or the cache's parked requests.
+ */
+#include "cache/cache.h"
+
+#include <assert.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "cache/arena.h"
+
+STAILQ_HEAD(parked_requests, cache_request);
+SLIST_HEAD(waiting_requests, cache_request);
+
+struct cache {
+    struct region region;
+    pthread_mutex_t lock; /* guards all below, and every block */
+    struct arena *arena;
+    struct parked_requests parked;
+    bool resuming; /* a thread is in resume_parked() */
+    bool stopped;
+    uint64_t pinned_blocks;
+    uint64_t filling_blocks;
+    uint64_t hits;
+    uint64_t misses;
+};
+
+/* Or a negative errno: the request fails. */
+enum outcome {
+    OUTCOME_PINNED,  /* the bytes are there */
+    OUTCOME_WAITING, /* for another's fill */
+    OUTCOME_FILL,    /* waiting for a new block, which this request must fill */
+    OUTCOME_NO_ROOM,
+};
+
+int cache_create(const struct cache_config *config, struct cache **out, struct error *err)
+{
+    struct cache *cache = calloc(1, sizeof *cache);
+    uint64_t bytes = round_down(config->bytes, 64 * KIB); /* whole pages on every machine */
+
+    assert(bytes >= BLOCK_BYTES);
+    if (!cache)
+        return error_no_memory(err);
+    pthread_mutex_init(&cache->lock, NULL);
+    STAILQ_INIT(&cache->parked);
+    cache->arena = arena_create(bytes, config->policy);
+
+    int rc = cache->arena
+                 ? region_create(&cache->region, "warmfs-arena", bytes, config->shareable, err)
+                 : error_no_memory(err);
+    if (rc < 0) {
+        cache_destroy(cache);
+        return rc;
+    }
+    *out = cache;
+    return 0;
+}
+
+void cache_destroy(struct cache *cache)
+{
+    if (!cache)
+        return;
+    assert(cache->pinned_blocks == 0 && STAILQ_EMPTY(&cache->parked));
+    arena_destroy(cache->arena);
+    region_destroy(&cache->region);
+    free(cache);
+}
+
+const struct region *cache_region(const struct cache *cache)
+{
+    return &cache->region;
+}
+
+uint8_t *cache_data(const struct cache *cache, const struct block *block)
+{
+    return cache->region.base + block->extent->offset;
+}
+
+static void pin(struct cache *cache, struct block *block)
+{
+    if (block->pins++ == 0)
+        cache->pinned_blocks++;
+}
+
+static int add_block(struct cache *cache, const struct block_id *id, uint32_t size,
+                     struct block **out)
+{
+    int rc = cache->stopped ? -ECANCELED : arena_add(cache->arena, id, size, out);
+
+    if (rc == 0) {
+        (*out)->filling = true;
+        cache->filling_blocks++;
+        pin(cache, *out);
+    }
+    return rc;
+}
+
+static int attempt(struct cache *cache, struct cache_request *request, bool may_add,
+                   struct block **out)
+{
+    struct block *block = arena_find(cache->arena, &request->id);
+    int outcome = OUTCOME_WAITING;
+
+    if (block) {
+        arena_touch(cache->arena, block);
+    } else {
+        int rc = may_add ? add_block(cache, &request->id, request->size, &block) : -ENOSPC;
+
+        if (rc < 0)
+            return rc == -ENOSPC ? OUTCOME_NO_ROOM : rc;
+        outcome = OUTCOME_FILL;
+    }
+    *out = block;
+    if (block->filled >= request->need) {
+        pin(cache, block);
+        return OUTCOME_PINNED;
+    }
+    SLIST_INSERT_HEAD(&block->waiters, request, waiting_link);
+    return outcome;
+}
+
+static void refuse(struct cache_request *request, int code)
+{
+    struct error err;
+
+    if (code == -ENOBUFS)
+        error_set(&err, code, "the cache has no room that readers do not hold; raise --cache-size");
+    else if (code == -ECANCELED)
+        error_set(&err, code, "the worker is stopping");
+    else
+        error_sys(&err, code, "cannot add a block to the cache");
+    request->done(request, NULL, &err);
+}
+
+static void act_on(int outcome, struct cache_request *request, struct block *block)
+{
+    if (outcome == OUTCOME_PINNED)
+        request->done(request, block, NULL);
+    else if (outcome == OUTCOME_FILL)
+        request->fill(request, block);
+    else if (outcome < 0)
+        refuse(request, outcome);
+}
+
+bool cache_get(struct cache *cache, struct cache_request *request)
+{
+    struct block *block = NULL;
+
+    assert(request->need > 0 && request->need <= request->size && request->size <= BLOCK_BYTES);
+    pthread_mutex_lock(&cache->lock);
+    int outcome = attempt(cache, request, STAILQ_EMPTY(&cache->parked), &block);
+    if (outcome == OUTCOME_PINNED)
+        cache->hits++;
+    else
+        cache->misses++;
+    if (outcome == OUTCOME_NO_ROOM) {
+        request->parked_ms = clock_now_ms();
+        STAILQ_INSERT_TAIL(&cache->parked, request, parked_link);
+    }
+    pthread_mutex_unlock(&cache->lock);
+    act_on(outcome, request, block);
+    return outcome == OUTCOME_NO_ROOM;
+}
+
+/* Drops the lock around callbacks. One thread does it for all, so they never nest. */
+static void resume_parked(struct cache *cache)
+{
+    if (cache->resuming)
+        return;
+    cache->resuming = true;
+    while (!STAILQ_EMPTY(&cache->parked)) {
+        struct cache_request *request = STAILQ_FIRST(&cache->parked);
+        struct block *block = NULL;
+        int outcome = attempt(cache, request, true, &block);
+
+        if (outcome == OUTCOME_NO_ROOM)
+            break;
+        STAILQ_REMOVE_HEAD(&cache->parked, parked_link);
+        pthread_mutex_unlock(&cache->lock);
+        act_on(outcome, request, block);
+        pthread_mutex_lock(&cache->lock);
+    }
+    cache->resuming = false;
+}
+
+void cache_unpin(struct cache *cache, struct block *block)
+{
+    pthread_mutex_lock(&cache->lock);
+    assert(block->pins > 0);
+    if (--block->pins == 0) {
+        cache->pinned_blocks--;
+        if (block->failed)
+            arena_free(cache->arena, block);
+        resume_parked(cache);
+    }
+    pthread_mutex_unlock(&cache->lock);
+}
+
+static bool fail_parked(struct cache *cache, int64_t before_ms, int code)
+{
+    pthread_mutex_lock(&cache->lock);
+    for (;;) {
+        struct cache_request *request = STAILQ_FIRST(&cache->parked);
+
+        if (!request || request->parked_ms >= before_ms)
+            break;
+        STAILQ_REMOVE_HEAD(&cache->parked, parked_link);
+        pthread_mutex_unlock(&cache->lock);
+        refuse(request, code);
+        pthread_mutex_lock(&cache->lock);
+    }
+    resume_parked(cache); /* a smaller block may fit where the first did not */
+    bool any_left = !STAILQ_EMPTY(&cache->parked);
+    pthread_mutex_unlock(&cache->lock);
+    return any_left;
+}
+
+bool cache_expire(struct cache *cache, int64_t before_ms)
+{
+    return fail_parked(cache, before_ms, -ENOBUFS);
+}
+
+void cache_stop(struct cache *cache)
+{
+    pthread_mutex_lock(&cache->lock);
+    cache->stopped = true;
+    pthread_mutex_unlock(&cache->lock);
+    (void)fail_parked(cache, INT64_MAX, -ECANCELED);
+}
+
+int cache_reserve(struct cache *cache, const struct block_id *id, uint32_t size, struct block **out)
+{
+    int rc = -EEXIST;
+
+    pthread_mutex_lock(&cache->lock);
+    if (!arena_find(cache->arena, id))
+        rc = STAILQ_EMPTY(&cache->parked) ? add_block(cache, id, size, out) : -ENOSPC;
+    pthread_mutex_unlock(&cache->lock);
+    return rc;
+}
+
+bool cache_holds(struct cache *cache, const struct block_id *id)
+{
+    pthread_mutex_lock(&cache->lock);
+    const struct block *block = arena_find(cache->arena, id);
+    bool whole = block && block->filled == block->size;
+    pthread_mutex_unlock(&cache->lock);
+    return whole;
+}
+
+static void complete_all(struct cache_request *first, struct block *block, const struct error *err)
+{
+    for (struct cache_request *request = first, *next; request; request = next) {
+        next = SLIST_NEXT(request, waiting_link);
+        request->done(request, block, err);
+    }
+}
+
+void cache_fill_advance(struct cache *cache, struct block *block, uint32_t size)
+{
+    struct waiting_requests served = SLIST_HEAD_INITIALIZER(served);
+
+    pthread_mutex_lock(&cache->lock);
+    assert(block->filling && size <= block->size - block->filled);
+    block->filled += size;
+    for (struct cache_request **link = &SLIST_FIRST(&block->waiters); *link;) {
+        struct cache_request *request = *link;
+
+        if (request->need > block->filled) {
+            link = &SLIST_NEXT(request, waiting_link);
+            continue;
+        }
+        *link = SLIST_NEXT(request, waiting_link);
+        SLIST_INSERT_HEAD(&served, request, waiting_link);
+        pin(cache, block);
+    }
+    pthread_mutex_unlock(&cache->lock);
+    complete_all(SLIST_FIRST(&served), block, NULL);
+}
+
+void cache_fill_end(struct cache *cache, struct block *block, const struct error *err)
+{
+    pthread_mutex_lock(&cache->lock);
+    struct cache_request *disappointed = SLIST_FIRST(&block->waiters);
+    SLIST_INIT(&block->waiters);
+    block->filling = false;
+    cache->filling_blocks--;
+    if (block->filled < block->size) {
+        assert(err && err->code < 0);
+        block->failed = true;
+        arena_unlist(cache->arena, block);
+    }
+    pthread_mutex_unlock(&cache->lock);
+    cache_unpin(cache, block);
+    complete_all(disappointed, NULL, err);
+}
+
+struct cache_stats cache_stats(struct cache *cache)
+{
+    pthread_mutex_lock(&cache->lock);
+    struct arena_usage usage = arena_usage(cache->arena);
+    struct cache_stats stats = {
+        .capacity_bytes = cache->region.size,
+        .used_bytes = usage.bytes,
+        .blocks = usage.blocks,
+        .pinned_blocks = cache->pinned_blocks,
+        .filling_blocks = cache->filling_blocks,
+        .hits = cache->hits,
+        .misses = cache->misses,
+        .evictions = usage.evictions,
+    };
+    pthread_mutex_unlock(&cache->lock);
+    return stats;
+}

@@ -1,0 +1,91 @@
+/*
+ * Blocks in RAM under a hard limit. A block is filled once, from its start, by whoever missed it
+ * first; others wait only until the bytes that they need have arrived. Pinned blocks stay in place.
+ *
+ * Any thread may call anything, and nothing waits. Callbacks run without the cache's lock, on
+ * whichever thread made them due, and may call the cache.
+ */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "base/region.h"
+#include "cache/block_id.h"
+#include "cache/policy.h"
+
+struct cache;
+struct block;
+
+struct cache_config {
+    uint64_t bytes; /* at least BLOCK_BYTES */
+    bool shareable; /* whether other processes can map the arena */
+    const struct policy_ops *policy;
+};
+
+/* The reader fills in the first part and keeps the request alive until `done`. */
+struct cache_request {
+    struct block_id id;
+    uint32_t size; /* of the block */
+    uint32_t need; /* how many bytes from the block's start must have arrived; at least 1 */
+    /* The block is new, and this reader must start its fill. `done` follows from that. */
+    void (*fill)(struct cache_request *request, struct block *block);
+    /* Exactly once: with a pinned block, or with an error that lasts for the call. */
+    void (*done)(struct cache_request *request, struct block *block, const struct error *err);
+
+    SLIST_ENTRY(cache_request) waiting_link;
+    STAILQ_ENTRY(cache_request) parked_link;
+    int64_t parked_ms;
+};
+
+struct cache_stats {
+    uint64_t capacity_bytes;
+    uint64_t used_bytes;
+    uint64_t blocks;
+    uint64_t pinned_blocks; /* those being filled too */
+    uint64_t filling_blocks;
+    uint64_t hits;   /* requests whose bytes were there */
+    uint64_t misses; /* requests that had to wait */
+    uint64_t evictions;
+};
+
+int cache_create(const struct cache_config *config, struct cache **out, struct error *err);
+
+/* Once no block is pinned. NULL is allowed. */
+void cache_destroy(struct cache *cache);
+
+const struct region *cache_region(const struct cache *cache);
+
+/*
+ * Gets a block for a reader. If pins leave no room for it, the request is parked until they do, in
+ * order of arrival, and the result is true: the caller then sees to cache_expire().
+ */
+bool cache_get(struct cache *cache, struct cache_request *request);
+
+void cache_unpin(struct cache *cache, struct block *block);
+
+/* Fails requests parked before `before_ms` with -ENOBUFS. Returns whether any are left. */
+bool cache_expire(struct cache *cache, int64_t before_ms);
+
+/* Fails parked requests, and from now on every request for a new block, with -ECANCELED. */
+void cache_stop(struct cache *cache);
+
+/*
+ * Adds a block that nobody waits for yet; the caller must fill it. -EEXIST if it is there or on its
+ * way, and -ENOSPC if there is no room or a reader is waiting for room.
+ */
+int cache_reserve(struct cache *cache, const struct block_id *id, uint32_t size,
+                  struct block **out);
+
+/* Whether the whole block is there. Asking does not count as using it. */
+bool cache_holds(struct cache *cache, const struct block_id *id);
+
+/* Of a block that is pinned or being filled. */
+uint8_t *cache_data(const struct cache *cache, const struct block *block);
+
+/* The next `size` bytes are in place. */
+void cache_fill_advance(struct cache *cache, struct block *block, uint32_t size);
+
+/* Ends a fill. `err` says why if bytes are missing; the block is then dropped. */
+void cache_fill_end(struct cache *cache, struct block *block, const struct error *err);
+
+struct cache_stats cache_stats(struct cache *cache);

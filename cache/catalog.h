@@ -1,0 +1,53 @@
+/*
+ * A read-through cache of names: it answers from the namespace while that is fresh, and otherwise
+ * asks upstream and records the answer. A worker keeps one over its under-stores, and a mount one
+ * over its worker.
+ *
+ * A look-up costs a fixed number of queries however large its directory is. Once a few have missed
+ * in one directory, it is listed in the background. A directory is listed once for all who wait.
+ */
+#pragma once
+
+#include "cache/namespace.h"
+
+struct catalog;
+
+/* What a node's `source` indexes. */
+struct catalog_source {
+    const char *store;
+    uint64_t salt;
+    int64_t ttl_ms;
+};
+
+struct catalog_config {
+    struct names *names;                              /* outlives the catalog */
+    const struct catalog_source *sources;             /* outlives the catalog */
+    void (*ask)(void *upstream, struct query *query); /* any thread; never waits */
+    void *upstream;
+};
+
+/* All of it lasts only for the callback. */
+struct catalog_answer {
+    const struct node *node;   /* the name's node, or the listed directory; NULL on an error */
+    const struct error *error; /* NULL, or -ENOENT if the name is not there, or another cause */
+    int64_t valid_ms;          /* how long the node, or the name's absence, may be relied on */
+};
+
+/* Called exactly once: before the question returns, or on the catalog's thread. Must not wait. */
+typedef void catalog_done(void *arg, const struct catalog_answer *answer);
+
+int catalog_start(const struct catalog_config *config, struct catalog **out, struct error *err);
+
+/* Once nobody asks, and upstream has answered all and fails the rest at once. NULL is allowed. */
+void catalog_stop(struct catalog *catalog);
+
+/* Any thread; never waits. The answer is no older than `max_age_ms` or the source's TTL. */
+void catalog_lookup(struct catalog *catalog, uint64_t directory, const char *name,
+                    int64_t max_age_ms, catalog_done *done, void *arg);
+
+/* As catalog_lookup(), for a whole directory, which namespace_scan() then reads. */
+void catalog_list(struct catalog *catalog, uint64_t directory, int64_t max_age_ms,
+                  catalog_done *done, void *arg);
+
+/* What is left of the TTL of a node that was found by name. */
+int64_t catalog_valid_ms(const struct catalog *catalog, const struct node *node);

@@ -1,0 +1,348 @@
+#include "cache/namespace.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "cache/tables.h"
+
+/* Rows in one write transaction, which bounds the memory of its dirty pages. */
+#define BATCH_ROWS 4096
+
+struct names {
+    struct tables tables;
+    bool keep_replaced;
+};
+
+int namespace_create(const char *dir, bool keep_replaced, struct names **out, struct error *err)
+{
+    struct names *names = malloc(sizeof *names);
+
+    if (!names)
+        return error_no_memory(err);
+    names->keep_replaced = keep_replaced;
+
+    int rc = tables_create(&names->tables, dir, NAMESPACE_FORMAT, err);
+    if (rc < 0) {
+        free(names);
+        return rc;
+    }
+    *out = names;
+    return 0;
+}
+
+void namespace_destroy(struct names *names)
+{
+    if (names)
+        tables_destroy(&names->tables);
+    free(names);
+}
+
+static int begin(struct names *names, unsigned flags, MDB_txn **txn)
+{
+    *txn = NULL;
+    return mdb_txn_begin(names->tables.env, NULL, flags, txn);
+}
+
+/* Commits if `code` is 0, and else aborts. */
+static int finish(struct names *names, MDB_txn *txn, int code, struct error *err)
+{
+    if (code == 0)
+        code = mdb_txn_commit(txn);
+    else if (txn)
+        mdb_txn_abort(txn);
+    return tables_result(&names->tables, code, err);
+}
+
+static int follow(struct names *names, MDB_txn *txn, struct name_row row, struct node *node,
+                  uint8_t *record)
+{
+    int code = tables_get_node(&names->tables, txn, row.ino, node, record);
+
+    node->seen_ns = row.seen_ns;
+    return code == MDB_NOTFOUND ? MDB_CORRUPTED : code;
+}
+
+static int find(struct names *names, MDB_txn *txn, uint64_t directory, const char *name,
+                struct node *node, uint8_t *record)
+{
+    struct name_row row;
+    int code = tables_get_name(&names->tables, txn, directory, name, &row);
+
+    return code != 0 ? code : follow(names, txn, row, node, record);
+}
+
+int namespace_get(struct names *names, uint64_t ino, struct node_copy *out, struct error *err)
+{
+    MDB_txn *txn;
+    int code = begin(names, MDB_RDONLY, &txn);
+
+    if (code == 0)
+        code = tables_get_node(&names->tables, txn, ino, &out->node, out->record);
+
+    int rc = finish(names, txn, code, err);
+    return code == MDB_NOTFOUND ? error_set(err, -ESTALE, "inode %" PRIu64 " is unknown", ino) : rc;
+}
+
+int namespace_find(struct names *names, uint64_t directory, const char *name, struct node_copy *out,
+                   struct error *err)
+{
+    MDB_txn *txn;
+    int code = begin(names, MDB_RDONLY, &txn);
+
+    if (code == 0)
+        code = find(names, txn, directory, name, &out->node, out->record);
+
+    int rc = finish(names, txn, code == MDB_NOTFOUND ? 0 : code, err);
+    return rc < 0 ? rc : code == 0;
+}
+
+int namespace_scan(struct names *names, uint64_t directory, const char *after,
+                   bool (*visit)(void *arg, const struct node *node), void *arg, struct error *err)
+{
+    struct name_walk walk = {0};
+    struct node node;
+    MDB_txn *txn;
+    int code = begin(names, MDB_RDONLY, &txn);
+
+    if (code == 0)
+        code = name_walk_start(&walk, &names->tables, txn, directory, after);
+    while (code == 0) {
+        code = name_walk_next(&walk);
+        if (code == 0)
+            code = follow(names, txn, walk.row, &node, NULL);
+        if (code == 0 && !visit(arg, &node))
+            break;
+    }
+    name_walk_end(&walk);
+    return finish(names, txn, code == MDB_NOTFOUND ? 0 : code, err);
+}
+
+static int link_name(struct names *names, MDB_txn *txn, const struct node *node)
+{
+    return tables_put_name(&names->tables, txn, node->parent, node->entry.name,
+                           (struct name_row){node->ino, node->seen_ns});
+}
+
+static int add_node(struct names *names, MDB_txn *txn, struct node *node)
+{
+    int code = tables_new_ino(&names->tables, txn, &node->ino);
+
+    if (code == 0)
+        code = tables_put_node(&names->tables, txn, node);
+    return code != 0 ? code : link_name(names, txn, node);
+}
+
+static int retire_node(struct names *names, MDB_txn *txn, uint64_t ino)
+{
+    return names->keep_replaced ? 0 : tables_delete_node(&names->tables, txn, ino);
+}
+
+int namespace_graft(struct names *names, struct node *node, struct error *err)
+{
+    MDB_txn *txn;
+    int code = begin(names, 0, &txn);
+
+    if (code == 0)
+        code = node->ino == NAMESPACE_ROOT ? tables_put_node(&names->tables, txn, node)
+                                           : add_node(names, txn, node);
+    return finish(names, txn, code, err);
+}
+
+static bool is_same_node(const struct node *known, const struct entry *entry)
+{
+    if (S_ISDIR(known->entry.mode) || S_ISDIR(entry->mode))
+        return S_ISDIR(known->entry.mode) && S_ISDIR(entry->mode);
+    return !known->stale && known->entry.size == entry->size &&
+           strcmp(known->entry.version, entry->version) == 0;
+}
+
+/* Stores give a file's time to the second in one answer and more finely in another. */
+static bool has_same_attributes(const struct entry *known, const struct entry *entry)
+{
+    int64_t unit = S_ISDIR(entry->mode) ? 1 : NS_PER_S;
+
+    return known->mode == entry->mode && known->uid == entry->uid && known->gid == entry->gid &&
+           known->mtime_ns / unit == entry->mtime_ns / unit;
+}
+
+static int confirm(struct names *names, MDB_txn *txn, const struct node *known, struct node *seen)
+{
+    int code = 0;
+
+    seen->ino = known->ino;
+    seen->listed_ns = known->listed_ns;
+    if (!has_same_attributes(&known->entry, &seen->entry))
+        code = tables_put_node(&names->tables, txn, seen);
+    return code != 0 ? code : link_name(names, txn, seen);
+}
+
+static int merge(struct names *names, MDB_txn *txn, struct node *seen, struct writer *shadowed)
+{
+    struct node known;
+    int code = find(names, txn, seen->parent, seen->entry.name, &known, NULL);
+
+    if (code != 0)
+        return code == MDB_NOTFOUND ? add_node(names, txn, seen) : code;
+    if (known.seen_ns > seen->seen_ns)
+        return 0;
+    if (is_same_node(&known, &seen->entry))
+        return confirm(names, txn, &known, seen);
+
+    bool clash = S_ISDIR(known.entry.mode) != S_ISDIR(seen->entry.mode);
+    if (S_ISDIR(known.entry.mode) && shadowed) {
+        entry_put(shadowed, &seen->entry);
+        return shadowed->failed ? ENOMEM : 0;
+    }
+    if (clash && known.seen_ns == seen->seen_ns) {
+        log_warn("hiding the file %s: a directory has the same name", seen->path);
+        if (S_ISDIR(known.entry.mode))
+            return 0;
+    }
+    code = retire_node(names, txn, known.ino);
+    return code != 0 ? code : add_node(names, txn, seen);
+}
+
+static int record_entry(struct names *names, MDB_txn *txn, const struct sighting *sighting,
+                        const struct entry *entry, struct writer *shadowed)
+{
+    const struct node *directory = sighting->directory;
+    char path[PATH_LENGTH_MAX + 1];
+    struct node seen = {
+        .parent = directory->ino,
+        .source = directory->source,
+        .entry = *entry,
+        .path = path,
+        .listed_ns = NODE_NEVER,
+        .seen_ns = sighting->as_of_ns,
+    };
+
+    if (!path_name_is_valid(entry->name) || path_join(path, directory->path, entry->name) < 0 ||
+        entry->size > FILE_BYTES_MAX) {
+        log_warn("hiding '%s' in /%s: its name or size cannot be used", entry->name,
+                 directory->path);
+        return 0;
+    }
+    if (S_ISREG(entry->mode))
+        seen.key = file_key_of(
+            &(struct file_ref){sighting->store, path, entry->version, entry->size, sighting->salt});
+    return merge(names, txn, &seen, shadowed);
+}
+
+int namespace_record(struct names *names, const struct sighting *sighting, struct writer *shadowed,
+                     struct error *err)
+{
+    struct reader entries = sighting->entries;
+    int rc = 0;
+
+    while (rc == 0 && entries.left > 0) {
+        struct entry entry;
+        MDB_txn *txn;
+        int code = begin(names, 0, &txn);
+
+        for (int i = 0; code == 0 && i < BATCH_ROWS && entry_get(&entries, &entry); i++)
+            code = record_entry(names, txn, sighting, &entry, shadowed);
+        rc = finish(names, txn, code, err);
+        if (entries.failed)
+            rc = error_set(err, -EIO, "a malformed entry is in the answer");
+    }
+    return rc;
+}
+
+/* Drops a batch of names after `walk->name`. MDB_NOTFOUND at the directory's end. */
+static int sweep_batch(struct names *names, struct name_walk *walk, MDB_txn *txn, int64_t as_of_ns)
+{
+    int code = 0;
+
+    for (int dropped = 0; code == 0 && dropped < BATCH_ROWS;) {
+        code = name_walk_next(walk);
+        if (code != 0 || walk->row.seen_ns >= as_of_ns)
+            continue;
+        code = name_walk_delete(walk);
+        if (code == 0)
+            code = retire_node(names, txn, walk->row.ino);
+        dropped++;
+    }
+    return code;
+}
+
+int namespace_sweep(struct names *names, uint64_t directory, int64_t as_of_ns, struct error *err)
+{
+    char after[NAME_LENGTH_MAX + 1] = "";
+
+    for (;;) {
+        struct name_walk walk = {0};
+        MDB_txn *txn;
+        int code = begin(names, 0, &txn);
+
+        if (code == 0)
+            code = name_walk_start(&walk, &names->tables, txn, directory, after);
+        if (code == 0)
+            code = sweep_batch(names, &walk, txn, as_of_ns);
+        name_walk_end(&walk);
+        if (code != 0)
+            return finish(names, txn, code == MDB_NOTFOUND ? 0 : code, err);
+        if (finish(names, txn, 0, err) < 0)
+            return err->code;
+        memcpy(after, walk.name, sizeof after);
+    }
+}
+
+int namespace_set_listed(struct names *names, uint64_t directory, int64_t as_of_ns,
+                         struct error *err)
+{
+    struct node node;
+    MDB_txn *txn;
+    int code = begin(names, 0, &txn);
+
+    if (code == 0)
+        code = tables_get_node(&names->tables, txn, directory, &node, NULL);
+    if (code == 0) {
+        node.listed_ns = MAX(node.listed_ns, as_of_ns);
+        code = tables_put_node(&names->tables, txn, &node);
+    }
+    return finish(names, txn, code, err);
+}
+
+int namespace_forget(struct names *names, uint64_t directory, const char *name, int64_t as_of_ns,
+                     struct error *err)
+{
+    struct name_row row;
+    MDB_txn *txn;
+    int code = begin(names, 0, &txn);
+
+    if (code == 0)
+        code = tables_get_name(&names->tables, txn, directory, name, &row);
+    if (code == 0 && row.seen_ns <= as_of_ns) {
+        code = tables_delete_name(&names->tables, txn, directory, name);
+        if (code == 0)
+            code = retire_node(names, txn, row.ino);
+    }
+    return finish(names, txn, code == MDB_NOTFOUND ? 0 : code, err);
+}
+
+int namespace_set_stale(struct names *names, uint64_t ino, struct error *err)
+{
+    struct node_copy copy;
+    struct node *node = &copy.node;
+    struct name_row row;
+    MDB_txn *txn;
+    int code = begin(names, 0, &txn);
+
+    if (code == 0)
+        code = tables_get_node(&names->tables, txn, ino, node, copy.record);
+    if (code == 0) {
+        node->stale = true;
+        code = tables_put_node(&names->tables, txn, node);
+    }
+    if (code == 0)
+        code = tables_get_name(&names->tables, txn, node->parent, node->entry.name, &row);
+    /* Staleness is a fact too: no listing from before now may bring this version back. */
+    if (code == 0 && row.ino == ino) {
+        node->seen_ns = clock_now_ns();
+        code = link_name(names, txn, node);
+    }
+    return finish(names, txn, code == MDB_NOTFOUND ? 0 : code, err);
+}

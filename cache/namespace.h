@@ -1,0 +1,77 @@
+/*
+ * Names in LMDB: one table from (directory, name) to inode, and one from inode to node. It stores
+ * what it is told; the catalog decides what to ask and when.
+ *
+ * A changed file gets a new inode, and a directory keeps its own. Numbers are never reused, and
+ * carry the namespace's epoch. Every fact has the time as of which it holds, and an older fact
+ * never replaces a newer one.
+ *
+ * Reads come from the memory map: any thread, no waiting. Writes may wait for the disk.
+ */
+#pragma once
+
+#include "cache/node.h"
+
+#define NAMESPACE_FORMAT 1
+#define NAMESPACE_ROOT 1
+
+struct names;
+
+/* Entries of one directory, and what is needed to make nodes of them. */
+struct sighting {
+    const struct node *directory;
+    const char *store;
+    uint64_t salt;
+    int64_t as_of_ns;
+    struct reader entries;
+};
+
+/*
+ * Starts an empty namespace, with a new epoch, in the folder `dir`, which nobody else may be using.
+ * With `keep_replaced`, nodes outlive their names, as the kernel's inodes do.
+ */
+int namespace_create(const char *dir, bool keep_replaced, struct names **out, struct error *err);
+
+/* Also removes its files. NULL is allowed. */
+void namespace_destroy(struct names *names);
+
+/* -ESTALE if there is no such inode. */
+int namespace_get(struct names *names, uint64_t ino, struct node_copy *out, struct error *err);
+
+/* Returns 1 if the name is there, and 0 if it is not. */
+int namespace_find(struct names *names, uint64_t directory, const char *name, struct node_copy *out,
+                   struct error *err);
+
+/*
+ * Visits a directory's nodes in order of name, from the first after `after` ("" for all), until
+ * `visit` returns false. A node lasts for its call, which must not use the namespace or wait.
+ */
+int namespace_scan(struct names *names, uint64_t directory, const char *after,
+                   bool (*visit)(void *arg, const struct node *node), void *arg, struct error *err);
+
+/*
+ * Stores a node that no listing gives: the root if its `ino` is NAMESPACE_ROOT, and else a child of
+ * its `parent`, whose new number goes into `ino`.
+ */
+int namespace_graft(struct names *names, struct node *node, struct error *err);
+
+/*
+ * Stores entries, passing over those with unusable names. Where a file meets a directory of its
+ * name, the file wins if `shadowed` is NULL and it is the newer fact. Otherwise it is appended to
+ * `shadowed`: the rest of the listing will show whether the directory is still there.
+ */
+int namespace_record(struct names *names, const struct sighting *sighting, struct writer *shadowed,
+                     struct error *err);
+
+/* A listing as of `as_of_ns` has been recorded: drops the names that were last seen before it. */
+int namespace_sweep(struct names *names, uint64_t directory, int64_t as_of_ns, struct error *err);
+
+/* The directory is complete as of `as_of_ns`. */
+int namespace_set_listed(struct names *names, uint64_t directory, int64_t as_of_ns,
+                         struct error *err);
+
+/* The name was not there as of `as_of_ns`. */
+int namespace_forget(struct names *names, uint64_t directory, const char *name, int64_t as_of_ns,
+                     struct error *err);
+
+int namespace_set_stale(struct names *names, uint64_t ino, struct error *err);

@@ -1,0 +1,37 @@
+/* A file version or a directory, as the namespace stores it. */
+#pragma once
+
+#include "base/query.h"
+#include "cache/block_id.h"
+
+/* As a time: never. As the time of a fact: so far ahead that the fact never gets old. */
+#define NODE_NEVER INT64_MIN
+#define NODE_ALWAYS INT64_MAX
+
+/* Times are clock_now_ns(). The strings are borrowed. */
+struct node {
+    uint64_t ino;
+    uint64_t parent;
+    uint32_t source; /* an index that the namespace's owner gives meaning to */
+    bool stale;      /* a read has shown that the under-store no longer has this version */
+    struct entry entry;
+    const char *path;
+    struct file_key key; /* of a file: its blocks are (key, 0), (key, 1) and so on */
+    int64_t listed_ns;   /* of a directory: as of when its entries are known to be all */
+    int64_t seen_ns;     /* as of when its name led to it; set only in a node found by name */
+};
+
+#define NODE_RECORD_MAX (PATH_LENGTH_MAX + NAME_LENGTH_MAX + VERSION_LENGTH_MAX + 128)
+
+/* A node with the memory that its strings point into; so it cannot be assigned to another. */
+struct node_copy {
+    struct node node;
+    uint8_t record[NODE_RECORD_MAX];
+};
+
+/* The record holds all but `ino` and `seen_ns`. */
+void node_put(struct writer *writer, const struct node *node);
+bool node_get(struct reader *reader, struct node *node);
+
+/* How old something known as of `time_ns` is, rounded up; FOREVER_MS + 1 if it is NODE_NEVER. */
+int64_t node_age_ms(int64_t time_ns);
