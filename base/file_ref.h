@@ -6,6 +6,9 @@
 /* Files are cached, fetched and placed in blocks of this size; the last one may be shorter. */
 #define BLOCK_BYTES ((uint64_t)4 << 20)
 
+/* Block indexes have 32 bits. */
+#define FILE_BYTES_MAX (BLOCK_BYTES << 32)
+
 /* The strings are borrowed. */
 struct file_ref {
     const char *store;

@@ -16,9 +16,6 @@ struct block_id {
     uint32_t index;
 };
 
-/* Block indexes have 32 bits. */
-#define FILE_BYTES_MAX (BLOCK_BYTES << 32)
-
 /* XXH3-128 of every field and the block size. Frozen: workers and releases must agree on it. */
 struct file_key file_key_of(const struct file_ref *file);
 

@@ -1,0 +1,97 @@
+/*
+ * What calls mean: their ops, and the one codec of their bodies and replies. docs/protocol.md has
+ * the layouts. Decoders ignore what follows a fixed layout, so a later release can append fields.
+ * Decoded strings point into the reader's memory.
+ */
+#pragma once
+
+#include "base/file_ref.h"
+#include "base/query.h"
+
+/* The numbers are part of the wire format. */
+enum op {
+    OP_RESOLVE = 1,  /* place -> offer */
+    OP_STAT = 2,     /* query -> answer */
+    OP_LIST = 3,     /* query -> answer */
+    OP_READ = 4,     /* range, within one block -> its bytes */
+    OP_LOAD = 5,     /* ranges -> nothing, at once; the worker fetches them if it has room */
+    OP_RESIDENT = 6, /* spans -> u64: how many of their bytes the worker holds */
+    OP_INFO = 7,     /* nothing -> info */
+};
+
+#define LOAD_RANGE_BYTES_MAX GIB
+#define RESIDENT_BLOCKS_MAX 16384 /* in one call */
+
+/* Reply limits that are always enough. A list's reply is cut to whatever limit it is given. */
+#define OFFER_BYTES_MAX 1024
+#define ANSWER_BYTES_MIN 2048
+#define INFO_BYTES_MAX 4096
+
+/* A folder, as a mount names it. */
+struct place {
+    const char *store;
+    const char *path;
+};
+
+/* How a worker serves a place. */
+struct offer {
+    const char *store; /* its own name for the store, which later calls must use */
+    int64_t ttl_ms;
+};
+
+struct range {
+    struct file_ref file;
+    uint64_t offset;
+    uint64_t length;
+};
+
+/* Blocks of a file that is known by its key. */
+struct span {
+    uint8_t key[16];
+    uint64_t offset; /* where a block starts */
+    uint64_t length;
+};
+
+#define SPAN_BYTES 32
+
+#define INFO_COUNTERS_MAX 64
+#define INFO_WORD_MAX 47
+
+/* Counters travel with their names, so a mount shows those of a later release too. */
+struct info {
+    char version[INFO_WORD_MAX + 1];
+    size_t count;
+    struct counter {
+        char name[INFO_WORD_MAX + 1];
+        uint64_t value;
+    } counters[INFO_COUNTERS_MAX];
+};
+
+/* Each decoder returns false on input that is short, or that breaks a limit or a rule above. */
+
+void place_put(struct writer *writer, const struct place *place);
+bool place_get(struct reader *reader, struct place *place);
+
+void offer_put(struct writer *writer, const struct offer *offer);
+bool offer_get(struct reader *reader, struct offer *offer);
+
+/* The question: `store`, `path`, `cursor` and `max_age_ms`. */
+void query_put(struct writer *writer, const struct query *query);
+bool query_get(struct reader *reader, struct query *query);
+
+/* The answer: `age_ms`, `next_cursor` and `entries`, which the decoder copies to the heap. */
+void answer_put(struct writer *writer, const struct query *query);
+bool answer_get(struct reader *reader, struct query *query);
+
+/* A range is never empty, and lies within its file. */
+size_t range_bytes(const struct file_ref *file);
+void range_put(struct writer *writer, const struct range *range);
+bool range_get(struct reader *reader, struct range *range);
+
+void span_put(struct writer *writer, const struct span *span);
+bool span_get(struct reader *reader, struct span *span);
+
+void info_add(struct info *info, const char *name, uint64_t value);
+uint64_t info_value(const struct info *info, const char *name); /* 0 if there is no such counter */
+void info_put(struct writer *writer, const struct info *info);
+bool info_get(struct reader *reader, struct info *info);

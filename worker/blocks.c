@@ -1,0 +1,219 @@
+#include "worker/blocks.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/loop.h"
+#include "worker/fill.h"
+#include "worker/loader.h"
+#include "worker/reply.h"
+
+/* How long a read may wait for room: longer than a fill that makes no progress can hold it. */
+#define ROOM_WAIT_MS 60000
+#define ROOM_CHECK_MS 1000
+
+struct blocks {
+    struct cache *cache;
+    const struct stores *stores;
+    struct loader *loader;
+    struct loop *timers;
+    struct event *room_check; /* armed only while reads wait for room */
+};
+
+/* Lives from the call until the release of its reply. */
+struct block_read {
+    struct blocks *blocks;
+    struct call *call;
+    struct range range; /* its strings are the call's */
+    struct ufs *ufs;
+    struct cache_request request;
+    struct block *pinned;
+    struct lease lease;
+};
+
+static void arm_room_check(struct blocks *blocks)
+{
+    const struct timeval delay = timeval_from_ms(ROOM_CHECK_MS);
+
+    if (!evtimer_pending(blocks->room_check, NULL))
+        (void)evtimer_add(blocks->room_check, &delay);
+}
+
+static void check_room(evutil_socket_t fd, short what, void *arg)
+{
+    struct blocks *blocks = arg;
+
+    if (cache_expire(blocks->cache, clock_now_ms() - ROOM_WAIT_MS))
+        arm_room_check(blocks);
+}
+
+int blocks_start(struct cache *cache, const struct stores *stores, struct blocks **out,
+                 struct error *err)
+{
+    struct blocks *blocks = malloc(sizeof *blocks);
+
+    if (!blocks)
+        return error_no_memory(err);
+    *blocks = (struct blocks){cache, stores, loader_create(cache)};
+
+    int rc = loop_start("timers", &blocks->timers, err);
+    if (rc == 0)
+        blocks->room_check = evtimer_new(loop_base(blocks->timers), check_room, blocks);
+    if (rc == 0 && (!blocks->loader || !blocks->room_check))
+        rc = error_no_memory(err);
+    if (rc < 0) {
+        blocks_free(blocks);
+        return rc;
+    }
+    *out = blocks;
+    return 0;
+}
+
+static void free_room_check(void *arg)
+{
+    event_free(arg);
+}
+
+void blocks_free(struct blocks *blocks)
+{
+    if (!blocks)
+        return;
+    if (blocks->room_check)
+        loop_call(blocks->timers, free_room_check, blocks->room_check);
+    loop_stop(blocks->timers);
+    loader_destroy(blocks->loader);
+    free(blocks);
+}
+
+static void unpin(struct lease *lease)
+{
+    struct block_read *read = CONTAINER_OF(lease, struct block_read, lease);
+
+    cache_unpin(read->blocks->cache, read->pinned);
+    free(read);
+}
+
+static void start_fill(struct cache_request *request, struct block *block)
+{
+    struct block_read *read = CONTAINER_OF(request, struct block_read, request);
+
+    fill_start(&(struct fill_order){.cache = read->blocks->cache,
+                                    .block = block,
+                                    .id = request->id,
+                                    .ufs = read->ufs,
+                                    .file = &read->range.file});
+}
+
+static void deliver(struct cache_request *request, struct block *block, const struct error *err)
+{
+    struct block_read *read = CONTAINER_OF(request, struct block_read, request);
+
+    if (!block) {
+        reply_error(read->call, err);
+        free(read);
+        return;
+    }
+    read->pinned = block;
+    call_reply(read->call,
+               cache_data(read->blocks->cache, block) + read->range.offset % BLOCK_BYTES,
+               read->range.length, &read->lease);
+}
+
+void blocks_read(struct blocks *blocks, struct call *call)
+{
+    struct reader body = reader_over(call->body, call->body_size);
+    struct range range;
+
+    if (!range_get(&body, &range) || range.offset % BLOCK_BYTES + range.length > BLOCK_BYTES ||
+        range.length > call->reply_limit) {
+        reply_malformed(call, "READ");
+        return;
+    }
+    const struct store *store =
+        stores_find(blocks->stores, range.file.store, range.file.path, &call->error);
+    if (!store) {
+        call_fail(call);
+        return;
+    }
+    struct block_read *read = malloc(sizeof *read);
+    if (!read) {
+        reply_no_memory(call);
+        return;
+    }
+
+    struct block_id id = block_id_at(file_key_of(&range.file), range.offset);
+    *read = (struct block_read){
+        .blocks = blocks,
+        .call = call,
+        .range = range,
+        .ufs = store->ufs,
+        .request = {.id = id,
+                    .size = block_size(&id, range.file.size),
+                    .need = (uint32_t)(range.offset % BLOCK_BYTES + range.length),
+                    .fill = start_fill,
+                    .done = deliver},
+        .lease.release = unpin,
+    };
+    if (cache_get(blocks->cache, &read->request))
+        arm_room_check(blocks);
+}
+
+void blocks_load(struct blocks *blocks, struct call *call)
+{
+    struct reader body = reader_over(call->body, call->body_size);
+    struct range range;
+
+    while (body.left > 0) {
+        if (!range_get(&body, &range) || range.length > LOAD_RANGE_BYTES_MAX) {
+            reply_malformed(call, "LOAD");
+            return;
+        }
+        const struct store *store =
+            stores_find(blocks->stores, range.file.store, range.file.path, &call->error);
+        if (!store) {
+            call_fail(call);
+            return;
+        }
+        loader_add(blocks->loader, store->ufs, &range);
+    }
+    call_reply(call, NULL, 0, NULL);
+}
+
+static uint64_t resident_bytes(struct cache *cache, const struct span *span)
+{
+    uint64_t end = span->offset + span->length;
+    uint64_t bytes = 0;
+    struct file_key key;
+
+    memcpy(key.bytes, span->key, sizeof key.bytes);
+    for (uint64_t offset = span->offset; offset < end; offset += BLOCK_BYTES) {
+        struct block_id id = block_id_at(key, offset);
+
+        if (cache_holds(cache, &id))
+            bytes += block_size(&id, end);
+    }
+    return bytes;
+}
+
+void blocks_resident(struct blocks *blocks, struct call *call)
+{
+    struct reader body = reader_over(call->body, call->body_size);
+    uint64_t block_count = 0;
+    uint64_t bytes = 0;
+    uint8_t memory[sizeof bytes];
+    struct writer reply = writer_over(memory, sizeof memory);
+    struct span span;
+
+    while (body.left > 0) {
+        bool valid = span_get(&body, &span);
+
+        block_count += howmany(span.length, BLOCK_BYTES);
+        if (!valid || block_count > RESIDENT_BLOCKS_MAX) {
+            reply_malformed(call, "RESIDENT");
+            return;
+        }
+        bytes += resident_bytes(blocks->cache, &span);
+    }
+    put_u64(&reply, bytes);
+    reply_copy(call, &reply);
+}

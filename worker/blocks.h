@@ -1,0 +1,19 @@
+/* Serves the calls about bytes. A reply to READ lies in the arena, pinned by its lease. */
+#pragma once
+
+#include "cache/cache.h"
+#include "transport/service.h"
+#include "worker/stores.h"
+
+struct blocks;
+
+/* `cache` and `stores` outlive it. */
+int blocks_start(struct cache *cache, const struct stores *stores, struct blocks **out,
+                 struct error *err);
+
+/* After the cache and the under-stores have stopped. NULL is allowed. */
+void blocks_free(struct blocks *blocks);
+
+void blocks_read(struct blocks *blocks, struct call *call);
+void blocks_load(struct blocks *blocks, struct call *call);
+void blocks_resident(struct blocks *blocks, struct call *call);

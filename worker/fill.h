@@ -1,0 +1,26 @@
+/* Fetches one block from an under-store straight into the arena. */
+#pragma once
+
+#include "cache/cache.h"
+#include "ufs/ufs.h"
+
+/* All of it is copied. */
+struct fill_order {
+    struct cache *cache;
+    struct block *block; /* new, and the caller's to fill */
+    struct block_id id;
+    struct ufs *ufs;
+    const struct file_ref *file;
+    /* If not NULL, called once the fill has ended either way: any thread, perhaps at once. */
+    void (*ended)(void *arg, uint32_t size);
+    void *arg;
+};
+
+/* Whatever happens, the cache hears how the fill ended. */
+void fill_start(const struct fill_order *order);
+
+/* Room for file_ref_copy(). */
+size_t file_ref_bytes(const struct file_ref *file);
+
+/* The same file, with its strings in `room`. */
+struct file_ref file_ref_copy(const struct file_ref *file, char *room);

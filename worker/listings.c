@@ -1,0 +1,269 @@
+/*
+ * Callers name a directory by its whole path, and may have no right to list those above it. So the
+ * namespace here is not a tree: each directory that is asked about hangs from one hook, under a
+ * hash of its path, with its entries below it.
+ */
+#include "worker/listings.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "base/clock.h"
+#include "base/crew.h"
+#include "cache/catalog.h"
+#include "worker/reply.h"
+
+#define HOOK NAMESPACE_ROOT
+
+struct listings {
+    const struct stores *stores;
+    /* All NULL without a catalog. */
+    struct catalog_source *sources;
+    struct names *names;
+    struct catalog *catalog;
+    struct crew *clerk; /* one thread, so a directory is hooked once; that may wait for the disk */
+};
+
+struct inquiry {
+    struct listings *listings;
+    struct call *call;
+    const struct store *store;
+    struct query query; /* its strings are the call's */
+    int64_t arrived_ns;
+    struct task task;
+};
+
+struct page {
+    struct writer *entries;
+    size_t limit;
+    char last_name[NAME_LENGTH_MAX + 1];
+    bool more;
+};
+
+static void ask_store(void *upstream, struct query *query)
+{
+    const struct listings *listings = upstream;
+    const struct store *store =
+        stores_find(listings->stores, query->store, query->path, &query->error);
+
+    if (store)
+        ufs_query(store->ufs, query);
+    else
+        query->done(query);
+}
+
+static int start_catalog(struct listings *listings, const char *state_dir, struct error *err)
+{
+    const struct stores *stores = listings->stores;
+
+    listings->sources = calloc(stores->count, sizeof *listings->sources);
+    if (!listings->sources)
+        return error_no_memory(err);
+    for (size_t i = 0; i < stores->count; i++) {
+        listings->sources[i].store = stores->items[i].source->store;
+        listings->sources[i].ttl_ms = store_ttl_ms(&stores->items[i]);
+    }
+
+    int rc = namespace_create(state_dir, false, &listings->names, err);
+    if (rc < 0)
+        return rc;
+    const struct catalog_config config = {listings->names, listings->sources, ask_store, listings};
+    rc = catalog_start(&config, &listings->catalog, err);
+    return rc < 0 ? rc : crew_start("listings", 1, &listings->clerk, err);
+}
+
+int listings_start(const struct stores *stores, const char *state_dir, struct listings **out,
+                   struct error *err)
+{
+    struct listings *listings = calloc(1, sizeof *listings);
+
+    if (!listings)
+        return error_no_memory(err);
+    listings->stores = stores;
+
+    int rc = state_dir ? start_catalog(listings, state_dir, err) : 0;
+    if (rc < 0) {
+        listings_free(listings);
+        return rc;
+    }
+    *out = listings;
+    return 0;
+}
+
+void listings_free(struct listings *listings)
+{
+    if (!listings)
+        return;
+    crew_stop(listings->clerk);
+    catalog_stop(listings->catalog);
+    namespace_destroy(listings->names);
+    free(listings->sources);
+    free(listings);
+}
+
+static void reply(struct query *query)
+{
+    struct inquiry *inquiry = CONTAINER_OF(query, struct inquiry, query);
+    struct writer answer = {0};
+
+    if (query->error.code < 0) {
+        reply_error(inquiry->call, &query->error);
+    } else if (query->entries.failed) {
+        reply_no_memory(inquiry->call);
+    } else {
+        answer_put(&answer, query);
+        reply_copy(inquiry->call, &answer);
+    }
+    writer_free(&answer);
+    query_clear(query);
+    free(inquiry);
+}
+
+static void set_age(struct inquiry *inquiry, int64_t as_of_ns)
+{
+    inquiry->query.age_ms = howmany(MAX(inquiry->arrived_ns - as_of_ns, 0), NS_PER_MS);
+}
+
+static void name_found(void *arg, const struct catalog_answer *answer)
+{
+    struct inquiry *inquiry = arg;
+
+    if (answer->node) {
+        entry_put(&inquiry->query.entries, &answer->node->entry);
+        set_age(inquiry, answer->node->seen_ns);
+    } else {
+        inquiry->query.error = *answer->error;
+    }
+    reply(&inquiry->query);
+}
+
+static bool add_to_page(void *arg, const struct node *node)
+{
+    struct page *page = arg;
+
+    page->more = page->entries->size > page->limit;
+    if (!page->more) {
+        entry_put(page->entries, &node->entry);
+        (void)snprintf(page->last_name, sizeof page->last_name, "%s", node->entry.name);
+    }
+    return !page->more;
+}
+
+/* A cursor is the last name sent, so it outlasts a new listing and a restart of the worker. */
+static void send_page(struct inquiry *inquiry, const struct node *directory)
+{
+    struct query *query = &inquiry->query;
+    /* What is left over holds the entry that passes the limit, and the answer's other fields. */
+    struct page page = {&query->entries,
+                        MAX(inquiry->call->reply_limit, ANSWER_BYTES_MIN) - ANSWER_BYTES_MIN};
+
+    set_age(inquiry, directory->listed_ns);
+    if (namespace_scan(inquiry->listings->names, directory->ino, query->cursor, add_to_page, &page,
+                       &query->error) == 0 &&
+        page.more) {
+        query->next_cursor = strdup(page.last_name);
+        if (!query->next_cursor)
+            error_no_memory(&query->error);
+    }
+    reply(query);
+}
+
+static void directory_listed(void *arg, const struct catalog_answer *answer)
+{
+    struct inquiry *inquiry = arg;
+
+    if (answer->node) {
+        send_page(inquiry, answer->node);
+    } else {
+        inquiry->query.error = *answer->error;
+        reply(&inquiry->query);
+    }
+}
+
+/* The node's strings are not to be used. */
+static int hook_directory(struct inquiry *inquiry, const char *path, struct node *out)
+{
+    struct names *names = inquiry->listings->names;
+    struct error *err = &inquiry->query.error;
+    struct file_key hash = file_key_of(&(struct file_ref){inquiry->query.store, path, ""});
+    char name[2 * sizeof hash.bytes + 1];
+    struct node_copy known;
+
+    for (size_t i = 0; i < sizeof hash.bytes; i++)
+        (void)snprintf(name + 2 * i, 3, "%02x", hash.bytes[i]);
+
+    int found = namespace_find(names, HOOK, name, &known, err);
+    if (found < 0)
+        return found;
+    *out = (struct node){
+        .parent = HOOK,
+        .source = inquiry->store->index,
+        .entry = {.name = name, .version = "", .mode = S_IFDIR},
+        .path = path,
+        .listed_ns = found ? known.node.listed_ns : NODE_NEVER,
+        .seen_ns = NODE_ALWAYS,
+        .ino = found ? known.node.ino : 0,
+    };
+    int rc = found ? 0 : namespace_graft(names, out, err);
+    out->entry.name = out->path = NULL;
+    return rc;
+}
+
+static void consult_catalog(struct task *task)
+{
+    struct inquiry *inquiry = CONTAINER_OF(task, struct inquiry, task);
+    struct catalog *catalog = inquiry->listings->catalog;
+    struct query *query = &inquiry->query;
+    const char *name = path_name(query->path);
+    char path[PATH_LENGTH_MAX + 1];
+    struct node directory;
+
+    (void)snprintf(path, sizeof path, "%s", query->path);
+    if (query->kind == QUERY_STAT)
+        path[MAX(name - query->path - 1, 0)] = '\0';
+
+    if (hook_directory(inquiry, path, &directory) < 0)
+        reply(query);
+    else if (query->kind == QUERY_STAT)
+        catalog_lookup(catalog, directory.ino, name, query->max_age_ms, name_found, inquiry);
+    else if (*query->cursor && directory.listed_ns != NODE_NEVER)
+        send_page(inquiry, &directory);
+    else
+        catalog_list(catalog, directory.ino, query->max_age_ms, directory_listed, inquiry);
+}
+
+void listings_query(struct listings *listings, struct call *call)
+{
+    struct reader body = reader_over(call->body, call->body_size);
+    struct inquiry *inquiry = malloc(sizeof *inquiry);
+
+    if (!inquiry) {
+        reply_no_memory(call);
+        return;
+    }
+    *inquiry = (struct inquiry){
+        .listings = listings,
+        .call = call,
+        .query = {.kind = call->op == OP_STAT ? QUERY_STAT : QUERY_LIST, .done = reply},
+        .arrived_ns = clock_now_ns(),
+        .task.run = consult_catalog,
+    };
+
+    struct query *query = &inquiry->query;
+    if (!query_get(&body, query) || (listings->catalog && strlen(query->cursor) > NAME_LENGTH_MAX))
+        error_set(&query->error, -EINVAL, "malformed STAT or LIST call");
+    else
+        inquiry->store = stores_find(listings->stores, query->store, query->path, &query->error);
+    if (!inquiry->store) {
+        reply(query);
+        return;
+    }
+
+    /* A source's own folder is an entry of no directory that the worker may look at. */
+    bool is_top = query->kind == QUERY_STAT && !strcmp(query->path, inquiry->store->source->prefix);
+    if (listings->catalog && !is_top)
+        crew_post(listings->clerk, &inquiry->task);
+    else
+        ufs_query(inquiry->store->ufs, query);
+}

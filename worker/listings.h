@@ -1,0 +1,18 @@
+/* Serves the calls about names, from a catalog of its own or straight from the under-stores. */
+#pragma once
+
+#include "transport/service.h"
+#include "worker/stores.h"
+
+struct listings;
+
+/* `stores` outlives it. With a NULL `state_dir` there is no catalog. */
+int listings_start(const struct stores *stores, const char *state_dir, struct listings **out,
+                   struct error *err);
+
+/* After the under-stores have stopped, once nobody submits. Completes what is left. NULL is
+ * allowed. */
+void listings_free(struct listings *listings);
+
+/* STAT and LIST. */
+void listings_query(struct listings *listings, struct call *call);

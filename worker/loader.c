@@ -1,0 +1,134 @@
+#include "worker/loader.h"
+
+#include <assert.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "worker/fill.h"
+
+#define QUEUED_MAX 4096
+#define FILLS_MAX 128
+#define FILL_BYTES_MAX (256 * MIB)
+#define FILL_SHARE_OF_CACHE 4
+
+struct load {
+    struct ufs *ufs;
+    struct file_ref file;
+    struct file_key key;
+    uint64_t next; /* in the block to fetch next */
+    uint64_t end;
+    STAILQ_ENTRY(load) link;
+    char strings[];
+};
+
+struct loader {
+    struct cache *cache;
+    uint64_t fill_bytes_max;
+    pthread_mutex_t lock; /* guards all below */
+    STAILQ_HEAD(, load) queue;
+    unsigned queued;
+    unsigned fills;
+    uint64_t fill_bytes;
+    bool pumping; /* a thread is in pump() */
+};
+
+struct loader *loader_create(struct cache *cache)
+{
+    struct loader *loader = calloc(1, sizeof *loader);
+
+    if (!loader)
+        return NULL;
+    loader->cache = cache;
+    loader->fill_bytes_max = MIN(cache_region(cache)->size / FILL_SHARE_OF_CACHE, FILL_BYTES_MAX);
+    pthread_mutex_init(&loader->lock, NULL);
+    STAILQ_INIT(&loader->queue);
+    return loader;
+}
+
+void loader_destroy(struct loader *loader)
+{
+    assert(!loader || (loader->fills == 0 && loader->queued == 0));
+    free(loader);
+}
+
+static void pump(struct loader *loader);
+
+static void fill_ended(void *arg, uint32_t size)
+{
+    struct loader *loader = arg;
+
+    pthread_mutex_lock(&loader->lock);
+    loader->fills--;
+    loader->fill_bytes -= size;
+    pump(loader);
+    pthread_mutex_unlock(&loader->lock);
+}
+
+/* Sees to the load's next block, without the lock meanwhile. Returns whether to go on with it. */
+static bool advance(struct loader *loader, struct load *load)
+{
+    struct fill_order order = {
+        .cache = loader->cache,
+        .id = block_id_at(load->key, load->next),
+        .ufs = load->ufs,
+        .file = &load->file,
+        .ended = fill_ended,
+        .arg = loader,
+    };
+    uint32_t size = block_size(&order.id, load->file.size);
+    int rc = cache_reserve(loader->cache, &order.id, size, &order.block);
+
+    if (rc == 0) {
+        loader->fills++;
+        loader->fill_bytes += size;
+        pthread_mutex_unlock(&loader->lock);
+        fill_start(&order);
+        pthread_mutex_lock(&loader->lock);
+    }
+    load->next = block_start(&order.id) + size;
+    return (rc == 0 || rc == -EEXIST) && load->next < load->end;
+}
+
+/* One thread does it for all, so fills that end at once never nest. */
+static void pump(struct loader *loader)
+{
+    if (loader->pumping)
+        return;
+    loader->pumping = true;
+    while (!STAILQ_EMPTY(&loader->queue) && loader->fills < FILLS_MAX &&
+           loader->fill_bytes < loader->fill_bytes_max) {
+        struct load *load = STAILQ_FIRST(&loader->queue);
+
+        STAILQ_REMOVE_HEAD(&loader->queue, link);
+        if (advance(loader, load)) {
+            STAILQ_INSERT_TAIL(&loader->queue, load, link);
+        } else {
+            loader->queued--;
+            free(load);
+        }
+    }
+    loader->pumping = false;
+}
+
+void loader_add(struct loader *loader, struct ufs *ufs, const struct range *range)
+{
+    struct load *load = malloc(sizeof *load + file_ref_bytes(&range->file));
+
+    if (!load)
+        return;
+    load->ufs = ufs;
+    load->file = file_ref_copy(&range->file, load->strings);
+    load->key = file_key_of(&range->file);
+    load->next = range->offset;
+    load->end = range->offset + range->length;
+
+    pthread_mutex_lock(&loader->lock);
+    if (loader->queued < QUEUED_MAX) {
+        loader->queued++;
+        STAILQ_INSERT_TAIL(&loader->queue, load, link);
+        pump(loader);
+    } else {
+        free(load);
+    }
+    pthread_mutex_unlock(&loader->lock);
+}

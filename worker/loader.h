@@ -1,0 +1,20 @@
+/*
+ * Fetches blocks that nobody waits for yet. Ranges take turns, a block each. Fills in flight are
+ * limited in number and to a share of the cache, which leaves room and connections for readers.
+ */
+#pragma once
+
+#include "cache/cache.h"
+#include "transport/messages.h"
+#include "ufs/ufs.h"
+
+struct loader;
+
+/* NULL if out of memory. */
+struct loader *loader_create(struct cache *cache);
+
+/* After the cache and the under-stores have stopped. NULL is allowed. */
+void loader_destroy(struct loader *loader);
+
+/* Any thread; never waits. It is advice: with a full queue or no room, the range is dropped. */
+void loader_add(struct loader *loader, struct ufs *ufs, const struct range *range);

@@ -1,0 +1,151 @@
+#include "worker/worker.h"
+
+#include <stdlib.h>
+
+#include "base/units.h"
+#include "worker/blocks.h"
+#include "worker/listings.h"
+#include "worker/reply.h"
+
+struct worker {
+    struct service service;
+    struct stores stores;
+    struct cache *cache;
+    struct blocks *blocks;
+    struct listings *listings;
+};
+
+static void resolve(struct worker *worker, struct call *call)
+{
+    struct reader body = reader_over(call->body, call->body_size);
+    uint8_t memory[OFFER_BYTES_MAX];
+    struct writer reply = writer_over(memory, sizeof memory);
+    struct place place;
+
+    if (!place_get(&body, &place)) {
+        reply_malformed(call, "RESOLVE");
+        return;
+    }
+    const struct store *store = stores_resolve(&worker->stores, &place, &call->error);
+    if (!store) {
+        call_fail(call);
+        return;
+    }
+    offer_put(&reply, &(struct offer){store->source->store, store_ttl_ms(store)});
+    reply_copy(call, &reply);
+}
+
+static void describe(struct worker *worker, struct call *call)
+{
+    struct cache_stats cache = cache_stats(worker->cache);
+    struct ufs_counters origin = ufs_engine_counters(worker->stores.engine);
+    struct info info = {.version = WARMFS_VERSION};
+    uint8_t memory[INFO_BYTES_MAX];
+    struct writer reply = writer_over(memory, sizeof memory);
+
+    info_add(&info, "capacity_bytes", cache.capacity_bytes);
+    info_add(&info, "used_bytes", cache.used_bytes);
+    info_add(&info, "blocks", cache.blocks);
+    info_add(&info, "pinned_blocks", cache.pinned_blocks);
+    info_add(&info, "filling_blocks", cache.filling_blocks);
+    info_add(&info, "hits", cache.hits);
+    info_add(&info, "misses", cache.misses);
+    info_add(&info, "evictions", cache.evictions);
+    info_add(&info, "origin_requests", origin.requests);
+    info_add(&info, "origin_retries", origin.retries);
+    info_add(&info, "origin_bytes", origin.bytes);
+    info_put(&reply, &info);
+    reply_copy(call, &reply);
+}
+
+static void submit(struct service *service, struct call *call)
+{
+    struct worker *worker = CONTAINER_OF(service, struct worker, service);
+
+    switch (call->op) {
+    case OP_RESOLVE:
+        resolve(worker, call);
+        break;
+    case OP_STAT:
+    case OP_LIST:
+        listings_query(worker->listings, call);
+        break;
+    case OP_READ:
+        blocks_read(worker->blocks, call);
+        break;
+    case OP_LOAD:
+        blocks_load(worker->blocks, call);
+        break;
+    case OP_RESIDENT:
+        blocks_resident(worker->blocks, call);
+        break;
+    case OP_INFO:
+        describe(worker, call);
+        break;
+    default:
+        error_set(&call->error, -ENOSYS, "warmfs " WARMFS_VERSION " has no call %u", call->op);
+        call_fail(call);
+    }
+}
+
+int worker_start(const struct worker_config *config, struct worker **out, struct error *err)
+{
+    const struct cache_config cache = {config->cache_bytes, config->state_dir != NULL, &policy_lru};
+    uint64_t allowed_bytes = memory_allowed_bytes();
+
+    if (config->cache_bytes > allowed_bytes)
+        return error_set(err, -ENOMEM,
+                         "a cache of %s is more than the %s of memory that this process may use; "
+                         "lower --cache-size",
+                         units_size(config->cache_bytes).text, units_size(allowed_bytes).text);
+
+    struct worker *worker = calloc(1, sizeof *worker);
+    if (!worker)
+        return error_no_memory(err);
+    worker->service.submit = submit;
+
+    int rc = cache_create(&cache, &worker->cache, err);
+    if (rc == 0)
+        rc = stores_open(&worker->stores, config->sources, err);
+    if (rc == 0)
+        rc = blocks_start(worker->cache, &worker->stores, &worker->blocks, err);
+    if (rc == 0)
+        rc = listings_start(&worker->stores, config->state_dir, &worker->listings, err);
+    if (rc < 0) {
+        worker_stop(worker);
+        worker_free(worker);
+        return rc;
+    }
+    *out = worker;
+    return 0;
+}
+
+void worker_stop(struct worker *worker)
+{
+    if (!worker)
+        return;
+    if (worker->cache)
+        cache_stop(worker->cache);
+    stores_stop(&worker->stores);
+}
+
+void worker_free(struct worker *worker)
+{
+    if (!worker)
+        return;
+    listings_free(worker->listings);
+    blocks_free(worker->blocks);
+    stores_close(&worker->stores);
+    cache_destroy(worker->cache);
+    free(worker);
+}
+
+struct service *worker_service(struct worker *worker)
+{
+    return &worker->service;
+}
+
+const struct region *worker_arena(const struct worker *worker)
+{
+    return cache_region(worker->cache);
+}
