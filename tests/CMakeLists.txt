@@ -1,23 +1,58 @@
 pkg_check_modules(criterion REQUIRED IMPORTED_TARGET criterion)
 
 set(support ${CMAKE_CURRENT_SOURCE_DIR}/support)
+set(e2e ${CMAKE_CURRENT_SOURCE_DIR}/e2e)
+set(pytest /usr/bin/python3 -B -m pytest -q)
+
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
 add_library(tests_support OBJECT ${support_sources})
 target_link_libraries(tests_support PUBLIC PkgConfig::criterion)
 
-# warmfs_tests(FOLDER [WRAPPER...]) builds test_FOLDER of tests/FOLDER/*.c and that folder's
-# library, and has ctest run it under WRAPPER.
-function(warmfs_tests folder)
+# warmfs_test(NAME COMMAND...) has ctest run COMMAND, which exits with 77 if it cannot run here.
+function(warmfs_test name)
+    add_test(NAME ${name} COMMAND ${ARGN})
+    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1000
+        ENVIRONMENT WARMFS_TEST_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+endfunction()
+
+# warmfs_folder_test(FOLDER [WRAPPER...]) builds test_FOLDER of tests/FOLDER/*.c and that folder's
+# library, and has ctest run it under WRAPPER, less the suites that need RDMA.
+function(warmfs_folder_test folder)
     file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
     if(NOT sources)
         return()
     endif()
     add_executable(test_${folder} ${sources})
     target_link_libraries(test_${folder} warmfs_${folder} tests_support)
-    add_test(NAME ${folder} COMMAND ${ARGN} $<TARGET_FILE:test_${folder}> --filter "!(rdma*)")
+    warmfs_test(${folder} ${ARGN} $<TARGET_FILE:test_${folder}> --filter "!(rdma*)")
+    set_tests_properties(${folder} PROPERTIES LABELS concurrent)
 endfunction()
 
 foreach(folder base cache transport worker client fs cli bench)
-    warmfs_tests(${folder})
+    warmfs_folder_test(${folder})
 endforeach()
-warmfs_tests(ufs ${support}/with_servers.py)
+warmfs_folder_test(ufs ${support}/with_servers.py)
+
+if(TARGET test_transport)
+    warmfs_test(transport_rdma ${support}/with-rdma $<TARGET_FILE:test_transport> --filter "rdma*")
+    set_tests_properties(transport_rdma PROPERTIES LABELS concurrent PROCESSORS 2)
+endif()
+
+set(wrapper_e2e_rdma ${support}/with-rdma)
+set(wrapper_e2e_rdma_pair ${support}/rdma-vm --pair)
+file(GLOB e2e_files CONFIGURE_DEPENDS e2e/test_*.py)
+foreach(file ${e2e_files})
+    string(REGEX REPLACE ".*/test_(.*)\\.py" "e2e_\\1" name ${file})
+    warmfs_test(${name} ${wrapper_${name}} ${pytest} ${file})
+    if(name MATCHES "rdma|fsbench")
+        set_tests_properties(${name} PROPERTIES RUN_SERIAL ON)
+    endif()
+    if(NOT name MATCHES "bad_input|dataset|rdma_pair")
+        set_tests_properties(${name} PROPERTIES LABELS concurrent)
+    endif()
+endforeach()
+
+# Only `ctest --build-config big` runs this one.
+add_test(NAME big CONFIGURATIONS big COMMAND ${pytest} -vv ${e2e}/test_dataset.py)
+set_tests_properties(big PROPERTIES TIMEOUT 14400
+    ENVIRONMENT "WARMFS_TEST_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY};WARMFS_TEST_BIG=true")

@@ -1,0 +1,122 @@
+"""Fixtures of the end-to-end tests. WARMFS_TEST_BIN names the folder of the programs to test."""
+
+import os
+import shutil
+import signal
+import tempfile
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("data", "harness")
+
+from harness import Warmfs, skip_unavailable  # noqa: E402
+from origins import Bucket, Directory, WebFolder  # noqa: E402
+from servers import MinIO, Nginx, Unavailable  # noqa: E402
+
+TIME_LIMIT_S = 180
+
+
+@pytest.fixture(scope="session")
+def scratch():
+    """A folder for what several tests share."""
+    with tempfile.TemporaryDirectory(prefix="warmfs-e2e-") as folder:
+        os.chmod(folder, 0o755)
+        yield Path(folder).resolve()
+
+
+def serve(server, folder):
+    try:
+        running = server(folder)
+    except Unavailable as reason:
+        skip_unavailable(reason)
+    with running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def minio(scratch):
+    yield from serve(MinIO, scratch)
+
+
+@pytest.fixture(scope="session")
+def nginx(scratch):
+    yield from serve(Nginx, scratch)
+
+
+@pytest.fixture(scope="session")
+def new_origin(request, scratch):
+    """Makes an empty origin of a kind: "s3", "html", "json" (both nginx) or "directory"."""
+    def make(kind):
+        if kind == "s3":
+            return Bucket(request.getfixturevalue("minio"))
+        if kind == "directory":
+            root = Path(tempfile.mkdtemp(dir=scratch))
+            root.chmod(0o755)
+            return Directory(root)
+        nginx = request.getfixturevalue("nginx")
+        return WebFolder(nginx, {"html": nginx.html_url, "json": nginx.json_url}[kind])
+
+    return make
+
+
+@pytest.fixture
+def bucket(new_origin):
+    return new_origin("s3")
+
+
+@pytest.fixture
+def web_folder(new_origin):
+    return new_origin("html")
+
+
+@pytest.fixture
+def directory(new_origin):
+    return new_origin("directory")
+
+
+@pytest.fixture(params=["s3", "html", "directory"])
+def origin(request, new_origin):
+    return new_origin(request.param)
+
+
+@pytest.fixture(params=["embedded", "shm", "tcp"])
+def transport(request):
+    return request.param
+
+
+@pytest.fixture
+def warmfs(request):
+    if not os.access("/dev/fuse", os.R_OK | os.W_OK) or not shutil.which("fusermount3"):
+        skip_unavailable("FUSE needs the fuse3 package and access to /dev/fuse")
+    marker = request.node.get_closest_marker("time_limit")
+    limit_s = marker.args[0] if marker else TIME_LIMIT_S
+    programs = Warmfs()
+    with programs.time_limit(limit_s):
+        try:
+            yield programs
+        finally:
+            programs.close()
+
+
+@pytest.fixture
+def mount_through(warmfs):
+    """Mounts an origin through a new worker that is "embedded", or reached by a transport."""
+    def mount(transport, origin, *flags, cache_size="256M", listen="127.0.0.1:0"):
+        cache = ["--cache-size", cache_size]
+        if transport == "embedded":
+            mounted = warmfs.mount(*origin.source, *cache, *flags, env=origin.env)
+        else:
+            worker = warmfs.worker("--source", *origin.source, *cache, listen=listen,
+                                   env=origin.env)
+            mounted = warmfs.mount(*origin.source, "--workers", worker.address,
+                                   "--transport", transport, *flags)
+        assert mounted.worker()["transport"] == transport
+        return mounted
+
+    return mount
+
+
+def pytest_configure():
+    # Being told to end is one more way out that must unmount.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)

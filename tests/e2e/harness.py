@@ -1,0 +1,227 @@
+"""Runs the built programs as a user would, and checks that they leave nothing behind."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import tempfile
+import threading
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+
+from servers import isolated_environment, spawn, wait_until
+
+BIN = Path(os.environ.get("WARMFS_TEST_BIN") or Path(__file__).parents[2] / "build" / "bin")
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+BLOCK = 4 * MIB
+COMMAND_LIMIT_S = 120
+REFUSAL_LIMIT_S = 20
+NOBODY = 65534
+
+
+def skip_unavailable(reason):
+    """For want of FUSE, a server or RDMA: a skip that says why, or with CI=true a failure."""
+    if os.environ.get("CI") == "true":
+        pytest.fail(f"must not be skipped in CI: {reason}", pytrace=False)
+    pytest.skip(str(reason))
+
+
+class Worker:
+    def __init__(self, process, log):
+        self.process, self.log = process, log
+        self.address = wait_until(self._listening, "the worker to listen")
+
+    def _listening(self):
+        assert self.process.poll() is None, self.log.read_text()
+        found = re.search(r"listening on (\S+:\d+)", self.log.read_text(errors="replace"))
+        return found and found[1]
+
+    def stop(self):
+        self.process.terminate()
+        assert self.process.wait(COMMAND_LIMIT_S) == 0, self.log.read_text()
+
+
+class Mount:
+    """`mount / "name"` is a path in it."""
+
+    def __init__(self, warmfs, path):
+        self._warmfs, self.path = warmfs, path
+        self.pid = self.counters()["pid"]
+
+    def __truediv__(self, name):
+        return self.path / name
+
+    def counters(self):
+        return json.loads(self._warmfs.run("status", "--no-walk", self.path, "--json").stdout)
+
+    def fuse(self):
+        return self.counters()["fuse"]
+
+    def worker(self):
+        (worker,) = self.counters()["workers"]
+        return worker
+
+    def unmount(self):
+        self._warmfs.run("unmount", self.path)
+        self.wait_until_gone()
+
+    def wait_until_gone(self):
+        wait_until(lambda: self.pid not in self._warmfs.processes(), "the daemon to end")
+        assert self.path not in self._warmfs.mount_points()
+
+
+class Warmfs:
+    """One test's programs. Their state, keys, mount points and TMPDIR are all under `folder`.
+
+    Every method that starts one takes `env`, which adds to the environment, and `under`, a command
+    to run it under.
+    """
+
+    def __init__(self):
+        self.folder = Path(tempfile.mkdtemp(prefix="warmfs-e2e-")).resolve()
+        self.folder.chmod(0o755)
+        self.bin = BIN
+        self.reports = self.new_folder()
+        # A daemon's standard error is nobody's to read, so the sanitizers write files.
+        options = f"log_path={self.reports}/report:print_stacktrace=1"
+        self.env = isolated_environment() | {
+            "WARMFS_STATE_ROOT": str(self.folder / "state"), "TMPDIR": str(self.new_folder()),
+            "ASAN_OPTIONS": options, "UBSAN_OPTIONS": options, "TSAN_OPTIONS": options}
+        self._as_user = []
+        self._namespace = None
+        self._mounts, self._workers = [], []
+
+    def new_folder(self):
+        path = Path(tempfile.mkdtemp(dir=self.folder))
+        path.chmod(0o755)
+        shutil.chown(path, self.folder.stat().st_uid)
+        return path
+
+    def execute(self, *command, env=None, under=(), check=True, limit_s=COMMAND_LIMIT_S):
+        """Runs any command as the test's user."""
+        result = subprocess.run(list(map(str, [*self._as_user, *under, *command])),
+                                env=self.env | (env or {}), cwd=self.folder, timeout=limit_s,
+                                stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        assert not check or result.returncode == 0, result.stderr
+        return result
+
+    def run(self, *args, **options):
+        return self.execute(self.bin / "warmfs", *args, **options)
+
+    def fsbench(self, *args, **options):
+        return self.execute(self.bin / "fsbench", *args, **options)
+
+    def refused(self, *args, status=1, program="warmfs", **options):
+        """Returns the one line with which a command fails, soon and without a trace."""
+        before = self.mount_points(), self.processes()
+        result = self.execute(self.bin / program, *args, check=False, limit_s=REFUSAL_LIMIT_S,
+                              **options)
+        assert (result.returncode, result.stdout) == (status, ""), result.stderr
+        assert len(result.stderr.splitlines()) == 1, result.stderr
+        assert (self.mount_points(), self.processes()) == before
+        return result.stderr
+
+    def start(self, *args, env=None, under=()):
+        """Starts a warmfs command that stays in front. Returns the process and its log."""
+        log = self.new_folder() / "log"
+        return spawn([*self._as_user, *under, self.bin / "warmfs", *args], log,
+                     env=self.env | (env or {}), cwd=self.folder), log
+
+    def worker(self, *args, listen="127.0.0.1:0", **options):
+        worker = Worker(*self.start("worker", "--listen", listen, *args, **options))
+        self._workers.append(worker)
+        return worker
+
+    def mount(self, *args, at=None, **options):
+        """`args` are those of `warmfs mount` without the mount point."""
+        path = at or self.new_folder()
+        self.run("mount", *args, path, **options)
+        self._mounts.append(Mount(self, path))
+        return self._mounts[-1]
+
+    def become_ordinary_user(self):
+        """From here on commands have no privileges. Root's get a /dev/fuse of their own."""
+        if os.geteuid() != 0:
+            return
+        self.bin, device = self.new_folder(), self.new_folder()
+        for program in ["warmfs", "fsbench"]:
+            shutil.copy(BIN / program, self.bin)
+        for path in [self.folder, *self.folder.iterdir()]:
+            shutil.chown(path, NOBODY)
+        script = ('mount -t tmpfs dev "$0" && cp -a /dev/fuse "$0" && chmod 666 "$0/fuse" && '
+                  'mount --bind "$0/fuse" /dev/fuse && echo ready && exec cat')
+        self._namespace = subprocess.Popen(["unshare", "--mount", "sh", "-c", script, device],
+                                           stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        if self._namespace.stdout.readline() != b"ready\n":
+            skip_unavailable("cannot make a private mount namespace")
+        self._as_user = [*self._in_namespace(), "setpriv", f"--reuid={NOBODY}",
+                         f"--regid={NOBODY}", "--clear-groups", "--pdeathsig=keep"]
+
+    def _in_namespace(self):
+        return ["nsenter", "--mount", f"--target={self._namespace.pid}"] if self._namespace else []
+
+    def mount_points(self):
+        table = Path(f"/proc/{self._namespace.pid if self._namespace else 'self'}/mounts")
+        rows = (line.split() for line in table.read_bytes().splitlines())
+        paths = (Path(os.fsdecode(re.sub(rb"\\(\d{3})", lambda m: bytes([int(m[1], 8)]), row[1])))
+                 for row in rows if row[2].startswith(b"fuse"))
+        return {path for path in paths if path.is_relative_to(self.folder)}
+
+    def processes(self):
+        """The ids of what this test started, daemons included, known by their environment."""
+        mark = f"WARMFS_STATE_ROOT={self.folder}/".encode()
+        found = set()
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                if mark in (process / "environ").read_bytes():
+                    found.add(int(process.name))
+        return found
+
+    def kill_processes(self):
+        for pid in self.processes():
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
+    @contextmanager
+    def time_limit(self, seconds):
+        """No signal frees a reader from a hung mount, but the daemon's death does."""
+        expired = threading.Event()
+        timer = threading.Timer(seconds, lambda: (expired.set(), self.kill_processes()))
+        timer.daemon = True
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            assert not expired.is_set(), f"the test took more than {seconds} s"
+
+    def close(self):
+        """Ends in good order what the test left running, and then by force whatever is left."""
+        try:
+            self._end_in_order()
+        finally:
+            self.kill_processes()
+            for path in self.mount_points():
+                subprocess.run([*self._in_namespace(), "fusermount3", "-uz", path], check=True)
+            if self._namespace:
+                self._namespace.communicate()
+            for log in self.folder.rglob("log"):
+                print(f"--- {log}\n{log.read_text(errors='replace')[-8000:]}")
+            reports = "".join(path.read_text() for path in self.reports.iterdir())
+            shutil.rmtree(self.folder)
+            assert not reports, reports
+
+    def _end_in_order(self):
+        for mount in self._mounts:
+            if mount.pid in self.processes():
+                wait_until(lambda: not mount.worker().get("pinned_blocks"), "pins to end")
+                mount.unmount()
+        for worker in self._workers:
+            if worker.process.returncode is None:
+                worker.stop()
+        assert not self.mount_points()
+        wait_until(lambda: not self.processes(), "every process to end")
