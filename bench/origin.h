@@ -1,0 +1,33 @@
+/* A simulated cloud: serves a dataset over HTTP on loopback, as slowly as an object store would. */
+#pragma once
+
+#include "bench/dataset.h"
+
+/* Beyond this many at once, a new connection is closed unanswered. */
+#define ORIGIN_CONNECTIONS_MAX 2048
+
+struct origin_pace {
+    int64_t delay_ms;  /* from a request to the first byte of its reply */
+    uint64_t mb_per_s; /* of each connection; 0 is no limit */
+};
+
+/* Each is counted before the client can see its effect. */
+struct origin_counters {
+    uint64_t connections;
+    uint64_t requests;
+    uint64_t bytes; /* of file content */
+};
+
+struct origin;
+
+/* `dataset` must outlive the origin. */
+int origin_start(const struct dataset *dataset, struct origin_pace pace, struct origin **out,
+                 struct error *err);
+
+/* Cuts every connection and frees the origin. NULL is allowed. */
+void origin_stop(struct origin *origin);
+
+/* "http://127.0.0.1:PORT/" */
+const char *origin_url(const struct origin *origin);
+
+struct origin_counters origin_counters(const struct origin *origin);

@@ -1,0 +1,20 @@
+/* What the simulated origin answers: HTTP/1.1 over a dataset, without sockets or time. */
+#pragma once
+
+#include "bench/dataset.h"
+
+#define ORIGIN_REQUEST_MAX 8192
+
+struct origin_reply {
+    char head[ORIGIN_REQUEST_MAX + 512]; /* the status line, the fields and the empty line */
+    size_t head_size;
+    /* The body is `length` bytes from `offset`: of `index` if that is not NULL, else of `file`. */
+    char *index; /* the caller frees it */
+    struct dataset_node file;
+    uint64_t offset;
+    uint64_t length;
+    bool last; /* the connection closes after it */
+};
+
+/* `request` is a request's line and fields, without the empty line. It is cut up in place. */
+void origin_reply_to(const struct dataset *dataset, char *request, struct origin_reply *reply);
