@@ -1,0 +1,289 @@
+/* Turns what a user calls a source into its canonical store and prefix. */
+#include "ufs/source.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "ufs/url.h"
+
+#define S3_SCHEME "s3://"
+#define LOCAL_STORE "file://"
+
+const struct option_spec source_options[] = {
+    {.name = "endpoint",
+     .kind = OPTION_TEXT,
+     .offset = offsetof(struct source_settings, endpoint),
+     .value_name = "URL",
+     .help = "the S3 server (default: $AWS_ENDPOINT_URL_S3, $AWS_ENDPOINT_URL, else AWS)"},
+    {.name = "region",
+     .kind = OPTION_TEXT,
+     .offset = offsetof(struct source_settings, region),
+     .value_name = "REGION",
+     .help = "the bucket's region (default: $AWS_REGION, $AWS_DEFAULT_REGION, else us-east-1)"},
+    {.name = "no-sign-request",
+     .kind = OPTION_SWITCH,
+     .offset = offsetof(struct source_settings, no_sign_request),
+     .help = "read a public bucket without credentials"},
+    {.name = "metadata-ttl",
+     .kind = OPTION_DURATION,
+     .offset = offsetof(struct source_settings, metadata_ttl_ms),
+     .value_name = "DURATION",
+     .help = "how long a listing is believed: 1s, 5m, forever (default: the worker's, or 5m)"},
+    {0},
+};
+
+/* Takes `text` as the prefix, without the slashes that people put at its ends or double. */
+static int set_prefix(struct source *source, const char *text, struct error *err)
+{
+    char *out = malloc(strlen(text) + 1);
+
+    if (!out)
+        return error_no_memory(err);
+    source->prefix = out;
+    for (const char *at = text; *at; at++) {
+        bool parts_names = out > source->prefix && at[1] != '/' && at[1] != '\0';
+        if (*at != '/' || parts_names)
+            *out++ = *at;
+    }
+    *out = '\0';
+    if (!path_is_valid(source->prefix))
+        return error_set(err, -EINVAL,
+                         "its path may not hold \".\", \"..\" or a name over %d bytes, or be over "
+                         "%d bytes in all",
+                         NAME_LENGTH_MAX, PATH_LENGTH_MAX);
+    return 0;
+}
+
+static const char *find_endpoint(const struct source_settings *settings)
+{
+    const char *candidates[] = {settings->endpoint, getenv("AWS_ENDPOINT_URL_S3"),
+                                getenv("AWS_ENDPOINT_URL")};
+
+    for (size_t i = 0; i < ARRAY_SIZE(candidates); i++)
+        if (candidates[i] && *candidates[i])
+            return candidates[i];
+    return NULL;
+}
+
+static int set_s3_store(struct source *source, const char *bucket, int bucket_length,
+                        struct error *err)
+{
+    const char *endpoint = find_endpoint(&source->settings);
+    struct web_address address;
+    int length;
+
+    if (!endpoint) {
+        length = asprintf(&source->store, S3_SCHEME "%.*s", bucket_length, bucket);
+    } else {
+        if (url_parse(endpoint, &address, err) < 0)
+            return error_wrap(err, "its endpoint");
+        int path_length = (int)strlen(address.rest);
+        while (path_length > 0 && address.rest[path_length - 1] == '/')
+            path_length--;
+        if (strpbrk(address.rest, "?# "))
+            return error_set(err, -EINVAL, "its endpoint may not hold a space, ? or #");
+        length = asprintf(&source->store, S3_SCHEME "%.*s@%s%.*s", bucket_length, bucket,
+                          address.origin, path_length, address.rest);
+    }
+    if (length < 0) {
+        source->store = NULL;
+        return error_no_memory(err);
+    }
+    if (length > STORE_LENGTH_MAX)
+        return error_set(err, -ENAMETOOLONG, "its bucket and endpoint are over %d bytes",
+                         STORE_LENGTH_MAX);
+    return 0;
+}
+
+/* As with the AWS CLI, the key in an s3:// URL is literal: it has no escapes. */
+static int parse_s3(struct source *source, const char *bucket, struct error *err)
+{
+    int length = (int)strcspn(bucket, "/");
+
+    source->kind = SOURCE_S3;
+    if (length == 0)
+        return error_set(err, -EINVAL, "it names no bucket; write s3://BUCKET/PREFIX");
+    for (int i = 0; i < length; i++) {
+        bool punctuation = i > 0 && strchr(".-_", bucket[i]);
+        if (!isalnum((unsigned char)bucket[i]) && !punctuation)
+            return error_set(err, -EINVAL,
+                             "a bucket's name has only letters, digits and \".-_\"; give a server "
+                             "with --endpoint");
+    }
+    int rc = set_s3_store(source, bucket, length, err);
+    return rc < 0 ? rc : set_prefix(source, bucket + length, err);
+}
+
+static int parse_http(struct source *source, const char *url, struct error *err)
+{
+    struct web_address address;
+
+    source->kind = SOURCE_HTTP;
+    int rc = url_parse(url, &address, err);
+    if (rc < 0)
+        return rc;
+    if (strchr(address.rest, '?'))
+        return error_set(err, -EINVAL, "a web folder's URL has no query; write a ? as %%3F");
+
+    source->store = strdup(address.origin);
+    char *path = strndup(address.rest, strcspn(address.rest, "#"));
+    if (!source->store || !path)
+        rc = error_no_memory(err);
+    else if (!url_decode(path, false))
+        rc = error_set(err, -EINVAL, "its path holds %%00");
+    else
+        rc = set_prefix(source, path, err);
+    free(path);
+    return rc;
+}
+
+/* A directory that exists here goes by its real path, so that every way to name it agrees. */
+static int parse_local(struct source *source, const char *path, struct error *err)
+{
+    char real[PATH_MAX];
+
+    source->kind = SOURCE_LOCAL;
+    source->store = strdup(LOCAL_STORE);
+    if (!source->store)
+        return error_no_memory(err);
+    if (realpath(path, real))
+        return set_prefix(source, real, err);
+    if (path[0] == '/')
+        return set_prefix(source, path, err);
+    return error_sys(err, -errno, "it is not an s3://, http:// or https:// URL, nor a directory");
+}
+
+/* The length of a leading "scheme://", or 0. */
+static size_t scheme_length(const char *url)
+{
+    size_t length = 0;
+
+    while (isalnum((unsigned char)url[length]) || url[length] == '+' || url[length] == '-')
+        length++;
+    return text_starts_with(url + length, "://") ? length + 3 : 0;
+}
+
+static int parse_url(struct source *source, const char *url, struct error *err)
+{
+    size_t length = scheme_length(url);
+
+    if (*url == '\0')
+        return error_set(err, -EINVAL, "it is empty");
+    if (length == 0 || strncasecmp(url, LOCAL_STORE, length) == 0)
+        return parse_local(source, url + length, err);
+    if (strncasecmp(url, S3_SCHEME, length) == 0)
+        return parse_s3(source, url + length, err);
+    if (strncasecmp(url, "http://", length) == 0 || strncasecmp(url, "https://", length) == 0)
+        return parse_http(source, url, err);
+    return error_set(err, -EINVAL,
+                     "the scheme %.*s is unknown; use s3://, http://, https:// or a directory",
+                     (int)length, url);
+}
+
+/* The settings borrow from the source's own copy of the flags. */
+static int apply_flags(struct source *source, const struct strings *flags, struct error *err)
+{
+    const struct option_group groups[] = {{.specs = source_options, .values = &source->settings},
+                                          {0}};
+    struct strings operands = {0};
+    int rc = 0;
+
+    for (size_t i = 0; flags && i < flags->count && rc == 0; i++)
+        rc = strings_add(&source->flags, err, "%s", flags->items[i]);
+    if (rc == 0 && source->flags.count > 0)
+        rc = options_parse(groups, source->flags.items, &operands, err);
+    if (rc > 0 || operands.count > 0)
+        rc = error_set(err, -EINVAL, "a setting is written --name=value");
+    strings_free(&operands);
+    return rc;
+}
+
+static void source_free(struct source *source)
+{
+    free(source->name);
+    free(source->store);
+    free(source->prefix);
+    strings_free(&source->flags);
+}
+
+static int append(struct sources *sources, const struct source *source, struct error *err)
+{
+    struct source *items = reallocarray(sources->items, sources->count + 1, sizeof *items);
+
+    if (!items)
+        return error_no_memory(err);
+    items[sources->count++] = *source;
+    sources->items = items;
+    return 0;
+}
+
+/* Names the source in an error, leaving out what may be a password or a signed query. */
+static int blame(const char *url, struct error *err)
+{
+    int scheme = (int)scheme_length(url);
+    const char *rest = url + scheme;
+
+    if (scheme == 0)
+        return error_wrap(err, "source \"%s\"", url);
+    const char *at_sign = memrchr(rest, '@', strcspn(rest, "/"));
+    if (at_sign)
+        rest = at_sign + 1;
+    return error_wrap(err, "source %.*s%.*s", scheme, url, (int)MIN(strcspn(rest, "?"), 200U),
+                      rest);
+}
+
+int sources_add(struct sources *sources, const char *name, const char *url,
+                const struct strings *flags, struct error *err)
+{
+    struct source source = {.settings = SOURCE_SETTINGS_INIT, .name = name ? strdup(name) : NULL};
+
+    int rc = name && !source.name ? error_no_memory(err) : apply_flags(&source, flags, err);
+    if (rc == 0)
+        rc = parse_url(&source, url, err);
+    if (rc == 0)
+        rc = append(sources, &source, err);
+    if (rc == 0)
+        return 0;
+    source_free(&source);
+    return blame(url, err);
+}
+
+void sources_free(struct sources *sources)
+{
+    for (size_t i = 0; i < sources->count; i++)
+        source_free(&sources->items[i]);
+    free(sources->items);
+    *sources = (struct sources){0};
+}
+
+bool source_store_matches(const char *wanted, const char *offered)
+{
+    size_t length = strlen(wanted);
+
+    if (strncmp(wanted, offered, length) != 0)
+        return false;
+    return offered[length] == '\0' ||
+           (offered[length] == '@' && text_starts_with(wanted, S3_SCHEME) && !strchr(wanted, '@'));
+}
+
+void source_format_url(char out[SOURCE_URL_MAX], const char *store, const char *path)
+{
+    if (strcmp(store, LOCAL_STORE) == 0) {
+        (void)snprintf(out, SOURCE_URL_MAX, "/%s", path);
+    } else if (text_starts_with(store, S3_SCHEME)) {
+        (void)snprintf(out, SOURCE_URL_MAX, "%.*s%s%s", (int)strcspn(store, "@"), store,
+                       *path ? "/" : "", path);
+    } else {
+        struct writer writer = writer_over(out, SOURCE_URL_MAX - 1);
+        put_bytes(&writer, store, strlen(store));
+        put_u8(&writer, '/');
+        url_put_encoded(&writer, path, "/");
+        out[writer.size] = '\0';
+    }
+}

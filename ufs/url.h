@@ -1,0 +1,25 @@
+/* The pieces of URLs: percent-encoding, and one spelling for each web address. */
+#pragma once
+
+#include "base/bytes.h"
+#include "base/error.h"
+#include "base/path.h"
+
+/* Appends `text` with all but letters, digits, "-._~" and the bytes of `keep` as %XX. */
+void url_put_encoded(struct writer *out, const char *text, const char *keep);
+
+/*
+ * Decodes %XX in place. A % that begins no escape stands for itself, as it does in browsers.
+ * False if the text holds %00.
+ */
+bool url_decode(char *text, bool plus_is_space);
+
+/* An http or https URL, taken apart. */
+struct web_address {
+    char origin[STORE_LENGTH_MAX + 1]; /* scheme://host[:port], lower case, no default port */
+    const char *host;                  /* host[:port], within `origin` */
+    const char *rest;                  /* what follows the origin, within the parsed URL */
+};
+
+/* Refuses a user name, because a URL is shown in logs and in the mount table. */
+int url_parse(const char *url, struct web_address *out, struct error *err);
