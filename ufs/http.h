@@ -1,0 +1,122 @@
+/*
+ * HTTP exchanges. An exchange is one purpose, such as "read these bytes", pursued over as many
+ * attempts as it takes: each is prepared afresh, so it can be signed anew and resume where the last
+ * one broke off.
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/bytes.h"
+#include "base/path.h"
+#include "base/thread.h"
+
+/* Threads that drive exchanges over reused connections. */
+struct http_pool;
+
+struct http_exchange;
+struct curl_slist;
+
+#define HTTP_UNKNOWN INT64_C(-1)
+
+struct http_request {
+    bool head_only;
+    bool follow_redirects;
+    struct writer url; /* without a NUL */
+    struct curl_slist *headers;
+    bool failed; /* out of memory; sticky */
+};
+
+/* What is known of the latest reply. A number that it did not give is HTTP_UNKNOWN. */
+struct http_reply {
+    long status;
+    int64_t content_length;
+    int64_t range_first, range_last, range_total; /* from Content-Range */
+    int64_t modified_s;                           /* since 1970 */
+    int64_t retry_after_s;
+    bool encoded; /* it has a Content-Encoding */
+    bool etag_is_weak;
+    char etag[VERSION_LENGTH_MAX - 32]; /* without quotes; "" if there is none or it is too long */
+    char content_type[64];
+    char bucket_region[32];
+    const char *url;    /* after redirects; valid only during conclude() */
+    struct writer body; /* what receive() did not take, with a NUL after it during conclude() */
+};
+
+/* Besides 0 and an error code, hooks return these. */
+enum {
+    HTTP_ENOUGH = 1, /* from receive(): drop the rest of the body and conclude */
+    HTTP_NEXT = 2,   /* from conclude(): that went well, and there is another request to make */
+};
+
+/*
+ * Hooks run on one of the pool's threads. One that fails sets the exchange's error and returns its
+ * code, which ends the exchange unless it is -EAGAIN: then there is another attempt if time allows.
+ */
+struct http_hooks {
+    int (*prepare)(struct http_exchange *exchange, struct http_request *request);
+    /* Optional, as a pair: vets the head of a 2xx reply, then takes its body as it arrives. */
+    int (*accept)(struct http_exchange *exchange);
+    int (*receive)(struct http_exchange *exchange, const void *bytes, size_t size);
+    /* Judges a complete reply of any status, except those that mean "try again later". */
+    int (*conclude)(struct http_exchange *exchange);
+    /* Exactly once; the error's code is 0 on success. It may free the exchange, or start it anew. */
+    void (*done)(struct http_exchange *exchange);
+};
+
+struct http_exchange {
+    const struct http_hooks *hooks;
+    bool impatient; /* someone is watching: give up within seconds */
+
+    bool advanced; /* a hook sets this on progress that no later attempt has to repeat */
+    struct http_reply reply;
+    struct error error; /* never -EAGAIN by the time of done() */
+
+    struct { /* the pool's own */
+        struct task task;
+        TAILQ_ENTRY(http_exchange) link;
+        struct http_driver *driver;
+        struct http_transfer *transfer;
+        struct event *timer;
+        int64_t progress_ms; /* the deadline counts from here */
+        int64_t silence_ms;  /* how long this attempt may hear nothing */
+        unsigned failures;   /* since the last progress */
+    } pool;
+};
+
+struct http_counters {
+    _Atomic uint64_t requests;
+    _Atomic uint64_t retries;
+};
+
+struct http_limits {
+    unsigned threads;
+    unsigned transfers;
+    int64_t deadline_ms;
+};
+
+/* `counters` must outlive the pool. */
+int http_pool_start(const struct http_limits *limits, struct http_counters *counters,
+                    struct http_pool **out, struct error *err);
+
+/* Ends every exchange with -ECANCELED and waits for their done(). Later ones end at once. */
+void http_pool_stop(struct http_pool *pool);
+
+void http_pool_free(struct http_pool *pool);
+
+/* Any thread. On a stopped pool, done() is called before this returns. */
+void http_start(struct http_pool *pool, struct http_exchange *exchange);
+
+void http_add_header(struct http_request *request, const char *format, ...) PRINTF_LIKE(2);
+
+/* Takes in one line of a reply's head. A status line begins a new reply. */
+void http_reply_read_line(struct http_reply *reply, const char *line, size_t length);
+
+/* Copies an entity tag without its quotes and W/. False, and "", if it does not fit. */
+bool http_etag_strip(char *out, size_t size, const char *tag);
+
+/*
+ * Sets `err` from a reply that is not a success, with the store's own error code if it gave one:
+ * -ENOENT for "not found", -EACCES for "not allowed" and -EIO for the rest.
+ */
+int http_reply_refusal(const struct http_reply *reply, struct error *err);

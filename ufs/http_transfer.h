@@ -1,0 +1,34 @@
+/*
+ * One attempt of an exchange on libcurl's multi interface, driven by a loop. Everything here runs
+ * on that loop's thread.
+ */
+#pragma once
+
+#include "base/loop.h"
+#include "ufs/http.h"
+
+/* A libcurl multi handle: its connections, and the transfers that run on them. */
+struct http_multi;
+struct http_transfer;
+
+/* `verdict` is 0, HTTP_NEXT, or the code of the exchange's error. The transfer is gone. */
+typedef void http_ended_fn(struct http_exchange *exchange, int verdict);
+
+int http_multi_create(struct loop *loop, unsigned connections, http_ended_fn *ended,
+                      struct http_multi **out, struct error *err);
+
+/* Once it has no transfers. */
+void http_multi_destroy(struct http_multi *multi);
+
+/* Prepares and sends a request. Unless this fails, `ended` follows, and never before it returns. */
+int http_transfer_begin(struct http_multi *multi, struct http_exchange *exchange,
+                        struct http_transfer **out);
+
+/* Drops a transfer without `ended`. Not from within a hook. */
+void http_transfer_abandon(struct http_transfer *transfer);
+
+/* When the transfer last received anything, or else when it began. */
+int64_t http_transfer_heard_ms(const struct http_transfer *transfer);
+
+/* When a transfer last received some of a successful reply; 0 if none has. */
+int64_t http_multi_served_ms(const struct http_multi *multi);

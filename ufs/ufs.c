@@ -1,0 +1,243 @@
+/* The engine, and all that is the same for every kind of under-store. */
+#include <errno.h>
+#include <libxml/parser.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/clock.h"
+#include "base/crew.h"
+#include "base/log.h"
+#include "ufs/backend.h"
+
+#define TRANSFERS_DEFAULT 512U
+#define DEADLINE_DEFAULT_MS INT64_C(30000)
+#define HTTP_THREADS_MAX 16U
+#define BLOCKING_THREADS_MAX 64U
+
+struct ufs_engine {
+    struct http_pool *http;
+    struct crew *crew;
+    pthread_mutex_t lock; /* makes "not stopping, so post to the crew" one step */
+    _Atomic bool stopping;
+    struct http_counters counters;
+    _Atomic uint64_t bytes;
+};
+
+int ufs_engine_start(const struct ufs_limits *limits, struct ufs_engine **out, struct error *err)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    unsigned default_threads = MIN((thread_cpu_count() + 1) / 2, HTTP_THREADS_MAX);
+    const struct http_limits http_limits = {
+        .threads = limits->threads ? limits->threads : default_threads,
+        .transfers = limits->transfers ? limits->transfers : TRANSFERS_DEFAULT,
+        .deadline_ms = limits->deadline_ms ? limits->deadline_ms : DEADLINE_DEFAULT_MS,
+    };
+    struct ufs_engine *engine = calloc(1, sizeof *engine);
+
+    if (!engine)
+        return error_no_memory(err);
+    pthread_once(&once, xmlInitParser);
+    pthread_mutex_init(&engine->lock, NULL);
+    int rc = crew_start("warmfs-disk", MIN(http_limits.transfers, BLOCKING_THREADS_MAX),
+                        &engine->crew, err);
+    if (rc == 0) {
+        rc = http_pool_start(&http_limits, &engine->counters, &engine->http, err);
+        if (rc < 0)
+            crew_stop(engine->crew);
+    }
+    if (rc < 0)
+        free(engine);
+    else
+        *out = engine;
+    return rc;
+}
+
+void ufs_engine_stop(struct ufs_engine *engine)
+{
+    pthread_mutex_lock(&engine->lock);
+    bool was_stopping = atomic_exchange(&engine->stopping, true);
+    pthread_mutex_unlock(&engine->lock);
+    if (was_stopping)
+        return;
+    http_pool_stop(engine->http);
+    crew_stop(engine->crew);
+}
+
+void ufs_engine_free(struct ufs_engine *engine)
+{
+    http_pool_free(engine->http);
+    pthread_mutex_destroy(&engine->lock);
+    free(engine);
+}
+
+struct ufs_counters ufs_engine_counters(const struct ufs_engine *engine)
+{
+    return (struct ufs_counters){.requests = engine->counters.requests,
+                                 .retries = engine->counters.retries,
+                                 .bytes = engine->bytes};
+}
+
+struct http_pool *ufs_http_pool(const struct ufs *ufs)
+{
+    return ufs->engine->http;
+}
+
+bool ufs_post_blocking(const struct ufs *ufs, struct task *task)
+{
+    struct ufs_engine *engine = ufs->engine;
+
+    pthread_mutex_lock(&engine->lock);
+    bool running = !engine->stopping;
+    if (running) {
+        engine->counters.requests++;
+        crew_post(engine->crew, task);
+    }
+    pthread_mutex_unlock(&engine->lock);
+    return running;
+}
+
+bool ufs_is_stopping(const struct ufs *ufs)
+{
+    return ufs->engine->stopping;
+}
+
+static int blame(const struct ufs *ufs, const char *path, struct error *err)
+{
+    char url[SOURCE_URL_MAX];
+
+    if (err->code == -ENOMEM)
+        err->code = -EIO;
+    source_format_url(url, ufs->source->store, path);
+    return error_wrap(err, "%.400s", url);
+}
+
+int ufs_open(struct ufs_engine *engine, const struct source *source, struct ufs **out,
+             struct error *err)
+{
+    static const struct ufs_ops *const kinds[] = {
+        [SOURCE_S3] = &s3_ops, [SOURCE_HTTP] = &web_ops, [SOURCE_LOCAL] = &local_ops};
+    const struct ufs_ops *ops = kinds[source->kind];
+    struct ufs *ufs = calloc(1, ops->state_size);
+
+    if (!ufs)
+        return error_no_memory(err);
+    *ufs = (struct ufs){.ops = ops, .engine = engine, .source = source};
+    if (ops->open(ufs, err) < 0) {
+        int rc = blame(ufs, source->prefix, err);
+        ufs_close(ufs);
+        return rc;
+    }
+    *out = ufs;
+    return 0;
+}
+
+void ufs_close(struct ufs *ufs)
+{
+    if (ufs->ops->close)
+        ufs->ops->close(ufs);
+    free(ufs);
+}
+
+static int check_path(const struct ufs *ufs, const char *path, struct error *err)
+{
+    if (!path_is_valid(path) || !path_below(ufs->source->prefix, path))
+        return error_set(err, -EACCES, "it lies outside the source");
+    return 0;
+}
+
+void ufs_query(struct ufs *ufs, struct query *query)
+{
+    if (check_path(ufs, query->path, &query->error) < 0)
+        ufs_query_done(ufs, query, &query->error);
+    else if (query->kind == QUERY_STAT)
+        ufs->ops->stat(ufs, query);
+    else
+        ufs->ops->list(ufs, query);
+}
+
+void ufs_query_done(const struct ufs *ufs, struct query *query, const struct error *outcome)
+{
+    if (outcome->code < 0 && outcome != &query->error)
+        query->error = *outcome;
+    if (query->error.code == 0 && query->entries.failed)
+        error_no_memory(&query->error);
+    if (query->error.code < 0)
+        blame(ufs, query->path, &query->error);
+    query->done(query);
+}
+
+void ufs_read(struct ufs *ufs, struct ufs_read *read)
+{
+    read->error.code = 0;
+    if (read->offset > read->file.size || read->length > read->file.size - read->offset)
+        error_set(&read->error, -EIO, "the read lies beyond the end of the file");
+    else
+        check_path(ufs, read->file.path, &read->error);
+
+    if (read->error.code < 0 || read->length == 0)
+        ufs_read_done(ufs, read, &read->error);
+    else
+        ufs->ops->read(ufs, read);
+}
+
+void ufs_read_advance(const struct ufs *ufs, struct ufs_read *read, const void *bytes, size_t size)
+{
+    ufs->engine->bytes += size;
+    if (read->progress)
+        read->progress(read, bytes, size);
+}
+
+void ufs_read_done(const struct ufs *ufs, struct ufs_read *read, const struct error *outcome)
+{
+    if (outcome->code < 0) {
+        if (outcome != &read->error)
+            read->error = *outcome;
+        if (read->error.code == -ENOENT)
+            read->error.code = -ESTALE;
+        blame(ufs, read->file.path, &read->error);
+    }
+    read->done(read);
+}
+
+struct entry ufs_file_entry(const char *name, const char *version, uint64_t size, int64_t mtime_s)
+{
+    bool is_dated = mtime_s > 0 && mtime_s < INT64_MAX / NS_PER_S;
+
+    return (struct entry){.name = name,
+                          .version = version,
+                          .size = size,
+                          .mtime_ns = is_dated ? mtime_s * NS_PER_S : 0,
+                          .mode = S_IFREG | 0644,
+                          .uid = OWNER_UNKNOWN,
+                          .gid = OWNER_UNKNOWN};
+}
+
+struct entry ufs_directory_entry(const char *name)
+{
+    struct entry entry = ufs_file_entry(name, "", 0, 0);
+
+    entry.mode = S_IFDIR | 0755;
+    return entry;
+}
+
+void ufs_list_hide(const struct ufs *ufs, const struct query *query, const char *name,
+                   const char *reason)
+{
+    char url[SOURCE_URL_MAX];
+
+    source_format_url(url, ufs->source->store, query->path);
+    log_warn("%.400s: hiding \"%.300s\": %s", url, name, reason);
+}
+
+void ufs_list_add(const struct ufs *ufs, struct query *query, const struct entry *entry)
+{
+    if (!path_name_is_valid(entry->name))
+        ufs_list_hide(ufs, query, entry->name, "a file cannot have that name");
+    else if (strlen(query->path) + 1 + strlen(entry->name) > PATH_LENGTH_MAX)
+        ufs_list_hide(ufs, query, entry->name, "its path is too long");
+    else if (entry->size > FILE_BYTES_MAX)
+        ufs_list_hide(ufs, query, entry->name, "it is too large");
+    else
+        entry_put(&query->entries, entry);
+}
