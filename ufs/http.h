@@ -60,7 +60,8 @@ struct http_hooks {
     int (*receive)(struct http_exchange *exchange, const void *bytes, size_t size);
     /* Judges a complete reply of any status, except those that mean "try again later". */
     int (*conclude)(struct http_exchange *exchange);
-    /* Exactly once; the error's code is 0 on success. It may free the exchange, or start it anew. */
+    /* Exactly once; the error's code is 0 on success. It may free the exchange, or start it anew.
+     */
     void (*done)(struct http_exchange *exchange);
 };
 

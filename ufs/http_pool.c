@@ -94,7 +94,8 @@ static void attempt(struct http_exchange *exchange)
 static int64_t choose_pause_ms(struct http_exchange *exchange)
 {
     int64_t ceiling_ms = MIN(PAUSE_FIRST_MS << MIN(exchange->pool.failures, 16U), PAUSE_MAX_MS);
-    int64_t pause_ms = ceiling_ms / 2 + rand_r(&exchange->pool.driver->jitter_seed) % ceiling_ms / 2;
+    int64_t pause_ms =
+        ceiling_ms / 2 + rand_r(&exchange->pool.driver->jitter_seed) % ceiling_ms / 2;
     int64_t asked_s = MIN(exchange->reply.retry_after_s, INT64_C(86400));
 
     return asked_s > 0 ? asked_s * 1000 + pause_ms : pause_ms;

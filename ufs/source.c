@@ -281,8 +281,8 @@ void source_format_url(char out[SOURCE_URL_MAX], const char *store, const char *
                        *path ? "/" : "", path);
     } else {
         struct writer writer = writer_over(out, SOURCE_URL_MAX - 1);
-        put_bytes(&writer, store, strlen(store));
-        put_u8(&writer, '/');
+        url_put(&writer, store);
+        url_put(&writer, "/");
         url_put_encoded(&writer, path, "/");
         out[writer.size] = '\0';
     }

@@ -12,6 +12,11 @@ static bool is_unreserved(unsigned char byte)
     return byte < 0x80 && (isalnum(byte) || strchr("-._~", byte));
 }
 
+void url_put(struct writer *out, const char *text)
+{
+    put_bytes(out, text, strlen(text));
+}
+
 void url_put_encoded(struct writer *out, const char *text, const char *keep)
 {
     static const char digits[] = "0123456789ABCDEF";

@@ -5,6 +5,9 @@
 #include "base/error.h"
 #include "base/path.h"
 
+/* Appends `text` as it is, without its NUL. */
+void url_put(struct writer *out, const char *text);
+
 /* Appends `text` with all but letters, digits, "-._~" and the bytes of `keep` as %XX. */
 void url_put_encoded(struct writer *out, const char *text, const char *keep);
 
