@@ -58,6 +58,17 @@ size_t text_escape(char *out, size_t size, const char *text)
     return used;
 }
 
+void text_hex(char *out, const void *bytes, size_t size)
+{
+    static const char digits[] = "0123456789abcdef";
+
+    for (const unsigned char *at = bytes; size > 0; at++, size--) {
+        *out++ = digits[*at >> 4];
+        *out++ = digits[*at & 15];
+    }
+    *out = '\0';
+}
+
 bool text_is_utf8(const char *text)
 {
     uint32_t code_point;

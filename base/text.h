@@ -13,6 +13,9 @@
  */
 size_t text_escape(char *out, size_t size, const char *text);
 
+/* Writes 2 * `size` lower-case digits and a NUL. */
+void text_hex(char *out, const void *bytes, size_t size);
+
 bool text_is_utf8(const char *text);
 
 bool text_starts_with(const char *text, const char *prefix);

@@ -1,6 +1,8 @@
 /* The keys that mounts and workers prove to each other. A key file is text, a key a line. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "base/error.h"
 
 /* The first key signs, and all are accepted. */
@@ -10,6 +12,16 @@ int keyring_load(const char *file, struct keyring **out, struct error *err);
 
 /* Wipes the keys from memory. NULL is allowed. */
 void keyring_free(struct keyring *keys);
+
+#define SIGNATURE_BYTES 32
+
+/* HMAC-SHA256 under the key at `index`. False if libcrypto failed. */
+bool keyring_sign(const struct keyring *keys, unsigned index, const void *bytes, size_t size,
+                  uint8_t signature[SIGNATURE_BYTES]);
+
+/* The index of the key that made `signature`, or -1. */
+int keyring_verify(const struct keyring *keys, const void *bytes, size_t size,
+                   const uint8_t signature[SIGNATURE_BYTES]);
 
 /* Creates `file`, mode 0600, with a new random key, whole or not at all. -EEXIST if it exists. */
 int keyring_generate(const char *file, struct error *err);

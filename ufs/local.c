@@ -150,7 +150,7 @@ static int list_one(const struct local *local, struct query *query, int folder, 
     if (fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return errno == ENOENT ? 0 : translate(-errno, &query->error);
     bool is_plain = S_ISREG(status.st_mode) || S_ISDIR(status.st_mode);
-    if (!is_plain && path_join(path, query->path, name) &&
+    if (!is_plain && path_join(path, query->path, name) == 0 &&
         examine(local, path, &status, &fault) < 0) {
         if (fault.code == -EIO) {
             query->error = fault;

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
+
 #define EMPTY_BODY_SHA256 "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 #define HEX_DIGEST_SIZE (2 * SHA256_DIGEST_LENGTH + 1)
 
@@ -17,17 +19,6 @@ struct signing {
     char time[sizeof "20130524T000000Z"];
     char scope[128];
 };
-
-static void to_hex(char out[HEX_DIGEST_SIZE], const uint8_t digest[SHA256_DIGEST_LENGTH])
-{
-    static const char digits[] = "0123456789abcdef";
-
-    for (size_t i = 0; i < SHA256_DIGEST_LENGTH; i++) {
-        *out++ = digits[digest[i] >> 4];
-        *out++ = digits[digest[i] & 15];
-    }
-    *out = '\0';
-}
 
 static bool hash_request(const struct signing *signing, const struct http_request *request,
                          char out[HEX_DIGEST_SIZE])
@@ -56,7 +47,7 @@ static bool hash_request(const struct signing *signing, const struct http_reques
     bool hashed = SHA256((const uint8_t *)canonical, (size_t)length, digest);
     free(canonical);
     if (hashed)
-        to_hex(out, digest);
+        text_hex(out, digest, sizeof digest);
     return hashed;
 }
 
@@ -90,7 +81,7 @@ static bool sign(const struct signing *signing, const char *request_hash, char o
     for (size_t i = 0; good && i < ARRAY_SIZE(chain); i++)
         good = hmac(key, key, sizeof key, chain[i]);
     if (good)
-        to_hex(out, key);
+        text_hex(out, key, sizeof key);
     return good;
 }
 

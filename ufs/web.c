@@ -202,7 +202,7 @@ static bool take_next_item(struct list *list, struct head *head)
             version_from_date(version, item->modified_s, (uint64_t)item->size);
             entry = ufs_file_entry(item->name, version, (uint64_t)item->size, item->modified_s);
         } else if (!item->is_directory && path_name_is_valid(item->name) &&
-                   path_join(head->path, query->path, item->name)) {
+                   path_join(head->path, query->path, item->name) == 0) {
             return true;
         }
         ufs_list_add(list->indexing.ufs, query, &entry); /* which hides what has no valid path */

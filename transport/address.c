@@ -1,0 +1,108 @@
+#include "transport/address.h"
+
+#include <errno.h>
+#include <netdb.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "transport/transport.h"
+
+static bool is_port(const char *text)
+{
+    size_t digits = strspn(text, "0123456789");
+
+    return digits > 0 && digits <= 5 && !text[digits] && strtol(text, NULL, 10) <= UINT16_MAX;
+}
+
+/* Splits `text` in place. */
+static bool split(char *text, const char **host, const char **port)
+{
+    char *colon = strrchr(text, ':');
+
+    *host = text;
+    *port = TRANSPORT_DEFAULT_PORT;
+    if (*text == '[') {
+        char *closing = strchr(text, ']');
+        if (!closing || (closing[1] != '\0' && closing[1] != ':'))
+            return false;
+        *host = text + 1;
+        *closing = '\0';
+        if (closing[1] == ':')
+            *port = closing + 2;
+    } else if (colon && colon == strchr(text, ':')) {
+        *colon = '\0';
+        *port = colon + 1;
+        if (colon == text)
+            *host = "0.0.0.0";
+    }
+    return **host && !strchr(*host, '/') && is_port(*port);
+}
+
+int address_resolve(const char *text, struct addresses *out, struct error *err)
+{
+    const struct addrinfo wanted = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
+    char copy[NI_MAXHOST];
+    struct addrinfo *found;
+    const char *host;
+    const char *port;
+
+    if (snprintf(copy, sizeof copy, "%s", text) >= (int)sizeof copy || !split(copy, &host, &port))
+        return error_set(err, -EINVAL, "\"%.200s\" is not an address; write HOST:PORT", text);
+    int code = getaddrinfo(host, port, &wanted, &found);
+    if (code != 0)
+        return error_set(err, -EHOSTUNREACH, "cannot find the host \"%.200s\" (%s); check its name",
+                         host, gai_strerror(code));
+    *out = (struct addresses){0};
+    for (const struct addrinfo *at = found; at && out->count < ARRAY_SIZE(out->items);
+         at = at->ai_next)
+        memcpy(&out->items[out->count++], at->ai_addr, MIN(at->ai_addrlen, sizeof *out->items));
+    freeaddrinfo(found);
+    return 0;
+}
+
+static bool is_v6(const union address *address)
+{
+    return address->any.sa_family == AF_INET6;
+}
+
+struct address_text address_format(const union address *address)
+{
+    struct address_text out;
+    char host[64];
+
+    if (getnameinfo(&address->any, address_size(address), host, sizeof host, NULL, 0,
+                    NI_NUMERICHOST) != 0)
+        strcpy(host, "?");
+    (void)snprintf(out.text, sizeof out.text, is_v6(address) ? "[%s]:%u" : "%s:%u", host,
+                   address_port(address));
+    return out;
+}
+
+socklen_t address_size(const union address *address)
+{
+    return is_v6(address) ? sizeof address->v6 : sizeof address->v4;
+}
+
+uint16_t address_port(const union address *address)
+{
+    return ntohs(is_v6(address) ? address->v6.sin6_port : address->v4.sin_port);
+}
+
+union address address_with_port(const union address *address, uint16_t port)
+{
+    union address out = *address;
+
+    if (is_v6(address))
+        out.v6.sin6_port = htons(port);
+    else
+        out.v4.sin_port = htons(port);
+    return out;
+}
+
+bool address_is_loopback(const union address *address)
+{
+    if (is_v6(address))
+        return IN6_IS_ADDR_LOOPBACK(&address->v6.sin6_addr);
+    return ntohl(address->v4.sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
+}

@@ -1,0 +1,34 @@
+/* Network addresses, as users write them and as sockets want them. */
+#pragma once
+
+#include <netinet/in.h>
+#include <stdbool.h>
+
+#include "base/error.h"
+
+union address {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+};
+
+/* What one name resolves to, best first. */
+struct addresses {
+    union address items[8];
+    unsigned count;
+};
+
+struct address_text {
+    char text[80];
+};
+
+/* HOST, HOST:PORT, [IPV6]:PORT or IPV6; ":PORT" is every interface. May wait for DNS. */
+int address_resolve(const char *text, struct addresses *out, struct error *err);
+
+/* HOST:PORT, in numbers. */
+struct address_text address_format(const union address *address);
+
+socklen_t address_size(const union address *address);
+uint16_t address_port(const union address *address);
+union address address_with_port(const union address *address, uint16_t port);
+bool address_is_loopback(const union address *address);

@@ -1,0 +1,161 @@
+#include "transport/link.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Credits keep an honest peer far below this. */
+#define QUEUED_FRAMES_MAX 8192
+
+const char *const transport_names[] = {"auto", "rdma", "shm", "tcp", NULL};
+
+const struct transport_ops *transport_ops_of(enum transport_kind kind)
+{
+    static const struct transport_ops *const all[] = {
+        [TRANSPORT_RDMA] = &rdma_ops, [TRANSPORT_SHM] = &shm_ops, [TRANSPORT_TCP] = &tcp_ops};
+
+    return all[kind];
+}
+
+/* Runs after the loop's other work in this turn, so that frames leave in batches. */
+static void on_flush(evutil_socket_t none, short what, void *arg)
+{
+    struct link *link = arg;
+
+    (void)none;
+    (void)what;
+    if (link_is_up(link))
+        link->ops->flush(link);
+}
+
+static void on_reap(evutil_socket_t none, short what, void *arg)
+{
+    struct link *link = arg;
+
+    (void)none;
+    (void)what;
+    if (link->ops->linger && link->ops->linger(link))
+        return;
+    link_halt(link);
+    link->events->down(link);
+}
+
+int link_init(struct link *link, const struct link_ops *ops, enum transport_kind kind,
+              struct loop *loop, struct error *err)
+{
+    link->ops = ops;
+    link->kind = kind;
+    STAILQ_INIT(&link->queue);
+    link->flusher = evtimer_new(loop_base(loop), on_flush, link);
+    link->reaper = evtimer_new(loop_base(loop), on_reap, link);
+    return link->flusher && link->reaper ? 0 : error_no_memory(err);
+}
+
+static bool enqueue(struct link *link, const struct frame *frame, struct payload *payload)
+{
+    uint8_t packed[WIRE_PREFIX_BYTES + WIRE_FRAME_MAX];
+    size_t size = wire_pack(packed, frame, payload ? payload->size : 0);
+    struct outgoing *outgoing = NULL;
+    struct error fault;
+
+    if (link->queued == QUEUED_FRAMES_MAX)
+        error_set(&fault, -ENOBUFS, "the peer does not read what it is sent");
+    else if (!(outgoing = malloc(sizeof *outgoing + size)))
+        error_no_memory(&fault);
+    if (!outgoing) {
+        link_fail(link, &fault);
+        return false;
+    }
+    outgoing->payload = payload;
+    outgoing->size = size;
+    memcpy(outgoing->bytes, packed, size);
+    STAILQ_INSERT_TAIL(&link->queue, outgoing, next);
+    if (link->queued++ == 0)
+        event_active(link->flusher, 0, 0);
+    return true;
+}
+
+void link_send(struct link *link, const struct frame *frame, struct payload *payload)
+{
+    bool queued = link_is_up(link) && enqueue(link, frame, payload);
+
+    if (!queued && payload)
+        payload->sent(payload);
+}
+
+struct payload *link_dequeue(struct link *link)
+{
+    struct outgoing *first = STAILQ_FIRST(&link->queue);
+    struct payload *payload = first->payload;
+
+    STAILQ_REMOVE_HEAD(&link->queue, next);
+    link->queued--;
+    free(first);
+    return payload;
+}
+
+int link_admit(struct link *link, struct error *err)
+{
+    return link->ops->admit ? link->ops->admit(link, err) : 0;
+}
+
+struct target link_target(const struct link *link, const void *buffer)
+{
+    return buffer && link->ops->target ? link->ops->target(link, buffer) : (struct target){0};
+}
+
+void link_reap(struct link *link)
+{
+    event_active(link->reaper, 0, 0);
+}
+
+void link_fail(struct link *link, const struct error *cause)
+{
+    if (!link_is_up(link))
+        return;
+    link->error = *cause;
+    link_reap(link);
+}
+
+void link_reject_malformed(struct link *link)
+{
+    struct error fault;
+
+    error_set(&fault, -EPROTO, "it sent a malformed frame, so it may not be warmfs");
+    link_fail(link, &fault);
+}
+
+void link_deliver(struct link *link, const struct frame *frame, size_t payload_size)
+{
+    struct error fault;
+
+    if (payload_size > 0 && frame->type != FRAME_REPLY)
+        link_reject_malformed(link);
+    else if (link->events->frame(link, frame, payload_size, &fault) < 0)
+        link_fail(link, &fault);
+}
+
+void link_halt(struct link *link)
+{
+    if (link->halted)
+        return;
+    link->halted = true;
+    link->ops->halt(link);
+    while (!STAILQ_EMPTY(&link->queue)) {
+        struct payload *payload = link_dequeue(link);
+        if (payload)
+            payload->sent(payload);
+    }
+    if (link->flusher)
+        event_free(link->flusher);
+    if (link->reaper)
+        event_free(link->reaper);
+}
+
+void link_free(struct link *link)
+{
+    if (!link)
+        return;
+    link_halt(link);
+    link->ops->free(link);
+}

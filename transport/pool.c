@@ -1,0 +1,155 @@
+#include "transport/pool.h"
+
+#include <errno.h>
+#include <event2/event.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "base/extents.h"
+#include "base/log.h"
+#include "base/region.h"
+#include "base/units.h"
+#include "transport/rdma_memory.h"
+
+/* Of the memlock limit, this much is left for a connection's own queues and rings. */
+#define MEMLOCK_SPARED (2 * MIB)
+
+struct pool {
+    struct region region;
+
+    pthread_mutex_t lock;
+    uint64_t bytes;
+    struct extents *extents;
+    LIST_HEAD(, pool_waiter) waiters;
+    struct rdma_memory registered;
+};
+
+int pool_create(uint64_t bytes, struct pool **out, struct error *err)
+{
+    if (bytes < POOL_BYTES_MIN)
+        return error_set(err, -EINVAL, "the buffers need at least %s",
+                         units_size(POOL_BYTES_MIN).text);
+    struct pool *pool = calloc(1, sizeof *pool);
+    if (!pool)
+        return error_no_memory(err);
+    pool->bytes = round_down(bytes, MIB);
+    int rc = region_create(&pool->region, "warmfs-buffers", pool->bytes, false, err);
+    if (rc < 0) {
+        free(pool);
+        return rc;
+    }
+    pthread_mutex_init(&pool->lock, NULL);
+    rc = extents_create(pool->bytes, &pool->extents, err);
+    if (rc < 0)
+        pool_destroy(pool);
+    else
+        *out = pool;
+    return rc;
+}
+
+void pool_destroy(struct pool *pool)
+{
+    if (!pool)
+        return;
+    rdma_memory_clear(&pool->registered);
+    extents_destroy(pool->extents);
+    region_destroy(&pool->region);
+    pthread_mutex_destroy(&pool->lock);
+    free(pool);
+}
+
+uint64_t pool_bytes(struct pool *pool)
+{
+    pthread_mutex_lock(&pool->lock);
+    uint64_t bytes = pool->bytes;
+    pthread_mutex_unlock(&pool->lock);
+    return bytes;
+}
+
+void *pool_take(struct pool *pool, size_t size, bool background, struct pool_waiter *waiter)
+{
+    void *buffer = NULL;
+    uint64_t offset;
+
+    pthread_mutex_lock(&pool->lock);
+    bool allowed = !background || extents_free_bytes(pool->extents) >= pool->bytes / 2 + size;
+    if (allowed && extents_take(pool->extents, size, &offset)) {
+        buffer = (char *)pool->region.base + offset;
+    } else if (!waiter->waiting) {
+        waiter->waiting = true;
+        LIST_INSERT_HEAD(&pool->waiters, waiter, link);
+    }
+    pthread_mutex_unlock(&pool->lock);
+    return buffer;
+}
+
+static void unlist(struct pool_waiter *waiter)
+{
+    LIST_REMOVE(waiter, link);
+    waiter->waiting = false;
+}
+
+void pool_give(struct pool *pool, void *buffer, size_t size)
+{
+    pthread_mutex_lock(&pool->lock);
+    extents_give(pool->extents, (uint64_t)((char *)buffer - (char *)pool->region.base), size);
+    for (struct pool_waiter *waiter; (waiter = LIST_FIRST(&pool->waiters));) {
+        unlist(waiter);
+        event_active(waiter->wake, 0, 0);
+    }
+    pthread_mutex_unlock(&pool->lock);
+}
+
+void pool_stop_waiting(struct pool *pool, struct pool_waiter *waiter)
+{
+    pthread_mutex_lock(&pool->lock);
+    if (waiter->waiting)
+        unlist(waiter);
+    pthread_mutex_unlock(&pool->lock);
+}
+
+static int register_bytes(struct pool *pool, struct ibv_context *device, uint64_t bytes,
+                          struct error *err)
+{
+    return rdma_memory_add(&pool->registered, device, pool->region.base, bytes,
+                           IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE, err);
+}
+
+static int register_less(struct pool *pool, struct ibv_context *device, struct error *err)
+{
+    uint64_t limit = MAX(rdma_memlock_limit(), POOL_BYTES_MIN + MEMLOCK_SPARED);
+    uint64_t bytes = round_down(limit - MEMLOCK_SPARED, MIB);
+    struct extents *extents;
+
+    if (bytes >= pool->bytes || extents_free_bytes(pool->extents) != pool->bytes)
+        return err->code;
+    int rc = extents_create(bytes, &extents, err);
+    if (rc < 0)
+        return rc;
+    rc = register_bytes(pool, device, bytes, err);
+    if (rc < 0) {
+        extents_destroy(extents);
+        return rc;
+    }
+    log_warn("buffers cut from %s to %s to fit the memlock limit; raise it for more reads at once",
+             units_size(pool->bytes).text, units_size(bytes).text);
+    extents_destroy(pool->extents);
+    pool->extents = extents;
+    pool->bytes = bytes;
+    return 0;
+}
+
+int pool_register(struct pool *pool, struct ibv_context *device, struct ibv_mr **out,
+                  struct error *err)
+{
+    int rc = 0;
+
+    pthread_mutex_lock(&pool->lock);
+    if (!rdma_memory_find(&pool->registered, device))
+        rc = register_bytes(pool, device, pool->bytes, err);
+    if (rc == -ENOMEM)
+        rc = register_less(pool, device, err);
+    *out = rdma_memory_find(&pool->registered, device);
+    pthread_mutex_unlock(&pool->lock);
+    return rc;
+}
