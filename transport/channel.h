@@ -18,7 +18,7 @@ struct channel_config {
     struct loop *loop; /* owns the channel and runs its completions; outlives it */
     struct pool *pool; /* outlives the channel */
     /* A zero takes the default. */
-    int64_t silence_ms;  /* a worker that owes replies and says nothing for so long is lost (5 s) */
+    int64_t silence_ms;  /* a worker that answers not even pings for so long is lost (5 s) */
     int64_t patience_ms; /* once it has been lost for so long, calls fail and do not wait (20 s) */
 };
 

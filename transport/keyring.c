@@ -35,9 +35,10 @@ static int find_keys(struct keyring *ring, struct error *err)
         if (*line == '\0' || *line == '#')
             continue;
         if (strlen(line) < KEY_LENGTH_MIN)
-            return error_set(err, -EINVAL,
-                             "the key on line %u is under %d characters; make one with warmfs keygen",
-                             number, KEY_LENGTH_MIN);
+            return error_set(
+                err, -EINVAL,
+                "the key on line %u is under %d characters; make one with warmfs keygen", number,
+                KEY_LENGTH_MIN);
         if (ring->count == KEYS_MAX)
             return error_set(err, -EINVAL, "it has over %d keys; remove the old ones", KEYS_MAX);
         ring->keys[ring->count++] = line;

@@ -19,7 +19,8 @@ struct payload {
     const void *data;
     size_t size;
     struct target target;
-    /* The link has finished with the bytes, whether or not they arrived. It must not use the link. */
+    /* The link has finished with the bytes, whether or not they arrived. It must not use the link.
+     */
     void (*sent)(struct payload *payload);
 };
 

@@ -16,7 +16,7 @@ struct ibv_mr *rdma_memory_find(const struct rdma_memory *memory, const struct i
 {
     const struct registration *registration;
 
-    SLIST_FOREACH (registration, &memory->registrations, link)
+    SLIST_FOREACH(registration, &memory->registrations, link)
         if (registration->mr->context == device)
             return registration->mr;
     return NULL;
@@ -94,5 +94,6 @@ int rdma_pin_failure(size_t size, struct error *err)
                          "the memlock limit of %s is too low to register %s for RDMA; raise it "
                          "(ulimit -l unlimited, or LimitMEMLOCK=infinity)",
                          units_size(limit).text, units_size(size).text);
-    return error_sys(err, code ? -code : -EIO, "cannot register %s for RDMA", units_size(size).text);
+    return error_sys(err, code ? -code : -EIO, "cannot register %s for RDMA",
+                     units_size(size).text);
 }

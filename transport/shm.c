@@ -96,7 +96,8 @@ static int shm_connect(const struct connect_request *request, struct link **out,
                  ? error_set(err, -ENOTSUP, "the worker is on another host or in another container")
                  : error_sys(err, -errno, "cannot reach the worker's Unix socket");
     else if (!may_share(peer_of(fd).uid, geteuid()))
-        rc = error_set(err, -EACCES, "the worker shares its memory only with its own user and root");
+        rc =
+            error_set(err, -EACCES, "the worker shares its memory only with its own user and root");
     if (rc < 0) {
         close(fd);
         return rc;

@@ -1,0 +1,347 @@
+/* Keeps calls waiting in order, and keeps a connection there to send them on. */
+#include "transport/channel.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "transport/connection.h"
+#include "transport/dial.h"
+
+#define SILENCE_DEFAULT_MS 5000
+#define PATIENCE_DEFAULT_MS 20000
+#define SILENT_TICKS 5U
+#define REDIAL_FIRST_MS INT64_C(25)
+#define REDIAL_MAX_MS INT64_C(1000)
+#define SENDS_MAX 8 /* a call that is there whenever the connection breaks may be the cause */
+
+struct channel {
+    struct service service;
+    struct loop *loop;
+    char *address;
+    int64_t tick_ms;
+    int64_t patience_ms;
+
+    pthread_mutex_t lock; /* over these two; it also makes "not stopped, so post" one step */
+    bool stopped;
+    struct channel_state state;
+
+    /* The loop's own. */
+    struct dial dial;
+    struct connection *connection;
+    struct ticket_queue waiting[2]; /* by the call's `background` */
+    struct pool_waiter waiter;
+    struct event *ticker;
+    struct event *redialer;
+    int64_t redial_ms;
+    int64_t lost_ms;
+    struct error trouble;  /* why there is no connection */
+    struct latch *opening; /* until the first dial is done */
+};
+
+static void fail_ticket(struct channel *channel, struct ticket *ticket, int code)
+{
+    struct call *call = ticket->call;
+
+    free(ticket);
+    error_set(&call->error, code, "%s",
+              code == -ECANCELED ? "shutting down" : channel->trouble.text);
+    call_fail(call);
+}
+
+static void fail_waiting(struct channel *channel, int code)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(channel->waiting); i++) {
+        struct ticket *ticket = TAILQ_FIRST(&channel->waiting[i]);
+        TAILQ_INIT(&channel->waiting[i]);
+        for (struct ticket *next; ticket; ticket = next) {
+            next = TAILQ_NEXT(ticket, queue);
+            fail_ticket(channel, ticket, code);
+        }
+    }
+}
+
+static void pump(struct channel *channel)
+{
+    if (!channel->connection) {
+        if (clock_now_ms() - channel->lost_ms >= channel->patience_ms)
+            fail_waiting(channel, -ENOTCONN);
+        return;
+    }
+    for (size_t i = 0; i < ARRAY_SIZE(channel->waiting); i++)
+        while (!TAILQ_EMPTY(&channel->waiting[i]))
+            if (!connection_send(channel->connection, &channel->waiting[i]))
+                return;
+}
+
+static void on_room(evutil_socket_t none, short what, void *channel)
+{
+    (void)none;
+    (void)what;
+    pump(channel);
+}
+
+static void arrive(struct task *task)
+{
+    struct ticket *ticket = CONTAINER_OF(task, struct ticket, task);
+    struct channel *channel = ticket->channel;
+
+    TAILQ_INSERT_TAIL(&channel->waiting[ticket->call->background], ticket, queue);
+    pump(channel);
+}
+
+static void submit(struct service *service, struct call *call)
+{
+    struct channel *channel = CONTAINER_OF(service, struct channel, service);
+    struct ticket *ticket = NULL;
+
+    if (call->body_size > CALL_BODY_MAX || call->reply_limit > CALL_REPLY_MAX)
+        error_set(&call->error, -EMSGSIZE, "the call is too large for a channel");
+    else if (!(ticket = malloc(sizeof *ticket)))
+        error_no_memory(&call->error);
+    if (!ticket) {
+        call_fail(call);
+        return;
+    }
+    *ticket = (struct ticket){.task.run = arrive, .call = call, .channel = channel};
+    pthread_mutex_lock(&channel->lock);
+    bool stopped = channel->stopped;
+    if (!stopped)
+        loop_post(channel->loop, &ticket->task);
+    pthread_mutex_unlock(&channel->lock);
+    if (stopped)
+        fail_ticket(channel, ticket, -ECANCELED);
+}
+
+/* Puts the unanswered calls back at the head of their queues. */
+static void close_connection(struct channel *channel)
+{
+    struct ticket_queue unanswered = TAILQ_HEAD_INITIALIZER(unanswered);
+
+    connection_close(channel->connection, &unanswered);
+    channel->connection = NULL;
+    pthread_mutex_lock(&channel->lock);
+    channel->state.up = false;
+    pthread_mutex_unlock(&channel->lock);
+
+    for (struct ticket *ticket = TAILQ_LAST(&unanswered, ticket_queue), *earlier; ticket;
+         ticket = earlier) {
+        earlier = TAILQ_PREV(ticket, ticket_queue, queue);
+        if (ticket->sends < SENDS_MAX)
+            TAILQ_INSERT_HEAD(&channel->waiting[ticket->background], ticket, queue);
+        else
+            fail_ticket(channel, ticket, -ENOTCONN);
+    }
+}
+
+static void redial_later(struct channel *channel)
+{
+    /* The clock's low bits keep a cluster's mounts from coming back in step. */
+    struct timeval delay =
+        timeval_from_ms(channel->redial_ms + clock_now_ns() / 1000 % channel->redial_ms);
+
+    channel->redial_ms = MIN(2 * channel->redial_ms, REDIAL_MAX_MS);
+    event_add(channel->redialer, &delay);
+}
+
+static void on_lost(void *owner, const struct error *cause)
+{
+    struct channel *channel = owner;
+
+    log_warn("lost worker %s: %s", channel->address, cause->text);
+    channel->trouble = *cause;
+    channel->lost_ms = clock_now_ms();
+    if (connection_has_served(channel->connection))
+        channel->redial_ms = REDIAL_FIRST_MS;
+    close_connection(channel);
+    redial_later(channel);
+}
+
+static void on_redial(evutil_socket_t none, short what, void *arg)
+{
+    struct channel *channel = arg;
+
+    (void)none;
+    (void)what;
+    dial_start(&channel->dial);
+}
+
+static void on_tick(evutil_socket_t none, short what, void *arg)
+{
+    struct channel *channel = arg;
+    struct error cause;
+
+    (void)none;
+    (void)what;
+    if (channel->connection && connection_tick(channel->connection) >= SILENT_TICKS) {
+        error_set(&cause, -ETIMEDOUT, "no answer for %.1f s",
+                  (double)(channel->tick_ms * SILENT_TICKS) / 1000);
+        on_lost(channel, &cause);
+    }
+    pump(channel);
+}
+
+static int adopt(struct channel *channel, struct link *link)
+{
+    const struct connection_config config = {.loop = channel->loop,
+                                             .pool = channel->dial.pool,
+                                             .waiter = &channel->waiter,
+                                             .lost = on_lost,
+                                             .owner = channel};
+    enum transport_kind kind = link->kind;
+
+    int rc = connection_open(&config, link, &channel->connection, &channel->trouble);
+    if (rc < 0)
+        return rc;
+    channel->trouble.code = 0;
+    pthread_mutex_lock(&channel->lock);
+    channel->state.up = true;
+    channel->state.kind = kind;
+    (void)snprintf(channel->state.reason, sizeof channel->state.reason, "%s", channel->dial.reason);
+    pthread_mutex_unlock(&channel->lock);
+    if (!channel->opening)
+        log_info("worker %s is back, over %s (%s)", channel->address, transport_names[kind],
+                 channel->dial.reason);
+    return 0;
+}
+
+static void on_dialed(struct dial *dial, struct link *link)
+{
+    struct channel *channel = CONTAINER_OF(dial, struct channel, dial);
+    struct latch *opening = channel->opening;
+
+    if (!link)
+        channel->trouble = dial->error;
+    bool connected = link && adopt(channel, link) == 0;
+    channel->opening = NULL;
+    if (opening) {
+        latch_open(opening);
+        return;
+    }
+    if (!connected)
+        redial_later(channel);
+    pump(channel);
+}
+
+static void begin(void *arg)
+{
+    struct channel *channel = arg;
+    struct event_base *base = loop_base(channel->loop);
+    struct timeval tick = timeval_from_ms(channel->tick_ms);
+
+    channel->waiter.wake = evtimer_new(base, on_room, channel);
+    channel->redialer = evtimer_new(base, on_redial, channel);
+    channel->ticker = event_new(base, -1, EV_PERSIST, on_tick, channel);
+    if (dial_init(&channel->dial, &channel->trouble) < 0 || !channel->waiter.wake ||
+        !channel->redialer || !channel->ticker || event_add(channel->ticker, &tick) < 0) {
+        error_no_memory(&channel->trouble);
+        latch_open(channel->opening);
+        return;
+    }
+    dial_start(&channel->dial);
+}
+
+static struct channel *create(const struct channel_config *config)
+{
+    struct channel *channel = calloc(1, sizeof *channel);
+    char *address = strdup(config->transport.address);
+
+    if (!channel || !address) {
+        free(channel);
+        free(address);
+        return NULL;
+    }
+    channel->service.submit = submit;
+    channel->loop = config->loop;
+    channel->address = address;
+    channel->tick_ms =
+        (config->silence_ms ? config->silence_ms : SILENCE_DEFAULT_MS) / SILENT_TICKS;
+    channel->patience_ms = config->patience_ms ? config->patience_ms : PATIENCE_DEFAULT_MS;
+    channel->redial_ms = REDIAL_FIRST_MS;
+    channel->dial = (struct dial){.loop = config->loop,
+                                  .pool = config->pool,
+                                  .keys = config->transport.keys,
+                                  .wanted = config->transport.kind,
+                                  .done = on_dialed};
+    pthread_mutex_init(&channel->lock, NULL);
+    for (size_t i = 0; i < ARRAY_SIZE(channel->waiting); i++)
+        TAILQ_INIT(&channel->waiting[i]);
+    return channel;
+}
+
+int channel_open(const struct channel_config *config, struct channel **out, struct error *err)
+{
+    struct latch opening = LATCH_INIT;
+    struct channel *channel = create(config);
+
+    if (!channel)
+        return error_no_memory(err);
+    if (address_resolve(channel->address, &channel->dial.addresses, &channel->trouble) == 0) {
+        channel->opening = &opening;
+        loop_call(channel->loop, begin, channel);
+        latch_wait(&opening);
+        if (channel_state(channel).up) {
+            *out = channel;
+            return 0;
+        }
+    }
+    channel_stop(channel);
+    *err = channel->trouble;
+    channel_free(channel);
+    return error_wrap(err, "worker %s", config->transport.address);
+}
+
+static void wind_up(void *arg)
+{
+    struct channel *channel = arg;
+    struct event *events[] = {channel->waiter.wake, channel->redialer, channel->ticker};
+
+    dial_destroy(&channel->dial);
+    if (channel->connection)
+        close_connection(channel);
+    fail_waiting(channel, -ECANCELED);
+    pool_stop_waiting(channel->dial.pool, &channel->waiter);
+    for (size_t i = 0; i < ARRAY_SIZE(events); i++)
+        if (events[i])
+            event_free(events[i]);
+}
+
+void channel_stop(struct channel *channel)
+{
+    pthread_mutex_lock(&channel->lock);
+    bool was_stopped = channel->stopped;
+    channel->stopped = true;
+    pthread_mutex_unlock(&channel->lock);
+    if (!was_stopped)
+        loop_call(channel->loop, wind_up, channel);
+}
+
+static void free_on_loop(void *arg)
+{
+    struct channel *channel = arg;
+
+    pthread_mutex_destroy(&channel->lock);
+    free(channel->address);
+    free(channel);
+}
+
+/* Behind the releases that are still on their way to the loop. */
+void channel_free(struct channel *channel)
+{
+    loop_call(channel->loop, free_on_loop, channel);
+}
+
+struct service *channel_service(struct channel *channel)
+{
+    return &channel->service;
+}
+
+struct channel_state channel_state(struct channel *channel)
+{
+    pthread_mutex_lock(&channel->lock);
+    struct channel_state state = channel->state;
+    pthread_mutex_unlock(&channel->lock);
+    return state;
+}
