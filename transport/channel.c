@@ -78,8 +78,6 @@ static void pump(struct channel *channel)
 
 static void on_room(evutil_socket_t none, short what, void *channel)
 {
-    (void)none;
-    (void)what;
     pump(channel);
 }
 
@@ -163,8 +161,6 @@ static void on_redial(evutil_socket_t none, short what, void *arg)
 {
     struct channel *channel = arg;
 
-    (void)none;
-    (void)what;
     dial_start(&channel->dial);
 }
 
@@ -173,8 +169,6 @@ static void on_tick(evutil_socket_t none, short what, void *arg)
     struct channel *channel = arg;
     struct error cause;
 
-    (void)none;
-    (void)what;
     if (channel->connection && connection_tick(channel->connection) >= SILENT_TICKS) {
         error_set(&cause, -ETIMEDOUT, "no answer for %.1f s",
                   (double)(channel->tick_ms * SILENT_TICKS) / 1000);

@@ -27,12 +27,11 @@ struct connection {
 
 static void drop_buffer(struct ticket *ticket)
 {
-    if (ticket->pool)
-        pool_give(ticket->pool, ticket->buffer, ticket->buffer_size);
+    if (ticket->buffer.extent)
+        pool_give(ticket->pool, ticket->buffer);
     else
-        free(ticket->buffer);
-    ticket->pool = NULL;
-    ticket->buffer = NULL;
+        free(ticket->buffer.data);
+    ticket->buffer = (struct pool_buffer){0};
 }
 
 static void release_buffer(struct lease *lease)
@@ -96,9 +95,9 @@ static void *find_landing(struct link *link, const struct frame *frame, size_t p
 
     if (!ticket || payload_size > ticket->call->reply_limit)
         return NULL;
-    if (!ticket->buffer)
-        ticket->buffer = malloc(payload_size);
-    return ticket->buffer;
+    if (!ticket->buffer.data)
+        ticket->buffer.data = malloc(payload_size);
+    return ticket->buffer.data;
 }
 
 static bool is_sound(const struct link *link, const struct ticket *ticket,
@@ -133,7 +132,8 @@ static int take_answer(struct connection *connection, const struct frame *frame,
     return_credit(connection, ticket);
     ticket->lease.release = release_buffer;
     if (frame->type == FRAME_REPLY) {
-        call_reply(call, ticket->buffer ? ticket->buffer : "", payload_size, &ticket->lease);
+        call_reply(call, ticket->buffer.data ? ticket->buffer.data : "", payload_size,
+                   &ticket->lease);
     } else {
         release_buffer(&ticket->lease);
         error_set(&call->error, frame->failure.code, "%s", frame->failure.text);
@@ -206,10 +206,9 @@ static bool reserve(struct connection *connection, struct ticket *ticket)
     if (call->reply_limit > 0 && !link->arena) {
         ticket->buffer = pool_take(connection->config.pool, call->reply_limit, call->background,
                                    connection->config.waiter);
-        if (!ticket->buffer)
+        if (!ticket->buffer.data)
             return false;
         ticket->pool = connection->config.pool;
-        ticket->buffer_size = call->reply_limit;
     }
     ticket->connection = connection;
     ticket->background = call->background;
@@ -230,14 +229,15 @@ bool connection_send(struct connection *connection, struct ticket_queue *queue)
     TAILQ_REMOVE(queue, ticket, queue);
     TAILQ_INSERT_TAIL(&connection->sent, ticket, queue);
     ticket->sends++;
-    const struct frame frame = {.type = FRAME_CALL,
-                                .id = ticket->id,
-                                .call = {.op = call->op,
-                                         .background = call->background,
-                                         .reply_limit = (uint32_t)call->reply_limit,
-                                         .target = link_target(connection->link, ticket->buffer),
-                                         .body = call->body,
-                                         .body_size = call->body_size}};
+    const struct frame frame = {
+        .type = FRAME_CALL,
+        .id = ticket->id,
+        .call = {.op = call->op,
+                 .background = call->background,
+                 .reply_limit = (uint32_t)call->reply_limit,
+                 .target = link_target(connection->link, ticket->buffer.data),
+                 .body = call->body,
+                 .body_size = call->body_size}};
     link_send(connection->link, &frame, NULL);
     return true;
 }

@@ -21,9 +21,8 @@ struct ticket {
     struct connection *connection;
     uint32_t id;
     bool background;
-    struct pool *pool; /* which `buffer` is from; NULL if it is from the heap */
-    void *buffer;
-    size_t buffer_size;
+    struct pool *pool;
+    struct pool_buffer buffer; /* without an extent, its data is on the heap */
 };
 
 TAILQ_HEAD(ticket_queue, ticket);

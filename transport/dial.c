@@ -22,7 +22,6 @@ static int on_frame(struct link *link, const struct frame *frame, size_t payload
     struct dial *dial = link->owner;
     struct frame proof;
 
-    (void)payload_size;
     if (link != dial->candidate || dial->welcomed)
         return error_set(err, -EPROTO, "it spoke out of turn");
     if (dial->handshake.expected == FRAME_CHALLENGE) {
@@ -162,8 +161,6 @@ static void step(evutil_socket_t none, short what, void *arg)
     struct dial *dial = arg;
     struct link *link = dial->candidate;
 
-    (void)none;
-    (void)what;
     event_del(dial->timer);
     dial->candidate = NULL;
     if (!link) {

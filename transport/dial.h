@@ -28,7 +28,7 @@ struct dial {
     struct link *greeted;   /* the TCP link, once its handshake is through */
     struct link *candidate; /* the link whose handshake is under way */
     struct handshake handshake;
-    struct offer offer;
+    struct transport_offer offer;
     unsigned tried; /* how many transports have been tried since the greeting */
     bool welcomed;
 };

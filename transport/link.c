@@ -22,8 +22,6 @@ static void on_flush(evutil_socket_t none, short what, void *arg)
 {
     struct link *link = arg;
 
-    (void)none;
-    (void)what;
     if (link_is_up(link))
         link->ops->flush(link);
 }
@@ -32,8 +30,6 @@ static void on_reap(evutil_socket_t none, short what, void *arg)
 {
     struct link *link = arg;
 
-    (void)none;
-    (void)what;
     if (link->ops->linger && link->ops->linger(link))
         return;
     link_halt(link);

@@ -125,9 +125,9 @@ struct listener {
 struct listen_request {
     struct loop *loop;
     const struct region *arena;
-    bool required;         /* it was asked for by name */
-    union address address; /* TCP listens first, and fills in a port that was 0 */
-    struct offer offer;    /* each transport fills in its part */
+    bool required;                /* it was asked for by name */
+    union address address;        /* TCP listens first, and fills in a port that was 0 */
+    struct transport_offer offer; /* each transport fills in its part */
     void (*accepted)(void *owner, struct link *link);
     void *owner;
 };
@@ -136,7 +136,7 @@ struct connect_request {
     struct loop *loop;
     struct pool *pool;
     const union address *address;
-    const struct offer *offer; /* NULL for TCP, which is how the offer is learnt */
+    const struct transport_offer *offer; /* NULL for TCP, which is how the offer is learnt */
 };
 
 struct transport_ops {

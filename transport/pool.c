@@ -39,12 +39,13 @@ int pool_create(uint64_t bytes, struct pool **out, struct error *err)
         return rc;
     }
     pthread_mutex_init(&pool->lock, NULL);
-    rc = extents_create(pool->bytes, &pool->extents, err);
-    if (rc < 0)
+    pool->extents = extents_create(pool->bytes);
+    if (!pool->extents) {
         pool_destroy(pool);
-    else
-        *out = pool;
-    return rc;
+        return error_no_memory(err);
+    }
+    *out = pool;
+    return 0;
 }
 
 void pool_destroy(struct pool *pool)
@@ -66,15 +67,16 @@ uint64_t pool_bytes(struct pool *pool)
     return bytes;
 }
 
-void *pool_take(struct pool *pool, size_t size, bool background, struct pool_waiter *waiter)
+struct pool_buffer pool_take(struct pool *pool, size_t size, bool background,
+                             struct pool_waiter *waiter)
 {
-    void *buffer = NULL;
-    uint64_t offset;
+    struct pool_buffer buffer = {0};
 
     pthread_mutex_lock(&pool->lock);
-    bool allowed = !background || extents_free_bytes(pool->extents) >= pool->bytes / 2 + size;
-    if (allowed && extents_take(pool->extents, size, &offset)) {
-        buffer = (char *)pool->region.base + offset;
+    if (!background || extents_free_bytes(pool->extents) >= pool->bytes / 2 + size)
+        buffer.extent = extents_take(pool->extents, size, pool);
+    if (buffer.extent) {
+        buffer.data = pool->region.base + buffer.extent->offset;
     } else if (!waiter->waiting) {
         waiter->waiting = true;
         LIST_INSERT_HEAD(&pool->waiters, waiter, link);
@@ -89,10 +91,10 @@ static void unlist(struct pool_waiter *waiter)
     waiter->waiting = false;
 }
 
-void pool_give(struct pool *pool, void *buffer, size_t size)
+void pool_give(struct pool *pool, struct pool_buffer buffer)
 {
     pthread_mutex_lock(&pool->lock);
-    extents_give(pool->extents, (uint64_t)((char *)buffer - (char *)pool->region.base), size);
+    extents_give(pool->extents, buffer.extent);
     for (struct pool_waiter *waiter; (waiter = LIST_FIRST(&pool->waiters));) {
         unlist(waiter);
         event_active(waiter->wake, 0, 0);
@@ -119,14 +121,13 @@ static int register_less(struct pool *pool, struct ibv_context *device, struct e
 {
     uint64_t limit = MAX(rdma_memlock_limit(), POOL_BYTES_MIN + MEMLOCK_SPARED);
     uint64_t bytes = round_down(limit - MEMLOCK_SPARED, MIB);
-    struct extents *extents;
 
     if (bytes >= pool->bytes || extents_free_bytes(pool->extents) != pool->bytes)
         return err->code;
-    int rc = extents_create(bytes, &extents, err);
-    if (rc < 0)
-        return rc;
-    rc = register_bytes(pool, device, bytes, err);
+    struct extents *extents = extents_create(bytes);
+    if (!extents)
+        return error_no_memory(err);
+    int rc = register_bytes(pool, device, bytes, err);
     if (rc < 0) {
         extents_destroy(extents);
         return rc;

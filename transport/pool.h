@@ -30,10 +30,16 @@ struct pool_waiter {
     LIST_ENTRY(pool_waiter) link;
 };
 
-/* NULL if there is no room just now. Background work gets none from the last half. */
-void *pool_take(struct pool *pool, size_t size, bool background, struct pool_waiter *waiter);
+struct pool_buffer {
+    void *data;
+    struct extent *extent;
+};
 
-void pool_give(struct pool *pool, void *buffer, size_t size);
+/* Zeroed if there is no room just now. Background work gets none from the last half. */
+struct pool_buffer pool_take(struct pool *pool, size_t size, bool background,
+                             struct pool_waiter *waiter);
+
+void pool_give(struct pool *pool, struct pool_buffer buffer);
 
 /* Before the waiter's event is freed. */
 void pool_stop_waiting(struct pool *pool, struct pool_waiter *waiter);

@@ -116,8 +116,6 @@ static void on_link_news(evutil_socket_t fd, short what, void *arg)
     struct rdma_cm_event *event;
     struct error fault;
 
-    (void)fd;
-    (void)what;
     while (link_is_up(&rdma->link) && rdma_get_cm_event(rdma->channel, &event) == 0) {
         enum rdma_cm_event_type type = event->event;
         int status = event->status;
@@ -246,8 +244,6 @@ static void on_listener_news(evutil_socket_t fd, short what, void *arg)
     struct rdma_listener *listener = arg;
     struct rdma_cm_event *event;
 
-    (void)fd;
-    (void)what;
     while (rdma_get_cm_event(listener->channel, &event) == 0) {
         enum rdma_cm_event_type type = event->event;
         struct rdma_cm_id *id = event->id;

@@ -169,8 +169,6 @@ static void on_completions(evutil_socket_t fd, short what, void *arg)
     struct ibv_cq *cq;
     void *context;
 
-    (void)fd;
-    (void)what;
     if (ibv_get_cq_event(queue->channel, &cq, &context) == 0)
         ibv_ack_cq_events(cq, 1);
     else if (errno != EAGAIN)

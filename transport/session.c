@@ -199,7 +199,6 @@ static int on_frame(struct link *link, const struct frame *frame, size_t payload
 {
     struct session *session = link->owner;
 
-    (void)payload_size; /* only a reply has one, and a mount sends none */
     if (session->state == SESSION_GREETING) {
         greet(session, frame);
         return 0;
@@ -245,8 +244,6 @@ static void on_timer(evutil_socket_t none, short what, void *arg)
     struct session *session = arg;
     struct error fault;
 
-    (void)none;
-    (void)what;
     if (session->state == SESSION_SERVING && session->link->arrivals != session->arrivals_seen) {
         session->arrivals_seen = session->link->arrivals;
         wake_in(session, SILENCE_MS);

@@ -10,7 +10,7 @@ struct sessions {
     struct loop *loop;
     struct service *service;
     const struct keyring *keys;
-    struct offer offer;
+    struct transport_offer offer;
 
     LIST_HEAD(, session) open;
     unsigned count; /* with those that are closed and wait for the service */

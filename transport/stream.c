@@ -99,8 +99,6 @@ static void on_writable(evutil_socket_t fd, short what, void *arg)
 {
     struct stream *stream = arg;
 
-    (void)fd;
-    (void)what;
     if (link_is_up(&stream->link))
         stream_flush(&stream->link);
 }
@@ -197,8 +195,6 @@ static void on_readable(evutil_socket_t fd, short what, void *arg)
     struct stream *stream = arg;
     bool more = true;
 
-    (void)fd;
-    (void)what;
     if (stream->lingering)
         drain(stream);
     for (int i = 0; more && i < READS_PER_TURN && link_is_up(&stream->link); i++) {

@@ -25,7 +25,6 @@ static void on_incoming(evutil_socket_t fd, short what, void *arg)
     struct stream *stream;
     struct error fault;
 
-    (void)what;
     int accepted = accept4(fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (accepted >= 0) {
         if (listener->accept(accepted, &listener->request, &stream, &fault) == 0)
@@ -45,8 +44,6 @@ static void on_rested(evutil_socket_t none, short what, void *arg)
 {
     const struct stream_listener *listener = arg;
 
-    (void)none;
-    (void)what;
     event_add(listener->incoming, NULL);
 }
 

@@ -97,7 +97,7 @@ static void get_hello(struct reader *reader, struct frame *frame)
 
 static void get_welcome(struct reader *reader, struct frame *frame)
 {
-    struct offer *offer = &frame->welcome.offer;
+    struct transport_offer *offer = &frame->welcome.offer;
 
     frame->welcome.credits = get_u32(reader);
     offer->kinds = get_u8(reader);

@@ -37,7 +37,7 @@ struct target {
 };
 
 /* What a worker serves on, besides the address that it was reached at. */
-struct offer {
+struct transport_offer {
     uint8_t kinds; /* a bit for each enum transport_kind that carries calls */
     uint16_t rdma_port;
     char shm_name[SHM_NAME_LENGTH_MAX + 1];
@@ -63,7 +63,7 @@ struct frame {
         } proof;
         struct {
             uint32_t credits;
-            struct offer offer;
+            struct transport_offer offer;
             uint8_t signature[SIGNATURE_BYTES];
         } welcome;
         struct {

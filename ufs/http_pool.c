@@ -183,8 +183,6 @@ static void on_timer(evutil_socket_t none, short what, void *arg)
     struct http_exchange *exchange = arg;
     struct http_driver *driver = exchange->pool.driver;
 
-    (void)none;
-    (void)what;
     if (exchange->pool.transfer)
         check_silence(exchange);
     else

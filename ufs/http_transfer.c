@@ -194,8 +194,6 @@ static void on_socket_ready(evutil_socket_t socket, short what, void *multi)
 
 static void on_timer(evutil_socket_t none, short what, void *multi)
 {
-    (void)none;
-    (void)what;
     drive(multi, CURL_SOCKET_TIMEOUT, 0);
 }
 
@@ -205,7 +203,6 @@ static int watch_socket(CURL *easy, curl_socket_t socket, int what, void *arg, v
     struct http_multi *multi = arg;
     struct event *event = NULL;
 
-    (void)easy;
     if (old_event)
         event_free(old_event);
     if (what != CURL_POLL_REMOVE) {
@@ -224,7 +221,6 @@ static int set_timer(CURLM *curl, long delay_ms, void *arg)
     struct http_multi *multi = arg;
     struct timeval delay = timeval_from_ms(MAX(delay_ms, 0L));
 
-    (void)curl;
     return delay_ms < 0 ? event_del(multi->timer) : event_add(multi->timer, &delay);
 }
 

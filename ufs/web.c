@@ -288,7 +288,6 @@ static void web_list(struct ufs *ufs, struct query *query)
 static int address_file(const struct ufs *ufs, const struct file_ref *file,
                         struct http_request *request, struct error *err)
 {
-    (void)err;
     address(ufs, file->path, false, request);
     return 0;
 }
@@ -311,7 +310,6 @@ static int check_version(const struct http_reply *reply, const struct file_ref *
 
 static int word_refusal(const struct ufs *ufs, const struct http_reply *reply, struct error *err)
 {
-    (void)ufs;
     return http_reply_refusal(reply, err);
 }
 
