@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/clock.h"
+
 int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *arg,
                  struct error *err)
 {
@@ -46,4 +48,20 @@ void latch_wait(struct latch *latch)
     while (!latch->open)
         pthread_cond_wait(&latch->opened, &latch->lock);
     pthread_mutex_unlock(&latch->lock);
+}
+
+bool latch_wait_ms(struct latch *latch, int64_t timeout_ms)
+{
+    struct timespec now;
+
+    (void)clock_gettime(CLOCK_MONOTONIC, &now);
+    int64_t end_ns = timespec_to_ns(now) + timeout_ms * NS_PER_MS;
+    const struct timespec end = {end_ns / NS_PER_S, end_ns % NS_PER_S};
+
+    pthread_mutex_lock(&latch->lock);
+    for (int rc = 0; !latch->open && rc == 0;)
+        rc = pthread_cond_clockwait(&latch->opened, &latch->lock, CLOCK_MONOTONIC, &end);
+    bool open = latch->open;
+    pthread_mutex_unlock(&latch->lock);
+    return open;
 }

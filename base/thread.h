@@ -33,3 +33,6 @@ struct latch {
 
 void latch_open(struct latch *latch);
 void latch_wait(struct latch *latch);
+
+/* False if it has not opened in time. */
+bool latch_wait_ms(struct latch *latch, int64_t timeout_ms);

@@ -1,5 +1,6 @@
 #include "cli/settings.h"
 
+#include <errno.h>
 #include <string.h>
 
 #include "base/file_ref.h"
@@ -94,6 +95,19 @@ size_t settings_for_worker(struct settings *settings, struct option_group groups
     };
 
     return start(settings, groups, chosen, ARRAY_SIZE(chosen));
+}
+
+int settings_check(const struct settings *settings, bool is_mount, struct error *err)
+{
+    if (settings->no_auth && settings->key_file)
+        return error_set(err, -EINVAL, "give --key-file or --no-auth, not both");
+    if (is_mount && !settings->workers && settings->transport != TRANSPORT_AUTO)
+        return error_set(err, -EINVAL,
+                         "--transport %s needs --workers; an embedded worker uses no transport",
+                         transport_names[settings->transport]);
+    if (settings->workers && strchr(settings->workers, ','))
+        return error_set(err, -EINVAL, "a mount reads through one worker; give --workers one address");
+    return 0;
 }
 
 void settings_free(struct settings *settings)

@@ -42,4 +42,7 @@ struct settings {
 size_t settings_for_mount(struct settings *settings, struct option_group groups[]);
 size_t settings_for_worker(struct settings *settings, struct option_group groups[]);
 
+/* Refuses flags that contradict each other. */
+int settings_check(const struct settings *settings, bool is_mount, struct error *err);
+
 void settings_free(struct settings *settings);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <sys/ioctl.h>
 
 #include "base/error.h"
 
@@ -34,3 +35,10 @@ enum control_question {
 /* The caller owns `answer`. -ENOTTY if `path` exists but is not in a warmfs mount. */
 int control_ask(const char *path, enum control_question question, json_t **answer,
                 struct error *err);
+
+/* An answer is JSON text and a NUL in a buffer of this size. A failure is {"error": its cause}. */
+#define CONTROL_ANSWER_BYTES 16383
+#define CONTROL_IOCTL(question) _IOC(_IOC_READ, 0xB7, 0xC0 + (question), CONTROL_ANSWER_BYTES)
+
+/* A JSON string of any bytes: those that are not UTF-8 are escaped as in the log. */
+json_t *control_text(const char *text);

@@ -262,6 +262,13 @@ void sources_free(struct sources *sources)
     *sources = (struct sources){0};
 }
 
+const char *source_endpoint(const struct source *source)
+{
+    const char *at_sign = strchr(source->store, '@');
+
+    return at_sign ? at_sign + 1 : NULL;
+}
+
 bool source_store_matches(const char *wanted, const char *offered)
 {
     size_t length = strlen(wanted);

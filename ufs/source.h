@@ -58,6 +58,9 @@ int sources_read_file(struct sources *sources, const char *file, const struct st
 
 void sources_free(struct sources *sources);
 
+/* The S3 endpoint in its store's name, or NULL. */
+const char *source_endpoint(const struct source *source);
+
 /*
  * Whether the store that a mount calls `wanted` may be the one that a worker calls `offered`.
  * A mount on workers need not know their endpoint, so s3://BUCKET matches that bucket anywhere.

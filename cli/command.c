@@ -1,0 +1,65 @@
+#include "cli/command.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <string.h>
+
+#include "base/text.h"
+
+static void say_list(const char *format, va_list args)
+{
+    char text[2048];
+    char escaped[4 * sizeof text];
+
+    (void)vsnprintf(text, sizeof text, format, args);
+    text_escape(escaped, sizeof escaped, text);
+    (void)fprintf(stderr, "%s: %s\n", program_invocation_short_name, escaped);
+}
+
+void say(const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    say_list(format, args);
+    va_end(args);
+}
+
+int fail(const struct error *err)
+{
+    say("%s", err->text);
+    return EXIT_FAILED;
+}
+
+int misused(const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    say_list(format, args);
+    va_end(args);
+    return EXIT_USAGE;
+}
+
+int command_parse(const struct command *command, const struct option_group *groups,
+                  char *const *args, struct strings *operands)
+{
+    struct error err;
+
+    int rc = options_parse(groups, args, operands, &err);
+    if (rc < 0)
+        return misused("%s", err.text);
+    if (rc != OPTIONS_HELP)
+        return COMMAND_CONTINUE;
+    (void)printf("Usage:\n%s\n%s\n", command->usage, command->summary);
+    options_print_help(groups, stdout);
+    return EXIT_DONE;
+}
+
+int finish_output(int status)
+{
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return status;
+    say("cannot write to standard output: %s", strerror(errno));
+    return EXIT_FAILED;
+}

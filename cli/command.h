@@ -1,0 +1,33 @@
+/* What every command shares: its arguments, its help, and how it reports a failure. */
+#pragma once
+
+#include "base/options.h"
+
+enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
+
+/* Not an exit status: the command is to go on. */
+#define COMMAND_CONTINUE (-1)
+
+struct command {
+    const char *name;
+    const char *usage; /* whole lines */
+    const char *summary;
+    int (*run)(const struct command *command, char *const *args); /* returns the exit status */
+};
+
+extern const struct command mount_command, unmount_command, worker_command, status_command,
+    keygen_command;
+
+/* Returns COMMAND_CONTINUE, or the exit status after showing the help or a mistake. */
+int command_parse(const struct command *command, const struct option_group *groups,
+                  char *const *args, struct strings *operands);
+
+/* Writes one line to standard error, behind the program's name and with odd bytes escaped. */
+void say(const char *format, ...) PRINTF_LIKE(1);
+
+/* Each says what is wrong and returns the exit status. */
+int fail(const struct error *err);
+int misused(const char *format, ...) PRINTF_LIKE(1);
+
+/* Returns `status`, unless standard output could not be written. */
+int finish_output(int status);

@@ -1,0 +1,155 @@
+#include "cli/daemon.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "cli/command.h"
+
+#define REPORT_FD 3
+#define LOG_BYTES_KEPT (16 * MIB)
+
+/* Smaller than PIPE_BUF, so it arrives whole or not at all. */
+struct report {
+    int status;
+    char message[2048];
+};
+
+static int await_report(int pipe, pid_t daemon)
+{
+    struct report report;
+    int how = 0;
+
+    bool reported = read(pipe, &report, sizeof report) == sizeof report;
+    close(pipe);
+    if (!reported || report.status != EXIT_DONE)
+        waitpid(daemon, &how, 0); /* so that a failure leaves no process behind */
+    if (reported) {
+        say("%s", report.message);
+        return report.status;
+    }
+    say("the daemon ended as it started (%s); run it with -f to see why",
+        WIFSIGNALED(how) ? strsignal(WTERMSIG(how)) : "it exited");
+    return EXIT_FAILED;
+}
+
+/* A descriptor that stayed open would keep its other end, such as a shell's pipe, waiting. */
+static void detach(int pipe)
+{
+    setsid();
+    if (pipe != REPORT_FD)
+        dup3(pipe, REPORT_FD, O_CLOEXEC);
+    closefrom(REPORT_FD + 1);
+    int nothing = open("/dev/null", O_RDWR);
+    for (int fd = STDIN_FILENO; nothing >= 0 && fd <= STDERR_FILENO; fd++)
+        dup2(nothing, fd);
+    if (nothing > STDERR_FILENO)
+        close(nothing);
+}
+
+int daemon_fork(struct launcher *launcher)
+{
+    int ends[2];
+    pid_t daemon = pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
+
+    if (daemon < 0) {
+        say("cannot start the daemon: %s", strerror(errno));
+        return EXIT_FAILED;
+    }
+    if (daemon > 0) {
+        close(ends[1]);
+        return await_report(ends[0], daemon);
+    }
+    close(ends[0]);
+    detach(ends[1]);
+    launcher->pipe = REPORT_FD;
+    return COMMAND_CONTINUE;
+}
+
+int daemon_log_to(const struct launcher *launcher, const char *folder, struct error *err)
+{
+    char path[PATH_MAX + 16];
+    char older[PATH_MAX + 16];
+    struct stat status;
+
+    if (launcher->pipe < 0)
+        return 0;
+    (void)snprintf(path, sizeof path, "%s/log", folder);
+    (void)snprintf(older, sizeof older, "%s/log.old", folder);
+    if (stat(path, &status) == 0 && (uint64_t)status.st_size > LOG_BYTES_KEPT)
+        (void)rename(path, older);
+    int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return error_sys(err, -errno, "cannot write the log %s", path);
+    dup2(fd, STDERR_FILENO);
+    close(fd);
+    return 0;
+}
+
+bool daemon_report(struct launcher *launcher, int status, const char *message)
+{
+    struct report report = {.status = status};
+
+    if (launcher->pipe >= 0 || status == EXIT_DONE)
+        log_write(status == EXIT_DONE ? LOG_LEVEL_INFO : LOG_LEVEL_ERROR, "%s", message);
+    else
+        say("%s", message);
+    if (launcher->pipe < 0)
+        return true;
+    (void)snprintf(report.message, sizeof report.message, "%s", message);
+    bool heard = write(launcher->pipe, &report, sizeof report) == sizeof report;
+    close(launcher->pipe);
+    launcher->pipe = -1;
+    return heard;
+}
+
+void daemon_prepare(void)
+{
+    struct rlimit files;
+
+    (void)signal(SIGPIPE, SIG_IGN);
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+}
+
+static sigset_t stop_signals(void)
+{
+    struct sigaction hangup;
+    sigset_t signals;
+
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGINT);
+    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN) /* as by nohup */
+        sigaddset(&signals, SIGHUP);
+    return signals;
+}
+
+void daemon_hold_signals(void)
+{
+    sigset_t signals = stop_signals();
+
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+}
+
+void daemon_await_stop(void)
+{
+    sigset_t signals = stop_signals();
+    int number;
+
+    sigwait(&signals, &number);
+}
+
+void daemon_request_stop(void)
+{
+    kill(getpid(), SIGTERM);
+}

@@ -1,0 +1,35 @@
+/* The life of a long-running process: going into the background, and being told to stop. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/error.h"
+
+/* How a daemon reaches the command that waits for it. In the foreground there is no such command. */
+struct launcher {
+    int pipe; /* -1 in the foreground, and after the report */
+};
+
+#define LAUNCHER_NONE ((struct launcher){-1})
+
+/*
+ * Forks; call it before there are threads. The daemon gets COMMAND_CONTINUE. The command waits for
+ * its report, prints it, and gets the exit status.
+ */
+int daemon_fork(struct launcher *launcher);
+
+/* Sends a daemon's standard error to the file `log` in `folder`. Does nothing in the foreground. */
+int daemon_log_to(const struct launcher *launcher, const char *folder, struct error *err);
+
+/* Says how the start went, to whoever started the process. False if they no longer wait. */
+bool daemon_report(struct launcher *launcher, int status, const char *message);
+
+/* Ignores SIGPIPE, and takes all the descriptors that the hard limit allows. */
+void daemon_prepare(void);
+
+/* From now on SIGTERM, SIGINT and SIGHUP wait for daemon_await_stop(). On the main thread. */
+void daemon_hold_signals(void);
+void daemon_await_stop(void);
+
+/* Ends daemon_await_stop(). Any thread. */
+void daemon_request_stop(void);

@@ -1,0 +1,166 @@
+#include "cli/state.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+
+#define SYSTEM_ROOT "/var/lib/warmfs"
+#define NAME_BYTES 200
+#define NAMESAKES_MAX 1000
+
+/* A daemon that has just been unmounted holds its folder for a moment more. */
+#define HANDOVER_MS 3000
+
+static int make_folders(const char *path, struct error *err)
+{
+    char partial[PATH_MAX];
+
+    if (snprintf(partial, sizeof partial, "%s/", path) >= (int)sizeof partial)
+        return error_sys(err, -ENAMETOOLONG, "cannot make the state folder");
+    for (char *slash = partial; (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        if (mkdir(partial, slash[1] ? 0755 : 0700) < 0 && errno != EEXIST)
+            return error_set(err, -errno, "cannot make %s (%s); give another --state-dir", partial,
+                             strerror(errno));
+        *slash = '/';
+    }
+    return 0;
+}
+
+static int find_root(char root[PATH_MAX], struct error *err)
+{
+    const char *chosen = getenv("WARMFS_STATE_ROOT");
+    struct stat status;
+
+    if (chosen && *chosen) {
+        (void)snprintf(root, PATH_MAX, "%s", chosen);
+        return make_folders(root, err);
+    }
+    (void)snprintf(root, PATH_MAX, SYSTEM_ROOT);
+    if (geteuid() == 0 && make_folders(root, err) == 0 && access(root, W_OK) == 0)
+        return 0;
+
+    /* Anyone may have got to /var/tmp first. */
+    (void)snprintf(root, PATH_MAX, "/var/tmp/warmfs-%u", geteuid());
+    int rc = make_folders(root, err);
+    if (rc == 0 && (lstat(root, &status) < 0 || !S_ISDIR(status.st_mode) ||
+                    status.st_uid != geteuid() || (status.st_mode & (S_IRWXG | S_IRWXO))))
+        rc = error_set(err, -EACCES,
+                       "%s is not this user's private folder; remove it, or set WARMFS_STATE_ROOT",
+                       root);
+    return rc;
+}
+
+/* LMDB's shared map and locks are not safe on these. */
+static bool is_remote(const char *path)
+{
+    static const unsigned long types[] = {
+        NFS_SUPER_MAGIC, SMB_SUPER_MAGIC, 0xFF534D42 /* CIFS */,   0xFE534D42 /* SMB2 */,
+        0x00C36400 /* Ceph */, 0x0BD00BD0 /* Lustre */, 0x47504653 /* GPFS */, 0x19830326 /* BeeGFS */,
+    };
+    struct statfs filesystem;
+
+    if (statfs(path, &filesystem) < 0)
+        return false;
+    for (size_t i = 0; i < ARRAY_SIZE(types); i++)
+        if ((uint32_t)filesystem.f_type == types[i])
+            return true;
+    return false;
+}
+
+static int try_claim(const char *path, struct state_dir *out, struct error *err)
+{
+    int rc = make_folders(path, err);
+
+    if (rc < 0)
+        return rc;
+    if (is_remote(path))
+        return error_set(err, -EINVAL, "%s is on a network filesystem; give a local --state-dir",
+                         path);
+    out->lock = realpath(path, out->path) ? open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+    if (out->lock < 0)
+        return error_sys(err, -errno, "cannot use %s as --state-dir", path);
+    if (flock(out->lock, LOCK_EX | LOCK_NB) == 0)
+        return 0;
+    rc = errno == EWOULDBLOCK
+             ? error_set(err, -EBUSY, "another warmfs uses %s; give another --state-dir", path)
+             : error_sys(err, -errno, "cannot lock %s", path);
+    state_dir_release(out);
+    return rc;
+}
+
+/* Two subjects may get the same name; the lock keeps them apart. */
+static void name_after(char name[NAME_BYTES], const char *role, const char *subject)
+{
+    (void)snprintf(name, NAME_BYTES, "%s-%s", role, subject + strspn(subject, "/"));
+    for (char *at = name; *at; at++)
+        if (!isalnum((unsigned char)*at) && *at != '.' && *at != '_')
+            *at = '-';
+}
+
+static int claim_own(const char *role, const char *subject, struct state_dir *out,
+                     struct error *err)
+{
+    char root[PATH_MAX];
+    char name[NAME_BYTES];
+    char path[PATH_MAX + NAME_BYTES + 16];
+
+    int rc = find_root(root, err);
+    if (rc < 0)
+        return rc;
+    name_after(name, role, subject);
+    rc = -EBUSY;
+    for (int number = 1; rc == -EBUSY && number <= NAMESAKES_MAX; number++) {
+        (void)snprintf(path, sizeof path, number == 1 ? "%s/%s" : "%s/%s.%d", root, name, number);
+        rc = try_claim(path, out, err);
+    }
+    return rc;
+}
+
+int state_dir_claim(const char *given, const char *role, const char *subject, struct state_dir *out,
+                    struct error *err)
+{
+    int64_t end_ms = clock_now_ms() + HANDOVER_MS;
+
+    out->lock = -1;
+    if (!given)
+        return claim_own(role, subject, out, err);
+    int rc;
+    while ((rc = try_claim(given, out, err)) == -EBUSY && clock_now_ms() < end_ms)
+        clock_sleep_ms(20);
+    return rc;
+}
+
+void state_dir_release(struct state_dir *state)
+{
+    if (state->lock >= 0)
+        close(state->lock);
+    state->lock = -1;
+}
+
+int state_load_keys(const struct settings *settings, struct keyring **out, struct error *err)
+{
+    char root[PATH_MAX];
+    char file[PATH_MAX + 8];
+
+    *out = NULL;
+    if (settings->no_auth)
+        return 0;
+    if (settings->key_file)
+        return keyring_load(settings->key_file, out, err);
+    int rc = find_root(root, err);
+    if (rc < 0)
+        return rc;
+    (void)snprintf(file, sizeof file, "%s/key", root);
+    rc = access(file, F_OK) == 0 ? 0 : keyring_generate(file, err);
+    return rc < 0 && rc != -EEXIST ? rc : keyring_load(file, out, err);
+}

@@ -1,0 +1,23 @@
+/* Where a mount or a worker keeps its namespace and log, and where a user's own key is. */
+#pragma once
+
+#include <limits.h>
+
+#include "cli/settings.h"
+
+struct state_dir {
+    char path[PATH_MAX]; /* absolute */
+    int lock;
+};
+
+/*
+ * Makes the folder and locks it against other processes. If `given` is NULL it is one of the user's
+ * own, named after `role` ("mount") and `subject` (the mount point).
+ */
+int state_dir_claim(const char *given, const char *role, const char *subject, struct state_dir *out,
+                    struct error *err);
+
+void state_dir_release(struct state_dir *state);
+
+/* Loads --key-file, or else the user's own key, which is made on first use. NULL with --no-auth. */
+int state_load_keys(const struct settings *settings, struct keyring **out, struct error *err);

@@ -1,0 +1,64 @@
+/*
+ * A client: one tree of files over one or more sources, with its names in a catalog and its bytes
+ * from a worker. It knows nothing of FUSE. Any thread, unless a function says otherwise.
+ */
+#pragma once
+
+#include <sys/uio.h>
+
+#include "cache/catalog.h"
+#include "client/peer.h"
+
+#define CLIENT_READ_BYTES_MAX CALL_REPLY_MAX
+
+struct client;
+
+struct client_config {
+    /* Its `sources` make the tree: one without a name as the whole, or each as a subdirectory. */
+    struct peer_config peer;
+    const char *state_dir;
+    bool prefetch;
+    uint64_t salt;
+};
+
+/* Blocks until the worker has shown that it can serve every source. */
+int client_start(const struct client_config *config, struct client **out, struct error *err);
+
+/* Once no more reads begin. Ends those in flight, and makes all that waits on the worker fail. */
+void client_stop(struct client *client);
+
+/* After client_stop(), once nobody else uses it. The catalog's last answers come from within it. */
+void client_free(struct client *client);
+
+struct names *client_names(const struct client *client);
+struct catalog *client_catalog(const struct client *client);
+struct peer *client_peer(const struct client *client);
+
+/* NULL for the top of a tree of several sources. */
+const struct source *client_source(const struct client *client, const struct node *node);
+
+/* It lasts only for the callback. */
+struct read_result {
+    uint64_t ino;
+    struct iovec pieces[2];
+    int piece_count;
+    size_t size;
+    const struct error *error; /* NULL on success; -ESTALE if the file has changed or gone */
+};
+
+/* Called exactly once, on any thread, perhaps before the read returns. It must not block. */
+typedef void client_read_done(void *arg, const struct read_result *result);
+
+/* Gives all `size` bytes, or those up to the end of the file, or an error. Never waits. */
+void client_read(struct client *client, const struct node *file, uint64_t offset, size_t size,
+                 client_read_done *done, void *arg);
+
+struct usage {
+    uint64_t files;
+    uint64_t bytes;
+    uint64_t cached_bytes;
+};
+
+/* Adds up a node and all below it. Blocks while it lists; ends with -EINTR if `is_cancelled`. */
+int client_usage(struct client *client, uint64_t ino, bool (*is_cancelled)(void *arg), void *arg,
+                 struct usage *out, struct error *err);

@@ -1,0 +1,72 @@
+/* The asking side of control questions. */
+#include "fs/control.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "base/text.h"
+
+#ifndef FUSE_SUPER_MAGIC
+#define FUSE_SUPER_MAGIC 0x65735546
+#endif
+
+json_t *control_text(const char *text)
+{
+    if (text_is_utf8(text))
+        return json_string(text);
+
+    size_t size = 4 * strlen(text) + 1;
+    char *escaped = malloc(size);
+    if (!escaped)
+        return NULL;
+    text_escape(escaped, size, text);
+    json_t *string = json_string(escaped);
+    free(escaped);
+    return string;
+}
+
+/* The filesystem is checked first, so that no device is ever opened or sent our ioctl. */
+static int fetch(const char *path, enum control_question question, char *text)
+{
+    struct statfs filesystem;
+
+    if (statfs(path, &filesystem) < 0)
+        return -errno;
+    if (filesystem.f_type != FUSE_SUPER_MAGIC)
+        return -ENOTTY;
+    int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    int rc = ioctl(fd, CONTROL_IOCTL(question), text) < 0 ? -errno : 0;
+    close(fd);
+    return rc == -ENOSYS || rc == -EINVAL || rc == -EOPNOTSUPP ? -ENOTTY : rc;
+}
+
+int control_ask(const char *path, enum control_question question, json_t **answer,
+                struct error *err)
+{
+    char text[CONTROL_ANSWER_BYTES + 1] = "";
+
+    int rc = fetch(path, question, text);
+    if (rc == -ENOTCONN)
+        return error_set(err, rc, "the daemon behind %s has ended; unmount it and mount it again",
+                         path);
+    if (rc < 0 && rc != -ENOTTY)
+        return error_sys(err, rc, "%s", path);
+    json_t *object = rc == 0 ? json_loads(text, 0, NULL) : NULL;
+    const char *cause = json_string_value(json_object_get(object, "error"));
+    if (!json_is_object(object))
+        rc = error_set(err, -ENOTTY, "%s is not in a warmfs mount", path);
+    else if (cause)
+        rc = error_set(err, -EIO, "%s: %s", path, cause);
+    if (rc < 0)
+        json_decref(object);
+    else
+        *answer = object;
+    return rc;
+}

@@ -1,0 +1,153 @@
+/* The daemon's side of control questions. */
+#include <errno.h>
+#include <unistd.h>
+
+#include "fs/control.h"
+#include "fs/internal.h"
+
+#define INFO_TIMEOUT_MS 2000
+
+/* Takes `answer`. */
+static void reply(fuse_req_t request, json_t *answer)
+{
+    char text[CONTROL_ANSWER_BYTES];
+    size_t size = answer ? json_dumpb(answer, text, sizeof text, JSON_COMPACT) : 0;
+
+    json_decref(answer);
+    if (size == 0 || size >= sizeof text) {
+        fuse_reply_err(request, size == 0 ? ENOMEM : EOVERFLOW);
+        return;
+    }
+    text[size] = '\0';
+    fuse_reply_ioctl(request, 0, text, size + 1);
+}
+
+static void reply_error(fuse_req_t request, const struct error *err)
+{
+    reply(request, json_pack("{s:o}", "error", control_text(err->text)));
+}
+
+static json_t *array_of(const struct strings *strings)
+{
+    json_t *array = json_array();
+
+    for (size_t i = 0; strings && i < strings->count; i++)
+        json_array_append_new(array, control_text(strings->items[i]));
+    return array;
+}
+
+/* The endpoint may have come from the daemon's environment, which the asker does not share. */
+static json_t *source_flags_of(const struct source *source)
+{
+    json_t *flags = array_of(source ? &source->flags : NULL);
+    const char *endpoint = source ? source_endpoint(source) : NULL;
+
+    if (endpoint && !source->settings.endpoint)
+        json_array_append_new(flags, json_sprintf("--endpoint=%s", endpoint));
+    return flags;
+}
+
+static void describe(struct fs *fs, fuse_req_t request, fuse_ino_t ino)
+{
+    char url[SOURCE_URL_MAX];
+    struct node_copy found;
+    struct error err;
+
+    if (namespace_get(client_names(fs->client), ino, &found, &err) < 0) {
+        reply_error(request, &err);
+        return;
+    }
+    const struct source *source = client_source(fs->client, &found.node);
+    if (source)
+        source_format_url(url, source->store, found.node.path);
+    reply(request, json_pack("{s:o, s:o, s:o, s:o, s:i, s:s}",                        //
+                             "source", source ? control_text(url) : json_null(),      //
+                             "source_flags", source_flags_of(source),                 //
+                             "mount_flags", array_of(fs->config.mount_flags),         //
+                             "state_dir", control_text(fs->config.client.state_dir),  //
+                             "pid", getpid(), "version", WARMFS_VERSION));
+}
+
+static void set_count(json_t *object, const char *name, uint64_t value)
+{
+    json_object_set_new(object, name, json_integer((json_int_t)value));
+}
+
+static json_t *describe_worker(struct peer *peer)
+{
+    struct info info;
+    struct error err;
+
+    bool up = peer_info(peer, INFO_TIMEOUT_MS, &info, &err) == 0;
+    struct peer_route route = peer_route(peer);
+    json_t *worker = json_pack("{s:o, s:s, s:o, s:b, s:o}",                    //
+                               "address", control_text(route.address),         //
+                               "transport", route.transport,                   //
+                               "transport_reason", control_text(route.reason), //
+                               "up", up,                                       //
+                               "version", up ? control_text(info.version) : json_null());
+    if (!up)
+        json_object_set_new(worker, "error", control_text(err.text));
+    for (size_t i = 0; up && i < info.count; i++)
+        if (!json_object_get(worker, info.counters[i].name))
+            set_count(worker, info.counters[i].name, info.counters[i].value);
+    return worker;
+}
+
+static void count(struct fs *fs, fuse_req_t request, fuse_ino_t ino)
+{
+    json_t *fuse = json_object();
+
+    set_count(fuse, "reads", fs->counters.reads);
+    set_count(fuse, "read_bytes", fs->counters.read_bytes);
+    set_count(fuse, "read_errors", fs->counters.read_errors);
+    set_count(fuse, "lookups", fs->counters.lookups);
+    set_count(fuse, "getattrs", fs->counters.getattrs);
+    set_count(fuse, "readdirs", fs->counters.readdirs);
+    reply(request, json_pack("{s:o, s:[o]}", "fuse", fuse, "workers",
+                             describe_worker(client_peer(fs->client))));
+}
+
+static bool is_unwanted(void *request)
+{
+    const struct fs *fs = fuse_req_userdata(request);
+
+    return fs->stopping || fuse_req_interrupted(request);
+}
+
+static void add_up(struct fs *fs, fuse_req_t request, fuse_ino_t ino)
+{
+    struct usage usage;
+    struct error err;
+
+    if (client_usage(fs->client, ino, is_unwanted, request, &usage, &err) < 0) {
+        reply_error(request, &err);
+        return;
+    }
+    json_t *answer = json_object();
+    set_count(answer, "files", usage.files);
+    set_count(answer, "bytes", usage.bytes);
+    set_count(answer, "cached_bytes", usage.cached_bytes);
+    reply(request, answer);
+}
+
+void fs_ioctl(fuse_req_t request, fuse_ino_t ino, unsigned command, void *arg,
+              struct fuse_file_info *file, unsigned flags, const void *input, size_t input_size,
+              size_t output_size)
+{
+    struct fs *fs = fuse_req_userdata(request);
+
+    switch (command) {
+    case CONTROL_IOCTL(CONTROL_DESCRIBE):
+        describe(fs, request, ino);
+        break;
+    case CONTROL_IOCTL(CONTROL_COUNTERS):
+        fs_hand_over(fs->chores, request, ino, count);
+        break;
+    case CONTROL_IOCTL(CONTROL_USAGE):
+        fs_hand_over(fs->walkers, request, ino, add_up);
+        break;
+    default:
+        fuse_reply_err(request, ENOTTY);
+    }
+}

@@ -1,0 +1,25 @@
+/* A client's tree as a read-only FUSE mount. */
+#pragma once
+
+#include "client/client.h"
+
+struct fs;
+
+/* All that it points to outlives the mount. */
+struct fs_config {
+    struct client_config client;
+    const char *mount_point; /* as mount_point_check() gave it */
+    const char *label;       /* what df and the mount table show as the device */
+    bool allow_other;
+    bool direct_io;
+    const struct strings *mount_flags; /* for CONTROL_DESCRIBE */
+    void (*ended)(void);               /* it has been unmounted from outside; on any thread */
+};
+
+/* Returns once the mount answers. On failure nothing is left mounted. */
+int fs_mount(const struct fs_config *config, struct fs **out, struct error *err);
+
+struct peer_route fs_route(const struct fs *fs);
+
+/* Fails what is in flight, unmounts if that is still to do, and frees it. */
+void fs_stop(struct fs *fs);

@@ -1,0 +1,150 @@
+#include "fs/mount_point.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <mntent.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define MOUNT_TYPE "fuse.warmfs"
+
+void capture_begin(struct capture *capture)
+{
+    capture->saved = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 3);
+    capture->file = memfd_create("warmfs-capture", MFD_CLOEXEC);
+    if (capture->saved >= 0 && capture->file >= 0)
+        dup2(capture->file, STDERR_FILENO);
+}
+
+void capture_end(struct capture *capture)
+{
+    ssize_t size = 0;
+
+    if (capture->saved >= 0) {
+        dup2(capture->saved, STDERR_FILENO);
+        close(capture->saved);
+    }
+    if (capture->file >= 0) {
+        size = pread(capture->file, capture->text, sizeof capture->text - 1, 0);
+        close(capture->file);
+    }
+    while (size > 0 && capture->text[size - 1] == '\n')
+        size--;
+    capture->text[MAX(size, 0)] = '\0';
+    for (char *at = capture->text; (at = strchr(at, '\n'));)
+        *at = ' ';
+}
+
+/* Like realpath(), which would stat the last name and so fail on a dead mount. */
+static int find_real_path(const char *path, char real[PATH_MAX])
+{
+    char link[64];
+    int fd = open(path, O_PATH | O_CLOEXEC);
+
+    if (fd < 0)
+        return -errno;
+    (void)snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    ssize_t length = readlink(link, real, PATH_MAX - 1);
+    int rc = length < 0 ? -errno : 0;
+    close(fd);
+    real[MAX(length, 0)] = '\0';
+    return rc;
+}
+
+static bool is_warmfs_mount(const char *real)
+{
+    FILE *table = setmntent("/proc/self/mounts", "re");
+    char strings[4 * PATH_MAX];
+    struct mntent mount;
+    bool found = false;
+
+    if (!table)
+        return false;
+    while (getmntent_r(table, &mount, strings, sizeof strings))
+        if (strcmp(mount.mnt_dir, real) == 0) /* the last one lies on top */
+            found = strcmp(mount.mnt_type, MOUNT_TYPE) == 0;
+    endmntent(table);
+    return found;
+}
+
+static int check_device(struct error *err)
+{
+    int fd = open("/dev/fuse", O_RDWR | O_CLOEXEC);
+
+    if (fd >= 0) {
+        close(fd);
+        return 0;
+    }
+    if (errno == EACCES)
+        return error_set(err, -EACCES,
+                         "this user may not open /dev/fuse; have root run chmod 666 /dev/fuse");
+    return error_set(err, -ENODEV,
+                     "cannot open /dev/fuse (%s); run modprobe fuse, or give the container "
+                     "--device /dev/fuse --cap-add SYS_ADMIN",
+                     strerror(errno));
+}
+
+int mount_point_check(const char *path, char real[PATH_MAX], struct error *err)
+{
+    struct stat status;
+
+    int rc = find_real_path(path, real);
+    if (rc == -ENOENT)
+        return error_set(err, rc, "the mount point %s does not exist; make it with mkdir -p", path);
+    if (rc == 0 && is_warmfs_mount(real))
+        return error_set(err, -EBUSY, "%s is already a warmfs mount; run warmfs unmount on it first",
+                         path);
+    if (rc < 0 || stat(real, &status) < 0)
+        return error_sys(err, rc < 0 ? rc : -errno, "cannot use the mount point %s", path);
+    if (!S_ISDIR(status.st_mode))
+        return error_set(err, -ENOTDIR, "the mount point %s is a file; name a directory", path);
+    if (geteuid() != 0 && access(real, W_OK) < 0)
+        return error_set(err, -EACCES,
+                         "this user may not write to the mount point %s; use a directory of your own",
+                         path);
+    return check_device(err);
+}
+
+static int run_fusermount(const char *real, bool lazily, struct error *err)
+{
+    char *args[] = {"fusermount3", lazily ? "-uz" : "-u", "--", (char *)real, NULL};
+    struct capture capture;
+    int status = 0;
+    pid_t child;
+
+    capture_begin(&capture);
+    int code = posix_spawnp(&child, args[0], NULL, NULL, args, environ);
+    if (code == 0 && waitpid(child, &status, 0) < 0)
+        code = errno;
+    capture_end(&capture);
+    if (code != 0)
+        return error_sys(err, -code, "cannot run fusermount3, which the package fuse3 holds");
+    if (status != 0)
+        return error_set(err, strstr(capture.text, strerror(EBUSY)) ? -EBUSY : -EIO, "%s",
+                         capture.text);
+    return 0;
+}
+
+int mount_point_unmount(const char *path, bool lazily, struct error *err)
+{
+    char real[PATH_MAX];
+
+    int rc = find_real_path(path, real);
+    if (rc < 0)
+        return error_sys(err, rc, "cannot find %s", path);
+    if (!is_warmfs_mount(real))
+        return error_set(err, -EINVAL, "%s is not the mount point of a warmfs mount", path);
+    if (umount2(real, UMOUNT_NOFOLLOW | (lazily ? MNT_DETACH : 0)) == 0)
+        return 0;
+    rc = errno == EPERM ? run_fusermount(real, lazily, err)
+                        : error_sys(err, -errno, "cannot unmount %s", path);
+    if (rc == -EBUSY)
+        return error_set(err, rc, "%s is in use; leave it and close its files, or give --lazy", path);
+    return rc;
+}

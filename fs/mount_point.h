@@ -1,0 +1,23 @@
+/* Mount points as seen from outside. Nothing here asks a daemon, so a dead one hangs nothing. */
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+
+#include "base/error.h"
+
+/* Finds the real path, and checks that this user can mount there. The error names the cure. */
+int mount_point_check(const char *path, char real[PATH_MAX], struct error *err);
+
+/* Unmounts a warmfs mount, and nothing else. With `lazily`, also one that is in use. */
+int mount_point_unmount(const char *path, bool lazily, struct error *err);
+
+/* Collects what this process, and the programs that it starts, write to standard error. */
+struct capture {
+    int saved;
+    int file;
+    char text[512]; /* after capture_end(): all of it, as one line */
+};
+
+void capture_begin(struct capture *capture);
+void capture_end(struct capture *capture);
