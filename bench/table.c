@@ -62,7 +62,8 @@ static void print_rows(const struct table *table, size_t count, FILE *out)
     for (size_t cell = 0; cell < count + table->cells.count; cell++) {
         size_t i = cell % count;
         bool ends_row = i + 1 == count;
-        const char *text = cell < count ? table->columns[i].title : table->cells.items[cell - count];
+        const char *text =
+            cell < count ? table->columns[i].title : table->cells.items[cell - count];
         int width = widths[i];
 
         if (table->columns[i].left)

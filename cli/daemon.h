@@ -5,7 +5,8 @@
 
 #include "base/error.h"
 
-/* How a daemon reaches the command that waits for it. In the foreground there is no such command. */
+/* How a daemon reaches the command that waits for it. In the foreground there is no such command.
+ */
 struct launcher {
     int pipe; /* -1 in the foreground, and after the report */
 };

@@ -106,7 +106,8 @@ int settings_check(const struct settings *settings, bool is_mount, struct error 
                          "--transport %s needs --workers; an embedded worker uses no transport",
                          transport_names[settings->transport]);
     if (settings->workers && strchr(settings->workers, ','))
-        return error_set(err, -EINVAL, "a mount reads through one worker; give --workers one address");
+        return error_set(err, -EINVAL,
+                         "a mount reads through one worker; give --workers one address");
     return 0;
 }
 

@@ -64,8 +64,9 @@ static int find_root(char root[PATH_MAX], struct error *err)
 static bool is_remote(const char *path)
 {
     static const unsigned long types[] = {
-        NFS_SUPER_MAGIC, SMB_SUPER_MAGIC, 0xFF534D42 /* CIFS */,   0xFE534D42 /* SMB2 */,
-        0x00C36400 /* Ceph */, 0x0BD00BD0 /* Lustre */, 0x47504653 /* GPFS */, 0x19830326 /* BeeGFS */,
+        NFS_SUPER_MAGIC,       SMB_SUPER_MAGIC,         0xFF534D42 /* CIFS */,
+        0xFE534D42 /* SMB2 */, 0x00C36400 /* Ceph */,   0x0BD00BD0 /* Lustre */,
+        0x47504653 /* GPFS */, 0x19830326 /* BeeGFS */,
     };
     struct statfs filesystem;
 

@@ -32,7 +32,7 @@ static void add_numbers(json_t *totals, json_t *more)
     const char *key;
     json_t *value;
 
-    json_object_foreach (more, key, value)
+    json_object_foreach(more, key, value)
         json_object_set_new(totals, key,
                             json_integer((json_int_t)(number(totals, key) + number(more, key))));
 }
@@ -40,7 +40,8 @@ static void add_numbers(json_t *totals, json_t *more)
 static bool holds_equal(const json_t *array, const json_t *object, const char *key)
 {
     for (size_t i = 0; i < json_array_size(array); i++)
-        if (json_equal(json_object_get(json_array_get(array, i), key), json_object_get(object, key)))
+        if (json_equal(json_object_get(json_array_get(array, i), key),
+                       json_object_get(object, key)))
             return true;
     return false;
 }
@@ -57,10 +58,11 @@ static int add_mount(json_t *report, const char *path, json_t *description, stru
     int rc = control_ask(path, CONTROL_COUNTERS, &counters, err);
     if (rc < 0)
         return rc;
-    json_array_append_new(mounts, json_pack("{s:O, s:O, s:O}",                            //
-                                            "pid", json_object_get(description, "pid"),   //
-                                            "version", json_object_get(description, "version"),
-                                            "state_dir", json_object_get(description, "state_dir")));
+    json_array_append_new(mounts,
+                          json_pack("{s:O, s:O, s:O}",                          //
+                                    "pid", json_object_get(description, "pid"), //
+                                    "version", json_object_get(description, "version"), "state_dir",
+                                    json_object_get(description, "state_dir")));
     add_numbers(json_object_get(report, "fuse"), json_object_get(counters, "fuse"));
 
     const json_t *theirs = json_object_get(counters, "workers");
@@ -113,12 +115,13 @@ static void print_usage(const json_t *usage)
     uint64_t bytes = number(usage, "bytes");
     uint64_t cached = number(usage, "cached_bytes");
     /* Rounded down, so that 100% means all of it. */
-    unsigned percent = cached < bytes ? MIN((unsigned)(100.0 * (double)cached / (double)bytes), 99U)
-                                      : 100;
+    unsigned percent =
+        cached < bytes ? MIN((unsigned)(100.0 * (double)cached / (double)bytes), 99U) : 100;
 
     if (json_object_get(usage, "files"))
         (void)printf("  %ju file%s, %s, of which %s cached (%u%%)\n", (uintmax_t)files,
-                     files == 1 ? "" : "s", units_size(bytes).text, units_size(cached).text, percent);
+                     files == 1 ? "" : "s", units_size(bytes).text, units_size(cached).text,
+                     percent);
 }
 
 static void print_worker(const json_t *worker)
@@ -148,7 +151,7 @@ static void print_report(const json_t *report)
     json_t *item;
     size_t i;
 
-    json_array_foreach (paths, i, item) {
+    json_array_foreach(paths, i, item) {
         print_text(item, "path", ": ");
         print_text(item, "source", "\n");
         print_usage(item);
@@ -157,9 +160,9 @@ static void print_report(const json_t *report)
         (void)puts("in all");
         print_usage(report);
     }
-    json_array_foreach (json_object_get(report, "workers"), i, item)
+    json_array_foreach(json_object_get(report, "workers"), i, item)
         print_worker(item);
-    json_array_foreach (json_object_get(report, "mounts"), i, item) {
+    json_array_foreach(json_object_get(report, "mounts"), i, item) {
         (void)printf("daemon %ju, with its state and log in ", (uintmax_t)number(item, "pid"));
         print_text(item, "state_dir", "\n");
     }

@@ -27,7 +27,8 @@ static int find_sources(const struct settings *settings, struct sources *sources
     if (settings->sources_file)
         rc = sources_read_file(sources, settings->sources_file, &settings->source_flags, err);
     for (size_t i = 0; rc == 0 && i < settings->source_urls.count; i++)
-        rc = sources_add(sources, NULL, settings->source_urls.items[i], &settings->source_flags, err);
+        rc = sources_add(sources, NULL, settings->source_urls.items[i], &settings->source_flags,
+                         err);
     return rc;
 }
 

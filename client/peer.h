@@ -44,6 +44,9 @@ void peer_query(void *peer, struct query *query);
 int peer_call(struct peer *peer, enum op op, const struct writer *body, size_t reply_limit,
               int64_t timeout_ms, struct writer *reply, struct error *err);
 
+/* A worker that has not given its info in this time is shown as down. */
+#define PEER_CHECK_MS 2000
+
 int peer_info(struct peer *peer, int64_t timeout_ms, struct info *out, struct error *err);
 
 /* For a reply that its decoder refused. Returns -EIO. */

@@ -98,16 +98,16 @@ int mount_point_check(const char *path, char real[PATH_MAX], struct error *err)
     if (rc == -ENOENT)
         return error_set(err, rc, "the mount point %s does not exist; make it with mkdir -p", path);
     if (rc == 0 && is_warmfs_mount(real))
-        return error_set(err, -EBUSY, "%s is already a warmfs mount; run warmfs unmount on it first",
-                         path);
+        return error_set(err, -EBUSY,
+                         "%s is already a warmfs mount; run warmfs unmount on it first", path);
     if (rc < 0 || stat(real, &status) < 0)
         return error_sys(err, rc < 0 ? rc : -errno, "cannot use the mount point %s", path);
     if (!S_ISDIR(status.st_mode))
         return error_set(err, -ENOTDIR, "the mount point %s is a file; name a directory", path);
     if (geteuid() != 0 && access(real, W_OK) < 0)
-        return error_set(err, -EACCES,
-                         "this user may not write to the mount point %s; use a directory of your own",
-                         path);
+        return error_set(
+            err, -EACCES,
+            "this user may not write to the mount point %s; use a directory of your own", path);
     return check_device(err);
 }
 
@@ -145,6 +145,7 @@ int mount_point_unmount(const char *path, bool lazily, struct error *err)
     rc = errno == EPERM ? run_fusermount(real, lazily, err)
                         : error_sys(err, -errno, "cannot unmount %s", path);
     if (rc == -EBUSY)
-        return error_set(err, rc, "%s is in use; leave it and close its files, or give --lazy", path);
+        return error_set(err, rc, "%s is in use; leave it and close its files, or give --lazy",
+                         path);
     return rc;
 }

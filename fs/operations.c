@@ -167,7 +167,8 @@ void fs_hand_over(struct crew *crew, fuse_req_t request, fuse_ino_t ino,
         fuse_reply_err(request, ENOMEM);
         return;
     }
-    *errand = (struct errand){.task.run = run_errand, .request = request, .ino = ino, .serve = serve};
+    *errand =
+        (struct errand){.task.run = run_errand, .request = request, .ino = ino, .serve = serve};
     crew_post(crew, &errand->task);
 }
 

@@ -50,7 +50,7 @@ class Mount:
 
     def __init__(self, warmfs, path):
         self._warmfs, self.path = warmfs, path
-        self.pid = self.counters()["pid"]
+        self.pid = self.counters()["mounts"][0]["pid"]
 
     def __truediv__(self, name):
         return self.path / name
