@@ -12,6 +12,8 @@
 
 #define TRANSFERS_DEFAULT 512U
 #define DEADLINE_DEFAULT_MS INT64_C(30000)
+#define HTTP_THREADS_MIN \
+    2U /* they take the page faults of a filling cache, which one cannot keep up with */
 #define HTTP_THREADS_MAX 16U
 #define BLOCKING_THREADS_MAX 64U
 
@@ -27,7 +29,7 @@ struct ufs_engine {
 int ufs_engine_start(const struct ufs_limits *limits, struct ufs_engine **out, struct error *err)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    unsigned default_threads = MIN((thread_cpu_count() + 1) / 2, HTTP_THREADS_MAX);
+    unsigned default_threads = MIN(MAX(thread_cpu_count() / 2, HTTP_THREADS_MIN), HTTP_THREADS_MAX);
     const struct http_limits http_limits = {
         .threads = limits->threads ? limits->threads : default_threads,
         .transfers = limits->transfers ? limits->transfers : TRANSFERS_DEFAULT,
