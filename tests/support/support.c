@@ -1,5 +1,6 @@
 #include "tests/support/support.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdarg.h>
@@ -157,4 +158,28 @@ const char *require_env(const char *name)
         return value;
     (void)snprintf(reason, sizeof reason, "%s is not set; ./check provides it or says how", name);
     skip_unavailable(reason);
+}
+
+void check_outcome(const char *file, int line, int result, const struct error *err, int code,
+                   const char *words)
+{
+    const char *text = result < 0 ? err->text : "";
+
+    cr_assert(result == code && strstr(text, words), "%s:%d: wanted %d \"%s\", got %d \"%s\"", file,
+              line, code, words, result, text);
+}
+
+int count_descriptors(const char *target)
+{
+    DIR *folder = opendir("/proc/self/fd");
+    char name[256];
+    int count = 0;
+
+    cr_assert_not_null(folder);
+    for (const struct dirent *entry; (entry = readdir(folder));) {
+        ssize_t length = readlinkat(dirfd(folder), entry->d_name, name, sizeof name);
+        count += length >= (ssize_t)strlen(target) && memcmp(name, target, strlen(target)) == 0;
+    }
+    closedir(folder);
+    return count;
 }

@@ -44,3 +44,16 @@ _Noreturn void skip_unavailable(const char *reason);
 
 /* The value of an environment variable that a server or a device sets; unavailable without it. */
 const char *require_env(const char *name);
+
+/* Fails the test with the error's text unless `result` is 0. */
+#define assert_ok(result, err) check_outcome(__FILE__, __LINE__, (result), &(err), 0, "")
+
+/* Fails the test unless `result` is `code` and the error's text holds `words`. */
+#define assert_error(result, err, code, words) \
+    check_outcome(__FILE__, __LINE__, (result), &(err), (code), (words))
+
+void check_outcome(const char *file, int line, int result, const struct error *err, int code,
+                   const char *words);
+
+/* How many of this process's descriptors lead to a name that begins with `target`. */
+int count_descriptors(const char *target);
