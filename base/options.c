@@ -212,7 +212,12 @@ int options_set(const struct option_group *groups, const char *name, const char 
     struct match match;
     int rc = find(groups, "", name, strlen(name), &match, err);
 
-    return rc < 0 ? rc : apply(match, "", value, err);
+    if (rc < 0)
+        return rc;
+    if (!value && match.spec->kind != OPTION_SWITCH)
+        return error_set(err, -EINVAL, "%s needs a value: %s", match.spec->name,
+                         match.spec->value_name);
+    return apply(match, "", value ? value : "on", err);
 }
 
 /* Returns how many arguments the option took. */

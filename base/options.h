@@ -51,7 +51,10 @@ void strings_free(struct strings *strings);
 /* Gives every option of `group` its preset. */
 void options_preset(const struct option_group *group);
 
-/* Sets one option by name; case, and _ for -, do not matter. -ENOENT names the nearest match. */
+/*
+ * Sets one option by name; case, and _ for -, do not matter. -ENOENT names the nearest match. Only
+ * a switch may have a NULL value, which turns it on.
+ */
 int options_set(const struct option_group *groups, const char *name, const char *value,
                 struct error *err);
 
