@@ -1,0 +1,124 @@
+"""What fsbench measures and says. No test here judges a speed."""
+
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from data import pattern
+from harness import BLOCK, MIB
+from servers import wait_until
+
+SIZES = {"large": 3 * BLOCK + 1, "a/small": 1000, "a/b/empty": 0}
+TOTAL = sum(SIZES.values())
+
+
+@pytest.fixture(autouse=True)
+def leaves_nothing_behind(warmfs):
+    yield
+    assert os.listdir(warmfs.env["TMPDIR"]) == []
+
+
+def fill(origin, folder=""):
+    for name, size in SIZES.items():
+        origin.put(folder + name, pattern(name, size))
+
+
+def measure(warmfs, *args, **options):
+    report = json.loads(warmfs.fsbench(*args, "--json", **options).stdout)
+    assert [phase["name"] for phase in report["phases"]] == ["direct", "cold", "warm", "hot"]
+    return report
+
+
+def column(report, key):
+    return [phase[key] for phase in report["phases"]]
+
+
+def assert_true_to_its_labels(report, size):
+    assert column(report, "bytes") == [size] * 4
+    assert column(report, "origin_bytes") == [size, size, 0, 0]
+    assert column(report, "errors") == [0] * 4 and all(column(report, "label_holds"))
+
+
+def test_the_four_phases_on_a_real_source(warmfs, origin):
+    fill(origin)
+    report = measure(warmfs, *origin.source, "--threads", 2, env=origin.env)
+    assert (report["schema"], report["simulated"], report["threads"]) == (1, None, 2)
+    assert_true_to_its_labels(report, TOTAL)
+    for phase in report["phases"]:
+        assert phase["mb_per_s"] == pytest.approx(TOTAL / 1e6 / phase["seconds"])
+        assert phase["files_per_s"] == pytest.approx(len(SIZES) / phase["seconds"])
+
+
+def test_the_simulated_cloud_is_labelled_and_keeps_its_delay(warmfs):
+    assert "SIMULATED" in warmfs.fsbench("--limit", "16M").stdout
+    report = measure(warmfs, "--limit", "16M", "--origin-delay", "100ms", "--origin-rate", 50)
+    assert report["simulated"] == {"delay_ms": 100, "mb_per_s": 50}
+    assert report["phases"][0]["p50_ms"] >= 99
+    assert_true_to_its_labels(report, report["bytes"])
+
+
+def test_a_phase_that_is_not_what_it_is_called_says_so(warmfs, directory):
+    fill(directory)
+    flags = [directory.url, "--cache-size", "4M", "--limit", "1G"]
+    warm = measure(warmfs, *flags)["phases"][2]
+    assert not warm["label_holds"] and warm["origin_bytes"] > 0
+    assert "Not truly warm: the worker took" in warmfs.fsbench(*flags).stdout
+    assert "Not truly hot" in warmfs.fsbench(directory.url, "--direct-io").stdout
+
+
+def test_the_limit_takes_whole_files_or_else_a_part_of_one(warmfs, directory):
+    for name in "abc":
+        directory.put(name, pattern(name, 2 * MIB))
+    for limit, files, size in [("5M", 2, 4 * MIB), ("1M", 1, MIB)]:
+        report = measure(warmfs, directory.url, "--limit", limit)
+        assert (report["files"], column(report, "bytes")) == (files, [size] * 4)
+        assert report["limited"]
+
+
+def test_a_path_in_a_mount_stands_for_its_real_source(warmfs, mount_through, transport, bucket):
+    fill(bucket, "train/")
+    mount = mount_through(transport, bucket)
+    (mount / "train/large").read_bytes()
+    reads, downloads = mount.fuse()["reads"], bucket.downloads()
+    report = measure(warmfs, mount / "train", env=bucket.env)
+    assert (report["source"], report["transport"]) == (f"{bucket.url}train", transport)
+    assert_true_to_its_labels(report, TOTAL)
+    assert mount.fuse()["reads"] == reads and bucket.downloads() > downloads
+
+
+def test_several_sources(warmfs, directory):
+    fill(directory)
+    sources = warmfs.folder / "sources.ini"
+    sources.write_text(f"[all]\nurl = {directory.url}\n")
+    assert_true_to_its_labels(measure(warmfs, "--sources", sources), TOTAL)
+    mount = warmfs.mount("--sources", sources)
+    assert "name one of its folders" in warmfs.refused(mount.path, program="fsbench")
+
+
+def test_bad_input(warmfs, directory):
+    for args, status, words in [(["a", "b"], 2, "one SOURCE"), (["--threads", 0], 2, "--threads"),
+                                (["ftp://host"], 1, "use s3://"), ([directory.url], 1, "no bytes"),
+                                ([directory.url, "--cache-size", "1000T"], 1, "--cache-size")]:
+        assert words in warmfs.refused(*args, status=status, program="fsbench")
+
+
+def test_an_interrupt_cleans_up(warmfs):
+    process = subprocess.Popen([warmfs.bin / "fsbench", "--origin-rate", "1"], env=warmfs.env,
+                               stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    threads = Path(f"/proc/{process.pid}/task")
+
+    def is_reading():
+        try:
+            return any(path.read_text() == "reader\n" for path in threads.glob("*/comm"))
+        except OSError:
+            return False
+
+    wait_until(is_reading, "the first phase")
+    process.send_signal(signal.SIGINT)
+    assert "interrupted" in process.communicate()[1]
+    assert process.returncode == -signal.SIGINT
+    assert not warmfs.mount_points() and not warmfs.processes()

@@ -1,0 +1,99 @@
+"""Mounts on a worker of its own process."""
+
+import errno
+import json
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from data import pattern
+from harness import BLOCK, NOBODY
+from servers import wait_until
+
+remote = pytest.mark.parametrize("transport", ["shm", "tcp"])
+
+
+def test_mounts_need_no_credentials_and_share_one_fetch_and_one_listing(warmfs, bucket):
+    bucket.put("train/file", pattern(1, BLOCK + 1))
+    key = warmfs.folder / "key"
+    warmfs.run("keygen", key)
+    assert key.stat().st_mode & 0o777 == 0o600
+    worker = warmfs.worker("--source", *bucket.source, "--key-file", key, env=bucket.env)
+    flags = ["--workers", worker.address, "--key-file", key]
+    first = warmfs.mount(bucket.url, *flags)
+    second = warmfs.mount(f"{bucket.url}train", *flags, "--transport", "tcp")
+    assert first.worker()["transport"] == "shm"
+
+    assert os.listdir(first / "train") == ["file"]
+    assert (first / "train/file").read_bytes() == pattern(1, BLOCK + 1)
+    requests = first.worker()["origin_requests"]
+    assert os.listdir(second.path) == ["file"]
+    assert (second / "file").read_bytes() == pattern(1, BLOCK + 1)
+    assert second.worker()["origin_requests"] == requests
+
+
+@remote
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_a_read_waits_out_a_restart_of_the_worker(warmfs, directory, transport, how):
+    directory.put("file", pattern(2, 2 * BLOCK))
+    worker = warmfs.worker("--source", directory.url)
+    mount = warmfs.mount(directory.url, "--workers", worker.address, "--transport", transport)
+    assert os.listdir(mount.path) == ["file"]
+    worker.process.send_signal(how)
+    assert worker.process.wait() == (0 if how == signal.SIGTERM else -how)
+    report = json.loads(warmfs.run("status", mount.path, "--json").stdout)
+    assert (report["files"], report["workers"][0]["up"]) == (1, False)
+
+    with ThreadPoolExecutor() as pool:
+        reading = pool.submit((mount / "file").read_bytes)
+        wait_until(lambda: mount.fuse()["reads"] > 0, "the read to arrive")
+        warmfs.worker("--source", directory.url, listen=worker.address)
+        assert reading.result() == pattern(2, 2 * BLOCK)
+
+
+def test_without_its_worker_a_mount_gives_eio_and_logs_why(warmfs, directory):
+    worker = warmfs.worker("--source", directory.url)
+    state = warmfs.new_folder()
+    mount = warmfs.mount(directory.url, "--workers", worker.address, "--state-dir", state)
+    worker.stop()
+    with pytest.raises(OSError) as raised:
+        (mount / "anything").stat()
+    assert raised.value.errno == errno.EIO
+    assert f"a look-up failed: worker {worker.address}" in (state / "log").read_text()
+
+
+@remote
+def test_a_mount_that_is_killed_leaves_no_pins(warmfs, directory, transport):
+    directory.put("file", pattern(3, 8 * BLOCK))
+    worker = warmfs.worker("--source", directory.url, "--cache-size", "8M")
+    flags = [directory.url, "--workers", worker.address, "--transport", transport, "--direct-io"]
+    doomed, witness = warmfs.mount(*flags), warmfs.mount(*flags)
+
+    def read_for_ever():
+        while (doomed / "file").read_bytes():
+            pass
+
+    with ThreadPoolExecutor() as pool:
+        readers = [pool.submit(read_for_ever) for _ in range(4)]
+        wait_until(lambda: witness.worker()["evictions"] > 8, "the readers to get going")
+        os.kill(doomed.pid, signal.SIGKILL)
+        assert all(isinstance(reader.exception(), OSError) for reader in readers)
+    doomed.unmount()
+    wait_until(lambda: witness.worker()["pinned_blocks"] == 0, "the pins to end")
+    assert (witness / "file").read_bytes() == pattern(3, 8 * BLOCK)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as two users")
+def test_another_user_gets_tcp_and_not_the_arena(warmfs, directory):
+    key = warmfs.folder / "key"
+    warmfs.run("keygen", key)
+    worker = warmfs.worker("--source", directory.url, "--key-file", key)
+    warmfs.become_ordinary_user()
+    assert key.stat().st_uid == NOBODY
+    flags = [directory.url, "--workers", worker.address, "--key-file", key]
+    route = warmfs.mount(*flags).worker()
+    assert route["transport"] == "tcp" and "own user and root" in route["transport_reason"]
+    assert "own user and root" in warmfs.refused(
+        "mount", *flags, "--transport", "shm", warmfs.new_folder())
