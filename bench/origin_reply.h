@@ -16,5 +16,5 @@ struct origin_reply {
     bool last; /* the connection closes after it */
 };
 
-/* `request` is a request's line and fields, without the empty line. It is cut up in place. */
-void origin_reply_to(const struct dataset *dataset, char *request, struct origin_reply *reply);
+/* `text` is a request's line and fields, without the empty line. It is cut up in place. */
+void origin_reply_to(const struct dataset *dataset, char *text, struct origin_reply *reply);

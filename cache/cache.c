@@ -190,7 +190,8 @@ void cache_unpin(struct cache *cache, struct block *block)
 {
     pthread_mutex_lock(&cache->lock);
     assert(block->pins > 0);
-    if (--block->pins == 0) {
+    block->pins--;
+    if (block->pins == 0) {
         cache->pinned_blocks--;
         if (block->failed)
             arena_free(cache->arena, block);

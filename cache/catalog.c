@@ -352,12 +352,11 @@ static void record_lookup(struct task *task)
         rc = errand_record(errand, &query->entries, errand_as_of_ns(errand), NULL);
     else if (rc == -ENOENT)
         rc = namespace_forget(names, directory, name, errand->asked_ns, &query->error);
-    if (rc == 0)
-        rc = namespace_find(names, directory, name, &found, &query->error);
+    int known = rc == 0 ? namespace_find(names, directory, name, &found, &query->error) : -1;
 
-    if (rc < 0)
+    if (known < 0)
         tell_error(&query->error, &lookup->waiter);
-    else if (rc == 0)
+    else if (known == 0)
         tell_absent(query->max_age_ms, &lookup->waiter);
     else
         tell_node(errand->catalog, &found.node, &lookup->waiter);

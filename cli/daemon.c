@@ -73,18 +73,18 @@ int daemon_fork(struct launcher *launcher)
     return COMMAND_CONTINUE;
 }
 
-int daemon_log_to(const struct launcher *launcher, const char *folder, struct error *err)
+int daemon_log_to(const struct launcher *launcher, const char *faside, struct error *err)
 {
     char path[PATH_MAX + 16];
-    char older[PATH_MAX + 16];
+    char aside[PATH_MAX + 16];
     struct stat status;
 
     if (launcher->pipe < 0)
         return 0;
-    (void)snprintf(path, sizeof path, "%s/log", folder);
-    (void)snprintf(older, sizeof older, "%s/log.old", folder);
+    (void)snprintf(path, sizeof path, "%s/log", faside);
+    (void)snprintf(aside, sizeof aside, "%s/log.old", faside);
     if (stat(path, &status) == 0 && (uint64_t)status.st_size > LOG_BYTES_KEPT)
-        (void)rename(path, older);
+        (void)rename(path, aside);
     int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
     if (fd < 0)
         return error_sys(err, -errno, "cannot write the log %s", path);

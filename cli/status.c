@@ -33,8 +33,8 @@ static void add_numbers(json_t *totals, json_t *more)
     json_t *value;
 
     json_object_foreach(more, key, value)
-        json_object_set_new(totals, key,
-                            json_integer((json_int_t)(number(totals, key) + number(more, key))));
+        json_object_set_new(
+            totals, key, json_integer((json_int_t)number(totals, key) + json_integer_value(value)));
 }
 
 static bool holds_equal(const json_t *array, const json_t *object, const char *key)

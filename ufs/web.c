@@ -36,11 +36,11 @@ struct indexing {
 struct list {
     struct indexing indexing;
     struct head *heads;
+    _Atomic unsigned holds; /* one for each request under way */
 
     pthread_mutex_t lock; /* over the rest, and the query's answer */
     struct query *query;
     size_t next_item;
-    unsigned busy_heads;
 };
 
 struct probe {
@@ -179,8 +179,10 @@ static int conclude_index(struct http_exchange *exchange)
     return web_index_parse(&exchange->reply, &indexing->index, &exchange->error);
 }
 
-static void finish_list(struct list *list)
+static void let_go(struct list *list)
 {
+    if (--list->holds > 0)
+        return;
     ufs_query_done(list->indexing.ufs, list->query, &list->indexing.exchange.error);
     web_index_free(&list->indexing.index);
     pthread_mutex_destroy(&list->lock);
@@ -210,17 +212,17 @@ static bool take_next_item(struct list *list, struct head *head)
     return false;
 }
 
-/* Sends `head` after the next file, or retires it. Called with the lock, which it releases. */
-static void advance_and_unlock(struct list *list, struct head *head)
+/* Sends `head` after the next file. False if there is none. */
+static bool send_head(struct list *list, struct head *head)
 {
+    pthread_mutex_lock(&list->lock);
     bool has_work = take_next_item(list, head);
-    bool was_last = !has_work && --list->busy_heads == 0;
-
     pthread_mutex_unlock(&list->lock);
-    if (has_work)
+    if (has_work) {
+        list->holds++;
         http_start(ufs_http_pool(head->ufs), &head->exchange);
-    else if (was_last)
-        finish_list(list);
+    }
+    return has_work;
 }
 
 static void list_head_done(struct http_exchange *exchange)
@@ -239,7 +241,9 @@ static void list_head_done(struct http_exchange *exchange)
         query->error = exchange->error;
         error_wrap(&query->error, "%s", path_name(head->path));
     }
-    advance_and_unlock(list, head);
+    pthread_mutex_unlock(&list->lock);
+    send_head(list, head);
+    let_go(list);
 }
 
 static void list_index_done(struct http_exchange *exchange)
@@ -248,23 +252,19 @@ static void list_index_done(struct http_exchange *exchange)
         .prepare = prepare_head, .conclude = conclude_head, .done = list_head_done};
     struct list *list = CONTAINER_OF(exchange, struct list, indexing.exchange);
     unsigned count = (unsigned)MIN(list->indexing.index.count, HEADS_PER_LIST);
-    struct head *heads = count > 0 ? calloc(count, sizeof *heads) : NULL;
 
-    if (!heads) {
-        if (count > 0)
-            error_no_memory(&exchange->error);
-        finish_list(list);
-        return;
+    list->heads = calloc(MAX(count, 1U), sizeof *list->heads);
+    if (!list->heads)
+        error_no_memory(&exchange->error);
+    for (unsigned i = 0; list->heads && i < count; i++) {
+        struct head *head = &list->heads[i];
+        head->exchange.hooks = &hooks;
+        head->ufs = list->indexing.ufs;
+        head->owner = list;
+        if (!send_head(list, head))
+            break;
     }
-    list->heads = heads;
-    list->busy_heads = count; /* so the list lasts until the last one has been sent off */
-    for (unsigned i = 0; i < count; i++) {
-        heads[i].exchange.hooks = &hooks;
-        heads[i].ufs = list->indexing.ufs;
-        heads[i].owner = list;
-        pthread_mutex_lock(&list->lock);
-        advance_and_unlock(list, &heads[i]);
-    }
+    let_go(list);
 }
 
 static void web_list(struct ufs *ufs, struct query *query)
@@ -280,6 +280,7 @@ static void web_list(struct ufs *ufs, struct query *query)
     }
     list->indexing = (struct indexing){.exchange.hooks = &hooks, .ufs = ufs, .folder = query->path};
     list->query = query;
+    list->holds = 1;
     pthread_mutex_init(&list->lock, NULL);
     http_start(ufs_http_pool(ufs), &list->indexing.exchange);
 }

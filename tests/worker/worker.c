@@ -173,7 +173,7 @@ Test(worker, malformed_calls_are_refused)
     cr_assert_eq(read_range(file, UINT64_MAX, 2), -EINVAL);
     cr_assert_eq(read_range(file, 0, 2 * MIB), -EINVAL);
     cr_assert_eq(call_with(999, 0), -ENOSYS);
-    for (uint16_t op = OP_RESOLVE; op <= OP_RESIDENT; op++) {
+    for (enum op op = OP_RESOLVE; op <= OP_RESIDENT; op++) {
         put_bytes(&body, "\xff\xff\xff", 3);
         cr_assert_eq(call_with(op, CALL_REPLY_MAX), -EINVAL, "op %u", op);
     }
