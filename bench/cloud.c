@@ -75,7 +75,7 @@ static int take_file(struct search *search, const char *path, const struct entry
         .size = entry->size, .length = MIN(entry->size, room), .source = search->source};
 
     cloud->limited = entry->size > room;
-    if (cloud->limited && cloud->bytes > 0)
+    if (cloud->limited && cloud->bytes >= room)
         return 0;
     if (cloud->file_count == cloud->file_capacity) {
         size_t capacity = MAX(2 * cloud->file_capacity, 1024U);

@@ -32,7 +32,7 @@ void cloud_close(struct cloud *cloud);
 
 /*
  * Lists folders, level by level, and takes whole files until the next would pass `limit_bytes`.
- * Only if the very first is larger than that is a part of one taken.
+ * If that leaves more than half of the limit unused, the start of that file is taken too.
  */
 int cloud_find_files(struct cloud *cloud, uint64_t limit_bytes, struct error *err);
 

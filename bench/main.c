@@ -7,6 +7,7 @@
 #include "bench/report.h"
 #include "cli/daemon.h"
 #include "fs/control.h"
+#include "fs/mount_point.h"
 
 #define LIMIT_DEFAULT_BYTES (2 * GIB)
 
@@ -47,14 +48,22 @@ static int simulate_cloud(struct run *run, struct error *err)
 static int refuse_mounted(const struct source *source, struct error *err)
 {
     char path[SOURCE_URL_MAX];
+    char mount[PATH_MAX];
     json_t *description;
 
-    source_format_url(path, source->store, source->prefix);
-    if (source->kind != SOURCE_LOCAL || control_ask(path, CONTROL_DESCRIBE, &description, err) < 0)
+    if (source->kind != SOURCE_LOCAL)
         return 0;
-    json_decref(description);
-    return error_set(err, -EINVAL, "the source %.400s is in a warmfs mount; give it as SOURCE",
-                     path);
+    source_format_url(path, source->store, source->prefix);
+    if (control_ask(path, CONTROL_DESCRIBE, &description, err) == 0) {
+        json_decref(description);
+        return error_set(err, -EINVAL, "the source %.400s is in a warmfs mount; give it as SOURCE",
+                         path);
+    }
+    if (mount_point_find_below(path, mount))
+        return error_set(
+            err, -EINVAL,
+            "the source holds the warmfs mount %.400s; name that, or a folder without it", mount);
+    return 0;
 }
 
 static int find_sources(struct run *run, struct error *err)

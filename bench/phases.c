@@ -103,6 +103,12 @@ bool phase_label_holds(const struct phase *phase, char *why, size_t size)
     if (kind <= PHASE_COLD && phase->origin_bytes < bytes)
         (void)snprintf(why, size, "%s did not come from the origin, so it was cached already",
                        units_size(bytes - phase->origin_bytes).text);
+    else if (kind == PHASE_COLD && phase->origin_bytes > bytes + bytes / 4)
+        (void)snprintf(
+            why, size,
+            "the worker took %s more than was read, which slowed it; give a --limit that "
+            "takes whole files and fits the cache",
+            units_size(phase->origin_bytes - bytes).text);
     else if (kind >= PHASE_WARM && phase->origin_bytes > 0)
         (void)snprintf(why, size,
                        "the worker took %s from the origin; give a larger --cache-size or a "

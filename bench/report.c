@@ -11,6 +11,7 @@
 
 #define REPORT_SCHEMA 1
 #define BYTES_PER_MB 1e6
+#define TELLING_SECONDS 0.1
 
 static double per_second(uint64_t count, const struct phase *phase)
 {
@@ -46,8 +47,9 @@ static void print_heading(const struct report *report, FILE *out)
                       "connection)\n",
                       (intmax_t)report->simulated->delay_ms,
                       (uintmax_t)report->simulated->mb_per_s);
-    (void)fprintf(out, "Reading: %zu file%s, %s%s, with %u thread%s\n", cloud->file_count,
-                  cloud->file_count == 1 ? "" : "s", units_size(cloud->bytes).text,
+    (void)fprintf(out, "Reading: %zu file%s, %s%s, with %u thread%s; listing them is not timed\n",
+                  cloud->file_count, cloud->file_count == 1 ? "" : "s",
+                  units_size(cloud->bytes).text,
                   cloud->limited ? " (a part of the source: see --limit)" : "", report->threads,
                   report->threads == 1 ? "" : "s");
     (void)fprintf(out, "Worker:  %s, with a cache of %s\n\n", report->transport,
@@ -93,6 +95,8 @@ int report_print_table(const struct report *report, FILE *out, struct error *err
             all_hold = false;
         }
     }
+    if (phases->items[PHASE_DIRECT].pass.seconds < TELLING_SECONDS)
+        (void)fputs("The phases were too short to tell much; read more data.\n", out);
     if (report->failure)
         (void)fputs("The run ended early, so the last row may cover only some of the files.\n",
                     out);

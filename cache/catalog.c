@@ -394,7 +394,6 @@ static int look_up(struct catalog *catalog, uint64_t directory, const char *name
 
     if (!path_name_is_valid(name))
         return error_set(err, -ENAMETOOLONG, "a name may have 1 to %d bytes", NAME_LENGTH_MAX);
-    /* The parent first: once it is listed, a child that is missing afterwards is really absent. */
     if (get_directory(catalog, directory, &parent, err) < 0)
         return err->code;
     int known = namespace_find(catalog->config.names, directory, name, &child, err);
@@ -409,7 +408,8 @@ static int look_up(struct catalog *catalog, uint64_t directory, const char *name
         tell_node(catalog, &child.node, waiter);
         return 0;
     }
-    if (!known && listing_age_ms <= absence_ms(max_age_ms)) {
+    /* A store's listing proves no absence: index pages leave out dot files, for one. */
+    if (!known && parent.node.listed_ns == NODE_ALWAYS) {
         tell_absent(max_age_ms, waiter);
         return 0;
     }

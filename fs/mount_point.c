@@ -12,6 +12,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/path.h"
+
 #define MOUNT_TYPE "fuse.warmfs"
 
 void capture_begin(struct capture *capture)
@@ -57,20 +59,37 @@ static int find_real_path(const char *path, char real[PATH_MAX])
     return rc;
 }
 
-static bool is_warmfs_mount(const char *real)
+/* Only the last mount at one place counts, because it lies on top. */
+static bool find_mount(const char *real, bool or_below, char found[PATH_MAX])
 {
     FILE *table = setmntent("/proc/self/mounts", "re");
     char strings[4 * PATH_MAX];
     struct mntent mount;
-    bool found = false;
 
+    *found = '\0';
     if (!table)
         return false;
-    while (getmntent_r(table, &mount, strings, sizeof strings))
-        if (strcmp(mount.mnt_dir, real) == 0) /* the last one lies on top */
-            found = strcmp(mount.mnt_type, MOUNT_TYPE) == 0;
+    while (getmntent_r(table, &mount, strings, sizeof strings)) {
+        const char *below = path_below(real + 1, mount.mnt_dir + 1);
+        if (below && (or_below || !*below) && strcmp(mount.mnt_type, MOUNT_TYPE) == 0)
+            (void)snprintf(found, PATH_MAX, "%s", mount.mnt_dir);
+        else if (strcmp(mount.mnt_dir, found) == 0)
+            *found = '\0';
+    }
     endmntent(table);
-    return found;
+    return *found;
+}
+
+static bool is_warmfs_mount(const char *real)
+{
+    char found[PATH_MAX];
+
+    return find_mount(real, false, found);
+}
+
+bool mount_point_find_below(const char *folder, char found[PATH_MAX])
+{
+    return find_mount(folder, true, found);
 }
 
 static int check_device(struct error *err)

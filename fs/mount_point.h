@@ -12,6 +12,9 @@ int mount_point_check(const char *path, char real[PATH_MAX], struct error *err);
 /* Unmounts a warmfs mount, and nothing else. With `lazily`, also one that is in use. */
 int mount_point_unmount(const char *path, bool lazily, struct error *err);
 
+/* Finds a warmfs mount at or below the real path `folder`. */
+bool mount_point_find_below(const char *folder, char found[PATH_MAX]);
+
 /* Collects what this process, and the programs that it starts, write to standard error. */
 struct capture {
     int saved;

@@ -52,3 +52,4 @@ struct http_pool *ufs_http_pool(const struct ufs *ufs);
 bool ufs_post_blocking(const struct ufs *ufs, struct task *task);
 
 bool ufs_is_stopping(const struct ufs *ufs);
+int64_t ufs_settle_ms(const struct ufs *ufs);

@@ -14,7 +14,7 @@
 
 #define PAUSE_FIRST_MS INT64_C(50)
 #define PAUSE_MAX_MS INT64_C(4000)
-#define IMPATIENT_DEADLINE_MS INT64_C(6000)
+#define IMPATIENT_DEADLINE_MS INT64_C(8000)
 #define IMPATIENT_FAILURES_MAX 4
 
 TAILQ_HEAD(exchange_list, http_exchange);
@@ -86,8 +86,8 @@ static void attempt(struct http_exchange *exchange)
     }
     driver->pool->counters->requests++;
     /* A silent connection is dropped early once. If the store is just slow, the next try waits. */
-    exchange->pool.silence_ms =
-        exchange->pool.failures == 0 ? share_ms : MAX(time_left_ms(exchange), share_ms / 4);
+    bool drops_early = exchange->pool.failures == 0 && !exchange->impatient;
+    exchange->pool.silence_ms = drops_early ? share_ms : MAX(time_left_ms(exchange), share_ms / 4);
     wake_in(exchange, exchange->pool.silence_ms);
 }
 

@@ -74,7 +74,9 @@ static void read_field(struct http_reply *reply, const char *name, const char *v
     } else if (strcasecmp(name, "Last-Modified") == 0) {
         reply->modified_s = curl_getdate(value, NULL);
     } else if (strcasecmp(name, "Retry-After") == 0) {
-        reply->retry_after_s = whole_number(value);
+        time_t date = curl_getdate(value, NULL);
+        reply->retry_after_s =
+            isdigit((unsigned char)*value) || date < 0 ? whole_number(value) : date - time(NULL);
     } else if (strcasecmp(name, "Content-Encoding") == 0) {
         reply->encoded = *value && strcasecmp(value, "identity") != 0;
     } else if (strcasecmp(name, "Content-Type") == 0) {

@@ -299,7 +299,7 @@ static int s3_open(struct ufs *ufs, struct error *err)
     if (exchange->error.code < 0) {
         *err = exchange->error;
         if (exchange->reply.status == 0)
-            error_wrap(err, "cannot reach %s; check --endpoint and the network",
+            error_wrap(err, "%s does not answer; check --endpoint and the network",
                        bucket_of(ufs)->url);
         return err->code;
     }

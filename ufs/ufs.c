@@ -12,6 +12,7 @@
 
 #define TRANSFERS_DEFAULT 512U
 #define DEADLINE_DEFAULT_MS INT64_C(30000)
+#define SETTLE_DEFAULT_MS INT64_C(60000) /* Linux writes dirty pages back within 35 s */
 #define HTTP_THREADS_MIN \
     2U /* they take the page faults of a filling cache, which one cannot keep up with */
 #define HTTP_THREADS_MAX 16U
@@ -20,6 +21,7 @@
 struct ufs_engine {
     struct http_pool *http;
     struct crew *crew;
+    int64_t settle_ms;
     pthread_mutex_t lock; /* makes "not stopping, so post to the crew" one step */
     _Atomic bool stopping;
     struct http_counters counters;
@@ -39,6 +41,7 @@ int ufs_engine_start(const struct ufs_limits *limits, struct ufs_engine **out, s
 
     if (!engine)
         return error_no_memory(err);
+    engine->settle_ms = limits->settle_ms ? limits->settle_ms : SETTLE_DEFAULT_MS;
     pthread_once(&once, xmlInitParser);
     pthread_mutex_init(&engine->lock, NULL);
     int rc = crew_start("warmfs-disk", MIN(http_limits.transfers, BLOCKING_THREADS_MAX),
@@ -102,6 +105,11 @@ bool ufs_post_blocking(const struct ufs *ufs, struct task *task)
 bool ufs_is_stopping(const struct ufs *ufs)
 {
     return ufs->engine->stopping;
+}
+
+int64_t ufs_settle_ms(const struct ufs *ufs)
+{
+    return ufs->engine->settle_ms;
 }
 
 static int blame(const struct ufs *ufs, const char *path, struct error *err)

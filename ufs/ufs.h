@@ -28,6 +28,7 @@ struct ufs_limits {
     unsigned threads;    /* that drive HTTP transfers; by default a share of the processors */
     unsigned transfers;  /* in flight at once (512); more wait in order of arrival */
     int64_t deadline_ms; /* how long a request may go without progress, retries included (30 s) */
+    int64_t settle_ms;   /* how long after a change a local file may still be changing (60 s) */
 };
 
 struct ufs_counters {

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "ufs/ranged_get.h"
 #include "ufs/url.h"
 #include "ufs/web_index.h"
@@ -339,6 +340,9 @@ static int web_open(struct ufs *ufs, struct error *err)
 
     http_start(ufs_http_pool(ufs), exchange);
     latch_wait(&probe.answered);
+    if (exchange->error.code == 0 && probe.indexing.index.count == 0)
+        log_warn("the index page of %s/%s links to nothing in that folder, so it lists as empty",
+                 ufs->source->store, ufs->source->prefix);
     web_index_free(&probe.indexing.index);
     if (exchange->error.code == 0)
         return 0;
@@ -348,7 +352,8 @@ static int web_open(struct ufs *ufs, struct error *err)
     if (err->code == -EACCES)
         return error_wrap(err, "the server shows no index page here; turn on its directory index");
     if (exchange->reply.status == 0)
-        return error_wrap(err, "cannot reach the server; check the URL and the network");
+        return error_wrap(err,
+                          "the server does not answer; check the URL, the network and its load");
     return err->code;
 }
 

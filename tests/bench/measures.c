@@ -24,6 +24,7 @@ Test(phases, a_label_holds_only_if_the_counters_bear_it_out)
     } cases[] = {
         {PHASE_COLD, 100, 100, ""},
         {PHASE_COLD, 99, 100, "cached already"},
+        {PHASE_COLD, 200, 100, "more than was read"},
         {PHASE_COLD, 100, 99, "page cache served"},
         {PHASE_WARM, 0, 100, ""},
         {PHASE_WARM, 1, 100, "from the origin"},

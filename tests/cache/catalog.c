@@ -202,6 +202,13 @@ Test(catalog, a_failure_is_never_taken_for_absence)
     cr_assert_eq(ask("z", 0).code, -ENOENT);
 }
 
+Test(catalog, a_name_that_a_listing_left_out_is_still_asked_for)
+{
+    ask(NULL, 0);
+    SERVE(FILE_ENTRY(".hidden", "1"));
+    cr_assert_eq(ask(".hidden", FOREVER_MS).code, 0);
+}
+
 Test(catalog, one_look_up_lists_nothing_but_several_do)
 {
     SERVE(FILE_ENTRY("a", "1"), FILE_ENTRY("b", "1"), FILE_ENTRY("c", "1"), FILE_ENTRY("d", "1"));

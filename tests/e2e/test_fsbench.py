@@ -77,6 +77,9 @@ def test_the_limit_takes_whole_files_or_else_a_part_of_one(warmfs, directory):
         report = measure(warmfs, directory.url, "--limit", limit)
         assert (report["files"], column(report, "bytes")) == (files, [size] * 4)
         assert report["limited"]
+    directory.put("mixed/config.json", b"{}")
+    directory.put("mixed/weights/shard", pattern(1, 2 * MIB))
+    assert measure(warmfs, f"{directory.url}mixed", "--limit", "1M")["bytes"] == MIB
 
 
 def test_a_path_in_a_mount_stands_for_its_real_source(warmfs, mount_through, transport, bucket):
@@ -97,6 +100,7 @@ def test_several_sources(warmfs, directory):
     assert_true_to_its_labels(measure(warmfs, "--sources", sources), TOTAL)
     mount = warmfs.mount("--sources", sources)
     assert "name one of its folders" in warmfs.refused(mount.path, program="fsbench")
+    assert "holds the warmfs mount" in warmfs.refused(warmfs.folder, program="fsbench")
 
 
 def test_bad_input(warmfs, directory):

@@ -65,7 +65,7 @@ class Port:
 class Server:
     """A context manager: the server answers inside it, and is gone afterwards."""
 
-    program = cure = ready_path = None
+    program = cure = ready_path = ""
 
     def __init__(self, folder):
         self.path = shutil.which(self.program, path=f"{os.environ['PATH']}:/usr/sbin:{CACHE}/bin")

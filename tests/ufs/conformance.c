@@ -170,20 +170,34 @@ Test(local, links_are_followed_within_the_source_and_modes_are_kept)
     store_finish(&store);
 }
 
-Test(local, a_folder_of_several_pages_gives_each_name_once)
+Test(local, a_file_gets_another_version_once_it_has_settled_and_both_are_readable)
 {
-    const int count = 70000;
+    struct store store = {.kind = STORE_LOCAL, .folder = temp_folder()};
+    struct found early;
+    struct found late;
+    struct error err;
+
+    assert_ok(store_open(&store, store.folder, NULL, (struct ufs_limits){.settle_ms = 2000}, &err),
+              err);
+    store_put(&store, "file", 1, 100);
+    assert_ok(store_stat(&store, "file", &early, &err), err);
+    wait_until(store_stat(&store, "file", &late, &err) == 0 &&
+               strcmp(late.version, early.version) != 0);
+    assert_ok(store_read(&store, "file", &early, 1, 0, 100, &err), err);
+    assert_ok(store_read(&store, "file", &late, 1, 0, 100, &err), err);
+    store_finish(&store);
+}
+
+Test(local, a_source_that_is_replaced_shows_its_new_files)
+{
     struct found found;
     struct store store;
     struct error err;
-    char name[4096];
 
     store_create(&store, STORE_LOCAL);
-    for (int i = 1; i < count; i++) {
-        (void)snprintf(name, sizeof name, "%s/%d", store.folder, i);
-        if (mknod(name, S_IFREG | 0644, 0) < 0)
-            cr_assert_fail("%s: %s", name, strerror(errno));
-    }
-    cr_assert_eq(store_list(&store, "", &found, 1, &err), count);
+    cr_assert_eq(rename(store.folder, path_in(temp_folder(), "old")), 0);
+    store_put(&store, "second", 2, 2);
+    cr_assert_eq(store_list(&store, "", &found, 1, &err), 1);
+    cr_assert_str_eq(found.name, "second");
     store_finish(&store);
 }
