@@ -152,6 +152,7 @@ int main(int count, char **words)
 {
     static struct run run; /* its histograms are large */
 
+    daemon_guard_descriptors();
     int status = plan_read(&run.plan, words + 1);
     status = status == COMMAND_CONTINUE ? measure(&run) : finish_output(status);
     plan_free(&run.plan);

@@ -152,10 +152,8 @@ bool cache_get(struct cache *cache, struct cache_request *request)
     assert(request->need > 0 && request->need <= request->size && request->size <= BLOCK_BYTES);
     pthread_mutex_lock(&cache->lock);
     int outcome = attempt(cache, request, STAILQ_EMPTY(&cache->parked), &block);
-    if (outcome == OUTCOME_PINNED)
-        cache->hits++;
-    else
-        cache->misses++;
+    if (!request->repeated)
+        (*(outcome == OUTCOME_PINNED ? &cache->hits : &cache->misses))++;
     if (outcome == OUTCOME_NO_ROOM) {
         request->parked_ms = clock_now_ms();
         STAILQ_INSERT_TAIL(&cache->parked, request, parked_link);
@@ -163,6 +161,22 @@ bool cache_get(struct cache *cache, struct cache_request *request)
     pthread_mutex_unlock(&cache->lock);
     act_on(outcome, request, block);
     return outcome == OUTCOME_NO_ROOM;
+}
+
+bool cache_get_if_there(struct cache *cache, struct cache_request *request)
+{
+    pthread_mutex_lock(&cache->lock);
+    struct block *block = arena_find(cache->arena, &request->id);
+    bool is_there = block && block->filled >= request->need;
+    if (is_there) {
+        arena_touch(cache->arena, block);
+        pin(cache, block);
+        cache->hits++;
+    }
+    pthread_mutex_unlock(&cache->lock);
+    if (is_there)
+        request->done(request, block, NULL);
+    return is_there;
 }
 
 /* Drops the lock around callbacks. One thread does it for all, so they never nest. */

@@ -31,6 +31,7 @@ struct cache_request {
     void (*fill)(struct cache_request *request, struct block *block);
     /* Exactly once: with a pinned block, or with an error that lasts for the call. */
     void (*done)(struct cache_request *request, struct block *block, const struct error *err);
+    bool repeated; /* the same read has asked before, so this is neither a hit nor a miss */
 
     SLIST_ENTRY(cache_request) waiting_link;
     STAILQ_ENTRY(cache_request) parked_link;
@@ -60,6 +61,9 @@ const struct region *cache_region(const struct cache *cache);
  * order of arrival, and the result is true: the caller then sees to cache_expire().
  */
 bool cache_get(struct cache *cache, struct cache_request *request);
+
+/* As cache_get() if the bytes are there. If not it returns false, and does nothing at all. */
+bool cache_get_if_there(struct cache *cache, struct cache_request *request);
 
 void cache_unpin(struct cache *cache, struct block *block);
 

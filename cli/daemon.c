@@ -110,6 +110,13 @@ bool daemon_report(struct launcher *launcher, int status, const char *message)
     return heard;
 }
 
+void daemon_guard_descriptors(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
+            _exit(EXIT_FAILED);
+}
+
 void daemon_prepare(void)
 {
     struct rlimit files;

@@ -25,6 +25,12 @@ int daemon_log_to(const struct launcher *launcher, const char *folder, struct er
 /* Says how the start went, to whoever started the process. False if they no longer wait. */
 bool daemon_report(struct launcher *launcher, int status, const char *message);
 
+/*
+ * Opens /dev/null in place of any standard descriptor that is closed. Otherwise the arena could get
+ * its number, and the log would be written over cached blocks. The first thing that a program does.
+ */
+void daemon_guard_descriptors(void);
+
 /* Ignores SIGPIPE, and takes all the descriptors that the hard limit allows. */
 void daemon_prepare(void);
 

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "cli/command.h"
+#include "cli/daemon.h"
 
 static const struct command *const commands[] = {
     &mount_command, &unmount_command, &worker_command, &status_command, &keygen_command,
@@ -55,5 +56,6 @@ static int run(int count, char **words)
 
 int main(int count, char **words)
 {
+    daemon_guard_descriptors();
     return finish_output(run(count, words));
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "cli/command.h"
 #include "cli/daemon.h"
 #include "cli/state.h"
@@ -87,14 +88,17 @@ static int start(const struct mounting *mounting, const char *state_dir, struct 
                  struct error *err)
 {
     const struct settings *settings = &mounting->settings;
+    const struct client_config serving = {
+        .peer = {.transport = {settings->workers, settings->transport, mounting->keys},
+                 .buffer_bytes = settings->buffer_bytes,
+                 .sources = &mounting->sources,
+                 .cache_bytes = settings->cache_bytes},
+        .state_dir = state_dir,
+        .prefetch = settings->prefetch == PREFETCH_AUTO,
+        .salt = settings->cache_salt,
+    };
     const struct fs_config config = {
-        .client = {.peer = {.transport = {settings->workers, settings->transport, mounting->keys},
-                            .buffer_bytes = settings->buffer_bytes,
-                            .sources = &mounting->sources,
-                            .cache_bytes = settings->cache_bytes},
-                   .state_dir = state_dir,
-                   .prefetch = settings->prefetch == PREFETCH_AUTO,
-                   .salt = settings->cache_salt},
+        .state_dir = state_dir,
         .mount_point = mounting->mount_point,
         .label = mounting->label,
         .allow_other = settings->allow_other,
@@ -102,11 +106,29 @@ static int start(const struct mounting *mounting, const char *state_dir, struct 
         .mount_flags = &settings->mount_flags,
         .ended = daemon_request_stop,
     };
+    struct client *client;
 
     if (chdir("/") < 0) /* so as to keep no filesystem busy */
         return error_sys(err, -errno, "cannot change to /");
+    int rc = client_start(&serving, &client, err);
+    if (rc < 0)
+        return rc;
     daemon_hold_signals();
-    return fs_mount(&config, out, err);
+    return fs_mount(&config, client, out, err);
+}
+
+/* Scripts give one set of flags to all their mounts, so these are noted and not refused. */
+static const char *note_idle_flag(const struct settings *settings)
+{
+    for (size_t i = 0; i < settings->mount_flags.count; i++) {
+        const char *flag = settings->mount_flags.items[i];
+        if (settings->workers && text_starts_with(flag, "--cache-size="))
+            return "; --cache-size is the worker's to set, and has no effect here";
+        if (!settings->workers &&
+            (text_starts_with(flag, "--key-file=") || text_starts_with(flag, "--buffer-size=")))
+            return "; --key-file and --buffer-size have no effect without --workers";
+    }
+    return "";
 }
 
 static bool announce(const struct mounting *mounting, const struct fs *fs,
@@ -119,8 +141,9 @@ static bool announce(const struct mounting *mounting, const struct fs *fs,
     if (mounting->settings.workers)
         (void)snprintf(through, sizeof through, "worker %s over %s (%s)", route.address,
                        route.transport, route.reason);
-    (void)snprintf(message, sizeof message, "mounted %.400s on %.400s, through %s", mounting->label,
-                   mounting->mount_point, through);
+    (void)snprintf(message, sizeof message, "mounted %.400s on %.400s, through %s%s",
+                   mounting->label, mounting->mount_point, through,
+                   note_idle_flag(&mounting->settings));
     return daemon_report(launcher, EXIT_DONE, message);
 }
 

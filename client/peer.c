@@ -104,6 +104,11 @@ bool peer_is_embedded(const struct peer *peer)
     return peer->worker;
 }
 
+bool peer_is_up(struct peer *peer)
+{
+    return !peer->channel || channel_state(peer->channel).up;
+}
+
 struct peer_route peer_route(struct peer *peer)
 {
     struct peer_route route = {"embedded", "embedded", "no --workers were given"};
@@ -171,6 +176,7 @@ void peer_query(void *peer, struct query *query)
     asking->peer = peer;
     asking->query = query;
     asking->call = (struct call){.op = is_stat ? OP_STAT : OP_LIST,
+                                 .class = CALL_SLOW,
                                  .body = asking->body.data,
                                  .body_size = asking->body.size,
                                  .reply_limit = is_stat ? ANSWER_BYTES_MIN : page_bytes,

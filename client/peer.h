@@ -30,6 +30,7 @@ void peer_stop(struct peer *peer);
 void peer_free(struct peer *peer);
 
 bool peer_is_embedded(const struct peer *peer);
+bool peer_is_up(struct peer *peer);
 struct peer_route peer_route(struct peer *peer);
 
 void peer_submit(struct peer *peer, struct call *call);
@@ -43,9 +44,6 @@ void peer_query(void *peer, struct query *query);
 /* Makes a call and waits for it, or for `timeout_ms`. `reply` starts zeroed and needs freeing. */
 int peer_call(struct peer *peer, enum op op, const struct writer *body, size_t reply_limit,
               int64_t timeout_ms, struct writer *reply, struct error *err);
-
-/* A worker that has not given its info in this time is shown as down. */
-#define PEER_CHECK_MS 2000
 
 int peer_info(struct peer *peer, int64_t timeout_ms, struct info *out, struct error *err);
 

@@ -17,6 +17,8 @@ _Static_assert(CLIENT_READ_BYTES_MAX <= BLOCK_BYTES, "a read touches two blocks 
 struct piece {
     struct call call;
     struct read *read;
+    size_t length;
+    uint8_t *mode; /* an enum read_mode: the last byte of the call's body */
     void *copy;
 };
 
@@ -72,14 +74,28 @@ static void set_aside(struct piece *piece)
     call->lease = NULL;
 }
 
+static void send_piece(struct piece *piece, enum read_mode mode)
+{
+    *piece->mode = (uint8_t)mode;
+    piece->call.class = mode == READ_AWAIT ? CALL_SLOW : CALL_PROMPT;
+    piece->call.reply_limit = mode == READ_AWAIT ? 0 : piece->length;
+    peer_submit(piece->read->client->peer, &piece->call);
+}
+
 static void piece_answered(struct call *call)
 {
     struct piece *piece = CONTAINER_OF(call, struct piece, call);
     struct read *read = piece->read;
 
+    if (call->error.code == 0 && call->size == 0 &&
+        (*piece->mode == READ_IF_CACHED || *piece->mode == READ_AWAIT)) {
+        lease_release(call->lease);
+        send_piece(piece, *piece->mode == READ_AWAIT ? READ_AWAITED : READ_AWAIT);
+        return;
+    }
     /* Passed on, a short reply would read as the end of the file. */
-    if (call->error.code == 0 && call->size != call->reply_limit)
-        error_set(&call->error, -EIO, "it sent %zu bytes for %zu", call->size, call->reply_limit);
+    if (call->error.code == 0 && call->size != piece->length)
+        error_set(&call->error, -EIO, "it sent %zu bytes for %zu", call->size, piece->length);
     if (read->unanswered > 1)
         set_aside(piece);
     if (--read->unanswered == 0)
@@ -120,7 +136,7 @@ static void load_ahead(struct client *client, uint64_t ino, const struct range *
     load->client = client;
     load->call = make_call(OP_LOAD, &(struct range){read->file, ahead.offset, ahead.length},
                            load->body, load_answered);
-    load->call.background = true;
+    load->call.class = CALL_BACKGROUND;
     peer_submit(client->peer, &load->call);
 }
 
@@ -133,7 +149,7 @@ static int start_pieces(struct client *client, uint64_t ino, const struct range 
         {whole->file, whole->offset + first_length, whole->length - first_length},
     };
     int count = first_length < whole->length ? 2 : 1;
-    size_t body_size = range_bytes(&whole->file);
+    size_t body_size = range_bytes(&whole->file) + 1;
     struct read *read = malloc(sizeof *read + (size_t)count * (sizeof(struct piece) + body_size));
 
     if (!read)
@@ -143,10 +159,11 @@ static int start_pieces(struct client *client, uint64_t ino, const struct range 
     for (int i = 0; i < count; i++) {
         uint8_t *body = (uint8_t *)(pieces + count) + (size_t)i * body_size;
         pieces[i] = (struct piece){make_call(OP_READ, &ranges[i], body, piece_answered), read};
-        pieces[i].call.reply_limit = ranges[i].length;
+        pieces[i].length = ranges[i].length;
+        pieces[i].mode = body + pieces[i].call.body_size++;
     }
     for (int i = 0; i < count; i++) /* the last one may free the read */
-        peer_submit(client->peer, &pieces[i].call);
+        send_piece(&pieces[i], peer_is_embedded(client->peer) ? READ_PLAIN : READ_IF_CACHED);
     return 0;
 }
 

@@ -27,7 +27,6 @@ SLIST_HEAD(folders, folder);
 
 struct walk {
     struct client *client;
-    bool worker_is_up; /* one that is down can serve nothing, so nothing counts as cached */
     struct usage usage;
     struct folders unlisted;
     unsigned listing_count;
@@ -65,7 +64,7 @@ static int count_cached(struct walk *walk, struct error *err)
     struct writer spans = writer_over(memory, sizeof memory);
     uint64_t blocks_left = RESIDENT_BLOCKS_MAX;
 
-    if (!walk->worker_is_up)
+    if (!peer_is_up(walk->client->peer)) /* it can serve nothing, so nothing counts as cached */
         walk->file_count = 0;
     for (; walk->file_count > 0; walk->file_count--) {
         struct span span = walk->files[walk->file_count - 1];
@@ -176,9 +175,7 @@ int client_usage(struct client *client, uint64_t ino, bool (*is_cancelled)(void 
                         .lock = PTHREAD_MUTEX_INITIALIZER,
                         .listed_one = PTHREAD_COND_INITIALIZER};
     struct node_copy top;
-    struct info info;
 
-    walk.worker_is_up = peer_info(client->peer, PEER_CHECK_MS, &info, err) == 0;
     if (namespace_get(client->names, ino, &top, err) < 0)
         return err->code;
     count_node(&walk, &top.node);

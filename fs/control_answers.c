@@ -5,6 +5,8 @@
 #include "fs/control.h"
 #include "fs/internal.h"
 
+#define INFO_TIMEOUT_MS 2000 /* after which the worker is shown as down */
+
 /* Takes `answer`. */
 static void reply(fuse_req_t request, json_t *answer)
 {
@@ -58,11 +60,11 @@ static void describe(struct fs *fs, fuse_req_t request, fuse_ino_t ino)
     const struct source *source = client_source(fs->client, &found.node);
     if (source)
         source_format_url(url, source->store, found.node.path);
-    reply(request, json_pack("{s:o, s:o, s:o, s:o, s:i, s:s}",                       //
-                             "source", source ? control_text(url) : json_null(),     //
-                             "source_flags", source_flags_of(source),                //
-                             "mount_flags", array_of(fs->config.mount_flags),        //
-                             "state_dir", control_text(fs->config.client.state_dir), //
+    reply(request, json_pack("{s:o, s:o, s:o, s:o, s:i, s:s}",                   //
+                             "source", source ? control_text(url) : json_null(), //
+                             "source_flags", source_flags_of(source),            //
+                             "mount_flags", array_of(fs->config.mount_flags),    //
+                             "state_dir", control_text(fs->config.state_dir),    //
                              "pid", getpid(), "version", WARMFS_VERSION));
 }
 
@@ -76,7 +78,7 @@ static json_t *describe_worker(struct peer *peer)
     struct info info;
     struct error err;
 
-    bool up = peer_info(peer, PEER_CHECK_MS, &info, &err) == 0;
+    bool up = peer_info(peer, INFO_TIMEOUT_MS, &info, &err) == 0;
     struct peer_route route = peer_route(peer);
     json_t *worker = json_pack("{s:o, s:s, s:o, s:b, s:o}",                    //
                                "address", control_text(route.address),         //

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
@@ -74,9 +75,7 @@ static int start(struct fs *fs, struct error *err)
 {
     struct stat top;
 
-    int rc = client_start(&fs->config.client, &fs->client, err);
-    if (rc == 0)
-        rc = crew_start("warmfs-notify", 1, &fs->notifier, err);
+    int rc = crew_start("warmfs-notify", 1, &fs->notifier, err);
     if (rc == 0)
         rc = crew_start("warmfs-chore", CHORE_THREADS, &fs->chores, err);
     if (rc == 0)
@@ -92,16 +91,22 @@ static int start(struct fs *fs, struct error *err)
     /* This also waits for the kernel's INIT, which would undo an earlier change to read-ahead. */
     if (stat(fs->config.mount_point, &top) < 0)
         return error_sys(err, -errno, "the mount on %s does not answer", fs->config.mount_point);
+    fs->device = top.st_dev;
     raise_kernel_readahead(top.st_dev);
     return 0;
 }
 
-int fs_mount(const struct fs_config *config, struct fs **out, struct error *err)
+int fs_mount(const struct fs_config *config, struct client *client, struct fs **out,
+             struct error *err)
 {
     struct fs *fs = calloc(1, sizeof *fs);
 
-    if (!fs)
+    if (!fs) {
+        client_stop(client);
+        client_free(client);
         return error_no_memory(err);
+    }
+    fs->client = client;
     fs->config = *config;
     fs->uid = geteuid();
     fs->gid = getegid();
@@ -118,19 +123,30 @@ struct peer_route fs_route(const struct fs *fs)
     return peer_route(client_peer(fs->client));
 }
 
+/* libfuse unmounts by path, and after a lazy unmount that path may lead to a newer mount. */
+static bool has_been_displaced(const struct fs *fs)
+{
+    struct statx there;
+
+    /* This asks no daemon, and ours no longer answers. */
+    if (fs->device == 0 ||
+        statx(AT_FDCWD, fs->config.mount_point, AT_STATX_DONT_SYNC, 0, &there) < 0)
+        return false;
+    return makedev(there.stx_dev_major, there.stx_dev_minor) != fs->device;
+}
+
 /* Every request that was taken gets its reply before the session closes. */
 void fs_stop(struct fs *fs)
 {
     fs_threads_stop(fs);
-    if (fs->client)
-        client_stop(fs->client);
+    client_stop(fs->client);
     crew_stop(fs->walkers);
     crew_stop(fs->chores);
     crew_stop(fs->notifier);
-    if (fs->client)
-        client_free(fs->client);
+    client_free(fs->client);
     if (fs->session) {
-        fuse_session_unmount(fs->session);
+        if (fs->ended || !has_been_displaced(fs))
+            fuse_session_unmount(fs->session);
         fuse_session_destroy(fs->session);
     }
     free(fs);

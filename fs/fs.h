@@ -7,7 +7,7 @@ struct fs;
 
 /* All that it points to outlives the mount. */
 struct fs_config {
-    struct client_config client;
+    const char *state_dir;
     const char *mount_point; /* as mount_point_check() gave it */
     const char *label;       /* what df and the mount table show as the device */
     bool allow_other;
@@ -16,8 +16,9 @@ struct fs_config {
     void (*ended)(void);               /* it has been unmounted from outside; on any thread */
 };
 
-/* Returns once the mount answers. On failure nothing is left mounted. */
-int fs_mount(const struct fs_config *config, struct fs **out, struct error *err);
+/* Returns once the mount answers. Takes `client`, even on failure, which leaves nothing mounted. */
+int fs_mount(const struct fs_config *config, struct client *client, struct fs **out,
+             struct error *err);
 
 struct peer_route fs_route(const struct fs *fs);
 

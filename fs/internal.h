@@ -19,7 +19,9 @@ struct fs {
     struct fs_threads *threads;
     uid_t uid; /* shown for files that have no owner */
     gid_t gid;
+    dev_t device; /* 0 until the mount has answered */
     _Atomic bool stopping;
+    _Atomic bool ended; /* the kernel has closed the connection */
 
     /* A FUSE thread never waits, so what may wait goes to one of these. */
     struct crew *notifier; /* tells the namespace and the kernel of changed files */

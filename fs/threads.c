@@ -42,6 +42,7 @@ static void *serve(void *arg)
         } else if (size != -EINTR && size != -EAGAIN) {
             if (size < 0)
                 log_error("cannot read from /dev/fuse: %s", strerror(-size));
+            fs->ended = size == 0;
             fs->config.ended();
             break;
         }

@@ -31,7 +31,7 @@ struct channel {
     /* The loop's own. */
     struct dial dial;
     struct connection *connection;
-    struct ticket_queue waiting[2]; /* by the call's `background` */
+    struct ticket_queue waiting[CALL_CLASSES];
     struct pool_waiter waiter;
     struct event *ticker;
     struct event *redialer;
@@ -70,10 +70,11 @@ static void pump(struct channel *channel)
             fail_waiting(channel, -ENOTCONN);
         return;
     }
-    for (size_t i = 0; i < ARRAY_SIZE(channel->waiting); i++)
-        while (!TAILQ_EMPTY(&channel->waiting[i]))
-            if (!connection_send(channel->connection, &channel->waiting[i]))
-                return;
+    /* Prompt calls go last: they cannot be shut out, and a steady stream of them could do that. */
+    for (size_t i = CALL_CLASSES; i-- > 0;)
+        while (!TAILQ_EMPTY(&channel->waiting[i]) &&
+               connection_send(channel->connection, &channel->waiting[i]))
+            continue;
 }
 
 static void on_room(evutil_socket_t none, short what, void *channel)
@@ -86,7 +87,7 @@ static void arrive(struct task *task)
     struct ticket *ticket = CONTAINER_OF(task, struct ticket, task);
     struct channel *channel = ticket->channel;
 
-    TAILQ_INSERT_TAIL(&channel->waiting[ticket->call->background], ticket, queue);
+    TAILQ_INSERT_TAIL(&channel->waiting[ticket->call->class], ticket, queue);
     pump(channel);
 }
 
@@ -128,7 +129,7 @@ static void close_connection(struct channel *channel)
          ticket = earlier) {
         earlier = TAILQ_PREV(ticket, ticket_queue, queue);
         if (ticket->sends < SENDS_MAX)
-            TAILQ_INSERT_HEAD(&channel->waiting[ticket->background], ticket, queue);
+            TAILQ_INSERT_HEAD(&channel->waiting[ticket->class], ticket, queue);
         else
             fail_ticket(channel, ticket, -ENOTCONN);
     }

@@ -1,8 +1,8 @@
 /*
- * A mount's way to one worker. Calls are pipelined under the worker's credits, and wait in order
- * for a credit and a buffer. A call may take as long as the worker needs while the worker answers
- * pings. When the connection is lost the channel connects again, with back-off, and sends its
- * unanswered calls again: every call is safe to repeat.
+ * A mount's way to one worker. Calls are pipelined under the worker's credits, and wait for a
+ * credit and a buffer in order within their class. A call may take as long as the worker needs
+ * while the worker answers pings. When the connection is lost the channel connects again, with
+ * back-off, and sends its unanswered calls again: every call is safe to repeat.
  */
 #pragma once
 

@@ -20,8 +20,8 @@ struct connection {
     unsigned quiet_ticks;
     bool pinged;
 
-    uint32_t background_count;
-    uint32_t first_free; /* the link's `credits` if there is none */
+    uint32_t held[CALL_CLASSES]; /* credits */
+    uint32_t first_free;         /* the link's `credits` if there is none */
     struct credit credits[];
 };
 
@@ -44,11 +44,12 @@ static void release_buffer(struct lease *lease)
 
 static void return_credit(struct connection *connection, const struct ticket *ticket)
 {
-    bool was_limited = connection->first_free == connection->link->credits || ticket->background;
+    bool was_limited =
+        connection->first_free == connection->link->credits || ticket->class != CALL_PROMPT;
 
     connection->credits[ticket->id].next_free = connection->first_free;
     connection->first_free = ticket->id;
-    connection->background_count -= ticket->background;
+    connection->held[ticket->class]--;
     if (was_limited)
         event_active(connection->config.waiter->wake, 0, 0);
 }
@@ -197,25 +198,27 @@ int connection_open(const struct connection_config *config, struct link *link,
 
 static bool reserve(struct connection *connection, struct ticket *ticket)
 {
+    static const uint32_t eighths_allowed[CALL_CLASSES] = {
+        [CALL_PROMPT] = 8, [CALL_SLOW] = 6, [CALL_BACKGROUND] = 1};
     const struct link *link = connection->link;
     const struct call *call = ticket->call;
 
     if (connection->first_free == link->credits ||
-        (call->background && connection->background_count >= link->credits / 2))
+        8 * connection->held[call->class] >= eighths_allowed[call->class] * link->credits)
         return false;
     if (call->reply_limit > 0 && !link->arena) {
-        ticket->buffer = pool_take(connection->config.pool, call->reply_limit, call->background,
-                                   connection->config.waiter);
+        ticket->buffer = pool_take(connection->config.pool, call->reply_limit,
+                                   call->class != CALL_PROMPT, connection->config.waiter);
         if (!ticket->buffer.data)
             return false;
         ticket->pool = connection->config.pool;
     }
     ticket->connection = connection;
-    ticket->background = call->background;
+    ticket->class = call->class;
     ticket->id = connection->first_free;
     connection->first_free = connection->credits[ticket->id].next_free;
     connection->credits[ticket->id].unanswered = ticket;
-    connection->background_count += call->background;
+    connection->held[call->class]++;
     return true;
 }
 
@@ -233,7 +236,7 @@ bool connection_send(struct connection *connection, struct ticket_queue *queue)
         .type = FRAME_CALL,
         .id = ticket->id,
         .call = {.op = call->op,
-                 .background = call->background,
+                 .background = call->class == CALL_BACKGROUND,
                  .reply_limit = (uint32_t)call->reply_limit,
                  .target = link_target(connection->link, ticket->buffer.data),
                  .body = call->body,

@@ -20,7 +20,7 @@ struct ticket {
     struct lease lease;
     struct connection *connection;
     uint32_t id;
-    bool background;
+    enum call_class class;
     struct pool *pool;
     struct pool_buffer buffer; /* without an extent, its data is on the heap */
 };

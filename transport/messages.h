@@ -13,10 +13,21 @@ enum op {
     OP_RESOLVE = 1,  /* place -> offer */
     OP_STAT = 2,     /* query -> answer */
     OP_LIST = 3,     /* query -> answer */
-    OP_READ = 4,     /* range, within one block -> its bytes */
+    OP_READ = 4,     /* range, within one block, and u8 read_mode -> its bytes */
     OP_LOAD = 5,     /* ranges -> nothing, at once; the worker fetches them if it has room */
     OP_RESIDENT = 6, /* spans -> u64: how many of their bytes the worker holds */
     OP_INFO = 7,     /* nothing -> info */
+};
+
+/*
+ * A miss that waited for the origin with a buffer in hand could leave none for reads of what is
+ * cached. So a read over a channel tries IF_CACHED, and on a miss makes AWAIT and then AWAITED.
+ */
+enum read_mode {
+    READ_PLAIN = 0,     /* fetches the bytes if need be */
+    READ_IF_CACHED = 1, /* a miss is an empty reply, at once */
+    READ_AWAIT = 2,     /* as plain, but the reply is empty */
+    READ_AWAITED = 3,   /* as plain, but it is not counted again */
 };
 
 #define LOAD_RANGE_BYTES_MAX GIB

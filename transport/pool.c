@@ -19,6 +19,7 @@ struct pool {
 
     pthread_mutex_t lock;
     uint64_t bytes;
+    uint64_t slow_bytes;
     struct extents *extents;
     LIST_HEAD(, pool_waiter) waiters;
     struct rdma_memory registered;
@@ -67,16 +68,16 @@ uint64_t pool_bytes(struct pool *pool)
     return bytes;
 }
 
-struct pool_buffer pool_take(struct pool *pool, size_t size, bool background,
-                             struct pool_waiter *waiter)
+struct pool_buffer pool_take(struct pool *pool, size_t size, bool slow, struct pool_waiter *waiter)
 {
-    struct pool_buffer buffer = {0};
+    struct pool_buffer buffer = {.slow = slow};
 
     pthread_mutex_lock(&pool->lock);
-    if (!background || extents_free_bytes(pool->extents) >= pool->bytes / 2 + size)
+    if (!slow || pool->slow_bytes + size <= pool->bytes / 2)
         buffer.extent = extents_take(pool->extents, size, pool);
     if (buffer.extent) {
         buffer.data = pool->region.base + buffer.extent->offset;
+        pool->slow_bytes += slow ? buffer.extent->size : 0;
     } else if (!waiter->waiting) {
         waiter->waiting = true;
         LIST_INSERT_HEAD(&pool->waiters, waiter, link);
@@ -94,6 +95,7 @@ static void unlist(struct pool_waiter *waiter)
 void pool_give(struct pool *pool, struct pool_buffer buffer)
 {
     pthread_mutex_lock(&pool->lock);
+    pool->slow_bytes -= buffer.slow ? buffer.extent->size : 0;
     extents_give(pool->extents, buffer.extent);
     for (struct pool_waiter *waiter; (waiter = LIST_FIRST(&pool->waiters));) {
         unlist(waiter);
@@ -117,14 +119,21 @@ static int register_bytes(struct pool *pool, struct ibv_context *device, uint64_
                            IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE, err);
 }
 
-static int register_less(struct pool *pool, struct ibv_context *device, struct error *err)
+/* What fits the memlock limit beside a connection, if the pool can still shrink to that. */
+static uint64_t fitting_bytes(const struct pool *pool)
 {
     uint64_t limit = MAX(rdma_memlock_limit(), POOL_BYTES_MIN + MEMLOCK_SPARED);
-    uint64_t bytes = round_down(limit - MEMLOCK_SPARED, MIB);
+    bool is_in_use = extents_free_bytes(pool->extents) != pool->bytes ||
+                     !SLIST_EMPTY(&pool->registered.registrations);
 
-    if (bytes >= pool->bytes || extents_free_bytes(pool->extents) != pool->bytes)
-        return err->code;
+    return is_in_use ? pool->bytes : MIN(pool->bytes, round_down(limit - MEMLOCK_SPARED, MIB));
+}
+
+static int register_less(struct pool *pool, struct ibv_context *device, uint64_t bytes,
+                         struct error *err)
+{
     struct extents *extents = extents_create(bytes);
+
     if (!extents)
         return error_no_memory(err);
     int rc = register_bytes(pool, device, bytes, err);
@@ -146,10 +155,13 @@ int pool_register(struct pool *pool, struct ibv_context *device, struct ibv_mr *
     int rc = 0;
 
     pthread_mutex_lock(&pool->lock);
-    if (!rdma_memory_find(&pool->registered, device))
-        rc = register_bytes(pool, device, pool->bytes, err);
-    if (rc == -ENOMEM)
-        rc = register_less(pool, device, err);
+    if (!rdma_memory_find(&pool->registered, device)) {
+        uint64_t fitting = fitting_bytes(pool);
+        bool may_fit = fitting == pool->bytes || rdma_may_pass_memlock();
+        rc = may_fit ? register_bytes(pool, device, pool->bytes, err) : -ENOMEM;
+        if (rc == -ENOMEM && fitting < pool->bytes)
+            rc = register_less(pool, device, fitting, err);
+    }
     *out = rdma_memory_find(&pool->registered, device);
     pthread_mutex_unlock(&pool->lock);
     return rc;

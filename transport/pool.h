@@ -33,11 +33,11 @@ struct pool_waiter {
 struct pool_buffer {
     void *data;
     struct extent *extent;
+    bool slow;
 };
 
-/* Zeroed if there is no room just now. Background work gets none from the last half. */
-struct pool_buffer pool_take(struct pool *pool, size_t size, bool background,
-                             struct pool_waiter *waiter);
+/* Zeroed if there is no room just now. Buffers for `slow` calls take half the pool at most. */
+struct pool_buffer pool_take(struct pool *pool, size_t size, bool slow, struct pool_waiter *waiter);
 
 void pool_give(struct pool *pool, struct pool_buffer buffer);
 

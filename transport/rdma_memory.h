@@ -2,6 +2,7 @@
 #pragma once
 
 #include <infiniband/verbs.h>
+#include <stdbool.h>
 #include <sys/queue.h>
 
 #include "base/error.h"
@@ -25,6 +26,9 @@ void rdma_prepare_process(void);
 
 /* UINT64_MAX if there is none. */
 uint64_t rdma_memlock_limit(void);
+
+/* Whether the process has CAP_IPC_LOCK. In a user namespace, the limit holds all the same. */
+bool rdma_may_pass_memlock(void);
 
 /* Words the failure, in `errno`, of a verb that pins `size` bytes. -ENOMEM means memlock. */
 int rdma_pin_failure(size_t size, struct error *err);

@@ -18,10 +18,18 @@ struct lease {
     void (*release)(struct lease *lease);
 };
 
+/* A channel queues each class apart, and keeps the later two from taking all credits or buffers. */
+enum call_class {
+    CALL_PROMPT,     /* the worker can answer at once, as a rule */
+    CALL_SLOW,       /* it may wait for the origin */
+    CALL_BACKGROUND, /* nobody waits for it yet */
+    CALL_CLASSES,
+};
+
 /* The caller fills in the first part, and keeps the call and its body alive until `done`. */
 struct call {
     uint16_t op;
-    bool background; /* nobody waits for it yet, so it yields credits and buffers to the rest */
+    enum call_class class;
     const void *body;
     size_t body_size;
     size_t reply_limit; /* the most bytes that the reply may hold */

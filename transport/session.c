@@ -128,7 +128,7 @@ static int take_call(struct session *session, const struct frame *frame, struct 
         return error_no_memory(err);
     *request = (struct request){
         .call = {.op = frame->call.op,
-                 .background = frame->call.background,
+                 .class = frame->call.background ? CALL_BACKGROUND : CALL_PROMPT,
                  .body = request->body,
                  .body_size = frame->call.body_size,
                  .reply_limit = frame->call.reply_limit,

@@ -25,6 +25,7 @@ struct block_read {
     struct blocks *blocks;
     struct call *call;
     struct range range; /* its strings are the call's */
+    enum read_mode mode;
     struct ufs *ufs;
     struct cache_request request;
     struct block *pinned;
@@ -114,6 +115,12 @@ static void deliver(struct cache_request *request, struct block *block, const st
         return;
     }
     read->pinned = block;
+    if (read->mode == READ_AWAIT) {
+        struct call *call = read->call;
+        unpin(&read->lease);
+        call_reply(call, NULL, 0, NULL);
+        return;
+    }
     call_reply(read->call,
                cache_data(read->blocks->cache, block) + read->range.offset % BLOCK_BYTES,
                read->range.length, &read->lease);
@@ -124,8 +131,11 @@ void blocks_read(struct blocks *blocks, struct call *call)
     struct reader body = reader_over(call->body, call->body_size);
     struct range range;
 
-    if (!range_get(&body, &range) || range.offset % BLOCK_BYTES + range.length > BLOCK_BYTES ||
-        range.length > call->reply_limit) {
+    bool valid = range_get(&body, &range);
+    enum read_mode mode = get_u8(&body);
+    if (!valid || body.failed || mode > READ_AWAITED ||
+        range.offset % BLOCK_BYTES + range.length > BLOCK_BYTES ||
+        (mode != READ_AWAIT && range.length > call->reply_limit)) {
         reply_malformed(call, "READ");
         return;
     }
@@ -146,16 +156,23 @@ void blocks_read(struct blocks *blocks, struct call *call)
         .blocks = blocks,
         .call = call,
         .range = range,
+        .mode = mode,
         .ufs = store->ufs,
         .request = {.id = id,
                     .size = block_size(&id, range.file.size),
                     .need = (uint32_t)(range.offset % BLOCK_BYTES + range.length),
                     .fill = start_fill,
-                    .done = deliver},
+                    .done = deliver,
+                    .repeated = mode == READ_AWAITED},
         .lease.release = unpin,
     };
-    if (cache_get(blocks->cache, &read->request))
-        arm_room_check(blocks);
+    if (mode != READ_IF_CACHED) {
+        if (cache_get(blocks->cache, &read->request))
+            arm_room_check(blocks);
+    } else if (!cache_get_if_there(blocks->cache, &read->request)) {
+        free(read);
+        call_reply(call, NULL, 0, NULL);
+    }
 }
 
 void blocks_load(struct blocks *blocks, struct call *call)

@@ -7,6 +7,7 @@ import os
 import random
 import signal
 import stat
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -57,6 +58,28 @@ def test_random_readers_get_the_right_bytes_from_a_cache_of_one_block(
 
     assert all(in_parallel(check, range(48), threads=16))
     assert mount.worker()["used_bytes"] <= BLOCK
+
+
+def test_cold_reads_that_hang_do_not_hold_up_cached_ones(mount_through, transport, bucket, minio):
+    data = pattern(6, 2 * MIB)
+    names = [f"cold-{number}" for number in range(24)]
+    for name in ["cached", *names]:
+        bucket.put(name, data)
+    mount = mount_through(transport, bucket, "--buffer-size", "4M", "--direct-io")
+    os.listdir(mount.path)
+    (mount / "cached").read_bytes()
+    reads = mount.fuse()["reads"]
+
+    with ThreadPoolExecutor(len(names)) as pool:
+        minio.process.send_signal(signal.SIGSTOP)
+        try:
+            cold = [pool.submit((mount / name).read_bytes) for name in names]
+            wait_until(lambda: mount.fuse()["reads"] >= reads + len(names), "the cold reads")
+            assert (mount / "cached").read_bytes() == data and mount.worker()["up"]
+            assert not any(reading.done() for reading in cold)
+        finally:
+            minio.process.send_signal(signal.SIGCONT)
+        assert all(reading.result() == data for reading in cold)
 
 
 def test_mmap_statfs_and_attributes(mount_through, bucket):
@@ -210,6 +233,18 @@ def test_a_mount_in_use_stays_unless_unmounted_lazily(warmfs, directory):
         warmfs.run("unmount", "--lazy", mount.path)
         assert file.read() == b"data"
     mount.wait_until_gone()
+
+
+def test_a_daemon_that_was_unmounted_lazily_leaves_its_successor_alone(warmfs, directory):
+    directory.put("file", b"data")
+    # libfuse frees its copy of the path only when it unmounts.
+    old = warmfs.mount(directory.url, env={"LSAN_OPTIONS": "detect_leaks=0"})
+    with open(old / "file", "rb"):
+        warmfs.run("unmount", "--lazy", old.path)
+        new = warmfs.mount(directory.url, at=old.path)
+        os.kill(old.pid, signal.SIGTERM)
+        wait_until(lambda: old.pid not in warmfs.processes(), "the old daemon to end")
+    assert (new / "file").read_bytes() == b"data"
 
 
 def test_an_ordinary_user_mounts_through_fusermount3(warmfs, mount_through, transport, directory):

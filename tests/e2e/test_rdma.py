@@ -34,7 +34,9 @@ def test_a_mount_fits_its_buffers_to_the_memlock_limit_or_says_it_cannot(warmfs,
     write_pattern(directory.root / "file", 2, 2 * BLOCK)
     worker = warmfs.worker("--source", directory.url, "--cache-size", "16M", listen=listen)
     flags = [directory.url, "--workers", worker.address, "--transport", "rdma"]
-    assert_same_tree(warmfs.mount(*flags, under=memlock(8 * MIB)).path, directory.root)
+    for size in ["128M", "7M"]:
+        mount = warmfs.mount(*flags, "--buffer-size", size, under=memlock(8 * MIB))
+        assert_same_tree(mount.path, directory.root)
     line = warmfs.refused("mount", *flags, warmfs.new_folder(), under=memlock(64 * 1024))
     assert "memlock limit of 64.0 KiB" in line and "ulimit -l" in line
 

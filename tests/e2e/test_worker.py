@@ -5,12 +5,13 @@ import json
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
 from data import pattern
 from harness import BLOCK, NOBODY
-from servers import wait_until
+from servers import Port, wait_until
 
 remote = pytest.mark.parametrize("transport", ["shm", "tcp"])
 
@@ -83,6 +84,24 @@ def test_a_mount_that_is_killed_leaves_no_pins(warmfs, directory, transport):
     doomed.unmount()
     wait_until(lambda: witness.worker()["pinned_blocks"] == 0, "the pins to end")
     assert (witness / "file").read_bytes() == pattern(3, 8 * BLOCK)
+
+
+def test_a_worker_without_standard_error_does_not_log_into_its_cache(warmfs, directory):
+    directory.put("file", pattern(4, 10000))
+    with closing(Port()) as port:
+        process, _ = warmfs.start("worker", "--source", directory.url, "--listen", port.address,
+                                  under=["sh", "-c", 'exec "$@" >&- 2>&-', "sh"])
+        flags = [directory.url, "--workers", port.address]
+        wait_until(lambda: "needs a key" in warmfs.refused(
+            "mount", *flags, "--no-auth", warmfs.new_folder()), "the worker to listen")
+    mount = warmfs.mount(*flags, "--direct-io")
+    assert (mount / "file").read_bytes() == pattern(4, 10000)
+    warmfs.run("keygen", "other")
+    warmfs.refused("mount", *flags, "--key-file", "other", warmfs.new_folder())  # which it logs
+    assert (mount / "file").read_bytes() == pattern(4, 10000)
+    mount.unmount()
+    process.terminate()
+    assert process.wait() == 0
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as two users")

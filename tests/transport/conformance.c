@@ -41,7 +41,7 @@ ON_EVERY_TRANSPORT(errors_keep_their_meaning_and_their_text)
 
     rig_connect(rig, PATIENT_MS, 0);
     for (size_t i = 0; i < ARRAY_SIZE(codes); i++) {
-        probe_send(rig, &probe, FAIL_WITH, (struct order){(uint64_t)codes[i][0], 100}, false);
+        probe_send(rig, &probe, FAIL_WITH, (struct order){(uint64_t)codes[i][0], 100}, CALL_PROMPT);
         wait_until(probe.done);
         assert_error(probe.call.error.code, probe.call.error, -codes[i][1], "the scripted cause");
         cr_assert_null(probe.call.lease);
@@ -53,7 +53,7 @@ ON_EVERY_TRANSPORT(a_reply_never_overruns_its_buffer)
     struct probe probe;
 
     rig_connect(rig, PATIENT_MS, 0);
-    probe_send(rig, &probe, OVERRUN, (struct order){0, 4096}, false);
+    probe_send(rig, &probe, OVERRUN, (struct order){0, 4096}, CALL_PROMPT);
     wait_until(probe.done);
     assert_error(probe.call.error.code, probe.call.error, -EIO, "larger than the call allows");
 }
@@ -68,7 +68,7 @@ ON_EVERY_TRANSPORT(more_calls_than_credits_or_buffers_all_complete)
     for (size_t i = 0; i < count; i++) {
         uint64_t size = random_next(&state) % (i % 200 == 0 ? MIB : 4 * KIB);
         probe_send(rig, &probes[i], i % 3 ? FROM_ARENA : FROM_HEAP,
-                   (struct order){random_next(&state) % MIB, size}, false);
+                   (struct order){random_next(&state) % MIB, size}, CALL_PROMPT);
     }
     for (size_t i = 0; i < count; i++) {
         probe_check(&probes[i]);
@@ -77,14 +77,15 @@ ON_EVERY_TRANSPORT(more_calls_than_credits_or_buffers_all_complete)
     free(probes);
 }
 
-ON_EVERY_TRANSPORT(background_calls_leave_room_for_readers)
+ON_EVERY_TRANSPORT(slow_and_background_calls_leave_room_for_prompt_ones)
 {
-    const size_t count = 1500;
+    const size_t count = 2400;
     struct probe *probes = calloc(count, sizeof *probes);
 
     rig_connect(rig, PATIENT_MS, 0);
     for (size_t i = 0; i < count; i++)
-        probe_send(rig, &probes[i], HOLD, (struct order){0, 0}, true);
+        probe_send(rig, &probes[i], HOLD, (struct order){0, i % 100 == 0 ? 512 * KIB : 0},
+                   i % 2 ? CALL_SLOW : CALL_BACKGROUND);
     wait_until(rig->held_count >= 32);
     rig_round_trip(rig, FROM_ARENA, (struct order){0, MIB});
 
@@ -100,7 +101,7 @@ ON_EVERY_TRANSPORT(a_slow_call_outlasts_the_silence_limit_while_pings_are_answer
     struct probe slow;
 
     rig_connect(rig, 1000, 0);
-    probe_send(rig, &slow, HOLD, (struct order){5, 5000}, false);
+    probe_send(rig, &slow, HOLD, (struct order){5, 5000}, CALL_PROMPT);
     wait_until(rig->held_count == 1);
     clock_sleep_ms(2500);
     cr_assert_eq(rig->held_count, 1, "the call was sent again");
@@ -115,11 +116,11 @@ ON_EVERY_TRANSPORT(calls_ride_out_a_restart_and_leases_outlive_it)
     struct probe waiting;
 
     rig_connect(rig, PATIENT_MS, PATIENT_MS);
-    probe_send(rig, &leased, FROM_ARENA, (struct order){1, 70000}, false);
+    probe_send(rig, &leased, FROM_ARENA, (struct order){1, 70000}, CALL_PROMPT);
     probe_check(&leased);
     rig_stop_server(rig);
     wait_until(!channel_state(rig->channel).up);
-    probe_send(rig, &waiting, FROM_ARENA, (struct order){2, 70000}, false);
+    probe_send(rig, &waiting, FROM_ARENA, (struct order){2, 70000}, CALL_PROMPT);
 
     rig_start_server(rig, TRANSPORT_AUTO);
     probe_check(&waiting);
@@ -135,7 +136,7 @@ ON_EVERY_TRANSPORT(calls_fail_with_the_cause_once_the_worker_has_been_gone_too_l
 
     rig_connect(rig, 1000, 500);
     rig_stop_server(rig);
-    probe_send(rig, &probe, FROM_ARENA, (struct order){0, 10}, false);
+    probe_send(rig, &probe, FROM_ARENA, (struct order){0, 10}, CALL_PROMPT);
     wait_until(probe.done);
     assert_error(probe.call.error.code, probe.call.error, -ENOTCONN, "Connection refused");
 }
@@ -146,7 +147,7 @@ ON_EVERY_TRANSPORT(a_late_reply_from_a_stalled_worker_lands_in_no_buffer)
     struct probe stalled;
 
     rig_connect(rig, 1000, 1);
-    probe_send(rig, &stalled, STALL_FIRST, (struct order){0, MIB}, false);
+    probe_send(rig, &stalled, STALL_FIRST, (struct order){0, MIB}, CALL_PROMPT);
     wait_until(stalled.done);
     assert_error(stalled.call.error.code, stalled.call.error, -ENOTCONN, "no answer");
 
@@ -166,10 +167,10 @@ ON_EVERY_TRANSPORT(stopping_cancels_calls_and_the_worker_gets_its_leases_back)
     struct probe late;
 
     rig_connect(rig, PATIENT_MS, 0);
-    probe_send(rig, &held, HOLD, (struct order){0, 100}, false);
+    probe_send(rig, &held, HOLD, (struct order){0, 100}, CALL_PROMPT);
     wait_until(rig->held_count == 1);
     channel_stop(rig->channel);
-    probe_send(rig, &late, FROM_ARENA, (struct order){0, 100}, false);
+    probe_send(rig, &late, FROM_ARENA, (struct order){0, 100}, CALL_PROMPT);
     cr_assert(held.done && late.done);
     cr_assert(held.call.error.code == -ECANCELED && late.call.error.code == -ECANCELED);
     rig_answer_held(rig);
@@ -181,7 +182,7 @@ ON_EVERY_TRANSPORT(a_call_that_breaks_every_connection_ends_in_an_error)
     struct probe probe;
 
     rig_connect(rig, PATIENT_MS, PATIENT_MS);
-    probe_send(rig, &probe, FAIL_WITH, (struct order){ECANCELED, 0}, false);
+    probe_send(rig, &probe, FAIL_WITH, (struct order){ECANCELED, 0}, CALL_PROMPT);
     wait_until(probe.done);
     cr_assert_eq(probe.call.error.code, -ENOTCONN);
     rig_round_trip(rig, FROM_ARENA, (struct order){0, 100});
@@ -209,9 +210,9 @@ Test(shm, a_lease_holds_its_block_though_the_connection_has_failed)
     struct probe breaker;
 
     rig_connect(rig, PATIENT_MS, PATIENT_MS);
-    probe_send(rig, &leased, FROM_ARENA, (struct order){0, 100}, false);
+    probe_send(rig, &leased, FROM_ARENA, (struct order){0, 100}, CALL_PROMPT);
     probe_check(&leased);
-    probe_send(rig, &breaker, FAIL_WITH, (struct order){ECANCELED, 0}, false);
+    probe_send(rig, &breaker, FAIL_WITH, (struct order){ECANCELED, 0}, CALL_PROMPT);
     wait_until(breaker.done);
     cr_assert_eq(rig->leases, 1);
     lease_release(leased.call.lease);

@@ -158,10 +158,10 @@ static void mark_done(struct call *call)
 }
 
 void probe_send(struct rig *rig, struct probe *probe, enum rig_op op, struct order order,
-                bool background)
+                enum call_class class)
 {
     *probe = (struct probe){.call = {.op = (uint16_t)op,
-                                     .background = background,
+                                     .class = class,
                                      .body = &probe->order,
                                      .body_size = sizeof order,
                                      .reply_limit = op == OVERRUN ? 1 : order.size,
@@ -185,7 +185,7 @@ void rig_round_trip(struct rig *rig, enum rig_op op, struct order order)
 {
     struct probe probe;
 
-    probe_send(rig, &probe, op, order, false);
+    probe_send(rig, &probe, op, order, CALL_PROMPT);
     probe_check(&probe);
     lease_release(probe.call.lease);
 }

@@ -72,7 +72,7 @@ void rig_answer_held(struct rig *rig);
 struct keyring *keys_of(const char *text);
 
 void probe_send(struct rig *rig, struct probe *probe, enum rig_op op, struct order order,
-                bool background);
+                enum call_class class);
 
 /* Waits for the reply, and checks its bytes. It is still leased. */
 void probe_check(struct probe *probe);

@@ -52,7 +52,8 @@ static void on_done(struct call *call)
 /* Sends and frees `body`, and fills `reply` or `err`. */
 static int call_with(uint16_t op, size_t reply_limit)
 {
-    struct awaited awaited = {{op, false, body.data, body.size, reply_limit, on_done}, LATCH_INIT};
+    struct awaited awaited = {{op, CALL_PROMPT, body.data, body.size, reply_limit, on_done},
+                              LATCH_INIT};
 
     service_submit(worker_service(worker), &awaited.call);
     cr_assert(latch_wait_ms(&awaited.done, WAIT_LIMIT_MS));
@@ -104,10 +105,29 @@ static struct file_ref served_file(void)
     return (struct file_ref){"file://", path_of("served/file"), version, FILE_BYTES};
 }
 
-static int read_range(struct file_ref file, uint64_t offset, uint64_t length)
+static int read_as(enum read_mode mode, struct file_ref file, uint64_t offset, uint64_t length)
 {
     range_put(&body, &(struct range){file, offset, length});
+    put_u8(&body, (uint8_t)mode);
     return call_with(OP_READ, CALL_REPLY_MAX);
+}
+
+static int read_range(struct file_ref file, uint64_t offset, uint64_t length)
+{
+    return read_as(READ_PLAIN, file, offset, length);
+}
+
+Test(worker, a_miss_can_be_awaited_without_a_buffer_and_counts_once)
+{
+    struct file_ref file = served_file();
+
+    cr_assert(read_as(READ_IF_CACHED, file, 5, 10) == 0 && reply.size == 0);
+    cr_assert(read_as(READ_AWAIT, file, 5, 10) == 0 && reply.size == 0);
+    cr_assert(read_as(READ_AWAITED, file, 5, 10) == 0 && reply.size == 10);
+    cr_assert(read_as(READ_IF_CACHED, file, 5, 10) == 0 && reply.size == 10);
+    cr_assert(pattern_matches(1, 5, reply.data, 10));
+    cr_assert(counter("misses") == 1 && counter("hits") == 1);
+    cr_assert_eq(read_as(READ_AWAITED + 1, file, 5, 10), -EINVAL);
 }
 
 Test(worker, a_block_is_fetched_once)
@@ -158,6 +178,8 @@ Test(worker, nothing_outside_its_sources_is_served)
             query_put(&body, &(struct query){.store = "file://", .path = path, .cursor = ""});
         else
             range_put(&body, &(struct range){{"file://", path, "v", 7}, 0, 7});
+        if (op == OP_READ)
+            put_u8(&body, READ_PLAIN);
         int rc = call_with(op, CALL_REPLY_MAX);
         cr_assert(rc == -EACCES || rc == -EINVAL, "%u on %s gave %d", op, path, rc);
     }
