@@ -70,6 +70,14 @@ void region_destroy(struct region *region)
     *region = (struct region){0};
 }
 
+void region_commit(const struct region *region, size_t size)
+{
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+
+    for (size_t at = 0; at < MIN(size, region->size); at += page)
+        ((volatile uint8_t *)region->base)[at] = 0;
+}
+
 bool region_contains(const struct region *region, const void *data, size_t size)
 {
     uintptr_t offset = (uintptr_t)data - (uintptr_t)region->base;

@@ -21,6 +21,9 @@ int region_attach(struct region *region, int fd, struct error *err);
 /* Does nothing to a zeroed region. */
 void region_destroy(struct region *region);
 
+/* Commits its first `size` bytes, or all that it has. Before anything is stored in them. */
+void region_commit(const struct region *region, size_t size);
+
 bool region_contains(const struct region *region, const void *data, size_t size);
 
 /* The memory that this process may use: the machine's, or its control group's limit if lower. */

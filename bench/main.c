@@ -84,23 +84,31 @@ static int find_sources(struct run *run, struct error *err)
     return rc;
 }
 
+static int start_mount(struct run *run, struct error *err)
+{
+    int rc = plan_mount_args(&run->plan, run->source, run->cloud.bytes, &run->mount_args, err);
+
+    if (rc == 0)
+        rc = own_mount_start(&run->mount, &run->mount_args, err);
+    return rc != 0 ? rc : own_mount_counters(&run->mount, &run->at_start, err);
+}
+
+/* A separate worker's size decides which files are taken; they decide an embedded one's reserve. */
 static int set_up(struct run *run, struct error *err)
 {
+    const struct settings *settings = &run->plan.settings;
     int rc = find_sources(run, err);
 
     if (rc == 0)
         rc = cloud_open(&run->cloud, &run->sources, (unsigned)run->plan.threads, err);
-    if (rc == 0)
-        rc = plan_mount_args(&run->plan, run->source, &run->mount_args, err);
-    if (rc == 0)
-        rc = own_mount_start(&run->mount, &run->mount_args, err);
-    if (rc == 0)
-        rc = own_mount_counters(&run->mount, &run->at_start, err);
+    if (rc == 0 && settings->workers)
+        rc = start_mount(run, err);
     if (rc != 0)
         return rc;
-    uint64_t limit =
-        run->origin ? UINT64_MAX : limit_bytes(&run->plan, run->at_start.capacity_bytes);
-    return cloud_find_files(&run->cloud, limit, err);
+    uint64_t cache_bytes = settings->workers ? run->at_start.capacity_bytes : settings->cache_bytes;
+    rc = cloud_find_files(&run->cloud,
+                          run->origin ? UINT64_MAX : limit_bytes(&run->plan, cache_bytes), err);
+    return rc == 0 && !settings->workers ? start_mount(run, err) : rc;
 }
 
 static int print_report(const struct run *run, const struct error *failure, struct error *err)
@@ -111,6 +119,7 @@ static int print_report(const struct run *run, const struct error *failure, stru
         .mount_args = &run->mount_args,
         .transport = run->at_start.transport,
         .cache_bytes = run->at_start.capacity_bytes,
+        .reserve_bytes = plan_reserve_bytes(&run->plan, run->cloud.bytes),
         .threads = (unsigned)run->plan.threads,
         .cloud = &run->cloud,
         .phases = &run->phases,

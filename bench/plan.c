@@ -7,6 +7,7 @@
 #include "bench/team.h"
 #include "fs/control.h"
 
+#define RESERVE_UNSET UINT64_MAX
 #define FIELD(member) .offset = offsetof(struct plan, member)
 
 static const struct command fsbench = {
@@ -48,6 +49,7 @@ static int parse(struct plan *plan)
     options_preset(&groups[0]);
     options_preset(&groups[1]);
     settings_for_mount(&plan->settings, groups + 2);
+    plan->settings.reserve_bytes = RESERVE_UNSET;
     int status = command_parse(&fsbench, groups, plan->words.count ? plan->words.items : nothing,
                                &plan->operands);
     if (status != COMMAND_CONTINUE)
@@ -138,8 +140,17 @@ void plan_free(struct plan *plan)
     *plan = (struct plan){0};
 }
 
-int plan_mount_args(const struct plan *plan, const char *source, struct strings *out,
-                    struct error *err)
+uint64_t plan_reserve_bytes(const struct plan *plan, uint64_t data_bytes)
+{
+    const struct settings *settings = &plan->settings;
+    uint64_t bytes =
+        settings->reserve_bytes == RESERVE_UNSET ? data_bytes : settings->reserve_bytes;
+
+    return settings->workers ? 0 : MIN(bytes, settings->cache_bytes);
+}
+
+int plan_mount_args(const struct plan *plan, const char *source, uint64_t data_bytes,
+                    struct strings *out, struct error *err)
 {
     const struct settings *settings = &plan->settings;
     uint64_t salt;
@@ -150,6 +161,9 @@ int plan_mount_args(const struct plan *plan, const char *source, struct strings 
         rc = getrandom(&salt, sizeof salt, 0) == sizeof salt
                  ? strings_add(out, err, "--cache-salt=%ju", (uintmax_t)(salt >> 1 | 1))
                  : error_sys(err, -errno, "cannot get random bytes");
+    else
+        rc = strings_add(out, err, "--cache-reserve=%ju",
+                         (uintmax_t)plan_reserve_bytes(plan, data_bytes));
     const struct strings *given[] = {&settings->source_flags, &settings->mount_flags,
                                      &settings->process_flags};
     for (size_t i = 0; rc == 0 && i < ARRAY_SIZE(given); i++)

@@ -26,6 +26,13 @@ int plan_read(struct plan *plan, char *const *args);
 
 void plan_free(struct plan *plan);
 
+/*
+ * How much memory an embedded worker takes before the clock starts. A worker pays for the first
+ * touch of its memory once in its life, and not for each cold read, so by default it is all that
+ * the run will fill.
+ */
+uint64_t plan_reserve_bytes(const struct plan *plan, uint64_t data_bytes);
+
 /* The arguments for warmfs mount, less the mount point. `source` is NULL with --sources. */
-int plan_mount_args(const struct plan *plan, const char *source, struct strings *out,
-                    struct error *err);
+int plan_mount_args(const struct plan *plan, const char *source, uint64_t data_bytes,
+                    struct strings *out, struct error *err);

@@ -52,8 +52,12 @@ static void print_heading(const struct report *report, FILE *out)
                   units_size(cloud->bytes).text,
                   cloud->limited ? " (a part of the source: see --limit)" : "", report->threads,
                   report->threads == 1 ? "" : "s");
-    (void)fprintf(out, "Worker:  %s, with a cache of %s\n\n", report->transport,
+    (void)fprintf(out, "Worker:  %s, with a cache of %s", report->transport,
                   units_size(report->cache_bytes).text);
+    if (report->reserve_bytes > 0)
+        (void)fprintf(out, ", %s of it committed beforehand",
+                      units_size(report->reserve_bytes).text);
+    (void)fputs("\n\n", out);
 }
 
 static void add_row(struct table *table, const struct phases *phases, const struct phase *phase)

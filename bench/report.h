@@ -10,6 +10,7 @@ struct report {
     const struct strings *mount_args;
     const char *transport;
     uint64_t cache_bytes;
+    uint64_t reserve_bytes;
     unsigned threads;
     const struct cloud *cloud;
     const struct phases *phases;

@@ -13,6 +13,8 @@ static const char *const prefetch_names[] = {"auto", "off", NULL};
 static const struct option_spec serving_options[] = {
     {"cache-size", OPTION_SIZE, FIELD(cache_bytes), "SIZE", "25%",
      "RAM for blocks: 512M, 64G, or a share of what the cgroup allows", .min = BLOCK_BYTES},
+    {"cache-reserve", OPTION_SIZE, FIELD(reserve_bytes), "SIZE", "0",
+     "how much of that RAM to take at the start, so that filling it is faster"},
     {"transport", OPTION_CHOICE, FIELD(transport), "NAME", "auto",
      "auto (shm, then rdma, then tcp), rdma, shm or tcp", .choices = transport_names},
     {"key-file", OPTION_TEXT, FIELD(key_file), "FILE", NULL,

@@ -14,6 +14,7 @@ struct settings {
 
     /* How reads are served. */
     uint64_t cache_bytes;
+    uint64_t reserve_bytes;
     const char *workers;
     enum transport_kind transport;
     const char *key_file;

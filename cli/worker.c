@@ -86,7 +86,9 @@ static int start(const struct settings *settings, struct error *err)
     if (rc == 0)
         rc = state_dir_claim(settings->state_dir, "worker", settings->listen, &state, err);
     if (rc == 0)
-        rc = serve(settings, &(struct worker_config){&sources, settings->cache_bytes, state.path},
+        rc = serve(settings,
+                   &(struct worker_config){&sources, settings->cache_bytes, state.path,
+                                           settings->reserve_bytes},
                    keys, err);
     state_dir_release(&state);
     keyring_free(keys);

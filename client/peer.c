@@ -38,7 +38,8 @@ struct awaited {
 static int open_embedded(struct peer *peer, const struct peer_config *config, struct error *err)
 {
     const struct worker_config worker = {.sources = config->sources,
-                                         .cache_bytes = config->cache_bytes};
+                                         .cache_bytes = config->cache_bytes,
+                                         .reserve_bytes = config->reserve_bytes};
 
     int rc = worker_start(&worker, &peer->worker, err);
     if (rc == 0)

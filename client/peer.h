@@ -12,6 +12,7 @@ struct peer_config {
     uint64_t buffer_bytes;             /* of a channel */
     const struct sources *sources;     /* of an embedded worker; outlives the peer */
     uint64_t cache_bytes;              /* of an embedded worker */
+    uint64_t reserve_bytes;            /* of an embedded worker */
 };
 
 /* How the worker is reached just now. */

@@ -116,6 +116,7 @@ int worker_start(const struct worker_config *config, struct worker **out, struct
         worker_free(worker);
         return rc;
     }
+    region_commit(cache_region(worker->cache), config->reserve_bytes);
     *out = worker;
     return 0;
 }

@@ -19,6 +19,7 @@ struct worker_config {
      * mount, whose namespace would hold the same names again.
      */
     const char *state_dir;
+    uint64_t reserve_bytes; /* of the cache, committed at the start and not as it fills */
 };
 
 /* Blocks while it opens each source. */

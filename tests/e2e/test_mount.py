@@ -97,6 +97,15 @@ def test_mmap_statfs_and_attributes(mount_through, bucket):
     assert len(data) <= (space.f_blocks - space.f_bfree) * space.f_frsize < len(data) + 8 * KIB
 
 
+def test_memory_is_taken_as_the_cache_fills_unless_it_is_reserved(warmfs, directory):
+    def resident_bytes(*flags):
+        mount = warmfs.mount(directory.url, "--cache-size", "1G", *flags)
+        with open(f"/proc/{mount.pid}/statm") as figures:
+            return int(figures.read().split()[1]) * mmap.PAGESIZE
+
+    assert resident_bytes() < 256 * MIB <= resident_bytes("--cache-reserve", "256M")
+
+
 def test_what_cannot_be_done_has_its_errno(mount_through, directory):
     directory.put("file", b"x")
     mount = mount_through("embedded", directory)
