@@ -16,7 +16,6 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
-#include "bench/origin_reply.h"
 
 #define IDLE_MS 60000
 #define SLICE_MS 3
@@ -43,7 +42,7 @@ struct origin {
     pthread_t acceptor;
     atomic_bool stopping;
     _Atomic uint64_t accepted;
-    _Atomic uint64_t requests;
+    _Atomic uint64_t requests[ORIGIN_KINDS];
     _Atomic uint64_t bytes;
     struct connection connections[ORIGIN_CONNECTIONS_MAX];
 };
@@ -52,6 +51,14 @@ struct origin {
 struct inbox {
     char text[ORIGIN_REQUEST_MAX];
     size_t size;
+};
+
+const struct option_spec origin_pace_options[] = {
+    {"origin-delay", OPTION_DURATION, offsetof(struct origin_pace, delay_ms), "DURATION", "20ms",
+     "from a request to its first byte"},
+    {"origin-rate", OPTION_COUNT, offsetof(struct origin_pace, mb_per_s), "MB_PER_S", "90",
+     "of each connection; 0 is no limit", .max = 1000000},
+    {0},
 };
 
 /* False if the connection is cut first. */
@@ -143,9 +150,9 @@ static bool answer_one(struct origin *origin, int fd, struct inbox *inbox)
     }
 
     int64_t due_ns = clock_now_ns() + origin->pace.delay_ms * NS_PER_MS;
-    origin->requests++;
     *end = '\0';
     origin_reply_to(origin->dataset, inbox->text, &reply);
+    origin->requests[reply.kind]++;
     inbox->size -= (size_t)(end + 4 - inbox->text);
     memmove(inbox->text, end + 4, inbox->size);
 
@@ -276,5 +283,9 @@ const char *origin_url(const struct origin *origin)
 
 struct origin_counters origin_counters(const struct origin *origin)
 {
-    return (struct origin_counters){origin->accepted, origin->requests, origin->bytes};
+    struct origin_counters counters = {.connections = origin->accepted, .bytes = origin->bytes};
+
+    for (size_t kind = 0; kind < ORIGIN_KINDS; kind++)
+        counters.requests[kind] = origin->requests[kind];
+    return counters;
 }

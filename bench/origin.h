@@ -1,7 +1,8 @@
 /* A simulated cloud: serves a dataset over HTTP on loopback, as slowly as an object store would. */
 #pragma once
 
-#include "bench/dataset.h"
+#include "base/options.h"
+#include "bench/origin_reply.h"
 
 /* Beyond this many at once, a new connection is closed unanswered. */
 #define ORIGIN_CONNECTIONS_MAX 2048
@@ -11,10 +12,13 @@ struct origin_pace {
     uint64_t mb_per_s; /* of each connection; 0 is no limit */
 };
 
+/* Over struct origin_pace. */
+extern const struct option_spec origin_pace_options[];
+
 /* Each is counted before the client can see its effect. */
 struct origin_counters {
     uint64_t connections;
-    uint64_t requests;
+    uint64_t requests[ORIGIN_KINDS];
     uint64_t bytes; /* of file content */
 };
 

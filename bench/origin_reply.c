@@ -9,15 +9,15 @@
 #include <string.h>
 #include <time.h>
 
+#include "base/path.h"
 #include "base/text.h"
-
-/* Nothing in a dataset ever changes. */
-#define MODIFIED "Mon, 01 Jan 2024 00:00:00 GMT"
+#include "bench/origin_listing.h"
 
 /* A field that was not sent is NULL. */
 struct request {
     const char *method;
     const char *target; /* without its query */
+    const char *query;
     const char *range;
     const char *if_match;
     const char *if_none_match;
@@ -55,6 +55,7 @@ static bool parse_request(char *text, struct request *request)
     if (!line || *target != '/' || !text_starts_with(line, "HTTP/1."))
         return false;
     request->target = strsep(&target, "?");
+    request->query = target ? target : "";
     request->last = text_starts_with(line, "HTTP/1.0");
     while ((line = strsep(&text, "\n"))) {
         const char *name = strsep(&line, ":");
@@ -134,12 +135,13 @@ static void reply_with_file(const struct request *request, struct origin_reply *
     enum range range = RANGE_IGNORED;
     uint64_t first = 0;
     uint64_t last = 0;
-    char tag[48];
+    char tag[ORIGIN_TAG_BYTES];
 
-    (void)snprintf(tag, sizeof tag, "\"%" PRIx64 "-%" PRIx64 "\"", reply->file.version, size);
+    reply->kind = ORIGIN_GET;
+    origin_tag(tag, &reply->file);
     if (strcmp(request->method, "GET") == 0 &&
         (!request->if_range || strcmp(request->if_range, tag) == 0 ||
-         strcmp(request->if_range, MODIFIED) == 0))
+         strcmp(request->if_range, ORIGIN_MODIFIED) == 0))
         range = parse_range(request->range, size, &first, &last);
 
     if (request->if_match && !tag_listed(request->if_match, tag, false)) {
@@ -159,37 +161,32 @@ static void reply_with_file(const struct request *request, struct origin_reply *
     add_line(reply, "Content-Type: application/octet-stream");
     add_line(reply, "Accept-Ranges: bytes");
     add_line(reply, "ETag: %s", tag);
-    add_line(reply, "Last-Modified: " MODIFIED);
+    add_line(reply, "Last-Modified: " ORIGIN_MODIFIED);
 }
 
-/* In the format of nginx's `autoindex_format json`. No name in a dataset needs escaping. */
-static void reply_with_index(const struct dataset *dataset, struct origin_reply *reply)
+/* Takes a document from origin_listing.h. */
+static void reply_with_listing(char *text, const char *type, struct origin_reply *reply)
 {
-    struct dataset_node child;
-    size_t size = 0;
-    FILE *out = open_memstream(&reply->index, &size);
-
-    if (!out) {
+    reply->kind = ORIGIN_LIST;
+    reply->index = text;
+    if (!text) {
         set_status(reply, "503 Service Unavailable", 0);
         return;
     }
-    (void)fputc('[', out);
-    for (uint64_t i = 0; dataset_child(dataset, &reply->file, i, &child); i++) {
-        (void)fprintf(out, "%s\r\n{ \"name\":\"%s\", \"type\":\"%s\", \"mtime\":\"" MODIFIED "\"",
-                      i ? "," : "", child.name, child.level == DATASET_FILE ? "file" : "directory");
-        if (child.level == DATASET_FILE)
-            (void)fprintf(out, ", \"size\":%" PRIu64, child.size);
-        (void)fputs(" }", out);
-    }
-    (void)fputs("\r\n]", out);
+    set_status(reply, "200 OK", strlen(text));
+    add_line(reply, "Content-Type: %s", type);
+}
 
-    bool failed = ferror(out);
-    if (fclose(out) != 0 || failed) {
-        set_status(reply, "503 Service Unavailable", 0);
-        return;
-    }
-    set_status(reply, "200 OK", size);
-    add_line(reply, "Content-Type: application/json");
+static void reply_as_bucket(const struct dataset *dataset, const struct request *request,
+                            const char *key, struct origin_reply *reply)
+{
+    if (*key == '\0')
+        reply_with_listing(origin_list_s3(dataset, request->query), "application/xml", reply);
+    else if (dataset_find(dataset, key, &reply->file) && reply->file.level == DATASET_FILE &&
+             key[strlen(key) - 1] != '/')
+        reply_with_file(request, reply);
+    else
+        set_status(reply, "404 Not Found", 0);
 }
 
 static void reply_with_target(const struct dataset *dataset, const struct request *request,
@@ -201,13 +198,15 @@ static void reply_with_target(const struct dataset *dataset, const struct reques
 
     if (!path) {
         set_status(reply, "503 Service Unavailable", 0);
+    } else if (path_below(ORIGIN_BUCKET, path + 1)) {
+        reply_as_bucket(dataset, request, path_below(ORIGIN_BUCKET, path + 1), reply);
     } else if (strlen(path) != length || !dataset_find(dataset, path + 1, &reply->file) ||
                (reply->file.level == DATASET_FILE && has_slash)) {
         set_status(reply, "404 Not Found", 0);
     } else if (reply->file.level == DATASET_FILE) {
         reply_with_file(request, reply);
     } else if (has_slash) {
-        reply_with_index(dataset, reply);
+        reply_with_listing(origin_list_json(dataset, &reply->file), "application/json", reply);
     } else {
         set_status(reply, "301 Moved Permanently", 0);
         add_line(reply, "Location: %s/", path);
@@ -224,7 +223,8 @@ void origin_reply_to(const struct dataset *dataset, char *text, struct origin_re
     struct tm utc;
     char date[32];
 
-    *reply = (struct origin_reply){.last = request.last || request.has_body || !understood};
+    *reply = (struct origin_reply){.kind = ORIGIN_OTHER,
+                                   .last = request.last || request.has_body || !understood};
     if (!understood) {
         set_status(reply, "400 Bad Request", 0);
     } else if (head_only || strcmp(request.method, "GET") == 0) {
@@ -233,8 +233,10 @@ void origin_reply_to(const struct dataset *dataset, char *text, struct origin_re
         set_status(reply, "405 Method Not Allowed", 0);
         add_line(reply, "Allow: GET, HEAD");
     }
-    if (head_only)
+    if (head_only) {
+        reply->kind = ORIGIN_HEAD;
         reply->length = 0;
+    }
     (void)strftime(date, sizeof date, "%a, %d %b %Y %T GMT", gmtime_r(&now, &utc));
     add_line(reply, "Date: %s", date);
     if (reply->last)

@@ -5,7 +5,13 @@
 
 #define ORIGIN_REQUEST_MAX 8192
 
+/* The dataset is also this S3 bucket, in path style. Signatures are not checked. */
+#define ORIGIN_BUCKET "data"
+
+enum origin_request_kind { ORIGIN_GET, ORIGIN_HEAD, ORIGIN_LIST, ORIGIN_OTHER, ORIGIN_KINDS };
+
 struct origin_reply {
+    enum origin_request_kind kind;
     char head[ORIGIN_REQUEST_MAX + 512]; /* the status line, the fields and the empty line */
     size_t head_size;
     /* The body is `length` bytes from `offset`: of `index` if that is not NULL, else of `file`. */

@@ -17,14 +17,16 @@
 #include "fs/control.h"
 #include "fs/mount_point.h"
 
-static int find_warmfs(char path[PATH_MAX], struct error *err)
+#define LOG_TAIL_BYTES 8192
+
+static int find_program(const char *name, char path[PATH_MAX], struct error *err)
 {
-    ssize_t length = readlink("/proc/self/exe", path, PATH_MAX - sizeof "warmfs");
+    ssize_t length = readlink("/proc/self/exe", path, PATH_MAX - strlen(name) - 1);
 
     if (length < 0)
         return error_sys(err, -errno, "cannot find this program's folder");
     path[length] = '\0';
-    memcpy(strrchr(path, '/') + 1, "warmfs", sizeof "warmfs");
+    memcpy(strrchr(path, '/') + 1, name, strlen(name) + 1);
     if (access(path, X_OK) < 0)
         return error_sys(err, -errno, "fsbench needs %s beside it", path);
     return 0;
@@ -74,17 +76,23 @@ static int spawn(struct own_mount *mount, char *const *words, struct error *err)
     return rc;
 }
 
-void own_mount_last_error(const struct own_mount *mount, char *out, size_t size)
+static void read_log_tail(const struct own_mount *mount, char tail[LOG_TAIL_BYTES])
 {
-    static const char *const marks[] = {" error: ", " warn: ", "warmfs: "};
-    char tail[8192];
     int log = open_log(mount, O_RDONLY);
-    off_t start = log < 0 ? 0 : MAX(lseek(log, 0, SEEK_END) - (off_t)sizeof tail + 1, 0);
-    ssize_t length = log < 0 ? 0 : pread(log, tail, sizeof tail - 1, start);
+    off_t start = log < 0 ? 0 : MAX(lseek(log, 0, SEEK_END) - LOG_TAIL_BYTES + 1, 0);
+    ssize_t length = log < 0 ? 0 : pread(log, tail, LOG_TAIL_BYTES - 1, start);
 
     if (log >= 0)
         close(log);
     tail[MAX(length, 0)] = '\0';
+}
+
+void own_mount_last_error(const struct own_mount *mount, char *out, size_t size)
+{
+    static const char *const marks[] = {" error: ", " warn: ", "warmfs: ", "fsbench: "};
+    char tail[LOG_TAIL_BYTES];
+
+    read_log_tail(mount, tail);
     *out = '\0';
     for (char *rest = tail, *line; (line = strsep(&rest, "\n"));) {
         for (size_t i = 0; i < ARRAY_SIZE(marks); i++) {
@@ -97,53 +105,114 @@ void own_mount_last_error(const struct own_mount *mount, char *out, size_t size)
     }
 }
 
-static int await_mount(struct own_mount *mount, struct error *err)
+static int await_start(struct own_mount *mount, bool (*has_started)(struct own_mount *mount),
+                       struct error *err)
 {
     char cause[sizeof err->text];
-    json_t *answer;
 
-    while (control_ask(mount->point, CONTROL_DESCRIBE, &answer, err) < 0) {
+    while (!has_started(mount)) {
         if (waitpid(mount->pid, NULL, WNOHANG) != 0) {
             mount->pid = 0;
             own_mount_last_error(mount, cause, sizeof cause);
-            return error_set(err, -EIO, "%s", *cause ? cause : "warmfs ended without mounting");
+            return error_set(err, -EIO, "%s",
+                             *cause ? cause : "a child process ended as it started");
         }
         if (interrupt_check(err) < 0)
             return err->code;
         clock_sleep_ms(10);
     }
-    json_decref(answer);
     return 0;
+}
+
+/* The answer to stat() waits for the mount, and its tuning follows within microseconds. */
+static bool is_mounted(struct own_mount *mount)
+{
+    struct stat folder;
+    struct stat point;
+
+    return stat(mount->folder, &folder) == 0 && stat(mount->point, &point) == 0 &&
+           folder.st_dev != point.st_dev;
+}
+
+static bool is_listening(struct own_mount *worker)
+{
+    static const char mark[] = "listening on ";
+    char tail[LOG_TAIL_BYTES];
+
+    read_log_tail(worker, tail);
+    const char *address = strstr(tail, mark);
+    if (address) {
+        address += strlen(mark);
+        (void)snprintf(worker->point, sizeof worker->point, "%.*s", (int)strcspn(address, " "),
+                       address);
+    }
+    return address;
+}
+
+/* `command` is a program's name and its first words; `last` follows `args` unless it is NULL. */
+static int start(struct own_mount *mount, const char *const *command, bool has_state,
+                 const struct strings *args, const char *last, struct error *err)
+{
+    struct strings words = {0};
+    char program[PATH_MAX];
+
+    *mount = (struct own_mount){0};
+    int rc = find_program(*command, program, err);
+    if (rc == 0)
+        rc = make_folder(mount, err);
+    if (rc == 0)
+        rc = strings_add(&words, err, "%s", program);
+    while (rc == 0 && *++command)
+        rc = strings_add(&words, err, "%s", *command);
+    if (rc == 0 && has_state) /* before `args`, which may name another */
+        rc = strings_add(&words, err, "--state-dir=%s/state", mount->folder);
+    for (size_t i = 0; rc == 0 && i < args->count; i++)
+        rc = strings_add(&words, err, "%s", args->items[i]);
+    if (rc == 0 && last)
+        rc = strings_add(&words, err, "%s", last);
+    if (rc == 0)
+        rc = spawn(mount, words.items, err);
+    strings_free(&words);
+    return rc;
 }
 
 int own_mount_start(struct own_mount *mount, const struct strings *args, struct error *err)
 {
-    struct strings words = {0};
-    char warmfs[PATH_MAX];
+    static const char *const command[] = {"warmfs", "mount", "--foreground", NULL};
 
-    *mount = (struct own_mount){0};
-    int rc = find_warmfs(warmfs, err);
-    if (rc == 0)
-        rc = make_folder(mount, err);
-    const char *fixed[] = {warmfs, "mount", "--foreground"};
-    for (size_t i = 0; rc == 0 && i < ARRAY_SIZE(fixed); i++)
-        rc = strings_add(&words, err, "%s", fixed[i]);
-    if (rc == 0) /* before `args`, which may name another */
-        rc = strings_add(&words, err, "--state-dir=%s/state", mount->folder);
-    for (size_t i = 0; rc == 0 && i < args->count; i++)
-        rc = strings_add(&words, err, "%s", args->items[i]);
-    if (rc == 0)
-        rc = strings_add(&words, err, "%s", mount->point);
-    if (rc == 0)
-        rc = spawn(mount, words.items, err);
-    strings_free(&words);
-    return rc < 0 ? rc : await_mount(mount, err);
+    int rc = start(mount, command, true, args, mount->point, err);
+    return rc < 0 ? rc : await_start(mount, is_mounted, err);
+}
+
+int own_yardstick_start(struct own_mount *mount, const struct strings *args, struct error *err)
+{
+    static const char *const command[] = {"fsbench", "passthrough", "--foreground", NULL};
+
+    int rc = start(mount, command, false, args, mount->point, err);
+    return rc < 0 ? rc : await_start(mount, is_mounted, err);
+}
+
+int own_worker_start(struct own_mount *worker, const char *host, const struct strings *args,
+                     struct error *err)
+{
+    char listen[128];
+    const char *const command[] = {"warmfs", "worker", listen, NULL};
+
+    (void)snprintf(listen, sizeof listen, strchr(host, ':') ? "--listen=[%s]:0" : "--listen=%s:0",
+                   host);
+    int rc = start(worker, command, true, args, NULL, err);
+    return rc < 0 ? rc : await_start(worker, is_listening, err);
 }
 
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
 {
     (void)remove(path);
     return 0;
+}
+
+void remove_tree(const char *folder)
+{
+    nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
 }
 
 void own_mount_stop(struct own_mount *mount)
@@ -157,7 +226,7 @@ void own_mount_stop(struct own_mount *mount)
     }
     if (*mount->folder) {
         mount_point_unmount(mount->point, true, &ignored); /* it is there if the child crashed */
-        nftw(mount->folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+        remove_tree(mount->folder);
     }
     *mount = (struct own_mount){0};
 }

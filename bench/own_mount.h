@@ -24,6 +24,13 @@ struct mount_counters {
 /* `args` are those of warmfs mount, less the mount point. On failure too, the stop is due. */
 int own_mount_start(struct own_mount *mount, const struct strings *args, struct error *err);
 
+/* As own_mount_start(), for fsbench passthrough. */
+int own_yardstick_start(struct own_mount *mount, const struct strings *args, struct error *err);
+
+/* As own_mount_start(), for warmfs worker on `host`. `point` is then the worker's address. */
+int own_worker_start(struct own_mount *worker, const char *host, const struct strings *args,
+                     struct error *err);
+
 /* Unmounts it and removes its folder. Does nothing to a zeroed one. */
 void own_mount_stop(struct own_mount *mount);
 
@@ -32,3 +39,6 @@ int own_mount_counters(const struct own_mount *mount, struct mount_counters *out
 
 /* The last error in its log, or "". */
 void own_mount_last_error(const struct own_mount *mount, char *out, size_t size);
+
+/* Removes a folder that this run made, following no link and entering no mount. */
+void remove_tree(const char *folder);

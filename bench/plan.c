@@ -12,7 +12,8 @@
 
 static const struct command fsbench = {
     .name = "fsbench",
-    .usage = "  fsbench [SOURCE]\n",
+    .usage = "  fsbench [SOURCE]\n"
+             "  fsbench read|layers|passthrough|origin ...   (each has its own --help)\n",
     .summary =
         "Reads the same files from the origin, and through a new warmfs mount when cold, warm\n"
         "and hot. SOURCE is s3://BUCKET/PREFIX, http(s)://HOST/FOLDER/, a directory, or a\n"
@@ -28,20 +29,12 @@ static const struct option_spec run_options[] = {
     {0},
 };
 
-static const struct option_spec pace_options[] = {
-    {"origin-delay", OPTION_DURATION, FIELD(pace.delay_ms), "DURATION", "20ms",
-     "from a request to its first byte"},
-    {"origin-rate", OPTION_COUNT, FIELD(pace.mb_per_s), "MB_PER_S", "90",
-     "of each connection; 0 is no limit", .max = 1000000},
-    {0},
-};
-
 /* The plan's strings borrow from its `words`. */
 static int parse(struct plan *plan)
 {
     struct option_group groups[SETTINGS_GROUPS_MAX + 2] = {
         {"Benchmark", run_options, plan},
-        {"Simulated cloud", pace_options, plan, &plan->pace_flags},
+        {"Simulated cloud", origin_pace_options, &plan->pace, &plan->pace_flags},
     };
     char *const nothing[] = {NULL};
     struct error err;

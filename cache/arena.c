@@ -204,11 +204,13 @@ static struct extent *make_hole(struct arena *arena, uint32_t size)
     return hole;
 }
 
-static int place(struct arena *arena, struct block *block)
+static int place(struct arena *arena, struct block *block, bool may_evict)
 {
+    if (!may_evict && arena->usage.bytes + cost_of(block->size) > arena->capacity)
+        return -ENOSPC;
     block->extent = extents_take(arena->extents, block->size, block);
     if (!block->extent) {
-        struct extent *hole = make_hole(arena, block->size);
+        struct extent *hole = may_evict ? make_hole(arena, block->size) : NULL;
 
         if (!hole)
             return -ENOSPC;
@@ -229,7 +231,8 @@ static int place(struct arena *arena, struct block *block)
     return 0;
 }
 
-int arena_add(struct arena *arena, const struct block_id *id, uint32_t size, struct block **out)
+int arena_add(struct arena *arena, const struct block_id *id, uint32_t size, bool may_evict,
+              struct block **out)
 {
     struct block *block = malloc(sizeof *block);
 
@@ -237,7 +240,7 @@ int arena_add(struct arena *arena, const struct block_id *id, uint32_t size, str
         return -ENOMEM;
     *block = (struct block){.id = *id, .size = size};
 
-    int rc = place(arena, block);
+    int rc = place(arena, block, may_evict);
     if (rc < 0) {
         free(block);
         return rc;

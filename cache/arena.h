@@ -24,8 +24,9 @@ struct block *arena_find(const struct arena *arena, const struct block_id *id);
 
 void arena_touch(struct arena *arena, struct block *block);
 
-/* Adds an empty, unpinned block, evicting others as needed. -ENOSPC if pins are in the way. */
-int arena_add(struct arena *arena, const struct block_id *id, uint32_t size, struct block **out);
+/* Adds an empty, unpinned block, evicting others if it may. -ENOSPC if there is no room. */
+int arena_add(struct arena *arena, const struct block_id *id, uint32_t size, bool may_evict,
+              struct block **out);
 
 /* The block can no longer be found or evicted, but keeps its space until arena_free(). */
 void arena_unlist(struct arena *arena, struct block *block);

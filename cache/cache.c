@@ -85,10 +85,10 @@ static void pin(struct cache *cache, struct block *block)
         cache->pinned_blocks++;
 }
 
-static int add_block(struct cache *cache, const struct block_id *id, uint32_t size,
+static int add_block(struct cache *cache, const struct block_id *id, uint32_t size, bool may_evict,
                      struct block **out)
 {
-    int rc = cache->stopped ? -ECANCELED : arena_add(cache->arena, id, size, out);
+    int rc = cache->stopped ? -ECANCELED : arena_add(cache->arena, id, size, may_evict, out);
 
     if (rc == 0) {
         (*out)->filling = true;
@@ -107,7 +107,7 @@ static int attempt(struct cache *cache, struct cache_request *request, bool may_
     if (block) {
         arena_touch(cache->arena, block);
     } else {
-        int rc = may_add ? add_block(cache, &request->id, request->size, &block) : -ENOSPC;
+        int rc = may_add ? add_block(cache, &request->id, request->size, true, &block) : -ENOSPC;
 
         if (rc < 0)
             return rc == -ENOSPC ? OUTCOME_NO_ROOM : rc;
@@ -246,13 +246,14 @@ void cache_stop(struct cache *cache)
     (void)fail_parked(cache, INT64_MAX, -ECANCELED);
 }
 
-int cache_reserve(struct cache *cache, const struct block_id *id, uint32_t size, struct block **out)
+int cache_reserve(struct cache *cache, const struct block_id *id, uint32_t size, bool may_evict,
+                  struct block **out)
 {
     int rc = -EEXIST;
 
     pthread_mutex_lock(&cache->lock);
     if (!arena_find(cache->arena, id))
-        rc = STAILQ_EMPTY(&cache->parked) ? add_block(cache, id, size, out) : -ENOSPC;
+        rc = STAILQ_EMPTY(&cache->parked) ? add_block(cache, id, size, may_evict, out) : -ENOSPC;
     pthread_mutex_unlock(&cache->lock);
     return rc;
 }

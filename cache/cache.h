@@ -77,7 +77,7 @@ void cache_stop(struct cache *cache);
  * Adds a block that nobody waits for yet; the caller must fill it. -EEXIST if it is there or on its
  * way, and -ENOSPC if there is no room or a reader is waiting for room.
  */
-int cache_reserve(struct cache *cache, const struct block_id *id, uint32_t size,
+int cache_reserve(struct cache *cache, const struct block_id *id, uint32_t size, bool may_evict,
                   struct block **out);
 
 /* Whether the whole block is there. Asking does not count as using it. */

@@ -320,6 +320,18 @@ void catalog_list(struct catalog *catalog, uint64_t directory, int64_t max_age_m
     }
 }
 
+bool catalog_is_listing(struct catalog *catalog, uint64_t directory)
+{
+    const struct listing *listing;
+
+    pthread_mutex_lock(&catalog->lock);
+    LIST_FOREACH(listing, &catalog->slots[directory % DIRECTORY_SLOTS].listings, link)
+        if (listing->errand.directory.node.ino == directory)
+            break;
+    pthread_mutex_unlock(&catalog->lock);
+    return listing;
+}
+
 static void count_miss(struct catalog *catalog, uint64_t directory, int64_t max_age_ms)
 {
     struct directory_slot *slot = &catalog->slots[directory % DIRECTORY_SLOTS];

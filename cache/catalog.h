@@ -49,5 +49,7 @@ void catalog_lookup(struct catalog *catalog, uint64_t directory, const char *nam
 void catalog_list(struct catalog *catalog, uint64_t directory, int64_t max_age_ms,
                   catalog_done *done, void *arg);
 
+bool catalog_is_listing(struct catalog *catalog, uint64_t directory);
+
 /* What is left of the TTL of a node that was found by name. */
 int64_t catalog_valid_ms(const struct catalog *catalog, const struct node *node);

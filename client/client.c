@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "client/internal.h"
+#include "client/neighbours.h"
 
 #define START_TIMEOUT_MS 15000
 
@@ -144,8 +145,9 @@ static int start_readahead(struct client *client, struct error *err)
     struct info info;
 
     int rc = peer_info(client->peer, START_TIMEOUT_MS, &info, err);
-    return rc < 0 ? rc
-                  : readahead_create(info_value(&info, "capacity_bytes"), &client->readahead, err);
+    if (rc == 0)
+        rc = readahead_create(info_value(&info, "capacity_bytes"), &client->readahead, err);
+    return rc < 0 ? rc : neighbours_start(client, &client->neighbours, err);
 }
 
 int client_start(const struct client_config *config, struct client **out, struct error *err)
@@ -179,6 +181,7 @@ void client_stop(struct client *client)
 
 void client_free(struct client *client)
 {
+    neighbours_stop(client->neighbours);
     catalog_stop(client->catalog);
     peer_free(client->peer);
     namespace_destroy(client->names);

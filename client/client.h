@@ -37,6 +37,9 @@ struct peer *client_peer(const struct client *client);
 /* NULL for the top of a tree of several sources. */
 const struct source *client_source(const struct client *client, const struct node *node);
 
+/* As catalog_list(), for a reader, whose next listings it may guess. */
+void client_list(struct client *client, uint64_t directory, catalog_done *done, void *arg);
+
 /* It lasts only for the callback. */
 struct read_result {
     uint64_t ino;

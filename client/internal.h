@@ -13,6 +13,20 @@ struct client {
     struct catalog_source *served;
     struct names *names;
     struct catalog *catalog;
-    struct readahead *readahead; /* NULL with prefetch off */
+
+    /* Guesses at what comes next. Both pointers are NULL with prefetch off. */
+    struct readahead *readahead;
+    struct neighbours *neighbours;
     _Atomic unsigned loads_in_flight;
+    _Atomic int64_t listed_ms;         /* when a reader last asked for a listing */
+    _Atomic unsigned listings_awaited; /* by readers, in this walk */
+    _Atomic unsigned listings_ahead;
 };
+
+static inline struct file_ref client_file_ref(const struct client *client, const struct node *file)
+{
+    const struct catalog_source *served = &client->served[file->source];
+
+    return (struct file_ref){served->store, file->path, file->entry.version, file->entry.size,
+                             served->salt};
+}

@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "client/internal.h"
+#include "client/neighbours.h"
 
 #define LOADS_IN_FLIGHT_MAX 256U
 
@@ -25,6 +26,7 @@ struct piece {
 struct read {
     struct client *client;
     uint64_t ino;
+    uint64_t directory; /* if this is the start of a small file, and else 0 */
     client_read_done *done;
     void *arg;
     _Atomic int unanswered;
@@ -82,6 +84,20 @@ static void send_piece(struct piece *piece, enum read_mode mode)
     peer_submit(piece->read->client->peer, &piece->call);
 }
 
+static void go_on_after_miss(struct piece *piece)
+{
+    const struct read *read = piece->read;
+    struct client *client = read->client;
+
+    if (*piece->mode == READ_AWAIT) {
+        send_piece(piece, READ_AWAITED);
+        return;
+    }
+    if (read->directory != 0 && client->neighbours)
+        neighbours_note_miss(client->neighbours, read->directory);
+    send_piece(piece, peer_is_embedded(client->peer) ? READ_PLAIN : READ_AWAIT);
+}
+
 static void piece_answered(struct call *call)
 {
     struct piece *piece = CONTAINER_OF(call, struct piece, call);
@@ -90,7 +106,7 @@ static void piece_answered(struct call *call)
     if (call->error.code == 0 && call->size == 0 &&
         (*piece->mode == READ_IF_CACHED || *piece->mode == READ_AWAIT)) {
         lease_release(call->lease);
-        send_piece(piece, *piece->mode == READ_AWAIT ? READ_AWAITED : READ_AWAIT);
+        go_on_after_miss(piece);
         return;
     }
     /* Passed on, a short reply would read as the end of the file. */
@@ -140,7 +156,7 @@ static void load_ahead(struct client *client, uint64_t ino, const struct range *
     peer_submit(client->peer, &load->call);
 }
 
-static int start_pieces(struct client *client, uint64_t ino, const struct range *whole,
+static int start_pieces(struct client *client, const struct node *file, const struct range *whole,
                         client_read_done *done, void *arg)
 {
     uint64_t first_length = MIN(whole->length, BLOCK_BYTES - whole->offset % BLOCK_BYTES);
@@ -154,7 +170,9 @@ static int start_pieces(struct client *client, uint64_t ino, const struct range 
 
     if (!read)
         return -ENOMEM;
-    *read = (struct read){client, ino, done, arg, count, count};
+    bool starts_small_file = whole->offset == 0 && whole->file.size <= BLOCK_BYTES;
+    *read = (struct read){client, file->ino, starts_small_file ? file->parent : 0, done, arg,
+                          count,  count};
     struct piece *pieces = read->pieces;
     for (int i = 0; i < count; i++) {
         uint8_t *body = (uint8_t *)(pieces + count) + (size_t)i * body_size;
@@ -163,7 +181,7 @@ static int start_pieces(struct client *client, uint64_t ino, const struct range 
         pieces[i].mode = body + pieces[i].call.body_size++;
     }
     for (int i = 0; i < count; i++) /* the last one may free the read */
-        send_piece(&pieces[i], peer_is_embedded(client->peer) ? READ_PLAIN : READ_IF_CACHED);
+        send_piece(&pieces[i], READ_IF_CACHED);
     return 0;
 }
 
@@ -172,19 +190,20 @@ void client_read(struct client *client, const struct node *file, uint64_t offset
 {
     static const struct error too_large = {-EINVAL, "a read may be of 1 MiB at most"};
     static const struct error no_memory = {-ENOMEM, "out of memory"};
-    const struct catalog_source *served = &client->served[file->source];
     const struct entry *entry = &file->entry;
-    const struct range range = {
-        .file = {served->store, file->path, entry->version, entry->size, served->salt},
-        .offset = offset,
-        .length = offset < entry->size ? MIN(size, entry->size - offset) : 0};
+    const struct range range = {.file = client_file_ref(client, file),
+                                .offset = offset,
+                                .length =
+                                    offset < entry->size ? MIN(size, entry->size - offset) : 0};
 
     if (size > CLIENT_READ_BYTES_MAX)
         done(arg, &(struct read_result){.ino = file->ino, .error = &too_large});
     else if (range.length == 0)
         done(arg, &(struct read_result){.ino = file->ino});
-    else if (start_pieces(client, file->ino, &range, done, arg) < 0)
+    else if (start_pieces(client, file, &range, done, arg) < 0)
         done(arg, &(struct read_result){.ino = file->ino, .error = &no_memory});
-    else if (client->readahead)
+    else if (client->readahead && entry->size > BLOCK_BYTES)
         load_ahead(client, file->ino, &range);
+    else if (client->neighbours && offset + range.length == entry->size)
+        neighbours_note_end(client->neighbours, file);
 }

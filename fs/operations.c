@@ -12,11 +12,9 @@
 #include "base/log.h"
 #include "fs/internal.h"
 
-/* At the kernel's default of 12, a few cold reads would hold up every cached one. */
-#define BACKGROUND_REQUESTS 4096
-
 #define KERNEL_CACHE_MS_MAX (INT64_C(365) * 24 * 3600 * 1000)
 #define PREFERRED_READ_BYTES (128 * KIB)
+#define LONG_READ_BYTES (128 * KIB) /* copying this takes longer than waking a thread */
 #define STATFS_TIMEOUT_MS 1000
 #define STATFS_BLOCK_BYTES 4096
 
@@ -90,17 +88,6 @@ static struct fuse_entry_param entry_of(const struct fs *fs, const struct node *
                                      .attr = attributes_of(fs, node),
                                      .attr_timeout = node->stale ? 0 : to_seconds(FOREVER_MS),
                                      .entry_timeout = to_seconds(valid_ms)};
-}
-
-static void on_init(void *arg, struct fuse_conn_info *connection)
-{
-    /* Splicing would lend the kernel arena pages that are reused once the reply returns. */
-    connection->want &= ~(unsigned)(FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_READDIRPLUS_AUTO |
-                                    FUSE_CAP_SPLICE_READ | FUSE_CAP_SPLICE_WRITE);
-    connection->max_read = CLIENT_READ_BYTES_MAX;
-    connection->max_write = CLIENT_READ_BYTES_MAX; /* the pages per request follow from this */
-    connection->max_background = BACKGROUND_REQUESTS;
-    connection->congestion_threshold = BACKGROUND_REQUESTS;
 }
 
 static void looked_up(void *request, const struct catalog_answer *answer)
@@ -183,7 +170,7 @@ static void retire_version(struct fs *fs, fuse_req_t request, fuse_ino_t ino)
 
     if (namespace_set_stale(client_names(fs->client), ino, &err) < 0)
         log_error("cannot record that a file has changed: %s", err.text);
-    fuse_lowlevel_notify_inval_inode(fs->session, ino, -1, 0);
+    fuse_lowlevel_notify_inval_inode(gateway_session(fs->gateway), ino, -1, 0);
     fuse_reply_err(request, ESTALE);
 }
 
@@ -213,6 +200,8 @@ static void on_read(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offse
     struct error err;
 
     fs->counters.reads++;
+    if (size >= LONG_READ_BYTES)
+        gateway_call_helper(fs->gateway);
     if (namespace_get(client_names(fs->client), ino, &found, &err) < 0) {
         fs->counters.read_errors++;
         reply_failure(request, "a read", &err);
@@ -305,7 +294,7 @@ static void on_readdirplus(fuse_req_t request, fuse_ino_t ino, size_t size, off_
     }
     *page = (struct directory_page){.fs = fs, .request = request, .capacity = size};
     if (offset == OFFSET_START)
-        catalog_list(client_catalog(fs->client), ino, FOREVER_MS, listed, page);
+        client_list(fs->client, ino, listed, page);
     else
         reply_page(page, ino, (uint64_t)offset);
 }
@@ -333,7 +322,7 @@ static void on_statfs(fuse_req_t request, fuse_ino_t ino)
 }
 
 const struct fuse_lowlevel_ops fs_operations = {
-    .init = on_init,
+    .init = gateway_tune,
     .lookup = on_lookup,
     .getattr = on_getattr,
     .open = on_open,

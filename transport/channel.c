@@ -13,6 +13,7 @@
 #define SILENCE_DEFAULT_MS 5000
 #define PATIENCE_DEFAULT_MS 20000
 #define SILENT_TICKS 5U
+#define IDLE_TICK_MS 15000 /* a quarter of the silence after which a worker drops a mount */
 #define REDIAL_FIRST_MS INT64_C(25)
 #define REDIAL_MAX_MS INT64_C(1000)
 #define SENDS_MAX 8 /* a call that is there whenever the connection breaks may be the cause */
@@ -34,6 +35,7 @@ struct channel {
     struct ticket_queue waiting[CALL_CLASSES];
     struct pool_waiter waiter;
     struct event *ticker;
+    bool dozing; /* nothing is awaited, so the next tick is a long way off */
     struct event *redialer;
     int64_t redial_ms;
     int64_t lost_ms;
@@ -82,12 +84,22 @@ static void on_room(evutil_socket_t none, short what, void *channel)
     pump(channel);
 }
 
+static void schedule_tick(struct channel *channel, bool dozing)
+{
+    struct timeval delay = timeval_from_ms(dozing ? IDLE_TICK_MS : channel->tick_ms);
+
+    channel->dozing = dozing;
+    event_add(channel->ticker, &delay);
+}
+
 static void arrive(struct task *task)
 {
     struct ticket *ticket = CONTAINER_OF(task, struct ticket, task);
     struct channel *channel = ticket->channel;
 
     TAILQ_INSERT_TAIL(&channel->waiting[ticket->call->class], ticket, queue);
+    if (channel->dozing)
+        schedule_tick(channel, false);
     pump(channel);
 }
 
@@ -165,11 +177,26 @@ static void on_redial(evutil_socket_t none, short what, void *arg)
     dial_start(&channel->dial);
 }
 
+static bool has_waiting(const struct channel *channel)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(channel->waiting); i++)
+        if (!TAILQ_EMPTY(&channel->waiting[i]))
+            return true;
+    return false;
+}
+
 static void on_tick(evutil_socket_t none, short what, void *arg)
 {
     struct channel *channel = arg;
     struct error cause;
 
+    /* Each doze ends in a ping, and lasts again once that has been answered. */
+    if (!channel->dozing && channel->connection && connection_is_idle(channel->connection) &&
+        !has_waiting(channel)) {
+        schedule_tick(channel, true);
+        return;
+    }
+    schedule_tick(channel, false);
     if (channel->connection && connection_tick(channel->connection) >= SILENT_TICKS) {
         error_set(&cause, -ETIMEDOUT, "no answer for %.1f s",
                   (double)(channel->tick_ms * SILENT_TICKS) / 1000);
@@ -228,7 +255,7 @@ static void begin(void *arg)
 
     channel->waiter.wake = evtimer_new(base, on_room, channel);
     channel->redialer = evtimer_new(base, on_redial, channel);
-    channel->ticker = event_new(base, -1, EV_PERSIST, on_tick, channel);
+    channel->ticker = evtimer_new(base, on_tick, channel);
     if (dial_init(&channel->dial, &channel->trouble) < 0 || !channel->waiter.wake ||
         !channel->redialer || !channel->ticker || event_add(channel->ticker, &tick) < 0) {
         error_no_memory(&channel->trouble);

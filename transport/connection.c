@@ -259,6 +259,11 @@ unsigned connection_tick(struct connection *connection)
     return connection->quiet_ticks;
 }
 
+bool connection_is_idle(const struct connection *connection)
+{
+    return TAILQ_EMPTY(&connection->sent) && !connection->pinged;
+}
+
 bool connection_has_served(const struct connection *connection)
 {
     return connection->has_served;

@@ -45,6 +45,9 @@ bool connection_send(struct connection *connection, struct ticket_queue *queue);
 /* Pings, and returns for how many ticks in a row nothing has arrived. */
 unsigned connection_tick(struct connection *connection);
 
+/* Whether nothing is awaited from the worker. */
+bool connection_is_idle(const struct connection *connection);
+
 /* Whether the worker has answered any call. */
 bool connection_has_served(const struct connection *connection);
 

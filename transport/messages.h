@@ -17,6 +17,8 @@ enum op {
     OP_LOAD = 5,     /* ranges -> nothing, at once; the worker fetches them if it has room */
     OP_RESIDENT = 6, /* spans -> u64: how many of their bytes the worker holds */
     OP_INFO = 7,     /* nothing -> info */
+    OP_PREFETCH =
+        8, /* ranges -> u8: all found free room; once they are fetched, evicting nothing */
 };
 
 /*
@@ -36,6 +38,7 @@ enum read_mode {
 /* Reply limits that are always enough. A list's reply is cut to whatever limit it is given. */
 #define OFFER_BYTES_MAX 1024
 #define ANSWER_BYTES_MIN 2048
+#define PREFETCH_REPLY_BYTES_MAX 512
 #define INFO_BYTES_MAX 4096
 
 /* A folder, as a mount names it. */

@@ -15,7 +15,7 @@
 
 #define SESSIONS_MAX 16384U
 #define HANDSHAKE_MS 10000
-#define SILENCE_MS 60000 /* mounts ping every second */
+#define SILENCE_MS 60000 /* even an idle mount pings every 15 s */
 
 enum session_state { SESSION_GREETING, SESSION_REFUSED, SESSION_SERVING };
 

@@ -1,6 +1,7 @@
 /* What a kind of under-store provides, and what it is given. */
 #pragma once
 
+#include "ufs/fellows.h"
 #include "ufs/http.h"
 #include "ufs/ufs.h"
 
@@ -9,6 +10,7 @@ struct ufs {
     const struct ufs_ops *ops;
     struct ufs_engine *engine;
     const struct source *source;
+    struct fellows fellows;
 };
 
 /*

@@ -60,6 +60,11 @@ struct http_hooks {
     int (*receive)(struct http_exchange *exchange, const void *bytes, size_t size);
     /* Judges a complete reply of any status, except those that mean "try again later". */
     int (*conclude)(struct http_exchange *exchange);
+    /*
+     * Optional: `check_ms` have passed since the first attempt began, or since the last call. It
+     * may call http_start_beside(), and sets `check_ms` anew, to 0 for no more calls.
+     */
+    void (*check)(struct http_exchange *exchange);
     /* Exactly once; the error's code is 0 on success. It may free the exchange, or start it anew.
      */
     void (*done)(struct http_exchange *exchange);
@@ -67,9 +72,11 @@ struct http_hooks {
 
 struct http_exchange {
     const struct http_hooks *hooks;
-    bool impatient; /* someone is watching: give up within seconds */
+    bool impatient;   /* someone is watching: give up within seconds */
+    int64_t check_ms; /* see check() */
 
-    bool advanced; /* a hook sets this on progress that no later attempt has to repeat */
+    int64_t began_ms; /* its first attempt */
+    bool advanced;    /* a hook sets this on progress that no later attempt has to repeat */
     struct http_reply reply;
     struct error error; /* never -EAGAIN by the time of done() */
 
@@ -79,6 +86,7 @@ struct http_exchange {
         struct http_driver *driver;
         struct http_transfer *transfer;
         struct event *timer;
+        struct event *checker;
         int64_t progress_ms; /* the deadline counts from here */
         int64_t silence_ms;  /* how long this attempt may hear nothing */
         unsigned failures;   /* since the last progress */
@@ -107,6 +115,12 @@ void http_pool_free(struct http_pool *pool);
 
 /* Any thread. On a stopped pool, done() is called before this returns. */
 void http_start(struct http_pool *pool, struct http_exchange *exchange);
+
+/* From `running`'s check(). It gets the next free place, on the same thread as `running`. */
+void http_start_beside(const struct http_exchange *running, struct http_exchange *exchange);
+
+/* From the done() of one that shares its thread. It ends with -ECANCELED before this returns. */
+void http_cancel(struct http_exchange *exchange);
 
 void http_add_header(struct http_request *request, const char *format, ...) PRINTF_LIKE(2);
 

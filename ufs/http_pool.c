@@ -28,7 +28,7 @@ struct http_driver {
     struct http_multi *multi;
     struct exchange_list waiting;
     struct exchange_list placed;
-    unsigned free_places;
+    int free_places;
     unsigned jitter_seed;
 };
 
@@ -67,6 +67,8 @@ static void finish(struct http_exchange *exchange, int code)
 
     if (exchange->pool.timer)
         event_free(exchange->pool.timer);
+    if (exchange->pool.checker)
+        event_free(exchange->pool.checker);
     TAILQ_REMOVE(&driver->placed, exchange, pool.link);
     driver->free_places++;
     driver->load--;
@@ -136,24 +138,47 @@ static void after_attempt(struct http_exchange *exchange, int verdict, int64_t h
 
 static void on_timer(evutil_socket_t none, short what, void *arg);
 
-static struct http_exchange *place_next(struct http_driver *driver)
+static void fill_places(struct http_driver *driver);
+
+static void schedule_check(struct http_exchange *exchange)
 {
-    struct http_exchange *exchange = TAILQ_FIRST(&driver->waiting);
+    struct timeval delay = timeval_from_ms(exchange->check_ms);
+
+    if (exchange->check_ms > 0 && exchange->pool.checker)
+        event_add(exchange->pool.checker, &delay);
+}
+
+static void on_check(evutil_socket_t none, short what, void *arg)
+{
+    struct http_exchange *exchange = arg;
+
+    exchange->hooks->check(exchange);
+    schedule_check(exchange);
+    fill_places(exchange->pool.driver);
+}
+
+static struct http_exchange *place(struct http_exchange *exchange)
+{
+    struct http_driver *driver = exchange->pool.driver;
 
     TAILQ_REMOVE(&driver->waiting, exchange, pool.link);
     TAILQ_INSERT_TAIL(&driver->placed, exchange, pool.link);
     driver->free_places--;
+    exchange->began_ms = clock_now_ms();
     return exchange;
 }
 
 static void fill_places(struct http_driver *driver)
 {
     while (driver->free_places > 0 && !TAILQ_EMPTY(&driver->waiting)) {
-        struct http_exchange *exchange = place_next(driver);
+        struct http_exchange *exchange = place(TAILQ_FIRST(&driver->waiting));
         /* Waiting behind transfers that move is progress; waiting behind stuck ones is not. */
         exchange->pool.progress_ms =
             MAX(exchange->pool.progress_ms, http_multi_served_ms(driver->multi));
         exchange->pool.timer = evtimer_new(loop_base(driver->loop), on_timer, exchange);
+        if (exchange->check_ms > 0)
+            exchange->pool.checker = evtimer_new(loop_base(driver->loop), on_check, exchange);
+        schedule_check(exchange);
         if (!exchange->pool.timer)
             finish(exchange, error_no_memory(&exchange->error));
         else if (time_left_ms(exchange) <= 0)
@@ -211,6 +236,33 @@ static int cancelled(struct http_exchange *exchange)
     return error_set(&exchange->error, -ECANCELED, "shutting down");
 }
 
+static void enrol(struct http_exchange *exchange, struct http_driver *driver)
+{
+    exchange->began_ms = 0;
+    exchange->advanced = false;
+    exchange->reply = (struct http_reply){0};
+    exchange->pool = (typeof(exchange->pool)){
+        .task.run = arrive, .driver = driver, .progress_ms = clock_now_ms()};
+}
+
+void http_start_beside(const struct http_exchange *running, struct http_exchange *exchange)
+{
+    struct http_driver *driver = running->pool.driver;
+
+    enrol(exchange, driver);
+    driver->load++;
+    TAILQ_INSERT_HEAD(&driver->waiting, exchange, pool.link);
+}
+
+void http_cancel(struct http_exchange *exchange)
+{
+    if (exchange->began_ms == 0)
+        place(exchange); /* for a moment, and perhaps one too many */
+    if (exchange->pool.transfer)
+        http_transfer_abandon(exchange->pool.transfer);
+    finish(exchange, cancelled(exchange));
+}
+
 void http_start(struct http_pool *pool, struct http_exchange *exchange)
 {
     struct http_driver *driver = pool->drivers;
@@ -218,10 +270,7 @@ void http_start(struct http_pool *pool, struct http_exchange *exchange)
     for (unsigned i = 1; i < pool->driver_count; i++)
         if (pool->drivers[i].load < driver->load)
             driver = &pool->drivers[i];
-    exchange->advanced = false;
-    exchange->reply = (struct http_reply){0};
-    exchange->pool = (typeof(exchange->pool)){
-        .task.run = arrive, .driver = driver, .progress_ms = clock_now_ms()};
+    enrol(exchange, driver);
 
     pthread_mutex_lock(&pool->lock);
     bool stopped = pool->stopped;
@@ -240,15 +289,10 @@ static void wind_up(void *arg)
 {
     struct http_driver *driver = arg;
 
-    for (struct http_exchange *exchange; (exchange = TAILQ_FIRST(&driver->placed));) {
-        if (exchange->pool.transfer)
-            http_transfer_abandon(exchange->pool.transfer);
-        finish(exchange, cancelled(exchange));
-    }
-    while (!TAILQ_EMPTY(&driver->waiting)) {
-        struct http_exchange *exchange = place_next(driver);
-        finish(exchange, cancelled(exchange));
-    }
+    while (!TAILQ_EMPTY(&driver->placed))
+        http_cancel(TAILQ_FIRST(&driver->placed));
+    while (!TAILQ_EMPTY(&driver->waiting))
+        http_cancel(TAILQ_FIRST(&driver->waiting));
     http_multi_destroy(driver->multi);
 }
 
@@ -276,7 +320,7 @@ static int start_driver(struct http_pool *pool, unsigned places, struct error *e
     struct http_driver *driver = &pool->drivers[pool->driver_count];
 
     driver->pool = pool;
-    driver->free_places = places;
+    driver->free_places = (int)places;
     driver->jitter_seed = (unsigned)clock_now_ns();
     TAILQ_INIT(&driver->waiting);
     TAILQ_INIT(&driver->placed);

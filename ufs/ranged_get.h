@@ -1,4 +1,7 @@
-/* A read as HTTP GETs, each checked against the version, and resumed where the last broke off. */
+/*
+ * A read as HTTP GETs, each checked against the version, and resumed where the last broke off.
+ * One that lags far behind its fellows is raced by a second.
+ */
 #pragma once
 
 #include "ufs/backend.h"

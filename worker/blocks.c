@@ -21,6 +21,11 @@ struct blocks {
 };
 
 /* Lives from the call until the release of its reply. */
+struct prefetch {
+    struct load_group group;
+    struct call *call;
+};
+
 struct block_read {
     struct blocks *blocks;
     struct call *call;
@@ -175,25 +180,57 @@ void blocks_read(struct blocks *blocks, struct call *call)
     }
 }
 
-void blocks_load(struct blocks *blocks, struct call *call)
+static void prefetch_ended(struct load_group *group)
+{
+    struct prefetch *prefetch = CONTAINER_OF(group, struct prefetch, group);
+    static const uint8_t had_room[] = {false, true};
+    struct call *call = prefetch->call;
+    const uint8_t *reply = &had_room[!group->lacked_room];
+
+    free(prefetch);
+    if (call->error.code < 0)
+        call_fail(call);
+    else
+        call_reply(call, reply, 1, NULL);
+}
+
+static int add_ranges(struct blocks *blocks, struct call *call, struct load_group *group)
 {
     struct reader body = reader_over(call->body, call->body_size);
     struct range range;
 
+    call->error.code = 0;
     while (body.left > 0) {
-        if (!range_get(&body, &range) || range.length > LOAD_RANGE_BYTES_MAX) {
-            reply_malformed(call, "LOAD");
-            return;
-        }
+        if (!range_get(&body, &range) || range.length > LOAD_RANGE_BYTES_MAX)
+            return error_set(&call->error, -EINVAL, "malformed LOAD or PREFETCH call");
         const struct store *store =
             stores_find(blocks->stores, range.file.store, range.file.path, &call->error);
-        if (!store) {
-            call_fail(call);
-            return;
-        }
-        loader_add(blocks->loader, store->ufs, &range);
+        if (!store)
+            return call->error.code;
+        loader_add(blocks->loader, store->ufs, &range, group);
     }
-    call_reply(call, NULL, 0, NULL);
+    return 0;
+}
+
+void blocks_load(struct blocks *blocks, struct call *call)
+{
+    if (add_ranges(blocks, call, NULL) < 0)
+        call_fail(call);
+    else
+        call_reply(call, NULL, 0, NULL);
+}
+
+void blocks_prefetch(struct blocks *blocks, struct call *call)
+{
+    struct prefetch *prefetch = malloc(sizeof *prefetch);
+
+    if (!prefetch) {
+        reply_no_memory(call);
+        return;
+    }
+    *prefetch = (struct prefetch){{.holds = 1, .done = prefetch_ended}, call};
+    add_ranges(blocks, call, &prefetch->group);
+    load_group_let_go(&prefetch->group);
 }
 
 static uint64_t resident_bytes(struct cache *cache, const struct span *span)

@@ -16,4 +16,5 @@ void blocks_free(struct blocks *blocks);
 
 void blocks_read(struct blocks *blocks, struct call *call);
 void blocks_load(struct blocks *blocks, struct call *call);
+void blocks_prefetch(struct blocks *blocks, struct call *call);
 void blocks_resident(struct blocks *blocks, struct call *call);

@@ -2,16 +2,20 @@
 
 #include <assert.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "worker/fill.h"
 
 #define QUEUED_MAX 4096
-#define FILLS_MAX 128
+#define FILLS_MAX 384 /* of the under-stores' 512 transfers */
 #define FILL_BYTES_MAX (256 * MIB)
 #define FILL_SHARE_OF_CACHE 4
 
 struct load {
+    struct loader *loader;
+    struct load_group *group;
+    _Atomic unsigned holds; /* one while it is queued, and one for each fill */
     struct ufs *ufs;
     struct file_ref file;
     struct file_key key;
@@ -53,10 +57,27 @@ void loader_destroy(struct loader *loader)
 
 static void pump(struct loader *loader);
 
+void load_group_let_go(struct load_group *group)
+{
+    if (group && --group->holds == 0)
+        group->done(group);
+}
+
+/* Without the lock. */
+static void let_go(struct load *load)
+{
+    if (--load->holds == 0) {
+        load_group_let_go(load->group);
+        free(load);
+    }
+}
+
 static void fill_ended(void *arg, uint32_t size)
 {
-    struct loader *loader = arg;
+    struct load *load = arg;
+    struct loader *loader = load->loader;
 
+    let_go(load);
     pthread_mutex_lock(&loader->lock);
     loader->fills--;
     loader->fill_bytes -= size;
@@ -73,12 +94,15 @@ static bool advance(struct loader *loader, struct load *load)
         .ufs = load->ufs,
         .file = &load->file,
         .ended = fill_ended,
-        .arg = loader,
+        .arg = load,
     };
     uint32_t size = block_size(&order.id, load->file.size);
-    int rc = cache_reserve(loader->cache, &order.id, size, &order.block);
+    int rc = cache_reserve(loader->cache, &order.id, size, !load->group, &order.block);
 
+    if (rc < 0 && rc != -EEXIST && load->group)
+        load->group->lacked_room = true;
     if (rc == 0) {
+        load->holds++;
         loader->fills++;
         loader->fill_bytes += size;
         pthread_mutex_unlock(&loader->lock);
@@ -104,18 +128,24 @@ static void pump(struct loader *loader)
             STAILQ_INSERT_TAIL(&loader->queue, load, link);
         } else {
             loader->queued--;
-            free(load);
+            pthread_mutex_unlock(&loader->lock);
+            let_go(load);
+            pthread_mutex_lock(&loader->lock);
         }
     }
     loader->pumping = false;
 }
 
-void loader_add(struct loader *loader, struct ufs *ufs, const struct range *range)
+void loader_add(struct loader *loader, struct ufs *ufs, const struct range *range,
+                struct load_group *group)
 {
     struct load *load = malloc(sizeof *load + file_ref_bytes(&range->file));
 
     if (!load)
         return;
+    load->loader = loader;
+    load->group = group;
+    load->holds = 1;
     load->ufs = ufs;
     load->file = file_ref_copy(&range->file, load->strings);
     load->key = file_key_of(&range->file);
@@ -125,6 +155,8 @@ void loader_add(struct loader *loader, struct ufs *ufs, const struct range *rang
     pthread_mutex_lock(&loader->lock);
     if (loader->queued < QUEUED_MAX) {
         loader->queued++;
+        if (group)
+            group->holds++;
         STAILQ_INSERT_TAIL(&loader->queue, load, link);
         pump(loader);
     } else {

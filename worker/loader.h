@@ -10,11 +10,22 @@
 
 struct loader;
 
+/* Ranges that go only into free room, and whose end is reported. */
+struct load_group {
+    _Atomic unsigned holds; /* starts at 1, for its maker, who gives that up when all are added */
+    _Atomic bool lacked_room;
+    void (*done)(struct load_group *group); /* any thread */
+};
+
+void load_group_let_go(struct load_group *group);
+
 /* NULL if out of memory. */
 struct loader *loader_create(struct cache *cache);
 
 /* After the cache and the under-stores have stopped. NULL is allowed. */
 void loader_destroy(struct loader *loader);
 
-/* Any thread; never waits. It is advice: with a full queue or no room, the range is dropped. */
-void loader_add(struct loader *loader, struct ufs *ufs, const struct range *range);
+/* Any thread; never waits. It is advice: with a full queue or no room, the range is dropped.
+ * `group` may be NULL. */
+void loader_add(struct loader *loader, struct ufs *ufs, const struct range *range,
+                struct load_group *group);

@@ -73,6 +73,9 @@ static void submit(struct service *service, struct call *call)
     case OP_READ:
         blocks_read(worker->blocks, call);
         break;
+    case OP_PREFETCH:
+        blocks_prefetch(worker->blocks, call);
+        break;
     case OP_LOAD:
         blocks_load(worker->blocks, call);
         break;

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from data import pattern
+from data import assert_same_tree, pattern
 from harness import BLOCK, MIB
 from servers import wait_until
 
@@ -110,6 +110,30 @@ def test_bad_input(warmfs, directory):
                                 ([f"{directory.url}a/b"], 1, "no bytes"),
                                 ([directory.url, "--cache-size", "1000T"], 1, "--cache-size")]:
         assert words in warmfs.refused(*args, status=status, program="fsbench")
+
+
+@pytest.mark.parametrize("flags", [["--workload", "large", "--size", "9M", "--direct-io"],
+                                   ["--workload", "small", "--files", 1100],
+                                   ["--workload", "random", "--size", "1M"]])
+def test_layers_runs_one_workload_through_each(warmfs, flags):
+    report = json.loads(warmfs.fsbench("layers", *flags, "--repeat", 1, "--json").stdout)
+    layers = {layer["name"]: layer for layer in report["layers"]}
+    assert list(layers) == ["tmpfs", "floor", "passthrough", "client", "embedded", "shm", "tcp"]
+    for layer in layers.values():
+        ratio = layer["mb_per_s"] / layers["floor"]["mb_per_s"]
+        assert layer["floor_ratio"] == pytest.approx(ratio, rel=1e-3)
+
+
+@pytest.mark.parametrize("flags", [[], ["--from-memory"]])
+def test_the_passthrough_stays_mounted_and_any_directory_can_be_read(warmfs, directory, flags):
+    fill(directory)
+    point = warmfs.new_folder()
+    warmfs.fsbench("passthrough", directory.root, point, *flags)
+    assert_same_tree(point, directory.root)
+    for order in ["sequential", "shuffled", "mmap"]:
+        result = json.loads(warmfs.fsbench("read", point, "--order", order, "--json").stdout)
+        assert (result["operations"], result["bytes"]) == (len(SIZES), TOTAL)
+    warmfs.execute("fusermount3", "-u", point)
 
 
 def test_an_interrupt_cleans_up(warmfs):

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "tests/ufs/store.h"
+#include "ufs/fellows.h"
 
 #define SEED 3
 #define STEPS_MAX 16
@@ -29,12 +30,14 @@ struct step {
     uint64_t offset;  /* the body is the pattern's bytes from here, */
     size_t size;
     const char *text; /* or else this */
+    bool stays_open;  /* and silent, while the server goes on to the next */
 };
 
 static const struct found file = {.version = "v1", .size = 1000};
 
 static struct {
     struct store store;
+    unsigned transfers; /* 1 unless it is set */
     int listener;
     pthread_t thread;
     const struct step *steps;
@@ -71,8 +74,10 @@ static void *serve(void *arg)
         ssize_t size = read(fd, request, sizeof *mock.requests - 1);
         request[MAX(size, 0)] = '\0';
         mock.served += opened;
-        play(fd, opened ? &mock.steps[MIN(number, mock.step_count - 1)] : &opening);
-        close(fd);
+        const struct step *step = opened ? &mock.steps[MIN(number, mock.step_count - 1)] : &opening;
+        play(fd, step);
+        if (!step->stays_open)
+            close(fd);
     }
     return NULL;
 }
@@ -96,7 +101,9 @@ static void start(enum store_kind kind, int64_t deadline_ms, const struct step *
     (void)snprintf(url, sizeof url, "http://127.0.0.1:%u", ntohs(address.sin_port));
     setenv("AWS_ENDPOINT_URL", url, 1);
     assert_ok(store_open(&mock.store, kind == STORE_S3 ? "s3://bucket" : url, "--no-sign-request",
-                         (struct ufs_limits){.transfers = 1, .deadline_ms = deadline_ms}, &err),
+                         (struct ufs_limits){.transfers = MAX(mock.transfers, 1U),
+                                             .deadline_ms = deadline_ms},
+                         &err),
               err);
 }
 
@@ -205,6 +212,39 @@ Test(faults, a_silent_connection_is_given_up_for_a_new_one)
     assert_ok(read_range(0, 10, &err), err);
     assert_error(read_range(0, 10, &err), err, -EIO, "no answer");
     finish();
+}
+
+Test(faults, a_straggler_is_raced_from_where_it_has_got_to)
+{
+    struct reading straggler;
+    struct error err;
+
+    mock.transfers = 4;
+    SCRIPT(STORE_HTML, 10 * WAIT_LIMIT_MS,
+           {"200 OK\r\nContent-Length: 1000\r\n" TAG, 0, 300, .stays_open = true},
+           {RANGE(0, 9, 10) TAG, 0, 10}, {RANGE(300, 999, 700) TAG, 300, 700});
+    reading_start(&straggler, &mock.store, "f", &file, SEED, 0, 1000, NULL);
+    wait_until(ufs_engine_counters(mock.store.engine).bytes == 300);
+    clock_sleep_ms(600);
+    cr_assert_eq(mock.served, 1, "it was raced with no fellow to compare it with");
+    assert_ok(read_range(0, 10, &err), err);
+    assert_ok(reading_finish(&straggler, &err), err);
+    cr_assert_eq(ufs_engine_counters(mock.store.engine).bytes, 1010);
+    finish();
+    cr_assert(was_asked(2, "bytes=300-999"));
+}
+
+Test(fellows, races_are_rationed)
+{
+    struct fellows fellows = {0};
+    int races = 0;
+
+    for (int64_t i = 0; i < 1000; i++) {
+        fellows_note(&fellows, MIB, 5000 + i, 5020 + i);
+        cr_assert_not(fellows_allow_race(&fellows, MIB, 4990 + i, 5020 + i));
+        races += fellows_allow_race(&fellows, MIB, 1000, 5020 + i);
+    }
+    cr_assert(races >= 10 && races <= 12);
 }
 
 Test(faults, a_wait_that_the_server_asks_for_is_kept)

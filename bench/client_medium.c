@@ -1,0 +1,98 @@
+#include "bench/client_medium.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/thread.h"
+
+struct finding {
+    struct latch done;
+    uint64_t ino;
+    struct error *err;
+};
+
+struct copying {
+    struct latch done;
+    uint8_t *buffer;
+    ssize_t result;
+};
+
+static int64_t open_file(struct medium *medium, size_t node)
+{
+    return (int64_t)CONTAINER_OF(medium, struct client_medium, medium)->inodes[node];
+}
+
+static void on_bytes(void *arg, const struct read_result *result)
+{
+    struct copying *copying = arg;
+
+    copying->result = result->error ? result->error->code : (ssize_t)result->size;
+    for (int i = 0; !result->error && i < result->piece_count; i++)
+        copying->buffer =
+            mempcpy(copying->buffer, result->pieces[i].iov_base, result->pieces[i].iov_len);
+    latch_open(&copying->done);
+}
+
+static ssize_t read_file(struct medium *medium, int64_t file, void *buffer, size_t size,
+                         uint64_t offset)
+{
+    struct client *client = CONTAINER_OF(medium, struct client_medium, medium)->client;
+    struct copying copying = {LATCH_INIT, buffer};
+    struct node_copy found;
+    struct error err;
+
+    if (namespace_get(client_names(client), (uint64_t)file, &found, &err) < 0)
+        return err.code;
+    client_read(client, &found.node, offset, size, on_bytes, &copying);
+    latch_wait(&copying.done);
+    return copying.result;
+}
+
+static void close_file(struct medium *medium, int64_t file)
+{
+}
+
+static void on_found(void *arg, const struct catalog_answer *answer)
+{
+    struct finding *finding = arg;
+
+    if (answer->node)
+        finding->ino = answer->node->ino;
+    else
+        *finding->err = *answer->error;
+    latch_open(&finding->done);
+}
+
+int client_medium_open(struct client_medium *out, const struct client_config *config,
+                       const struct snapshot *tree, struct error *err)
+{
+    *out = (struct client_medium){{open_file, read_file, close_file},
+                                  .inodes = calloc(tree->count, sizeof *out->inodes)};
+    int rc = out->inodes ? client_start(config, &out->client, err) : error_no_memory(err);
+
+    if (rc != 0)
+        return rc;
+    out->inodes[0] = NAMESPACE_ROOT;
+    for (size_t node = 1; node < tree->count; node++) {
+        struct finding finding = {LATCH_INIT, 0, err};
+        catalog_lookup(client_catalog(out->client), out->inodes[tree->nodes[node].parent],
+                       tree->nodes[node].name, FOREVER_MS, on_found, &finding);
+        latch_wait(&finding.done);
+        if (finding.ino == 0)
+            return error_wrap(err, "%s", tree->nodes[node].path);
+        out->inodes[node] = finding.ino;
+    }
+    return 0;
+}
+
+void client_medium_close(struct client_medium *medium)
+{
+    if (medium->client) {
+        client_stop(medium->client);
+        client_free(medium->client);
+    }
+    free(medium->inodes);
+    *medium = (struct client_medium){0};
+}

@@ -1,0 +1,9 @@
+/* What fsbench can be asked to do. */
+#pragma once
+
+#include "cli/command.h"
+
+extern const struct command read_command, layers_command, passthrough_command, origin_command;
+
+/* fsbench [SOURCE]. Returns the exit status. */
+int compare_cloud_with_cache(char *const *args);

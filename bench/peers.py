@@ -1,0 +1,197 @@
+"""Runs the same workloads through warmfs, rclone mount and s3fs, on a simulated cloud.
+
+Within each round the contenders take turns, and a ratio is the median of the rounds' own ratios.
+"""
+
+import argparse
+import json
+import re
+import signal
+import statistics
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from products import (Cloud, Failure, Mounted, Product, mounted, rclone, run_together, s3fs, warmfs,
+                      warmfs_reserved)
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+RANGE_BYTES = 4 * MIB
+SMALL_FILES = 10000
+PEERS: dict[str, Product] = {"rclone": rclone, "s3fs": s3fs}
+
+# A contender's one run gives its rate, and a remark.
+Contender = Callable[[], tuple[float, str]]
+
+
+@dataclass
+class Bench:
+    programs: Path
+    rounds: int
+    limit_s: float
+
+    def cloud(self, files: int, size: int, *flags: str) -> "closing[Cloud]":
+        return closing(Cloud(self.programs, f"files={files}x{size}", *flags))
+
+    def reader(self, mount: Mounted, *flags: str) -> list[object]:
+        return [self.programs / "fsbench", "read", mount.point / "files", "--json", *flags]
+
+    def read(self, mount: Mounted, *flags: str) -> Any:
+        return json.loads(run_together([self.reader(mount, *flags)], self.limit_s)[0])
+
+    def compare(self, title: str, contenders: dict[str, Contender]) -> None:
+        """Ratios are of the first contender to each. One that fails sits the later rounds out."""
+        rates: dict[str, list[float]] = {name: [] for name in contenders}
+        remarks: dict[str, str] = {}
+        names = list(contenders)
+        for number in range(self.rounds):
+            first = number % len(names)
+            for name in names[first:] + names[:first]:
+                try:
+                    if len(rates[name]) == number:
+                        rate, remarks[name] = contenders[name]()
+                        rates[name].append(rate)
+                except Failure as failure:
+                    remarks[name] = str(failure)
+        print(f"\n{title}\n{'':28}{'median':>9}{'low':>9}{'high':>9}  first/this")
+        for name, own in rates.items():
+            ratios = [ours / theirs for ours, theirs in zip(rates[names[0]], own)]
+            figures = (f"{statistics.median(own):9,.0f}{min(own):9,.0f}{max(own):9,.0f}"
+                       f"{statistics.median(ratios):12.2f}" if ratios else "  no figure:")
+            print(f"{name:28}{figures}  {remarks[name]}", flush=True)
+
+
+def warm(bench: Bench, title: str, files: int, size: int, key: str, flags: list[str],
+         products: dict[str, Product]) -> None:
+    with bench.cloud(files, size, "--origin-delay=0", "--origin-rate=0") as cloud, ExitStack() as stack:
+        mounts: dict[str, Mounted] = {}
+
+        def run(name: str) -> tuple[float, str]:
+            if name not in mounts:
+                mounts[name] = stack.enter_context(
+                    mounted(products[name], bench.programs, cloud, files * size))
+                bench.read(mounts[name], "--keep-page-cache")
+            before = cloud.counters()["bytes"]
+            rate = bench.read(mounts[name], *flags)[key]
+            fetched = cloud.counters()["bytes"] - before
+            return rate, f"NOT WARM: {fetched} bytes from the origin" if fetched else ""
+
+        bench.compare(title, {name: partial(run, name) for name in products})
+
+
+def warm_large(bench: Bench) -> None:
+    warm(bench, "Warm, 2 x 512 MiB, 2 threads (MB/s)", 2, 512 * MIB, "mb_per_s", ["--threads=2"],
+         {"warmfs": warmfs(), "warmfs --direct-io": warmfs("--direct-io")} | PEERS)
+
+
+def warm_small(bench: Bench) -> None:
+    warm(bench, f"Warm, {SMALL_FILES:,} x 16 KiB shuffled, 8 threads (files/s)", SMALL_FILES, 16 * KIB,
+         "operations_per_s", ["--order=shuffled"], {"warmfs": warmfs()} | PEERS)
+
+
+def cold_large(bench: Bench) -> None:
+    def read(product: Product, *flags: str, readers: int = 1) -> tuple[float, str]:
+        with mounted(product, bench.programs, cloud, GIB) as mount:
+            before = cloud.counters()["bytes"]
+            command = bench.reader(mount, "--keep-page-cache", *flags)
+            outputs = run_together([command] * readers, bench.limit_s)
+            seconds = max(json.loads(output)["seconds"] for output in outputs)
+            fetched = cloud.counters()["bytes"] - before
+        return GIB / 1e6 / seconds, f"origin bytes {fetched / GIB:.3f} x the file"
+
+    def curl() -> tuple[float, str]:
+        command = ["curl", "--parallel", "--parallel-immediate", "--parallel-max", "32"]
+        for offset in range(0, GIB, RANGE_BYTES):
+            command += ["-fsS", "-o", "/dev/null", "-r", f"{offset}-{offset + RANGE_BYTES - 1}",
+                        f"{cloud.url}/data/files/0000/0000000.bin", "--next"]
+        start = time.monotonic()
+        run_together([command[:-1]], bench.limit_s)
+        return GIB / 1e6 / (time.monotonic() - start), "keeps nothing"
+
+    with bench.cloud(1, GIB) as cloud:
+        bench.compare("Cold, one reader of 1 GiB (MB/s)", {
+            "warmfs": partial(read, warmfs()),
+            "warmfs --cache-reserve": partial(read, warmfs_reserved),
+            "warmfs, 4 processes mapping": partial(read, warmfs(), "--order=mmap", readers=4),
+            "curl, 32 ranges": curl,
+            **{name: partial(read, product) for name, product in PEERS.items()}})
+
+
+def cold_small(bench: Bench) -> None:
+    def read(product: Product) -> tuple[float, str]:
+        with mounted(product, bench.programs, cloud, SMALL_FILES * 16 * KIB) as mount:
+            before = cloud.counters()
+            result = bench.read(mount, "--keep-page-cache", "--order=shuffled", "--threads=32")
+            gets, heads = (cloud.counters()[key] - before[key] for key in ["gets", "heads"])
+        return result["operations_per_s"], f"{gets:,} GETs, {heads:,} HEADs"
+
+    with bench.cloud(SMALL_FILES, 16 * KIB) as cloud:
+        bench.compare(f"Cold, {SMALL_FILES:,} x 16 KiB shuffled, 32 threads (files/s)",
+                      {name: partial(read, product)
+                       for name, product in ({"warmfs": warmfs()} | PEERS).items()})
+
+
+def heap_beyond_cache(bench: Bench, mount: Mounted) -> int:
+    command = [bench.programs / "warmfs", "status", "--no-walk", "--json", mount.point]
+    used: int = json.loads(run_together([command], bench.limit_s)[0])["workers"][0]["used_bytes"]
+    anonymous = re.findall(r"RssAnon:\s*(\d+)", Path(f"/proc/{mount.pid}/status").read_text())
+    return int(anonymous[0]) * KIB - used
+
+
+def million(bench: Bench) -> None:
+    patient = Bench(bench.programs, bench.rounds, 20 * bench.limit_s)
+
+    def prepare(files: int) -> Contender:
+        cloud = stack.enter_context(bench.cloud(files, KIB, "--origin-delay=0"))
+        mount = stack.enter_context(mounted(warmfs(), bench.programs, cloud, files * 2 * KIB))
+        before = cloud.counters()
+        run_together([["find", mount.point, "-size", "+1G"]], patient.limit_s)
+        asked = {key: cloud.counters()[key] - before[key] for key in ["lists", "heads", "gets"]}
+        patient.read(mount, "--keep-page-cache")
+        return lambda: (patient.read(mount, "--order=shuffled")["operations_per_s"],
+                        f"heap beyond the cache {heap_beyond_cache(bench, mount) // MIB} MiB; "
+                        f"find asked for {asked}")
+
+    with ExitStack() as stack:
+        bench.compare("Warm, 1 KiB files shuffled, 8 threads (files/s)",
+                      {f"warmfs, {files:,} files": prepare(files) for files in [1000000, 100000]})
+
+
+WORKLOADS = {"warm-large": warm_large, "warm-small": warm_small, "cold-large": cold_large,
+             "cold-small": cold_small, "million": million}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="bench/peers", description=__doc__)
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD",
+                        help=f"{', '.join(WORKLOADS)} (default: all)")
+    parser.add_argument("--programs", type=Path, default=Path(__file__).parents[1] / "build/bin",
+                        help="the folder of warmfs and fsbench")
+    parser.add_argument("--repeat", type=int, default=3, help="rounds (default: 3)")
+    parser.add_argument("--time-limit", type=float, default=60, metavar="SECONDS",
+                        help="of each run (default: 60)")
+    args = parser.parse_args()
+    if unknown := set(args.workloads) - set(WORKLOADS):
+        parser.error(f"there is no workload {unknown.pop()}")
+    if args.repeat < 1:
+        parser.error("--repeat must be at least 1")
+    if not (args.programs / "fsbench").exists():
+        parser.error(f"{args.programs} has no fsbench; run ./quickstart, or give --programs")
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it unmounts too
+    print("The origin is SIMULATED. When cold, it has 20 ms to first byte and 90 MB/s a connection.")
+    try:
+        for name in args.workloads or WORKLOADS:
+            WORKLOADS[name](Bench(args.programs.resolve(), args.repeat, args.time_limit))
+    except Failure as failure:
+        parser.exit(1, f"bench/peers: {failure}\n")
+    except KeyboardInterrupt:
+        parser.exit(130)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,152 @@
+"""The simulated cloud, and each product mounted on it, for bench/peers."""
+
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+START_LIMIT_S = 60
+
+# No product is to find a cloud account, a proxy or an instance role.
+ENVIRONMENT = {name: value for name, value in os.environ.items()
+               if not name.startswith(("AWS", "RCLONE")) and not name.lower().endswith("_proxy")}
+ENVIRONMENT["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+class Failure(Exception):
+    """A product gave no figure. The text says why."""
+
+
+class Cloud:
+    """fsbench origin, which ends when its input does."""
+
+    def __init__(self, programs: Path, *args: str) -> None:
+        self._process = subprocess.Popen([programs / "fsbench", "origin", *args], text=True,
+                                         stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.url: str = self._read()["url"].rstrip("/")
+
+    def _read(self) -> Any:
+        assert self._process.stdout
+        return json.loads(self._process.stdout.readline())
+
+    def counters(self) -> Any:
+        print(file=self._process.stdin, flush=True)
+        return self._read()
+
+    def close(self) -> None:
+        self._process.communicate()
+
+
+@dataclass
+class Place:
+    """What a product's command line is made of."""
+
+    programs: Path
+    cloud: Cloud
+    point: Path
+    cache: Path  # on tmpfs
+    data_bytes: int
+
+
+@dataclass
+class Mounted:
+    point: Path
+    pid: int
+
+
+Product = Callable[[Place], list[str]]
+
+
+def warmfs(*flags: str) -> Product:
+    def command(place: Place) -> list[str]:
+        return [str(place.programs / "warmfs"), "mount", "-f", "s3://data", str(place.point),
+                f"--endpoint={place.cloud.url}", "--no-sign-request", "--metadata-ttl=forever",
+                f"--state-dir={place.cache}", f"--cache-size={place.data_bytes * 3 // 2}", *flags]
+    return command
+
+
+def warmfs_reserved(place: Place) -> list[str]:
+    return warmfs(f"--cache-reserve={place.data_bytes}")(place)
+
+
+def rclone(place: Place) -> list[str]:
+    return ["rclone", "mount", ":s3:data", str(place.point), "--config=/dev/null", "--read-only",
+            "--s3-provider=Other", f"--s3-endpoint={place.cloud.url}", "--s3-list-version=2",
+            "--vfs-cache-mode=full", f"--cache-dir={place.cache}", "--dir-cache-time=24h",
+            "--attr-timeout=24h", "--poll-interval=0", "--use-server-modtime", "--no-checksum",
+            "--vfs-fast-fingerprint", "--vfs-read-chunk-streams=16", "--vfs-read-chunk-size=4M",
+            "--vfs-read-ahead=256M", "--max-read-ahead=4M", "--transfers=32", "--checkers=32"]
+
+
+def s3fs(place: Place) -> list[str]:
+    return ["s3fs", "data", str(place.point), "-f", "-o",
+            f"ro,url={place.cloud.url},use_path_request_style,listobjectsv2,public_bucket=1,"
+            f"use_cache={place.cache},parallel_count=32,multipart_size=5,multireq_max=128,"
+            "max_stat_cache_size=2000000,stat_cache_expire=86400,enable_noobj_cache,"
+            "entry_timeout=86400,attr_timeout=86400"]
+
+
+def raise_kernel_readahead(point: Path) -> None:
+    """As warmfs does for itself, where this user may."""
+    device = point.stat().st_dev
+    with suppress(OSError):
+        Path(f"/sys/class/bdi/{os.major(device)}:{os.minor(device)}/read_ahead_kb").write_text("4096")
+
+
+def await_mount(process: subprocess.Popen[bytes], point: Path, log: Path) -> None:
+    deadline = time.monotonic() + START_LIMIT_S
+    while not os.path.ismount(point):
+        if process.poll() is not None or time.monotonic() > deadline:
+            last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
+            raise Failure(f"did not mount: {last_line}")
+        time.sleep(0.05)
+
+
+@contextmanager
+def mounted(product: Product, programs: Path, cloud: Cloud, data_bytes: int) -> Iterator[Mounted]:
+    folder = Path(tempfile.mkdtemp(prefix="warmfs-peers-", dir="/dev/shm"))
+    place = Place(programs, cloud, folder / "mount", folder / "cache", data_bytes)
+    command = product(place)
+    process = None
+    try:
+        place.point.mkdir()
+        place.cache.mkdir()
+        if not shutil.which(command[0]):
+            raise Failure("not installed")
+        with open(folder / "log", "wb") as log:
+            process = subprocess.Popen(command, stdout=log, stderr=log, env=ENVIRONMENT,
+                                       start_new_session=True)
+        await_mount(process, place.point, folder / "log")
+        raise_kernel_readahead(place.point)
+        yield Mounted(place.point, process.pid)
+    finally:
+        if process:
+            process.kill()
+            process.wait()
+            subprocess.run(["fusermount3", "-uzq", place.point], check=False)
+        shutil.rmtree(folder)
+
+
+def run_together(commands: Sequence[Sequence[object]], limit_s: float) -> list[str]:
+    """The output of each. What is still running at the limit is killed."""
+    deadline = time.monotonic() + limit_s
+    processes = [subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True,
+                                  stderr=subprocess.PIPE, env=ENVIRONMENT) for command in commands]
+    try:
+        results = [process.communicate(timeout=deadline - time.monotonic()) for process in processes]
+    except subprocess.TimeoutExpired:
+        raise Failure(f"over {limit_s:g} s") from None
+    finally:
+        for process in processes:
+            process.kill()  # a reader that waits on a mount goes when that mount does
+    for process, (_, errors) in zip(processes, results):
+        if process.returncode != 0:
+            raise Failure(errors.strip())
+    return [output for output, _ in results]

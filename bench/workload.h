@@ -1,0 +1,59 @@
+/* Timed reads of a set of files, through a directory or anything else that can read them. */
+#pragma once
+
+#include "bench/histogram.h"
+#include "bench/snapshot.h"
+
+enum order {
+    ORDER_SEQUENTIAL, /* whole files, by name */
+    ORDER_SHUFFLED,   /* whole files, in a fixed random order */
+    ORDER_RANDOM,     /* single reads at random places, none twice */
+    ORDER_MMAP,       /* whole files, mapped, touching each page */
+};
+
+/* "sequential", "shuffled", "random", "mmap", NULL. */
+extern const char *const order_names[];
+
+/* Where the bytes come from. Any thread; each returns a negative errno on failure. */
+struct medium {
+    int64_t (*open)(struct medium *medium, size_t node);
+    ssize_t (*read)(struct medium *medium, int64_t file, void *buffer, size_t size,
+                    uint64_t offset);
+    void (*close)(struct medium *medium, int64_t file);
+    bool has_descriptors; /* `open` gives one, so its files can be mapped and have a page cache */
+};
+
+/* The files of `tree`, as they are found under another directory. */
+struct folder_medium {
+    struct medium medium;
+    const struct snapshot *tree;
+    int folder;
+};
+
+int folder_medium_open(struct folder_medium *out, const struct snapshot *tree, const char *folder,
+                       struct error *err);
+void folder_medium_close(struct folder_medium *medium);
+
+struct workload {
+    const struct snapshot *tree;
+    enum order order;
+    unsigned threads;
+    size_t read_bytes;
+    uint64_t random_reads; /* how many, for ORDER_RANDOM */
+    bool hashes;           /* add up a checksum, which slows the reads */
+};
+
+struct workload_result {
+    uint64_t operations; /* files, or random reads */
+    uint64_t bytes;
+    double seconds;
+    uint64_t checksum; /* the same for the same workload on the same bytes */
+    struct histogram operation_ns;
+};
+
+/* The first failed read ends it. */
+int workload_run(const struct workload *workload, struct medium *medium,
+                 struct workload_result *out, struct error *err);
+
+/* Has the kernel drop the files' pages. */
+int workload_drop_page_cache(const struct snapshot *tree, struct medium *medium, struct error *err);

@@ -1,0 +1,227 @@
+#include "client/neighbours.h"
+
+#include <semaphore.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/clock.h"
+#include "base/crew.h"
+#include "client/internal.h"
+
+/* How many of a directory's files must have missed, and as many been read to their ends. */
+#define PROOF_FILES 8
+#define SLOTS 4096
+#define CALLS_AT_ONCE 12 /* of some dozens of files each */
+#define IDLE_MS 2000     /* without a read of a small file, the job has moved on */
+#define FULL_PAUSE_MS 10000
+
+/* Another directory may take a slot over, except while its task is posted. */
+struct slot {
+    struct task task;
+    struct neighbours *neighbours;
+    _Atomic uint64_t directory;
+    unsigned misses;
+    unsigned ends;
+    uint64_t last_file;
+    bool posted;
+};
+
+struct neighbours {
+    struct client *client;
+    struct crew *crew;
+    sem_t free_calls;
+    _Atomic bool stopping;
+    _Atomic int64_t read_ms;   /* when a small file was last read */
+    _Atomic int64_t resume_ms; /* after the cache was found full */
+    pthread_mutex_t lock;      /* over the slots */
+    struct slot slots[SLOTS];
+};
+
+struct batch {
+    struct call call;
+    struct neighbours *neighbours;
+    struct writer ranges;
+    const char *last_wanted; /* the scan ends with this name, unless it is NULL */
+    char last_name[NAME_LENGTH_MAX + 1];
+    bool is_full;
+    uint8_t body[CALL_BODY_MAX];
+};
+
+struct listing_wait {
+    struct latch done;
+    bool listed;
+};
+
+static bool is_wanted(const struct neighbours *neighbours)
+{
+    int64_t now_ms = clock_now_ms();
+
+    return !neighbours->stopping && now_ms >= neighbours->resume_ms &&
+           now_ms - neighbours->read_ms < IDLE_MS;
+}
+
+static void batch_answered(struct call *call)
+{
+    struct batch *batch = CONTAINER_OF(call, struct batch, call);
+    struct neighbours *neighbours = batch->neighbours;
+    struct reader reply = reader_over(call->data, call->size);
+
+    if (get_u8(&reply) == 0) /* no room, or a failure */
+        neighbours->resume_ms = clock_now_ms() + FULL_PAUSE_MS;
+    lease_release(call->lease);
+    free(batch);
+    sem_post(&neighbours->free_calls);
+}
+
+static bool add_to_batch(void *arg, const struct node *node)
+{
+    struct batch *batch = arg;
+    const struct range range = {client_file_ref(batch->neighbours->client, node), 0,
+                                node->entry.size};
+
+    if (batch->last_wanted && strcmp(node->entry.name, batch->last_wanted) > 0)
+        return false;
+    if (S_ISREG(node->entry.mode) && range.length > 0 && range.length <= BLOCK_BYTES) {
+        batch->is_full = batch->ranges.size + range_bytes(&range.file) > sizeof batch->body;
+        if (batch->is_full)
+            return false;
+        range_put(&batch->ranges, &range);
+    }
+    memcpy(batch->last_name, node->entry.name, strlen(node->entry.name) + 1);
+    return true;
+}
+
+/* The names after `first`, up to `last` or, if that is NULL, to the end. */
+static void fetch_names(struct neighbours *neighbours, uint64_t directory, const char *first,
+                        const char *last)
+{
+    char after[NAME_LENGTH_MAX + 1];
+    struct error ignored; /* this is only advice */
+
+    (void)snprintf(after, sizeof after, "%s", first);
+    for (bool more = true; more;) {
+        sem_wait(&neighbours->free_calls);
+        struct batch *batch = is_wanted(neighbours) ? malloc(sizeof *batch) : NULL;
+        if (batch) {
+            *batch = (struct batch){.neighbours = neighbours, .last_wanted = last};
+            batch->ranges = writer_over(batch->body, sizeof batch->body);
+            namespace_scan(neighbours->client->names, directory, after, add_to_batch, batch,
+                           &ignored);
+        }
+        if (!batch || batch->ranges.size == 0) {
+            free(batch);
+            sem_post(&neighbours->free_calls);
+            return;
+        }
+        more = batch->is_full;
+        memcpy(after, batch->last_name, sizeof after);
+        batch->call = (struct call){.op = OP_PREFETCH,
+                                    .class = CALL_BACKGROUND,
+                                    .body = batch->body,
+                                    .body_size = batch->ranges.size,
+                                    .reply_limit = PREFETCH_REPLY_BYTES_MAX,
+                                    .done = batch_answered};
+        peer_submit(neighbours->client->peer, &batch->call);
+    }
+}
+
+static void on_listed(void *arg, const struct catalog_answer *answer)
+{
+    struct listing_wait *wait = arg;
+
+    wait->listed = answer->node;
+    latch_open(&wait->done);
+}
+
+/* From the file last read onwards, which is where a job that reads in order is going. */
+static void fetch_directory(struct task *task)
+{
+    struct slot *slot = CONTAINER_OF(task, struct slot, task);
+    struct neighbours *neighbours = slot->neighbours;
+    struct listing_wait wait = {LATCH_INIT};
+    struct node_copy file;
+    struct error ignored;
+
+    if (is_wanted(neighbours)) {
+        catalog_list(neighbours->client->catalog, slot->directory, FOREVER_MS, on_listed, &wait);
+        latch_wait(&wait.done);
+    }
+    if (wait.listed &&
+        namespace_get(neighbours->client->names, slot->last_file, &file, &ignored) == 0) {
+        fetch_names(neighbours, slot->directory, file.node.entry.name, NULL);
+        fetch_names(neighbours, slot->directory, "", file.node.entry.name);
+    }
+    pthread_mutex_lock(&neighbours->lock);
+    slot->posted = false;
+    slot->directory = 0;
+    pthread_mutex_unlock(&neighbours->lock);
+}
+
+static struct slot *slot_of(struct neighbours *neighbours, uint64_t directory)
+{
+    return &neighbours->slots[(directory * UINT64_C(0x9e3779b97f4a7c15) >> 32) % SLOTS];
+}
+
+void neighbours_note_miss(struct neighbours *neighbours, uint64_t directory)
+{
+    struct slot *slot = slot_of(neighbours, directory);
+
+    pthread_mutex_lock(&neighbours->lock);
+    if (!slot->posted && slot->directory != directory) {
+        slot->directory = directory;
+        slot->misses = slot->ends = 0;
+    }
+    slot->misses++;
+    pthread_mutex_unlock(&neighbours->lock);
+}
+
+void neighbours_note_end(struct neighbours *neighbours, const struct node *file)
+{
+    struct slot *slot = slot_of(neighbours, file->parent);
+    int64_t now_ms = clock_now_ms();
+
+    if (neighbours->read_ms != now_ms) /* so that warm readers only read this line */
+        neighbours->read_ms = now_ms;
+    if (slot->directory != file->parent)
+        return;
+    pthread_mutex_lock(&neighbours->lock);
+    if (!slot->posted && slot->directory == file->parent && ++slot->ends >= PROOF_FILES &&
+        slot->misses >= PROOF_FILES) {
+        slot->task.run = fetch_directory;
+        slot->neighbours = neighbours;
+        slot->last_file = file->ino;
+        slot->posted = true;
+        crew_post(neighbours->crew, &slot->task);
+    }
+    pthread_mutex_unlock(&neighbours->lock);
+}
+
+int neighbours_start(struct client *client, struct neighbours **out, struct error *err)
+{
+    struct neighbours *neighbours = calloc(1, sizeof *neighbours);
+
+    if (!neighbours)
+        return error_no_memory(err);
+    neighbours->client = client;
+    sem_init(&neighbours->free_calls, 0, CALLS_AT_ONCE);
+    pthread_mutex_init(&neighbours->lock, NULL);
+    int rc = crew_start("warmfs-ahead", 1, &neighbours->crew, err);
+    if (rc < 0)
+        free(neighbours);
+    else
+        *out = neighbours;
+    return rc;
+}
+
+void neighbours_stop(struct neighbours *neighbours)
+{
+    if (!neighbours)
+        return;
+    neighbours->stopping = true;
+    crew_stop(neighbours->crew);
+    for (int i = 0; i < CALLS_AT_ONCE; i++)
+        sem_wait(&neighbours->free_calls);
+    sem_destroy(&neighbours->free_calls);
+    free(neighbours);
+}
