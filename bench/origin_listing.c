@@ -9,11 +9,12 @@
 #include <string.h>
 
 #define MODIFIED_ISO "2024-01-01T00:00:00.000Z"
+#define MODIFIED_S UINT64_C(1704067200)
 #define PAGE_KEYS_MAX 1000U
 
 void origin_tag(char out[ORIGIN_TAG_BYTES], const struct dataset_node *file)
 {
-    (void)snprintf(out, ORIGIN_TAG_BYTES, "\"%" PRIx64 "-%" PRIx64 "\"", file->version, file->size);
+    (void)snprintf(out, ORIGIN_TAG_BYTES, "\"%" PRIx64 "-%" PRIx64 "\"", MODIFIED_S, file->size);
 }
 
 static char *finish(FILE *out, char **text)

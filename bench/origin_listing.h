@@ -8,7 +8,7 @@
 
 #define ORIGIN_TAG_BYTES 48
 
-/* A file's ETag, with its quotes. */
+/* A file's ETag, with its quotes. As with nginx, it follows from what the JSON index gives. */
 void origin_tag(char out[ORIGIN_TAG_BYTES], const struct dataset_node *file);
 
 /* In the format of nginx's `autoindex_format json`. */

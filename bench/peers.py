@@ -67,7 +67,8 @@ class Bench:
 
 def warm(bench: Bench, title: str, files: int, size: int, key: str, flags: list[str],
          products: dict[str, Product]) -> None:
-    with bench.cloud(files, size, "--origin-delay=0", "--origin-rate=0") as cloud, ExitStack() as stack:
+    with ExitStack() as stack:
+        cloud = stack.enter_context(bench.cloud(files, size, "--origin-delay=0", "--origin-rate=0"))
         mounts: dict[str, Mounted] = {}
 
         def run(name: str) -> tuple[float, str]:
@@ -89,8 +90,8 @@ def warm_large(bench: Bench) -> None:
 
 
 def warm_small(bench: Bench) -> None:
-    warm(bench, f"Warm, {SMALL_FILES:,} x 16 KiB shuffled, 8 threads (files/s)", SMALL_FILES, 16 * KIB,
-         "operations_per_s", ["--order=shuffled"], {"warmfs": warmfs()} | PEERS)
+    warm(bench, f"Warm, {SMALL_FILES:,} x 16 KiB shuffled, 8 threads (files/s)", SMALL_FILES,
+         16 * KIB, "operations_per_s", ["--order=shuffled"], {"warmfs": warmfs()} | PEERS)
 
 
 def cold_large(bench: Bench) -> None:
@@ -183,7 +184,7 @@ def main() -> None:
         parser.error(f"{args.programs} has no fsbench; run ./quickstart, or give --programs")
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it unmounts too
-    print("The origin is SIMULATED. When cold, it has 20 ms to first byte and 90 MB/s a connection.")
+    print("The origin is SIMULATED. Cold runs get 20 ms to first byte and 90 MB/s a connection.")
     try:
         for name in args.workloads or WORKLOADS:
             WORKLOADS[name](Bench(args.programs.resolve(), args.repeat, args.time_limit))

@@ -96,8 +96,9 @@ def s3fs(place: Place) -> list[str]:
 def raise_kernel_readahead(point: Path) -> None:
     """As warmfs does for itself, where this user may."""
     device = point.stat().st_dev
+    setting = Path(f"/sys/class/bdi/{os.major(device)}:{os.minor(device)}/read_ahead_kb")
     with suppress(OSError):
-        Path(f"/sys/class/bdi/{os.major(device)}:{os.minor(device)}/read_ahead_kb").write_text("4096")
+        setting.write_text("4096")
 
 
 def await_mount(process: subprocess.Popen[bytes], point: Path, log: Path) -> None:
@@ -140,7 +141,8 @@ def run_together(commands: Sequence[Sequence[object]], limit_s: float) -> list[s
     processes = [subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True,
                                   stderr=subprocess.PIPE, env=ENVIRONMENT) for command in commands]
     try:
-        results = [process.communicate(timeout=deadline - time.monotonic()) for process in processes]
+        results = [process.communicate(timeout=deadline - time.monotonic())
+                   for process in processes]
     except subprocess.TimeoutExpired:
         raise Failure(f"over {limit_s:g} s") from None
     finally:

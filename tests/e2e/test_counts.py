@@ -21,7 +21,8 @@ class SimulatedBucket(Origin):
     """fsbench origin, which counts requests by kind."""
 
     def __init__(self, *args):
-        self._process = Popen([BIN / "fsbench", "origin", *args], stdin=PIPE, stdout=PIPE, text=True)
+        self._process = Popen([BIN / "fsbench", "origin", *args], text=True,
+                              stdin=PIPE, stdout=PIPE)
         state = json.loads(self._process.stdout.readline())
         self.url = f"s3://{state['bucket']}/"
         self.flags = ("--endpoint", state["url"], "--no-sign-request")
@@ -161,9 +162,12 @@ def test_an_idle_mount_does_not_wake(mount_through, transport, simulate):
     skip_if_sanitized(mount)
     small(mount, 0).read_bytes()
 
+    def switches():
+        return status_of(mount.pid, "(?:non)?voluntary_ctxt_switches")
+
     def is_still_for_three_seconds():
-        before = [status_of(mount.pid, f"{kind}voluntary_ctxt_switches") for kind in ["", "non"]]
+        before = switches()
         time.sleep(3)
-        return before == [status_of(mount.pid, f"{kind}voluntary_ctxt_switches") for kind in ["", "non"]]
+        return switches() == before
 
     wait_until(is_still_for_three_seconds, "the daemon to rest")
