@@ -73,7 +73,7 @@ int daemon_fork(struct launcher *launcher)
     return COMMAND_CONTINUE;
 }
 
-int daemon_log_to(const struct launcher *launcher, const char *faside, struct error *err)
+int daemon_log_to(const struct launcher *launcher, const char *folder, struct error *err)
 {
     char path[PATH_MAX + 16];
     char aside[PATH_MAX + 16];
@@ -81,8 +81,8 @@ int daemon_log_to(const struct launcher *launcher, const char *faside, struct er
 
     if (launcher->pipe < 0)
         return 0;
-    (void)snprintf(path, sizeof path, "%s/log", faside);
-    (void)snprintf(aside, sizeof aside, "%s/log.old", faside);
+    (void)snprintf(path, sizeof path, "%s/log", folder);
+    (void)snprintf(aside, sizeof aside, "%s/log.old", folder);
     if (stat(path, &status) == 0 && (uint64_t)status.st_size > LOG_BYTES_KEPT)
         (void)rename(path, aside);
     int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);

@@ -7,8 +7,6 @@
 #define CHORE_THREADS 8
 #define WALKER_THREADS 8
 
-_Static_assert(GATEWAY_READ_BYTES_MAX <= CLIENT_READ_BYTES_MAX, "the client takes any FUSE read");
-
 static int start(struct fs *fs, struct error *err)
 {
     const struct gateway_config gateway = {.operations = &fs_operations,

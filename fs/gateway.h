@@ -8,9 +8,9 @@
 #include <fuse_lowlevel.h>
 #include <stdbool.h>
 
-#include "base/error.h"
+#include "client/client.h"
 
-#define GATEWAY_READ_BYTES_MAX MIB
+#define GATEWAY_READ_BYTES_MAX CLIENT_READ_BYTES_MAX
 
 struct gateway;
 
