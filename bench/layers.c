@@ -22,6 +22,7 @@
 #include "cli/daemon.h"
 
 #define ROUNDS_MAX 99
+#define NO_BASE LAYER_KINDS
 #define RANDOM_READS 20000
 
 static const char *const workload_names[] = {"large", "small", "random", NULL};
@@ -73,7 +74,7 @@ static const struct option_spec options[] = {
      "of each file, instead of the workload's", .min = 1, .max = 1024 * GIB},
     {"repeat", OPTION_COUNT, FIELD(rounds), "N", "5", "rounds", .min = 1, .max = ROUNDS_MAX},
     {"layer", OPTION_LIST, FIELD(only), "NAME", NULL,
-     "measure this one beside the floor; may repeat"},
+     "measure this one beside the floors; may repeat"},
     {"direct-io", OPTION_SWITCH, FIELD(stack.direct_io), NULL, NULL, "on every FUSE mount"},
     {"rdma", OPTION_TEXT, FIELD(stack.rdma_address), "ADDRESS", NULL,
      "add the RDMA layers, on this address of an RDMA port"},
@@ -87,7 +88,7 @@ static int choose_layers(struct run *run, struct error *err)
     unsigned *wanted = &run->stack.wanted;
 
     *wanted = run->only.count > 0
-                  ? 1U << LAYER_FLOOR
+                  ? 1U << LAYER_FLOOR | 1U << LAYER_FLOOR_SLEEPING
                   : ((1U << LAYER_KINDS) - 1) & (run->stack.rdma_address ? ~0U : ~rdma);
     for (size_t i = 0; i < run->only.count; i++) {
         unsigned kind = 0;
@@ -103,10 +104,10 @@ static int choose_layers(struct run *run, struct error *err)
     }
     if ((*wanted & rdma) && !run->stack.rdma_address)
         return error_set(err, -EINVAL, "the RDMA layers need --rdma ADDRESS");
-    /* The files, the floor, two embedded workers, a separate one, and a page cache. */
-    if ((double)run->files * (double)run->file_bytes * 6 > (double)memory_allowed_bytes())
+    /* The files, two floors, two embedded workers, a separate one, and a page cache. */
+    if ((double)run->files * (double)run->file_bytes * 7 > (double)memory_allowed_bytes())
         return error_set(err, -ENOMEM,
-                         "six copies of the files must fit in memory; lower --size or --files");
+                         "seven copies of the files must fit in memory; lower --size or --files");
     return 0;
 }
 
@@ -186,8 +187,8 @@ static int measure_once(struct run *run, enum layer_kind kind, size_t round, str
         stack_counters(&run->stack, kind, &after, err) < 0 ||
         workload_drop_page_cache(&run->tree, medium, err) < 0)
         return error_wrap(err, "layer %s", layer_names[kind]);
-    if (kind >= LAYER_EMBEDDED && (after.origin_bytes != before.origin_bytes ||
-                                   after.fuse_bytes - before.fuse_bytes < run->result.bytes))
+    if (after.origin_bytes != before.origin_bytes ||
+        (kind >= LAYER_EMBEDDED && after.fuse_bytes - before.fuse_bytes < run->result.bytes))
         return error_set(err, -EIO, "layer %s was not warm: the origin or the page cache served it",
                          layer_names[kind]);
     run->figures[kind].rates[round] = (double)run->result.operations / run->result.seconds;
@@ -223,15 +224,15 @@ struct spread {
     double low, median, high;
 };
 
-/* Of a layer's rates, or of their ratios to the floor's in the same rounds. */
-static struct spread spread_of(const struct run *run, enum layer_kind kind, bool to_floor)
+/* Of a layer's rates, or of their ratios to those of `base` unless that is NO_BASE. */
+static struct spread spread_of(const struct run *run, enum layer_kind kind, enum layer_kind base)
 {
     double values[ROUNDS_MAX];
     size_t count = run->rounds;
 
     for (size_t i = 0; i < count; i++)
         values[i] =
-            run->figures[kind].rates[i] / (to_floor ? run->figures[LAYER_FLOOR].rates[i] : 1);
+            run->figures[kind].rates[i] / (base == NO_BASE ? 1 : run->figures[base].rates[i]);
     qsort(values, count, sizeof *values, compare_doubles);
     return (struct spread){values[0], (values[(count - 1) / 2] + values[count / 2]) / 2,
                            values[count - 1]};
@@ -252,10 +253,11 @@ static int print_table(const struct run *run, struct error *err)
                                            {"p99"},
                                            {"x floor"},
                                            {"range"},
+                                           {"x sleeping"},
                                            {is_random ? "over floor/read" : "over floor/file"},
                                            {0}};
     struct table table = {.columns = columns};
-    double floor_rate = spread_of(run, LAYER_FLOOR, false).median;
+    double floor_rate = spread_of(run, LAYER_FLOOR, NO_BASE).median;
 
     (void)printf("Warm reads of %ju x %s, %s, with %u thread%s%s; medians of %ju rounds\n\n",
                  (uintmax_t)run->files, units_size(run->file_bytes).text,
@@ -265,8 +267,8 @@ static int print_table(const struct run *run, struct error *err)
     for (enum layer_kind kind = 0; kind < LAYER_KINDS; kind++) {
         if (!run->stack.layers[kind].medium)
             continue;
-        double rate = spread_of(run, kind, false).median;
-        struct spread ratio = spread_of(run, kind, true);
+        double rate = spread_of(run, kind, NO_BASE).median;
+        struct spread ratio = spread_of(run, kind, LAYER_FLOOR);
         table_add(&table, "%s", layer_names[kind]);
         table_add_figure(&table, rate * mb_per_operation(run), "");
         table_add_figure(&table, rate, "");
@@ -274,6 +276,7 @@ static int print_table(const struct run *run, struct error *err)
         table_add_duration(&table, histogram_percentile_ns(&run->figures[kind].operation_ns, 99));
         table_add(&table, "%.2f", ratio.median);
         table_add(&table, "%.2f-%.2f", ratio.low, ratio.high);
+        table_add(&table, "%.2f", spread_of(run, kind, LAYER_FLOOR_SLEEPING).median);
         table_add(&table, "%+.1f us", 1e6 / floor_rate * (1 / ratio.median - 1));
     }
     return table_print(&table, stdout, err);
@@ -282,14 +285,15 @@ static int print_table(const struct run *run, struct error *err)
 static json_t *describe_layer(const struct run *run, enum layer_kind kind)
 {
     const struct histogram *latency = &run->figures[kind].operation_ns;
-    double rate = spread_of(run, kind, false).median;
-    struct spread ratio = spread_of(run, kind, true);
+    double rate = spread_of(run, kind, NO_BASE).median;
+    struct spread ratio = spread_of(run, kind, LAYER_FLOOR);
 
-    return json_pack("{s:s, s:f, s:f, s:f, s:f, s:f, s:[f, f]}", "name", layer_names[kind], //
-                     "mb_per_s", rate * mb_per_operation(run), "operations_per_s", rate,    //
-                     "p50_ms", (double)histogram_percentile_ns(latency, 50) / NS_PER_MS,    //
-                     "p99_ms", (double)histogram_percentile_ns(latency, 99) / NS_PER_MS,    //
-                     "floor_ratio", ratio.median, "floor_ratio_range", ratio.low, ratio.high);
+    return json_pack("{s:s, s:f, s:f, s:f, s:f, s:f, s:[f, f], s:f}", "name", layer_names[kind], //
+                     "mb_per_s", rate * mb_per_operation(run), "operations_per_s", rate,         //
+                     "p50_ms", (double)histogram_percentile_ns(latency, 50) / NS_PER_MS,         //
+                     "p99_ms", (double)histogram_percentile_ns(latency, 99) / NS_PER_MS,         //
+                     "floor_ratio", ratio.median, "floor_ratio_range", ratio.low, ratio.high,
+                     "sleeping_floor_ratio", spread_of(run, kind, LAYER_FLOOR_SLEEPING).median);
 }
 
 static int print_json(const struct run *run, struct error *err)

@@ -1,6 +1,6 @@
 /*
  * fsbench passthrough: the least that a FUSE filesystem can do, as a yardstick. It is mounted as
- * warmfs is and handles opens alike, but its threads sleep between requests. Names come from a
+ * warmfs is, and handles opens and waits for requests alike. Names come from a
  * snapshot, and bytes from the directory or, as the floor, from memory.
  */
 #include <errno.h>
@@ -20,7 +20,9 @@
 struct yardstick {
     bool from_memory;
     bool direct_io;
+    bool sleeping;
     bool foreground;
+    struct gateway *gateway;
     struct snapshot tree; /* an inode is a node's index plus 1 */
     struct region memory;
     uint8_t **contents; /* of each node, in `memory` */
@@ -31,6 +33,8 @@ static const struct option_spec options[] = {
      "load every file first, so that a read costs nothing but FUSE"},
     {"direct-io", OPTION_SWITCH, offsetof(struct yardstick, direct_io), NULL, NULL,
      "bypass the kernel's page cache"},
+    {"sleeping", OPTION_SWITCH, offsetof(struct yardstick, sleeping), NULL, NULL,
+     "with --from-memory: sleep between requests, and do not poll"},
     {"foreground", OPTION_SWITCH, offsetof(struct yardstick, foreground), NULL, NULL,
      "stay in front", .letter = 'f'},
     {0},
@@ -119,6 +123,7 @@ static void on_read(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offse
 
     size = MIN(size, file_size - start);
     if (yardstick->from_memory) {
+        gateway_note_read(yardstick->gateway, size);
         fuse_reply_buf(request, (const char *)yardstick->contents[ino - 1] + start, size);
         return;
     }
@@ -189,8 +194,8 @@ static int serve(struct yardstick *yardstick, const char *folder, const char *mo
                                           .type = "fsbench",
                                           .label = folder,
                                           .mount_point = mount_point,
+                                          .polls = yardstick->from_memory && !yardstick->sleeping,
                                           .ended = daemon_request_stop};
-    struct gateway *gateway = NULL;
     struct error err;
 
     daemon_prepare();
@@ -199,13 +204,13 @@ static int serve(struct yardstick *yardstick, const char *folder, const char *mo
         rc = load(yardstick, &err);
     daemon_hold_signals();
     if (rc == 0)
-        rc = gateway_open(&config, &gateway, &err);
+        rc = gateway_open(&config, &yardstick->gateway, &err);
     if (rc < 0)
         daemon_report(launcher, EXIT_FAILED, err.text);
     else if (daemon_report(launcher, EXIT_DONE, "mounted; end it with fusermount3 -u"))
         daemon_await_stop();
-    gateway_stop(gateway);
-    gateway_close(gateway);
+    gateway_stop(yardstick->gateway);
+    gateway_close(yardstick->gateway);
     free(yardstick->contents);
     region_destroy(&yardstick->memory);
     snapshot_free(&yardstick->tree);
@@ -238,7 +243,7 @@ const struct command passthrough_command = {
     .name = "passthrough",
     .usage = "  fsbench passthrough DIR MOUNTPOINT\n",
     .summary =
-        "Shows DIR, as it is now, through a read-only FUSE mount that adds nothing. Run a job on\n"
+        "Shows DIR, as it is now, through a read-only FUSE mount with no cache. Run a job on\n"
         "both to see what FUSE alone costs it.",
     .run = run,
 };

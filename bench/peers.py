@@ -46,23 +46,26 @@ class Bench:
     def compare(self, title: str, contenders: dict[str, Contender]) -> None:
         """Ratios are of the first contender to each. One that fails sits the later rounds out."""
         rates: dict[str, list[float]] = {name: [] for name in contenders}
-        remarks: dict[str, str] = {}
+        remarks: dict[str, list[str]] = {name: [] for name in contenders}
         names = list(contenders)
         for number in range(self.rounds):
             first = number % len(names)
             for name in names[first:] + names[:first]:
                 try:
                     if len(rates[name]) == number:
-                        rate, remarks[name] = contenders[name]()
+                        rate, remark = contenders[name]()
+                        remarks[name].append(remark)
                         rates[name].append(rate)
                 except Failure as failure:
-                    remarks[name] = str(failure)
+                    remarks[name].append(str(failure))
         print(f"\n{title}\n{'':28}{'median':>9}{'low':>9}{'high':>9}  first/this")
         for name, own in rates.items():
             ratios = [ours / theirs for ours, theirs in zip(rates[names[0]], own)]
             figures = (f"{statistics.median(own):9,.0f}{min(own):9,.0f}{max(own):9,.0f}"
-                       f"{statistics.median(ratios):12.2f}" if ratios else "  no figure:")
-            print(f"{name:28}{figures}  {remarks[name]}", flush=True)
+                       if own else f"{'no figure':>27}")
+            ratio = f"{statistics.median(ratios):.2f}" if ratios else ""
+            said = " | ".join(filter(None, dict.fromkeys(remarks[name])))
+            print(f"{name:28}{figures}{ratio:>12}  {said}", flush=True)
 
 
 def warm(bench: Bench, title: str, files: int, size: int, key: str, flags: list[str],
@@ -78,8 +81,9 @@ def warm(bench: Bench, title: str, files: int, size: int, key: str, flags: list[
                 bench.read(mounts[name], "--keep-page-cache")
             before = cloud.counters()["bytes"]
             rate = bench.read(mounts[name], *flags)[key]
-            fetched = cloud.counters()["bytes"] - before
-            return rate, f"NOT WARM: {fetched} bytes from the origin" if fetched else ""
+            if fetched := cloud.counters()["bytes"] - before:
+                raise Failure(f"not warm: {fetched} bytes came from the origin")
+            return rate, ""
 
         bench.compare(title, {name: partial(run, name) for name in products})
 

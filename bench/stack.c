@@ -2,9 +2,11 @@
 
 #include <errno.h>
 
-const char *const layer_names[] = {"tmpfs",    "floor", "passthrough", "client", "client-rdma",
-                                   "embedded", "shm",   "tcp",         "rdma",   NULL};
+const char *const layer_names[] = {
+    "tmpfs", "floor", "floor-sleeping", "passthrough", "client", "client-rdma", "embedded",
+    "shm",   "tcp",   "rdma",           NULL};
 
+#define INFO_TIMEOUT_MS 10000
 #define WORKER_LAYERS \
     (1U << LAYER_CLIENT_RDMA | 1U << LAYER_SHM | 1U << LAYER_TCP | 1U << LAYER_RDMA)
 
@@ -57,8 +59,10 @@ static int start_mount(struct stack *stack, enum layer_kind kind, struct error *
     struct strings args = {0};
 
     int rc = strings_add(&args, err, "--direct-io=%s", stack->direct_io ? "on" : "off");
-    if (rc == 0 && kind == LAYER_FLOOR)
+    if (rc == 0 && kind <= LAYER_FLOOR_SLEEPING)
         rc = strings_add(&args, err, "--from-memory");
+    if (rc == 0 && kind == LAYER_FLOOR_SLEEPING)
+        rc = strings_add(&args, err, "--sleeping");
     if (rc == 0 && is_warmfs)
         rc = add_common_flags(stack, kind == LAYER_EMBEDDED, &args, err);
     if (rc == 0 && kind > LAYER_EMBEDDED)
@@ -137,6 +141,14 @@ void stack_stop(struct stack *stack)
 int stack_counters(const struct stack *stack, enum layer_kind kind, struct mount_counters *out,
                    struct error *err)
 {
+    const struct client *client = stack->layers[kind].client.client;
+    struct info info;
+
     *out = (struct mount_counters){0};
+    if (client) {
+        int rc = peer_info(client_peer(client), INFO_TIMEOUT_MS, &info, err);
+        out->origin_bytes = rc < 0 ? 0 : info_value(&info, "origin_bytes");
+        return rc;
+    }
     return kind >= LAYER_EMBEDDED ? own_mount_counters(&stack->layers[kind].mount, out, err) : 0;
 }

@@ -7,6 +7,7 @@
 enum layer_kind {
     LAYER_TMPFS,
     LAYER_FLOOR,
+    LAYER_FLOOR_SLEEPING,
     LAYER_PASSTHROUGH,
     LAYER_CLIENT,
     LAYER_CLIENT_RDMA,
@@ -45,6 +46,6 @@ struct stack {
 int stack_start(struct stack *stack, struct error *err);
 void stack_stop(struct stack *stack);
 
-/* Zeroed for a layer that is no warmfs mount. */
+/* What a layer does not count is 0. */
 int stack_counters(const struct stack *stack, enum layer_kind kind, struct mount_counters *out,
                    struct error *err);

@@ -20,6 +20,8 @@ struct client {
     _Atomic unsigned loads_in_flight;
     _Atomic int64_t listed_ms;         /* when a reader last asked for a listing */
     _Atomic unsigned listings_awaited; /* by readers, in this walk */
+    _Atomic uint64_t listed_in;        /* the parent of the directory last listed */
+    _Atomic int64_t guess_again_ms;    /* after a guessed listing has failed */
     _Atomic unsigned listings_ahead;
 };
 

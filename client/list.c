@@ -13,6 +13,7 @@
 #define SIBLINGS_AHEAD 32
 #define NAMES_SEARCHED 512
 #define LISTINGS_AHEAD_MAX 64U
+#define FAILURE_PAUSE_MS 60000
 
 struct siblings {
     const struct client *client;
@@ -41,7 +42,11 @@ static bool note_sibling(void *arg, const struct node *node)
 
 static void listed_ahead(void *arg, const struct catalog_answer *answer)
 {
-    ((struct client *)arg)->listings_ahead--;
+    struct client *client = arg;
+
+    if (answer->error)
+        client->guess_again_ms = clock_now_ms() + FAILURE_PAUSE_MS;
+    client->listings_ahead--;
 }
 
 /* The counts may race, which only moves the start of the guessing by one listing. */
@@ -53,11 +58,15 @@ static bool is_walking(struct client *client, const struct node *directory)
         client->listings_awaited = 0;
     if (client->listings_awaited < PROOF_LISTINGS && needs_listing(client, directory))
         client->listings_awaited++;
-    return client->listings_awaited >= PROOF_LISTINGS;
+    bool follows_sibling =
+        atomic_exchange(&client->listed_in, directory->parent) == directory->parent;
+    return client->listings_awaited >= PROOF_LISTINGS && follows_sibling &&
+           now_ms >= client->guess_again_ms;
 }
 
 static void list_siblings(struct client *client, const struct node *directory)
 {
+    unsigned limit = MIN(LISTINGS_AHEAD_MAX, peer_spare_listings(client->peer));
     struct siblings siblings = {client};
     struct error ignored; /* this is only a guess */
 
@@ -66,7 +75,7 @@ static void list_siblings(struct client *client, const struct node *directory)
         return;
     namespace_scan(client->names, directory->parent, directory->entry.name, note_sibling, &siblings,
                    &ignored);
-    for (int i = 0; i < siblings.count && client->listings_ahead < LISTINGS_AHEAD_MAX; i++) {
+    for (int i = 0; i < siblings.count && client->listings_ahead < limit; i++) {
         if (catalog_is_listing(client->catalog, siblings.unlisted[i]))
             continue;
         client->listings_ahead++;

@@ -13,8 +13,8 @@
 #define PROOF_FILES 8
 #define SLOTS 4096
 #define CALLS_AT_ONCE 12 /* of some dozens of files each */
-#define IDLE_MS 2000     /* without a read of a small file, the job has moved on */
-#define FULL_PAUSE_MS 10000
+#define IDLE_MS 2000     /* without a read in the directory, the job has moved on */
+#define PAUSE_MS 10000
 
 /* Another directory may take a slot over, except while its task is posted. */
 struct slot {
@@ -23,6 +23,9 @@ struct slot {
     _Atomic uint64_t directory;
     unsigned misses;
     unsigned ends;
+    uint64_t ended_bytes; /* the size of those files; a look at footers reads little of it */
+    uint64_t read_bytes;
+    _Atomic int64_t read_ms;
     uint64_t last_file;
     bool posted;
 };
@@ -32,8 +35,7 @@ struct neighbours {
     struct crew *crew;
     sem_t free_calls;
     _Atomic bool stopping;
-    _Atomic int64_t read_ms;   /* when a small file was last read */
-    _Atomic int64_t resume_ms; /* after the cache was found full */
+    _Atomic int64_t resume_ms; /* after a full cache or a failed fetch */
     pthread_mutex_t lock;      /* over the slots */
     struct slot slots[SLOTS];
 };
@@ -53,12 +55,13 @@ struct listing_wait {
     bool listed;
 };
 
-static bool is_wanted(const struct neighbours *neighbours)
+static bool is_wanted(const struct slot *slot)
 {
+    const struct neighbours *neighbours = slot->neighbours;
     int64_t now_ms = clock_now_ms();
 
     return !neighbours->stopping && now_ms >= neighbours->resume_ms &&
-           now_ms - neighbours->read_ms < IDLE_MS;
+           now_ms - slot->read_ms < IDLE_MS;
 }
 
 static void batch_answered(struct call *call)
@@ -68,7 +71,7 @@ static void batch_answered(struct call *call)
     struct reader reply = reader_over(call->data, call->size);
 
     if (get_u8(&reply) == 0) /* no room, or a failure */
-        neighbours->resume_ms = clock_now_ms() + FULL_PAUSE_MS;
+        neighbours->resume_ms = clock_now_ms() + PAUSE_MS;
     lease_release(call->lease);
     free(batch);
     sem_post(&neighbours->free_calls);
@@ -93,20 +96,20 @@ static bool add_to_batch(void *arg, const struct node *node)
 }
 
 /* The names after `first`, up to `last` or, if that is NULL, to the end. */
-static void fetch_names(struct neighbours *neighbours, uint64_t directory, const char *first,
-                        const char *last)
+static void fetch_names(const struct slot *slot, const char *first, const char *last)
 {
+    struct neighbours *neighbours = slot->neighbours;
     char after[NAME_LENGTH_MAX + 1];
     struct error ignored; /* this is only advice */
 
     (void)snprintf(after, sizeof after, "%s", first);
     for (bool more = true; more;) {
         sem_wait(&neighbours->free_calls);
-        struct batch *batch = is_wanted(neighbours) ? malloc(sizeof *batch) : NULL;
+        struct batch *batch = is_wanted(slot) ? malloc(sizeof *batch) : NULL;
         if (batch) {
             *batch = (struct batch){.neighbours = neighbours, .last_wanted = last};
             batch->ranges = writer_over(batch->body, sizeof batch->body);
-            namespace_scan(neighbours->client->names, directory, after, add_to_batch, batch,
+            namespace_scan(neighbours->client->names, slot->directory, after, add_to_batch, batch,
                            &ignored);
         }
         if (!batch || batch->ranges.size == 0) {
@@ -143,14 +146,14 @@ static void fetch_directory(struct task *task)
     struct node_copy file;
     struct error ignored;
 
-    if (is_wanted(neighbours)) {
+    if (is_wanted(slot)) {
         catalog_list(neighbours->client->catalog, slot->directory, FOREVER_MS, on_listed, &wait);
         latch_wait(&wait.done);
     }
     if (wait.listed &&
         namespace_get(neighbours->client->names, slot->last_file, &file, &ignored) == 0) {
-        fetch_names(neighbours, slot->directory, file.node.entry.name, NULL);
-        fetch_names(neighbours, slot->directory, "", file.node.entry.name);
+        fetch_names(slot, file.node.entry.name, NULL);
+        fetch_names(slot, "", file.node.entry.name);
     }
     pthread_mutex_lock(&neighbours->lock);
     slot->posted = false;
@@ -171,23 +174,26 @@ void neighbours_note_miss(struct neighbours *neighbours, uint64_t directory)
     if (!slot->posted && slot->directory != directory) {
         slot->directory = directory;
         slot->misses = slot->ends = 0;
+        slot->read_bytes = slot->ended_bytes = 0;
     }
     slot->misses++;
     pthread_mutex_unlock(&neighbours->lock);
 }
 
-void neighbours_note_end(struct neighbours *neighbours, const struct node *file)
+void neighbours_note_read(struct neighbours *neighbours, const struct small_file *file, size_t size,
+                          bool ends_file)
 {
-    struct slot *slot = slot_of(neighbours, file->parent);
-    int64_t now_ms = clock_now_ms();
+    struct slot *slot = slot_of(neighbours, file->directory);
 
-    if (neighbours->read_ms != now_ms) /* so that warm readers only read this line */
-        neighbours->read_ms = now_ms;
-    if (slot->directory != file->parent)
+    if (slot->directory != file->directory) /* so warm readers take no lock */
         return;
     pthread_mutex_lock(&neighbours->lock);
-    if (!slot->posted && slot->directory == file->parent && ++slot->ends >= PROOF_FILES &&
-        slot->misses >= PROOF_FILES) {
+    slot->read_ms = clock_now_ms();
+    slot->read_bytes += size;
+    slot->ends += ends_file;
+    slot->ended_bytes += ends_file ? file->size : 0;
+    if (!slot->posted && slot->directory == file->directory && slot->ends >= PROOF_FILES &&
+        slot->misses >= PROOF_FILES && slot->read_bytes >= slot->ended_bytes / 4 * 3) {
         slot->task.run = fetch_directory;
         slot->neighbours = neighbours;
         slot->last_file = file->ino;

@@ -9,11 +9,21 @@
 
 struct neighbours;
 
+/* A file of one block at most. */
+struct small_file {
+    uint64_t ino;
+    uint64_t directory;
+    uint64_t size;
+};
+
 int neighbours_start(struct client *client, struct neighbours **out, struct error *err);
 
 /* After the peer has stopped. NULL is allowed. */
 void neighbours_stop(struct neighbours *neighbours);
 
-/* Any thread; neither waits. Both are for files of one block at most. */
+/* Any thread; never waits. The start of a small file was not cached. */
 void neighbours_note_miss(struct neighbours *neighbours, uint64_t directory);
-void neighbours_note_end(struct neighbours *neighbours, const struct node *file);
+
+/* A read of `size` bytes has succeeded; `ends_file` if its last was the file's. */
+void neighbours_note_read(struct neighbours *neighbours, const struct small_file *file, size_t size,
+                          bool ends_file);

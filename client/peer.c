@@ -1,6 +1,7 @@
 #include "client/peer.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -121,6 +122,11 @@ struct peer_route peer_route(struct peer *peer)
         (void)snprintf(route.reason, sizeof route.reason, "%s", state.reason);
     }
     return route;
+}
+
+unsigned peer_spare_listings(struct peer *peer)
+{
+    return peer->pool ? (unsigned)MIN(pool_bytes(peer->pool) / 4 / PAGE_BYTES, UINT_MAX) : UINT_MAX;
 }
 
 void peer_submit(struct peer *peer, struct call *call)

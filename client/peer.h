@@ -34,6 +34,9 @@ bool peer_is_embedded(const struct peer *peer);
 bool peer_is_up(struct peer *peer);
 struct peer_route peer_route(struct peer *peer);
 
+/* How many listings may be under way for nobody, without holding up those who wait. */
+unsigned peer_spare_listings(struct peer *peer);
+
 void peer_submit(struct peer *peer, struct call *call);
 
 /* Names the worker in the error of a call that failed. */

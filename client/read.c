@@ -26,7 +26,9 @@ struct piece {
 struct read {
     struct client *client;
     uint64_t ino;
-    uint64_t directory; /* if this is the start of a small file, and else 0 */
+    uint64_t directory; /* if the file is small and its neighbours matter, and else 0 */
+    uint64_t file_size;
+    uint64_t offset;
     client_read_done *done;
     void *arg;
     _Atomic int unanswered;
@@ -53,6 +55,10 @@ static void finish(struct read *read)
         result.pieces[i] = (struct iovec){(void *)call->data, call->size};
         result.size += call->size;
     }
+    if (read->directory != 0 && !result.error)
+        neighbours_note_read(read->client->neighbours,
+                             &(struct small_file){read->ino, read->directory, read->file_size},
+                             result.size, read->offset + result.size == read->file_size);
     read->done(read->arg, &result);
     for (int i = 0; i < read->piece_count; i++) {
         lease_release(read->pieces[i].call.lease);
@@ -93,7 +99,7 @@ static void go_on_after_miss(struct piece *piece)
         send_piece(piece, READ_AWAITED);
         return;
     }
-    if (read->directory != 0 && client->neighbours)
+    if (read->directory != 0 && read->offset == 0)
         neighbours_note_miss(client->neighbours, read->directory);
     send_piece(piece, peer_is_embedded(client->peer) ? READ_PLAIN : READ_AWAIT);
 }
@@ -170,9 +176,16 @@ static int start_pieces(struct client *client, const struct node *file, const st
 
     if (!read)
         return -ENOMEM;
-    bool starts_small_file = whole->offset == 0 && whole->file.size <= BLOCK_BYTES;
-    *read = (struct read){client, file->ino, starts_small_file ? file->parent : 0, done, arg,
-                          count,  count};
+    bool has_neighbours = client->neighbours && whole->file.size <= BLOCK_BYTES;
+    *read = (struct read){client,
+                          file->ino,
+                          has_neighbours ? file->parent : 0,
+                          whole->file.size,
+                          whole->offset,
+                          done,
+                          arg,
+                          count,
+                          count};
     struct piece *pieces = read->pieces;
     for (int i = 0; i < count; i++) {
         uint8_t *body = (uint8_t *)(pieces + count) + (size_t)i * body_size;
@@ -204,6 +217,4 @@ void client_read(struct client *client, const struct node *file, uint64_t offset
         done(arg, &(struct read_result){.ino = file->ino, .error = &no_memory});
     else if (client->readahead && entry->size > BLOCK_BYTES)
         load_ahead(client, file->ino, &range);
-    else if (client->neighbours && offset + range.length == entry->size)
-        neighbours_note_end(client->neighbours, file);
 }

@@ -35,7 +35,8 @@
 #define THREADS_MAX 16U
 #define WAKE_SIGNAL SIGRTMIN
 #define POLL_NS 50000
-#define BACKLOG_STREAK 2 /* requests in a row that were already waiting */
+#define LONG_READ_BYTES (128 * KIB) /* copying this takes longer than waking a thread */
+#define BACKLOG_STREAK 2            /* requests in a row that were already waiting */
 
 struct gateway_thread {
     struct gateway *gateway;
@@ -157,12 +158,18 @@ static bool take_one(_Atomic unsigned *count, unsigned floor)
     return false;
 }
 
-void gateway_call_helper(struct gateway *gateway)
+static void call_helper(struct gateway *gateway)
 {
     if (gateway->listening == 0 && take_one(&gateway->parked, 0)) {
         gateway->listening++;
         sem_post(&gateway->call);
     }
+}
+
+void gateway_note_read(struct gateway *gateway, size_t size)
+{
+    if (size >= LONG_READ_BYTES)
+        call_helper(gateway);
 }
 
 /* Returns when there is a request, or when this thread is the one to sleep in the kernel. */
@@ -204,7 +211,7 @@ static void *serve(void *arg)
         gateway->listening--;
         if (size > 0) {
             if (self->streak >= BACKLOG_STREAK)
-                gateway_call_helper(gateway);
+                call_helper(gateway);
             fuse_session_process_buf(gateway->session, &buffer);
         } else if (size != -EINTR && size != -EAGAIN) {
             if (size < 0)

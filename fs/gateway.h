@@ -40,5 +40,5 @@ struct fuse_session *gateway_session(const struct gateway *gateway);
 
 void gateway_tune(void *userdata, struct fuse_conn_info *connection);
 
-/* An operation is about to take a while, so another thread should look out for requests. */
-void gateway_call_helper(struct gateway *gateway);
+/* A read of `size` bytes is about to be served. If that takes a while, another thread listens. */
+void gateway_note_read(struct gateway *gateway, size_t size);

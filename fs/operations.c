@@ -14,7 +14,6 @@
 
 #define KERNEL_CACHE_MS_MAX (INT64_C(365) * 24 * 3600 * 1000)
 #define PREFERRED_READ_BYTES (128 * KIB)
-#define LONG_READ_BYTES (128 * KIB) /* copying this takes longer than waking a thread */
 #define STATFS_TIMEOUT_MS 1000
 #define STATFS_BLOCK_BYTES 4096
 
@@ -200,8 +199,7 @@ static void on_read(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offse
     struct error err;
 
     fs->counters.reads++;
-    if (size >= LONG_READ_BYTES)
-        gateway_call_helper(fs->gateway);
+    gateway_note_read(fs->gateway, size);
     if (namespace_get(client_names(fs->client), ino, &found, &err) < 0) {
         fs->counters.read_errors++;
         reply_failure(request, "a read", &err);

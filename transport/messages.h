@@ -17,8 +17,7 @@ enum op {
     OP_LOAD = 5,     /* ranges -> nothing, at once; the worker fetches them if it has room */
     OP_RESIDENT = 6, /* spans -> u64: how many of their bytes the worker holds */
     OP_INFO = 7,     /* nothing -> info */
-    OP_PREFETCH =
-        8, /* ranges -> u8: all found free room; once they are fetched, evicting nothing */
+    OP_PREFETCH = 8, /* ranges -> u8: all were fetched into free room; evicts nothing */
 };
 
 /*

@@ -152,7 +152,8 @@ static void on_check(evutil_socket_t none, short what, void *arg)
 {
     struct http_exchange *exchange = arg;
 
-    exchange->hooks->check(exchange);
+    if (exchange->pool.transfer) /* a store that has asked us to wait gets no second request */
+        exchange->hooks->check(exchange);
     schedule_check(exchange);
     fill_places(exchange->pool.driver);
 }

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/loop.h"
 #include "worker/fill.h"
+#include "worker/handover.h"
 #include "worker/loader.h"
 #include "worker/reply.h"
 
@@ -18,14 +19,15 @@ struct blocks {
     struct loader *loader;
     struct loop *timers;
     struct event *room_check; /* armed only while reads wait for room */
+    struct handover *handover;
 };
 
-/* Lives from the call until the release of its reply. */
 struct prefetch {
     struct load_group group;
     struct call *call;
 };
 
+/* Lives from the call until the release of its reply. */
 struct block_read {
     struct blocks *blocks;
     struct call *call;
@@ -63,9 +65,11 @@ int blocks_start(struct cache *cache, const struct stores *stores, struct blocks
     *blocks = (struct blocks){cache, stores, loader_create(cache)};
 
     int rc = loop_start("timers", &blocks->timers, err);
-    if (rc == 0)
+    if (rc == 0) {
         blocks->room_check = evtimer_new(loop_base(blocks->timers), check_room, blocks);
-    if (rc == 0 && (!blocks->loader || !blocks->room_check))
+        blocks->handover = handover_create(cache, blocks->timers);
+    }
+    if (rc == 0 && (!blocks->loader || !blocks->room_check || !blocks->handover))
         rc = error_no_memory(err);
     if (rc < 0) {
         blocks_free(blocks);
@@ -86,6 +90,7 @@ void blocks_free(struct blocks *blocks)
         return;
     if (blocks->room_check)
         loop_call(blocks->timers, free_room_check, blocks->room_check);
+    handover_destroy(blocks->handover);
     loop_stop(blocks->timers);
     loader_destroy(blocks->loader);
     free(blocks);
@@ -122,7 +127,8 @@ static void deliver(struct cache_request *request, struct block *block, const st
     read->pinned = block;
     if (read->mode == READ_AWAIT) {
         struct call *call = read->call;
-        unpin(&read->lease);
+        handover_keep(read->blocks->handover, &request->id, block);
+        free(read);
         call_reply(call, NULL, 0, NULL);
         return;
     }
@@ -174,6 +180,8 @@ void blocks_read(struct blocks *blocks, struct call *call)
     if (mode != READ_IF_CACHED) {
         if (cache_get(blocks->cache, &read->request))
             arm_room_check(blocks);
+        if (mode == READ_AWAITED)
+            handover_end(blocks->handover, &id);
     } else if (!cache_get_if_there(blocks->cache, &read->request)) {
         free(read);
         call_reply(call, NULL, 0, NULL);
@@ -183,9 +191,9 @@ void blocks_read(struct blocks *blocks, struct call *call)
 static void prefetch_ended(struct load_group *group)
 {
     struct prefetch *prefetch = CONTAINER_OF(group, struct prefetch, group);
-    static const uint8_t had_room[] = {false, true};
+    static const uint8_t went_well[] = {false, true};
     struct call *call = prefetch->call;
-    const uint8_t *reply = &had_room[!group->lacked_room];
+    const uint8_t *reply = &went_well[!group->fell_short];
 
     free(prefetch);
     if (call->error.code < 0)

@@ -38,7 +38,7 @@ static void end(const struct fill_order *order, uint32_t size, const struct erro
 {
     cache_fill_end(order->cache, order->block, err);
     if (order->ended)
-        order->ended(order->arg, size);
+        order->ended(order->arg, size, err->code < 0);
 }
 
 static void bytes_arrived(struct ufs_read *read, const void *bytes, size_t size)

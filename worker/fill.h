@@ -12,7 +12,7 @@ struct fill_order {
     struct ufs *ufs;
     const struct file_ref *file;
     /* If not NULL, called once the fill has ended either way: any thread, perhaps at once. */
-    void (*ended)(void *arg, uint32_t size);
+    void (*ended)(void *arg, uint32_t size, bool failed);
     void *arg;
 };
 

@@ -8,7 +8,7 @@
 #include "worker/fill.h"
 
 #define QUEUED_MAX 4096
-#define FILLS_MAX 384 /* of the under-stores' 512 transfers */
+#define FILLS_MAX 320 /* of the under-stores' 512 transfers */
 #define FILL_BYTES_MAX (256 * MIB)
 #define FILL_SHARE_OF_CACHE 4
 
@@ -72,11 +72,13 @@ static void let_go(struct load *load)
     }
 }
 
-static void fill_ended(void *arg, uint32_t size)
+static void fill_ended(void *arg, uint32_t size, bool failed)
 {
     struct load *load = arg;
     struct loader *loader = load->loader;
 
+    if (failed && load->group)
+        load->group->fell_short = true;
     let_go(load);
     pthread_mutex_lock(&loader->lock);
     loader->fills--;
@@ -100,7 +102,7 @@ static bool advance(struct loader *loader, struct load *load)
     int rc = cache_reserve(loader->cache, &order.id, size, !load->group, &order.block);
 
     if (rc < 0 && rc != -EEXIST && load->group)
-        load->group->lacked_room = true;
+        load->group->fell_short = true;
     if (rc == 0) {
         load->holds++;
         loader->fills++;
@@ -160,6 +162,8 @@ void loader_add(struct loader *loader, struct ufs *ufs, const struct range *rang
         STAILQ_INSERT_TAIL(&loader->queue, load, link);
         pump(loader);
     } else {
+        if (group)
+            group->fell_short = true;
         free(load);
     }
     pthread_mutex_unlock(&loader->lock);

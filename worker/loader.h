@@ -12,8 +12,8 @@ struct loader;
 
 /* Ranges that go only into free room, and whose end is reported. */
 struct load_group {
-    _Atomic unsigned holds; /* starts at 1, for its maker, who gives that up when all are added */
-    _Atomic bool lacked_room;
+    _Atomic unsigned holds;  /* starts at 1, for its maker, who gives that up when all are added */
+    _Atomic bool fell_short; /* a range found no room, or its fetch failed */
     void (*done)(struct load_group *group); /* any thread */
 };
 

@@ -92,12 +92,13 @@ def test_reading_some_files_whole_fetches_the_rest_of_their_directory(
     wait_until(is_fetched_as_the_job_reads_on, "the directory")
 
 
-def test_neighbours_are_not_fetched_for_headers_or_with_prefetch_off(mount_through, simulate):
+def test_neighbours_are_not_fetched_for_a_look_at_the_ends_or_with_prefetch_off(mount_through, simulate):
     bucket = simulate("files=1000x2M")
     mount = mount_through("embedded", bucket, "--direct-io")
     for number in range(30):
         with open(small(mount, number), "rb", buffering=0) as file:
             file.read(100)
+            os.pread(file.fileno(), 100, 2 * MIB - 100)
     plain = mount_through("embedded", bucket, "--prefetch", "off")
     for number in range(30):
         small(plain, number).read_bytes()
@@ -111,6 +112,18 @@ def test_neighbours_evict_nothing(mount_through, transport, simulate):
     wait_until(lambda: mount.worker()["used_bytes"] == 8 * MIB, "the cache to fill")
     wait_until(lambda: mount.worker()["filling_blocks"] == 0, "the fills to end")
     assert mount.worker()["evictions"] <= 2  # by the last two reads themselves
+
+
+def test_a_crowded_cache_fetches_nothing_twice(mount_through, transport, simulate):
+    bucket = simulate("files=128x512K", "--origin-delay=5ms")
+    mount = mount_through(transport, bucket, "--prefetch", "off", "--direct-io", cache_size="8M")
+
+    def read(number):
+        with open(small(mount, number), "rb", buffering=0) as file:
+            return len(file.read(512 * KIB))
+
+    assert set(in_parallel(read, range(128), threads=32)) == {512 * KIB}
+    assert mount.worker()["origin_bytes"] == 64 * MIB
 
 
 def test_a_walk_lists_the_next_directories_ahead(mount_through, transport, simulate):

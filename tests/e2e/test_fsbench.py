@@ -118,7 +118,8 @@ def test_bad_input(warmfs, directory):
 def test_layers_runs_one_workload_through_each(warmfs, flags):
     report = json.loads(warmfs.fsbench("layers", *flags, "--repeat", 1, "--json").stdout)
     layers = {layer["name"]: layer for layer in report["layers"]}
-    assert list(layers) == ["tmpfs", "floor", "passthrough", "client", "embedded", "shm", "tcp"]
+    assert list(layers) == ["tmpfs", "floor", "floor-sleeping", "passthrough", "client",
+                            "embedded", "shm", "tcp"]
     for layer in layers.values():
         ratio = layer["mb_per_s"] / layers["floor"]["mb_per_s"]
         assert layer["floor_ratio"] == pytest.approx(ratio, rel=1e-3)
