@@ -175,22 +175,30 @@ static int warm_up(struct run *run, struct error *err)
     return 0;
 }
 
-/* The pages are dropped straight afterwards, so that each layer finds the same memory free. */
+/*
+ * The pages are dropped straight afterwards, so that each layer finds the same memory free, and
+ * again beforehand, for any that a reply still held then.
+ */
 static int measure_once(struct run *run, enum layer_kind kind, size_t round, struct error *err)
 {
     struct medium *medium = run->stack.layers[kind].medium;
     struct mount_counters before;
     struct mount_counters after;
 
-    if (stack_counters(&run->stack, kind, &before, err) < 0 ||
+    if (workload_drop_page_cache(&run->tree, medium, err) < 0 ||
+        stack_counters(&run->stack, kind, &before, err) < 0 ||
         workload_run(&run->workload, medium, &run->result, err) < 0 ||
         stack_counters(&run->stack, kind, &after, err) < 0 ||
         workload_drop_page_cache(&run->tree, medium, err) < 0)
         return error_wrap(err, "layer %s", layer_names[kind]);
     if (after.origin_bytes != before.origin_bytes ||
         (kind >= LAYER_EMBEDDED && after.fuse_bytes - before.fuse_bytes < run->result.bytes))
-        return error_set(err, -EIO, "layer %s was not warm: the origin or the page cache served it",
-                         layer_names[kind]);
+        return error_set(
+            err, -EIO,
+            "layer %s was not warm: of %ju bytes, %ju came through FUSE and %ju from the origin",
+            layer_names[kind], (uintmax_t)run->result.bytes,
+            (uintmax_t)(after.fuse_bytes - before.fuse_bytes),
+            (uintmax_t)(after.origin_bytes - before.origin_bytes));
     run->figures[kind].rates[round] = (double)run->result.operations / run->result.seconds;
     histogram_merge(&run->figures[kind].operation_ns, &run->result.operation_ns);
     return 0;

@@ -4,6 +4,7 @@
  *
  * A small request takes less time than waking a thread for it. So with polling, only one thread
  * listens, the others are parked out of the kernel's sight, and one is called when work piles up.
+ * Under load, or with long reads, polling only takes time from others, so it stops for a while.
  */
 #include "fs/gateway.h"
 
@@ -36,7 +37,8 @@
 #define WAKE_SIGNAL SIGRTMIN
 #define POLL_NS 50000
 #define LONG_READ_BYTES (128 * KIB) /* copying this takes longer than waking a thread */
-#define BACKLOG_STREAK 2            /* requests in a row that were already waiting */
+#define BUSY_TURNS 32
+#define BACKLOG_STREAK 2 /* requests in a row that were already waiting */
 
 struct gateway_thread {
     struct gateway *gateway;
@@ -54,6 +56,7 @@ struct gateway {
 
     _Atomic unsigned listening; /* threads that are neither parked nor serving a request */
     _Atomic unsigned parked;
+    _Atomic unsigned busy_turns; /* so many more requests are waited for in the plain way */
     sem_t call;
     unsigned thread_count;
     struct gateway_thread threads[THREADS_MAX];
@@ -160,6 +163,7 @@ static bool take_one(_Atomic unsigned *count, unsigned floor)
 
 static void call_helper(struct gateway *gateway)
 {
+    gateway->busy_turns = BUSY_TURNS;
     if (gateway->listening == 0 && take_one(&gateway->parked, 0)) {
         gateway->listening++;
         sem_post(&gateway->call);
@@ -178,6 +182,10 @@ static void listen_for_request(struct gateway_thread *self)
     struct gateway *gateway = self->gateway;
     int64_t end_ns = clock_now_ns() + POLL_NS;
 
+    if (take_one(&gateway->busy_turns, 0)) {
+        self->streak = 0;
+        return;
+    }
     self->streak++;
     while (!gateway->stopping && !has_request(gateway)) {
         self->streak = 0;
