@@ -82,7 +82,8 @@ def rclone(place: Place) -> list[str]:
             "--vfs-cache-mode=full", f"--cache-dir={place.cache}", "--dir-cache-time=24h",
             "--attr-timeout=24h", "--poll-interval=0", "--use-server-modtime", "--no-checksum",
             "--vfs-fast-fingerprint", "--vfs-read-chunk-streams=16", "--vfs-read-chunk-size=4M",
-            "--vfs-read-ahead=256M", "--max-read-ahead=4M", "--transfers=32", "--checkers=32"]
+            "--vfs-read-ahead=256M", "--max-read-ahead=4M", "--transfers=32", "--checkers=32",
+            "--s3-no-head-object"]
 
 
 def s3fs(place: Place) -> list[str]:
