@@ -92,7 +92,7 @@ def test_reading_some_files_whole_fetches_the_rest_of_their_directory(
     wait_until(is_fetched_as_the_job_reads_on, "the directory")
 
 
-def test_neighbours_are_not_fetched_for_a_look_at_the_ends_or_with_prefetch_off(mount_through, simulate):
+def test_no_neighbours_for_a_look_at_the_ends_or_with_prefetch_off(mount_through, simulate):
     bucket = simulate("files=1000x2M")
     mount = mount_through("embedded", bucket, "--direct-io")
     for number in range(30):

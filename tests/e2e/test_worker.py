@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import signal
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -86,14 +87,19 @@ def test_a_mount_that_is_killed_leaves_no_pins(warmfs, directory, transport):
     assert (witness / "file").read_bytes() == pattern(3, 8 * BLOCK)
 
 
+def is_listening(address):
+    host, port = address.split(":")
+    with socket.socket() as probe:
+        return probe.connect_ex((host, int(port))) == 0
+
+
 def test_a_worker_without_standard_error_does_not_log_into_its_cache(warmfs, directory):
     directory.put("file", pattern(4, 10000))
     with closing(Port()) as port:
         process, _ = warmfs.start("worker", "--source", directory.url, "--listen", port.address,
                                   under=["sh", "-c", 'exec "$@" >&- 2>&-', "sh"])
-        flags = [directory.url, "--workers", port.address]
-        wait_until(lambda: "needs a key" in warmfs.refused(
-            "mount", *flags, "--no-auth", warmfs.new_folder()), "the worker to listen")
+        wait_until(lambda: is_listening(port.address), "the worker to listen")
+    flags = [directory.url, "--workers", port.address]
     mount = warmfs.mount(*flags, "--direct-io")
     assert (mount / "file").read_bytes() == pattern(4, 10000)
     warmfs.run("keygen", "other")
