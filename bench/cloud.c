@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/array.h"
 #include "base/thread.h"
 #include "bench/interrupt.h"
 #include "bench/progress.h"
@@ -77,14 +78,11 @@ static int take_file(struct search *search, const char *path, const struct entry
     cloud->limited = entry->size > room;
     if (cloud->limited && cloud->bytes >= room)
         return 0;
-    if (cloud->file_count == cloud->file_capacity) {
-        size_t capacity = MAX(2 * cloud->file_capacity, 1024U);
-        struct cloud_file *files = reallocarray(cloud->files, capacity, sizeof *files);
-        if (!files)
-            return error_no_memory(err);
-        cloud->files = files;
-        cloud->file_capacity = capacity;
-    }
+    struct cloud_file *files =
+        array_make_room(cloud->files, cloud->file_count, &cloud->file_capacity, sizeof *files);
+    if (!files)
+        return error_no_memory(err);
+    cloud->files = files;
     if (asprintf(&file.path, "%s%c%s", path, '\0', entry->version) < 0)
         return error_no_memory(err);
     file.version = file.path + strlen(path) + 1;

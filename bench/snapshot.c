@@ -8,6 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/array.h"
 #include "base/path.h"
 #include "bench/interrupt.h"
 
@@ -18,14 +19,11 @@ static int add_node(struct snapshot *snapshot, size_t parent, const char *name,
     struct snapshot_node node = {
         .parent = parent, .mode = status->st_mode, .mtime = status->st_mtim};
 
-    if (snapshot->count == snapshot->capacity) {
-        size_t capacity = MAX(2 * snapshot->capacity, 1024U);
-        struct snapshot_node *nodes = reallocarray(snapshot->nodes, capacity, sizeof *nodes);
-        if (!nodes)
-            return error_no_memory(err);
-        snapshot->nodes = nodes;
-        snapshot->capacity = capacity;
-    }
+    struct snapshot_node *nodes =
+        array_make_room(snapshot->nodes, snapshot->count, &snapshot->capacity, sizeof *nodes);
+    if (!nodes)
+        return error_no_memory(err);
+    snapshot->nodes = nodes;
     if (asprintf(&node.path, "%s%s%s", above, *above ? "/" : "", name) < 0)
         return error_no_memory(err);
     node.name = path_name(node.path);

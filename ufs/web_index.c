@@ -8,20 +8,18 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/array.h"
 #include "base/text.h"
 #include "ufs/url.h"
 
 static int add_item(struct web_index *index, const char *name, struct web_item item,
                     struct error *err)
 {
-    if (index->count == index->capacity) {
-        size_t capacity = MAX(2 * index->capacity, 64U);
-        struct web_item *items = reallocarray(index->items, capacity, sizeof *items);
-        if (!items)
-            return error_no_memory(err);
-        index->items = items;
-        index->capacity = capacity;
-    }
+    struct web_item *items =
+        array_make_room(index->items, index->count, &index->capacity, sizeof *items);
+    if (!items)
+        return error_no_memory(err);
+    index->items = items;
     item.name = strdup(name);
     if (!item.name)
         return error_no_memory(err);
