@@ -11,6 +11,7 @@
 
 #include "base/clock.h"
 #include "base/crew.h"
+#include "base/text.h"
 #include "cache/catalog.h"
 #include "worker/reply.h"
 
@@ -190,8 +191,7 @@ static int hook_directory(struct inquiry *inquiry, const char *path, struct node
     char name[2 * sizeof hash.bytes + 1];
     struct node_copy known;
 
-    for (size_t i = 0; i < sizeof hash.bytes; i++)
-        (void)snprintf(name + 2 * i, 3, "%02x", hash.bytes[i]);
+    text_hex(name, hash.bytes, sizeof hash.bytes);
 
     int found = namespace_find(names, HOOK, name, &known, err);
     if (found < 0)
