@@ -60,6 +60,13 @@ int region_attach(struct region *region, int fd, struct error *err)
     return map(region, fd, (size_t)status.st_size, PROT_READ, err);
 }
 
+int region_allow_writes(const struct region *region, size_t offset, struct error *err)
+{
+    if (mprotect(region->base + offset, region->size - offset, PROT_READ | PROT_WRITE) < 0)
+        return error_sys(err, -errno, "cannot write to the shared memory");
+    return 0;
+}
+
 void region_destroy(struct region *region)
 {
     if (!region->base)

@@ -18,6 +18,9 @@ int region_create(struct region *region, const char *name, size_t size, bool sha
 /* Maps another process's region read-only. Takes `fd` over, on failure too. */
 int region_attach(struct region *region, int fd, struct error *err);
 
+/* Makes an attached region writable from `offset`, which starts a page, to its end. */
+int region_allow_writes(const struct region *region, size_t offset, struct error *err);
+
 /* Does nothing to a zeroed region. */
 void region_destroy(struct region *region);
 

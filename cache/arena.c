@@ -18,17 +18,23 @@
 #define LONE_VICTIMS 8
 #define NEIGHBOURHOOD_TRIES 256
 
+/* Victims passed over at one go because a mount has read them; it bounds the time under the lock.
+ */
+#define REPRIEVES_MAX 1024
+
 struct arena {
     uint64_t capacity;
     struct arena_usage usage;
     struct extents *extents;
+    struct roster *roster;
     const struct policy_ops *ops;
     struct policy *policy;
     struct block **buckets;
     size_t bucket_count; /* a power of two */
 };
 
-struct arena *arena_create(uint64_t capacity, const struct policy_ops *policy)
+struct arena *arena_create(uint64_t capacity, const struct policy_ops *policy,
+                           struct roster *roster)
 {
     struct arena *arena = malloc(sizeof *arena);
 
@@ -37,6 +43,7 @@ struct arena *arena_create(uint64_t capacity, const struct policy_ops *policy)
     *arena = (struct arena){
         .capacity = capacity,
         .extents = extents_create(capacity),
+        .roster = roster,
         .ops = policy,
         .policy = policy->create(),
         .buckets = calloc(FIRST_BUCKET_COUNT, sizeof(struct block *)),
@@ -150,17 +157,35 @@ static struct extent *evict(struct arena *arena, struct block *block)
     return free_block(arena, block);
 }
 
-static struct block *next_victim(struct arena *arena, struct block *after)
+/* Once true, it stays so until the cache's lock is dropped. */
+static bool can_evict(struct arena *arena, struct block *block)
 {
-    do
-        after = arena->ops->victim(arena->policy, after);
-    while (after && after->pins > 0);
-    return after;
+    if (block->pins == 0 && block->posted)
+        block->posted = !roster_withdraw(arena->roster, &block->id, block->extent->offset);
+    return block->pins == 0 && !block->posted;
 }
 
-static bool can_clear(const struct extent *extent)
+/* Reads by the roster are not announced, so this is where the policy learns of them. */
+static struct block *next_victim(struct arena *arena, struct block *after)
 {
-    return extent && (!extent->owner || ((const struct block *)extent->owner)->pins == 0);
+    for (int reprieves = 0;;) {
+        struct block *block = arena->ops->victim(arena->policy, after);
+
+        if (block && block->posted && reprieves < REPRIEVES_MAX &&
+            roster_take_mark(arena->roster, &block->id)) {
+            arena_touch(arena, block);
+            reprieves++;
+        } else if (!block || can_evict(arena, block)) {
+            return block;
+        } else {
+            after = block;
+        }
+    }
+}
+
+static bool can_clear(struct arena *arena, const struct extent *extent)
+{
+    return extent && (!extent->owner || can_evict(arena, extent->owner));
 }
 
 /* Evicts `victim` and its neighbours for a hole of `size`, or evicts nothing and returns NULL. */
@@ -168,16 +193,17 @@ static struct extent *clear_around(struct arena *arena, struct block *victim, ui
 {
     uint64_t room = 0;
 
-    for (struct extent *at = victim->extent; room < size && can_clear(at); at = at->after)
+    for (struct extent *at = victim->extent; room < size && can_clear(arena, at); at = at->after)
         room += at->size;
-    for (struct extent *at = victim->extent->before; room < size && can_clear(at); at = at->before)
+    for (struct extent *at = victim->extent->before; room < size && can_clear(arena, at);
+         at = at->before)
         room += at->size;
     if (room < size)
         return NULL;
 
     struct extent *hole = evict(arena, victim);
     while (hole->size < size)
-        hole = evict(arena, (can_clear(hole->after) ? hole->after : hole->before)->owner);
+        hole = evict(arena, (can_clear(arena, hole->after) ? hole->after : hole->before)->owner);
     return hole;
 }
 

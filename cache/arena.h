@@ -7,6 +7,7 @@
 
 #include "cache/block.h"
 #include "cache/policy.h"
+#include "cache/roster.h"
 
 struct arena;
 
@@ -16,8 +17,9 @@ struct arena_usage {
     uint64_t evictions;
 };
 
-/* NULL if out of memory. */
-struct arena *arena_create(uint64_t capacity, const struct policy_ops *policy);
+/* NULL if out of memory. Blocks that are posted on `roster` are withdrawn before they go. */
+struct arena *arena_create(uint64_t capacity, const struct policy_ops *policy,
+                           struct roster *roster);
 void arena_destroy(struct arena *arena);
 
 struct block *arena_find(const struct arena *arena, const struct block_id *id);

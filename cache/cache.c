@@ -17,8 +17,10 @@ SLIST_HEAD(waiting_requests, cache_request);
 
 struct cache {
     struct region region;
+    uint64_t capacity;
     pthread_mutex_t lock; /* guards all below, and every block */
     struct arena *arena;
+    struct roster *roster; /* NULL unless the region is shareable */
     struct parked_requests parked;
     bool resuming; /* a thread is in resume_parked() */
     bool stopped;
@@ -46,11 +48,15 @@ int cache_create(const struct cache_config *config, struct cache **out, struct e
         return error_no_memory(err);
     pthread_mutex_init(&cache->lock, NULL);
     STAILQ_INIT(&cache->parked);
-    cache->arena = arena_create(bytes, config->policy);
+    cache->capacity = bytes;
 
-    int rc = cache->arena
-                 ? region_create(&cache->region, "warmfs-arena", bytes, config->shareable, err)
-                 : error_no_memory(err);
+    int rc = region_create(&cache->region, "warmfs-arena",
+                           bytes + (config->shareable ? roster_bytes(bytes) : 0), config->shareable,
+                           err);
+    if (rc == 0 && config->shareable && !(cache->roster = roster_create(&cache->region, bytes)))
+        rc = error_no_memory(err);
+    if (rc == 0 && !(cache->arena = arena_create(bytes, config->policy, cache->roster)))
+        rc = error_no_memory(err);
     if (rc < 0) {
         cache_destroy(cache);
         return rc;
@@ -65,6 +71,7 @@ void cache_destroy(struct cache *cache)
         return;
     assert(cache->pinned_blocks == 0 && STAILQ_EMPTY(&cache->parked));
     arena_destroy(cache->arena);
+    roster_destroy(cache->roster);
     region_destroy(&cache->region);
     free(cache);
 }
@@ -83,6 +90,14 @@ static void pin(struct cache *cache, struct block *block)
 {
     if (block->pins++ == 0)
         cache->pinned_blocks++;
+}
+
+/* While readers wait for room, mounts have to ask, or their claims could keep it from them. */
+static void post(struct cache *cache, struct block *block)
+{
+    if (cache->roster && block->filled == block->size && STAILQ_EMPTY(&cache->parked) &&
+        roster_post(cache->roster, &block->id, block->extent->offset))
+        block->posted = true;
 }
 
 static int add_block(struct cache *cache, const struct block_id *id, uint32_t size, bool may_evict,
@@ -171,6 +186,7 @@ bool cache_get_if_there(struct cache *cache, struct cache_request *request)
     if (is_there) {
         arena_touch(cache->arena, block);
         pin(cache, block);
+        post(cache, block);
         cache->hits++;
     }
     pthread_mutex_unlock(&cache->lock);
@@ -309,6 +325,7 @@ void cache_fill_end(struct cache *cache, struct block *block, const struct error
         block->failed = true;
         arena_unlist(cache->arena, block);
     }
+    post(cache, block);
     pthread_mutex_unlock(&cache->lock);
     cache_unpin(cache, block);
     complete_all(disappointed, NULL, err);
@@ -319,15 +336,30 @@ struct cache_stats cache_stats(struct cache *cache)
     pthread_mutex_lock(&cache->lock);
     struct arena_usage usage = arena_usage(cache->arena);
     struct cache_stats stats = {
-        .capacity_bytes = cache->region.size,
+        .capacity_bytes = cache->capacity,
         .used_bytes = usage.bytes,
         .blocks = usage.blocks,
         .pinned_blocks = cache->pinned_blocks,
         .filling_blocks = cache->filling_blocks,
-        .hits = cache->hits,
+        .hits = cache->hits + (cache->roster ? roster_hits(cache->roster) : 0),
         .misses = cache->misses,
         .evictions = usage.evictions,
     };
     pthread_mutex_unlock(&cache->lock);
     return stats;
+}
+
+struct roster_seat *cache_take_seat(struct cache *cache)
+{
+    pthread_mutex_lock(&cache->lock);
+    struct roster_seat *seat = cache->roster ? roster_take_seat(cache->roster) : NULL;
+    pthread_mutex_unlock(&cache->lock);
+    return seat;
+}
+
+void cache_give_seat(struct cache *cache, struct roster_seat *seat)
+{
+    pthread_mutex_lock(&cache->lock);
+    roster_give_seat(cache->roster, seat);
+    pthread_mutex_unlock(&cache->lock);
 }

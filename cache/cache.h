@@ -12,13 +12,14 @@
 #include "base/region.h"
 #include "cache/block_id.h"
 #include "cache/policy.h"
+#include "cache/roster_layout.h"
 
 struct cache;
 struct block;
 
 struct cache_config {
     uint64_t bytes; /* at least BLOCK_BYTES */
-    bool shareable; /* whether other processes can map the arena */
+    bool shareable; /* whether other processes can map the arena, which then ends in a roster */
     const struct policy_ops *policy;
 };
 
@@ -67,7 +68,8 @@ bool cache_get_if_there(struct cache *cache, struct cache_request *request);
 
 void cache_unpin(struct cache *cache, struct block *block);
 
-/* Fails requests parked before `before_ms` with -ENOBUFS. Returns whether any are left. */
+/* Gives parked requests another try, and fails those parked before `before_ms` with -ENOBUFS.
+ * Returns whether any are left. */
 bool cache_expire(struct cache *cache, int64_t before_ms);
 
 /* Fails parked requests, and from now on every request for a new block, with -ECANCELED. */
@@ -93,3 +95,7 @@ void cache_fill_advance(struct cache *cache, struct block *block, uint32_t size)
 void cache_fill_end(struct cache *cache, struct block *block, const struct error *err);
 
 struct cache_stats cache_stats(struct cache *cache);
+
+/* For a mount that maps the arena; see roster.h. NULL if there is no roster, or no free seat. */
+struct roster_seat *cache_take_seat(struct cache *cache);
+void cache_give_seat(struct cache *cache, struct roster_seat *seat);

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "client/shortcut.h"
 #include "worker/worker.h"
 
 #define PAGE_BYTES (256 * KIB)
@@ -18,6 +19,7 @@ struct peer {
     struct loop *loop;
     struct pool *pool;
     struct channel *channel;
+    struct shortcut *shortcut;
 };
 
 struct asking {
@@ -51,7 +53,8 @@ static int open_embedded(struct peer *peer, const struct peer_config *config, st
 static int open_remote(struct peer *peer, const struct peer_config *config, struct error *err)
 {
     peer->address = strdup(config->transport.address);
-    if (!peer->address)
+    peer->shortcut = shortcut_create();
+    if (!peer->address || !peer->shortcut)
         return error_no_memory(err);
     int rc = pool_create(config->buffer_bytes, &peer->pool, err);
     if (rc == 0)
@@ -59,11 +62,14 @@ static int open_remote(struct peer *peer, const struct peer_config *config, stru
     if (rc < 0)
         return rc;
 
-    const struct channel_config channel = {
-        .transport = config->transport, .loop = peer->loop, .pool = peer->pool};
+    const struct channel_config channel = {.transport = config->transport,
+                                           .loop = peer->loop,
+                                           .pool = peer->pool,
+                                           .changed = shortcut_follow,
+                                           .owner = peer->shortcut};
     rc = channel_open(&channel, &peer->channel, err);
     if (rc == 0)
-        peer->service = channel_service(peer->channel);
+        peer->service = shortcut_service(peer->shortcut);
     return rc;
 }
 
@@ -96,6 +102,7 @@ void peer_free(struct peer *peer)
         channel_free(peer->channel);
     if (peer->loop)
         loop_stop(peer->loop);
+    shortcut_destroy(peer->shortcut);
     pool_destroy(peer->pool);
     free(peer->address);
     free(peer);

@@ -24,6 +24,8 @@ struct channel {
     char *address;
     int64_t tick_ms;
     int64_t patience_ms;
+    void (*changed)(void *owner, struct channel *channel);
+    void *owner;
 
     pthread_mutex_t lock; /* over these two; it also makes "not stopped, so post" one step */
     bool stopped;
@@ -126,6 +128,12 @@ static void submit(struct service *service, struct call *call)
         fail_ticket(channel, ticket, -ECANCELED);
 }
 
+static void announce_change(struct channel *channel)
+{
+    if (channel->changed)
+        channel->changed(channel->owner, channel);
+}
+
 /* Puts the unanswered calls back at the head of their queues. */
 static void close_connection(struct channel *channel)
 {
@@ -136,6 +144,7 @@ static void close_connection(struct channel *channel)
     pthread_mutex_lock(&channel->lock);
     channel->state.up = false;
     pthread_mutex_unlock(&channel->lock);
+    announce_change(channel);
 
     for (struct ticket *ticket = TAILQ_LAST(&unanswered, ticket_queue), *earlier; ticket;
          ticket = earlier) {
@@ -223,6 +232,7 @@ static int adopt(struct channel *channel, struct link *link)
     channel->state.kind = kind;
     (void)snprintf(channel->state.reason, sizeof channel->state.reason, "%s", channel->dial.reason);
     pthread_mutex_unlock(&channel->lock);
+    announce_change(channel);
     if (!channel->opening)
         log_info("worker %s is back, over %s (%s)", channel->address, transport_names[kind],
                  channel->dial.reason);
@@ -278,6 +288,8 @@ static struct channel *create(const struct channel_config *config)
     channel->service.submit = submit;
     channel->loop = config->loop;
     channel->address = address;
+    channel->changed = config->changed;
+    channel->owner = config->owner;
     channel->tick_ms =
         (config->silence_ms ? config->silence_ms : SILENCE_DEFAULT_MS) / SILENT_TICKS;
     channel->patience_ms = config->patience_ms ? config->patience_ms : PATIENCE_DEFAULT_MS;

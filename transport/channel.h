@@ -17,6 +17,9 @@ struct channel_config {
     struct transport_config transport;
     struct loop *loop; /* owns the channel and runs its completions; outlives it */
     struct pool *pool; /* outlives the channel */
+    /* Optional. On the loop, whenever it has gone up or down; first from within channel_open(). */
+    void (*changed)(void *owner, struct channel *channel);
+    void *owner;
     /* A zero takes the default. */
     int64_t silence_ms;  /* a worker that answers not even pings for so long is lost (5 s) */
     int64_t patience_ms; /* once it has been lost for so long, calls fail and do not wait (20 s) */

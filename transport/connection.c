@@ -125,7 +125,7 @@ static int take_answer(struct connection *connection, const struct frame *frame,
 
     if (frame->type == FRAME_SHARED) {
         connection->shared_leases++;
-        ticket->lease.release = release_shared;
+        ticket->lease = (struct lease){release_shared, connection->link->arena};
         call_reply(call, (const char *)connection->link->arena->base + frame->shared.offset,
                    frame->shared.size, &ticket->lease);
         return 0;

@@ -123,6 +123,17 @@ bool range_get(struct reader *reader, struct range *range)
            lies_within(range->offset, range->length, file->size);
 }
 
+bool read_get(const struct call *call, struct range *range, enum read_mode *mode)
+{
+    struct reader body = reader_over(call->body, call->body_size);
+
+    bool valid = range_get(&body, range);
+    *mode = get_u8(&body);
+    return valid && !body.failed && *mode <= READ_AWAITED &&
+           range->offset % BLOCK_BYTES + range->length <= BLOCK_BYTES &&
+           (*mode == READ_AWAIT || range->length <= call->reply_limit);
+}
+
 void span_put(struct writer *writer, const struct span *span)
 {
     put_bytes(writer, span->key, sizeof span->key);

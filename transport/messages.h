@@ -7,6 +7,7 @@
 
 #include "base/file_ref.h"
 #include "base/query.h"
+#include "transport/service.h"
 
 /* The numbers are part of the wire format. */
 enum op {
@@ -18,6 +19,7 @@ enum op {
     OP_RESIDENT = 6, /* spans -> u64: how many of their bytes the worker holds */
     OP_INFO = 7,     /* nothing -> info */
     OP_PREFETCH = 8, /* ranges -> u8: all were fetched into free room; evicts nothing */
+    OP_SEAT = 9,     /* nothing -> a seat at the roster, for as long as the lease; shm only */
 };
 
 /*
@@ -100,6 +102,9 @@ bool answer_get(struct reader *reader, struct query *query);
 size_t range_bytes(const struct file_ref *file);
 void range_put(struct writer *writer, const struct range *range);
 bool range_get(struct reader *reader, struct range *range);
+
+/* The body of a READ, which lies within one block and asks for no more than the reply may hold. */
+bool read_get(const struct call *call, struct range *range, enum read_mode *mode);
 
 void span_put(struct writer *writer, const struct span *span);
 bool span_get(struct reader *reader, struct span *span);

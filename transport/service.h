@@ -8,6 +8,7 @@
 #include <stdbool.h>
 
 #include "base/error.h"
+#include "base/region.h"
 
 /* What a channel can carry. An embedded worker has neither limit. */
 #define CALL_BODY_MAX 4000
@@ -16,6 +17,8 @@
 /* Keeps a reply's bytes in place: a pinned block, a pool buffer, or heap memory. */
 struct lease {
     void (*release)(struct lease *lease);
+    const struct region
+        *arena; /* set by a channel if the bytes lie in a worker's, as mapped here */
 };
 
 /* A channel queues each class apart, and keeps the later two from taking all credits or buffers. */

@@ -11,7 +11,7 @@
 
 /* How long a read may wait for room: longer than a fill that makes no progress can hold it. */
 #define ROOM_WAIT_MS 60000
-#define ROOM_CHECK_MS 1000
+#define ROOM_CHECK_MS 5 /* nothing announces the end of a claim on the roster */
 
 struct blocks {
     struct cache *cache;
@@ -25,6 +25,12 @@ struct blocks {
 struct prefetch {
     struct load_group group;
     struct call *call;
+};
+
+struct seat_loan {
+    struct lease lease;
+    struct cache *cache;
+    struct roster_seat *seat;
 };
 
 /* Lives from the call until the release of its reply. */
@@ -139,14 +145,10 @@ static void deliver(struct cache_request *request, struct block *block, const st
 
 void blocks_read(struct blocks *blocks, struct call *call)
 {
-    struct reader body = reader_over(call->body, call->body_size);
     struct range range;
+    enum read_mode mode;
 
-    bool valid = range_get(&body, &range);
-    enum read_mode mode = get_u8(&body);
-    if (!valid || body.failed || mode > READ_AWAITED ||
-        range.offset % BLOCK_BYTES + range.length > BLOCK_BYTES ||
-        (mode != READ_AWAIT && range.length > call->reply_limit)) {
+    if (!read_get(call, &range, &mode)) {
         reply_malformed(call, "READ");
         return;
     }
@@ -278,4 +280,30 @@ void blocks_resident(struct blocks *blocks, struct call *call)
     }
     put_u64(&reply, bytes);
     reply_copy(call, &reply);
+}
+
+static void end_loan(struct lease *lease)
+{
+    struct seat_loan *loan = CONTAINER_OF(lease, struct seat_loan, lease);
+
+    cache_give_seat(loan->cache, loan->seat);
+    free(loan);
+}
+
+void blocks_lend_seat(struct blocks *blocks, struct call *call)
+{
+    struct seat_loan *loan = malloc(sizeof *loan);
+
+    if (!loan) {
+        reply_no_memory(call);
+        return;
+    }
+    *loan = (struct seat_loan){{end_loan}, blocks->cache, cache_take_seat(blocks->cache)};
+    if (loan->seat) {
+        call_reply(call, loan->seat, sizeof *loan->seat, &loan->lease);
+        return;
+    }
+    free(loan);
+    error_set(&call->error, -EBUSY, "its roster has no free seat");
+    call_fail(call);
 }

@@ -43,7 +43,8 @@ struct loader *loader_create(struct cache *cache)
     if (!loader)
         return NULL;
     loader->cache = cache;
-    loader->fill_bytes_max = MIN(cache_region(cache)->size / FILL_SHARE_OF_CACHE, FILL_BYTES_MAX);
+    loader->fill_bytes_max =
+        MIN(cache_stats(cache).capacity_bytes / FILL_SHARE_OF_CACHE, FILL_BYTES_MAX);
     pthread_mutex_init(&loader->lock, NULL);
     STAILQ_INIT(&loader->queue);
     return loader;

@@ -82,6 +82,9 @@ static void submit(struct service *service, struct call *call)
     case OP_RESIDENT:
         blocks_resident(worker->blocks, call);
         break;
+    case OP_SEAT:
+        blocks_lend_seat(worker->blocks, call);
+        break;
     case OP_INFO:
         describe(worker, call);
         break;

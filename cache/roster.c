@@ -1,0 +1,159 @@
+#include "cache/roster.h"
+
+#include <stdlib.h>
+
+#define CAPACITY_PER_SLOT (8 * KIB)
+#define PAGE_BYTES_MAX (64 * KIB)
+
+_Static_assert(ROSTER_SEATS == 64, "a seat is a bit of `taken`");
+
+struct roster {
+    struct roster_plan plan;
+    struct roster_slot *slots;
+    _Atomic uint8_t *marks;
+    struct roster_seat *seats;
+    uint64_t taken;
+    uint64_t past_hits; /* of seats that were given back */
+};
+
+static struct roster_plan plan_for(uint64_t capacity)
+{
+    uint64_t buckets = howmany(capacity, CAPACITY_PER_SLOT * ROSTER_WAYS);
+    uint64_t slots = buckets * ROSTER_WAYS;
+    uint64_t marks_offset = round_up(capacity + slots * sizeof(struct roster_slot), PAGE_BYTES_MAX);
+
+    return (struct roster_plan){ROSTER_VERSION, buckets, capacity, marks_offset,
+                                round_up(marks_offset + slots, _Alignof(struct roster_seat))};
+}
+
+uint64_t roster_bytes(uint64_t capacity)
+{
+    uint64_t end = plan_for(capacity).seats_offset + ROSTER_SEATS * sizeof(struct roster_seat);
+
+    return round_up(end, PAGE_BYTES_MAX) - capacity;
+}
+
+struct roster *roster_create(const struct region *arena, uint64_t capacity)
+{
+    const struct roster_plan plan = plan_for(capacity);
+    struct roster *roster = malloc(sizeof *roster);
+
+    if (roster)
+        *roster = (struct roster){.plan = plan,
+                                  .slots = (void *)(arena->base + plan.slots_offset),
+                                  .marks = (void *)(arena->base + plan.marks_offset),
+                                  .seats = (void *)(arena->base + plan.seats_offset)};
+    return roster;
+}
+
+void roster_destroy(struct roster *roster)
+{
+    free(roster);
+}
+
+static bool is_listed(const struct roster_slot *slot)
+{
+    return slot->turn % 2 == 1;
+}
+
+static struct roster_slot *find(const struct roster *roster, const struct block_id *id)
+{
+    struct roster_slot *bucket = &roster->slots[roster_bucket(&roster->plan, id)];
+
+    for (int way = 0; way < ROSTER_WAYS; way++)
+        if (is_listed(&bucket[way]) && roster_slot_names(&bucket[way], id))
+            return &bucket[way];
+    return NULL;
+}
+
+/* An empty slot, or else the one that has changed least often, so that they take turns. */
+static struct roster_slot *vacate(struct roster *roster, const struct block_id *id)
+{
+    struct roster_slot *bucket = &roster->slots[roster_bucket(&roster->plan, id)];
+    struct roster_slot *chosen = bucket;
+
+    for (int way = 0; way < ROSTER_WAYS; way++) {
+        if (!is_listed(&bucket[way]))
+            return &bucket[way];
+        if (bucket[way].turn < chosen->turn)
+            chosen = &bucket[way];
+    }
+    chosen->turn++;
+    return chosen;
+}
+
+bool roster_post(struct roster *roster, const struct block_id *id, uint64_t offset)
+{
+    uint64_t key[2];
+
+    if (roster->taken == 0)
+        return false;
+    if (find(roster, id))
+        return true;
+    struct roster_slot *slot = vacate(roster, id);
+    memcpy(key, id->file.bytes, sizeof key);
+    slot->key[0] = key[0];
+    slot->key[1] = key[1];
+    slot->index = id->index;
+    slot->offset = offset;
+    roster->marks[slot - roster->slots] = false;
+    slot->turn++;
+    return true;
+}
+
+bool roster_take_mark(struct roster *roster, const struct block_id *id)
+{
+    const struct roster_slot *slot = find(roster, id);
+
+    return slot && atomic_exchange(&roster->marks[slot - roster->slots], false);
+}
+
+bool roster_withdraw(struct roster *roster, const struct block_id *id, uint64_t offset)
+{
+    struct roster_slot *slot = find(roster, id);
+
+    if (slot)
+        slot->turn++;
+    for (uint64_t left = roster->taken; left != 0; left &= left - 1) {
+        const struct roster_seat *seat = &roster->seats[__builtin_ctzll(left)];
+
+        for (int i = 0; i < ROSTER_CLAIMS; i++)
+            if (seat->claims[i].offset_plus_one == offset + 1)
+                return false;
+    }
+    return true;
+}
+
+struct roster_seat *roster_take_seat(struct roster *roster)
+{
+    if (roster->taken == UINT64_MAX)
+        return NULL;
+    int number = __builtin_ctzll(~roster->taken);
+    roster->taken |= UINT64_C(1) << number;
+    roster->seats[number] = (struct roster_seat){.plan = roster->plan};
+    return &roster->seats[number];
+}
+
+static uint64_t hits_of(const struct roster_seat *seat)
+{
+    uint64_t hits = 0;
+
+    for (int i = 0; i < ROSTER_CLAIMS; i++)
+        hits += seat->claims[i].hits;
+    return hits;
+}
+
+void roster_give_seat(struct roster *roster, struct roster_seat *seat)
+{
+    roster->past_hits += hits_of(seat);
+    roster->taken &= ~(UINT64_C(1) << (seat - roster->seats));
+}
+
+uint64_t roster_hits(const struct roster *roster)
+{
+    uint64_t hits = roster->past_hits;
+
+    for (uint64_t left = roster->taken; left != 0; left &= left - 1)
+        hits += hits_of(&roster->seats[__builtin_ctzll(left)]);
+    return hits;
+}

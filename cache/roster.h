@@ -1,0 +1,36 @@
+/*
+ * The worker's side of the roster: a table of whole blocks in the shared arena, by which mounts on
+ * this host read them without asking. It is lossy: a block that it lacks is simply asked for.
+ * Not thread-safe: the cache calls it under its lock.
+ */
+#pragma once
+
+#include "base/region.h"
+#include "cache/roster_layout.h"
+
+struct roster;
+
+/* What the arena needs behind `capacity` bytes of blocks. */
+uint64_t roster_bytes(uint64_t capacity);
+
+/* NULL if out of memory. */
+struct roster *roster_create(const struct region *arena, uint64_t capacity);
+void roster_destroy(struct roster *roster);
+
+/* Lists a whole block, perhaps in another's place. False if no mount has a seat. */
+bool roster_post(struct roster *roster, const struct block_id *id, uint64_t offset);
+
+/* Whether a mount has read the block since this was last asked. */
+bool roster_take_mark(struct roster *roster, const struct block_id *id);
+
+/* Unlists a block. True if no mount is reading it, and then none can begin to. */
+bool roster_withdraw(struct roster *roster, const struct block_id *id, uint64_t offset);
+
+/* NULL if all are taken. */
+struct roster_seat *roster_take_seat(struct roster *roster);
+
+/* Once its mount reads no more. Ends the claims that it has left. */
+void roster_give_seat(struct roster *roster, struct roster_seat *seat);
+
+/* Reads through every seat so far. */
+uint64_t roster_hits(const struct roster *roster);

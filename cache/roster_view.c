@@ -1,0 +1,85 @@
+#include "cache/roster_view.h"
+
+#include <errno.h>
+#include <sched.h>
+
+static bool fits(const struct roster_plan *plan, uint64_t seat_offset)
+{
+    uint64_t slots = plan->buckets * ROSTER_WAYS;
+
+    return plan->slots_offset <= plan->marks_offset && plan->marks_offset <= plan->seats_offset &&
+           plan->seats_offset <= seat_offset && plan->buckets > 0 && plan->buckets < seat_offset &&
+           slots <= (plan->marks_offset - plan->slots_offset) / sizeof(struct roster_slot) &&
+           slots <= plan->seats_offset - plan->marks_offset &&
+           plan->slots_offset % sizeof(struct roster_slot) == 0 &&
+           seat_offset % _Alignof(struct roster_seat) == 0;
+}
+
+int roster_view_open(struct roster_view *view, const struct region *arena, const void *seat,
+                     size_t seat_size, struct error *err)
+{
+    uint64_t seat_offset = (uint64_t)((const uint8_t *)seat - arena->base);
+    struct roster_plan plan = {0};
+
+    memcpy(&plan, seat, MIN(seat_size, sizeof plan));
+    if (plan.version != ROSTER_VERSION)
+        return error_set(err, -ENOTSUP, "its roster has version %ju, and not %d",
+                         (uintmax_t)plan.version, ROSTER_VERSION);
+    if (seat_size != sizeof *view->seat || !fits(&plan, seat_offset))
+        return error_set(err, -EPROTO, "its roster is malformed");
+    *view = (struct roster_view){.plan = plan,
+                                 .blocks = arena->base,
+                                 .slots = (void *)(arena->base + plan.slots_offset),
+                                 .marks = (void *)(arena->base + plan.marks_offset),
+                                 .seat = (void *)(arena->base + seat_offset)};
+    return region_allow_writes(arena, plan.marks_offset, err);
+}
+
+static int stake(const struct roster_view *view, uint64_t offset)
+{
+    unsigned first = (unsigned)sched_getcpu();
+
+    for (unsigned i = 0; i < ROSTER_CLAIMS; i++) {
+        unsigned claim = (first + i) % ROSTER_CLAIMS;
+        uint64_t unused = 0;
+
+        if (atomic_compare_exchange_strong(&view->seat->claims[claim].offset_plus_one, &unused,
+                                           offset + 1))
+            return (int)claim;
+    }
+    return -EBUSY;
+}
+
+int roster_view_claim(const struct roster_view *view, const struct block_id *id, uint32_t size,
+                      const uint8_t **data)
+{
+    uint64_t first = roster_bucket(&view->plan, id);
+    uint64_t capacity = view->plan.slots_offset;
+
+    for (uint64_t at = first; at < first + ROSTER_WAYS; at++) {
+        const struct roster_slot *slot = &view->slots[at];
+        uint32_t turn = slot->turn;
+
+        if (turn % 2 == 0 || !roster_slot_names(slot, id))
+            continue;
+        uint64_t offset = slot->offset;
+        int claim = offset < capacity && size <= capacity - offset ? stake(view, offset) : -ENOENT;
+        if (claim < 0)
+            return claim;
+        if (slot->turn != turn) {
+            roster_view_release(view, claim);
+            return -ENOENT;
+        }
+        if (!view->marks[at])
+            view->marks[at] = true;
+        view->seat->claims[claim].hits++;
+        *data = view->blocks + offset;
+        return claim;
+    }
+    return -ENOENT;
+}
+
+void roster_view_release(const struct roster_view *view, int claim)
+{
+    view->seat->claims[claim].offset_plus_one = 0;
+}

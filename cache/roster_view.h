@@ -1,0 +1,27 @@
+/* A mount's side of the roster: it finds whole blocks, and holds them while it reads. Any thread.
+ */
+#pragma once
+
+#include "base/region.h"
+#include "cache/roster_layout.h"
+
+struct roster_view {
+    struct roster_plan plan;
+    const uint8_t *blocks;
+    const struct roster_slot *slots;
+    _Atomic uint8_t *marks;
+    struct roster_seat *seat;
+};
+
+/* `seat` is what the worker lent, within `arena`. The view is good for as long as that loan. */
+int roster_view_open(struct roster_view *view, const struct region *arena, const void *seat,
+                     size_t seat_size, struct error *err);
+
+/*
+ * Holds a block of `size` bytes against eviction, and returns the number of the claim. -ENOENT if
+ * the block is not listed, and -EBUSY if every claim is in use. Never waits.
+ */
+int roster_view_claim(const struct roster_view *view, const struct block_id *id, uint32_t size,
+                      const uint8_t **data);
+
+void roster_view_release(const struct roster_view *view, int claim);

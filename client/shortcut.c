@@ -1,0 +1,166 @@
+/*
+ * A seat at the roster is a lease like any other, so it lasts until it is released or the socket
+ * closes. When the link is lost no new read uses the seat, and the last one under way releases it.
+ */
+#include "client/shortcut.h"
+
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "cache/roster_view.h"
+#include "transport/messages.h"
+
+struct claim {
+    struct lease lease;
+    struct seat *seat;
+};
+
+struct seat {
+    struct roster_view view;
+    struct lease *lease;
+    _Atomic unsigned holds; /* one for each read, and one while it is the shortcut's */
+    struct claim claims[ROSTER_CLAIMS];
+};
+
+struct shortcut {
+    struct service service;
+    struct service *channel;
+    pthread_mutex_t lock; /* over `seat` */
+    struct seat *seat;
+    struct call ask;
+    bool asking; /* the channel's loop owns this */
+};
+
+static void let_go(struct seat *seat)
+{
+    if (seat && --seat->holds == 0) {
+        lease_release(seat->lease);
+        free(seat);
+    }
+}
+
+static struct seat *hold_seat(struct shortcut *shortcut)
+{
+    pthread_mutex_lock(&shortcut->lock);
+    struct seat *seat = shortcut->seat;
+    if (seat)
+        seat->holds++;
+    pthread_mutex_unlock(&shortcut->lock);
+    return seat;
+}
+
+static void replace_seat(struct shortcut *shortcut, struct seat *seat)
+{
+    pthread_mutex_lock(&shortcut->lock);
+    struct seat *old = shortcut->seat;
+    shortcut->seat = seat;
+    pthread_mutex_unlock(&shortcut->lock);
+    let_go(old);
+}
+
+static void release_claim(struct lease *lease)
+{
+    struct claim *claim = CONTAINER_OF(lease, struct claim, lease);
+    struct seat *seat = claim->seat;
+
+    roster_view_release(&seat->view, (int)(claim - seat->claims));
+    let_go(seat);
+}
+
+/* If it answers, the reply's lease takes over the caller's hold on the seat. */
+static bool answer_from_roster(struct seat *seat, struct call *call)
+{
+    const uint8_t *data;
+    struct range range;
+    enum read_mode mode;
+
+    if (!read_get(call, &range, &mode) || mode != READ_IF_CACHED)
+        return false;
+    struct block_id id = block_id_at(file_key_of(&range.file), range.offset);
+    int claim = roster_view_claim(&seat->view, &id, block_size(&id, range.file.size), &data);
+    if (claim < 0)
+        return false;
+    call_reply(call, data + range.offset % BLOCK_BYTES, range.length, &seat->claims[claim].lease);
+    return true;
+}
+
+static void submit(struct service *service, struct call *call)
+{
+    struct shortcut *shortcut = CONTAINER_OF(service, struct shortcut, service);
+    struct seat *seat = call->op == OP_READ ? hold_seat(shortcut) : NULL;
+
+    if (seat && answer_from_roster(seat, call))
+        return;
+    let_go(seat);
+    service_submit(shortcut->channel, call);
+}
+
+static int sit_down(struct shortcut *shortcut, struct call *call)
+{
+    if (!call->lease || !call->lease->arena)
+        return error_set(&call->error, -ENOTSUP, "its memory is no longer shared");
+    struct seat *seat = calloc(1, sizeof *seat);
+    if (!seat)
+        return error_no_memory(&call->error);
+    if (roster_view_open(&seat->view, call->lease->arena, call->data, call->size, &call->error) <
+        0) {
+        free(seat);
+        return call->error.code;
+    }
+    seat->lease = call->lease;
+    seat->holds = 1;
+    for (size_t i = 0; i < ARRAY_SIZE(seat->claims); i++)
+        seat->claims[i] = (struct claim){{release_claim}, seat};
+    replace_seat(shortcut, seat);
+    return 0;
+}
+
+static void answered(struct call *call)
+{
+    struct shortcut *shortcut = CONTAINER_OF(call, struct shortcut, ask);
+
+    shortcut->asking = false;
+    if (call->error.code == 0 && sit_down(shortcut, call) == 0)
+        return;
+    lease_release(call->lease);
+    if (call->error.code != -ECANCELED)
+        log_info("every read will ask the worker: %s", call->error.text);
+}
+
+void shortcut_follow(void *arg, struct channel *channel)
+{
+    struct shortcut *shortcut = arg;
+    struct channel_state state = channel_state(channel);
+
+    if (!shortcut->channel)
+        shortcut->channel = channel_service(channel);
+    replace_seat(shortcut, NULL);
+    if (!state.up || state.kind != TRANSPORT_SHM || shortcut->asking)
+        return;
+    shortcut->asking = true;
+    shortcut->ask = (struct call){.op = OP_SEAT, .reply_limit = CALL_REPLY_MAX, .done = answered};
+    service_submit(shortcut->channel, &shortcut->ask);
+}
+
+struct shortcut *shortcut_create(void)
+{
+    struct shortcut *shortcut = calloc(1, sizeof *shortcut);
+
+    if (shortcut) {
+        shortcut->service.submit = submit;
+        pthread_mutex_init(&shortcut->lock, NULL);
+    }
+    return shortcut;
+}
+
+void shortcut_destroy(struct shortcut *shortcut)
+{
+    if (shortcut)
+        pthread_mutex_destroy(&shortcut->lock);
+    free(shortcut);
+}
+
+struct service *shortcut_service(struct shortcut *shortcut)
+{
+    return &shortcut->service;
+}
