@@ -9,11 +9,36 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25 /* Linux 6.1, glibc 2.37 */
+#endif
+
+/* Maps at the start of a huge page, by way of a larger reservation. */
+static void *map_aligned(int fd, size_t size, int protection)
+{
+    const int private = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    size_t length = round_up(size, (size_t)sysconf(_SC_PAGESIZE));
+    uint8_t *room = mmap(NULL, length + REGION_HUGE_PAGE_BYTES, PROT_NONE, private, -1, 0);
+
+    if (room == MAP_FAILED)
+        return MAP_FAILED;
+    size_t before = round_up((uintptr_t)room, REGION_HUGE_PAGE_BYTES) - (uintptr_t)room;
+    void *base = mmap(room + before, length, protection,
+                      MAP_FIXED | (fd < 0 ? private : MAP_SHARED | MAP_NORESERVE), fd, 0);
+    int code = errno;
+    if (before > 0)
+        (void)munmap(room, before);
+    (void)munmap(room + before + length, REGION_HUGE_PAGE_BYTES - before);
+    if (base == MAP_FAILED)
+        (void)munmap(room + before, length);
+    errno = code;
+    return base;
+}
+
 /* Takes `fd` over. */
 static int map(struct region *region, int fd, size_t size, int protection, struct error *err)
 {
-    int flags = MAP_NORESERVE | (fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED);
-    void *base = mmap(NULL, size, protection, flags, fd, 0);
+    void *base = map_aligned(fd, size, protection);
 
     if (base == MAP_FAILED) {
         int rc = error_sys(err, -errno, "cannot map %zu bytes of memory", size);
@@ -77,12 +102,14 @@ void region_destroy(struct region *region)
     *region = (struct region){0};
 }
 
-void region_commit(const struct region *region, size_t size)
+void region_commit(const struct region *region, size_t offset, size_t size)
 {
-    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    uint8_t *start = region->base + offset;
 
-    for (size_t at = 0; at < MIN(size, region->size); at += page)
-        ((volatile uint8_t *)region->base)[at] = 0;
+    /* Most hosts give shared memory huge pages only this way, which needs one page to be there. */
+    if (region->fd >= 0 && madvise(start, 1, MADV_POPULATE_WRITE) == 0)
+        (void)madvise(start, size, MADV_COLLAPSE);
+    (void)madvise(start, size, MADV_POPULATE_WRITE);
 }
 
 bool region_contains(const struct region *region, const void *data, size_t size)

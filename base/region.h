@@ -5,6 +5,8 @@
 
 #include "base/error.h"
 
+#define REGION_HUGE_PAGE_BYTES (2 * MIB) /* every region starts at a multiple of this */
+
 struct region {
     uint8_t *base; /* NULL if there is none */
     size_t size;
@@ -24,8 +26,11 @@ int region_allow_writes(const struct region *region, size_t offset, struct error
 /* Does nothing to a zeroed region. */
 void region_destroy(struct region *region);
 
-/* Commits its first `size` bytes, or all that it has. Before anything is stored in them. */
-void region_commit(const struct region *region, size_t size);
+/*
+ * Commits part of it, in huge pages if it can, and changes no byte: others may be using it. Advice
+ * only, and before Linux 5.14 it does nothing.
+ */
+void region_commit(const struct region *region, size_t offset, size_t size);
 
 bool region_contains(const struct region *region, const void *data, size_t size);
 

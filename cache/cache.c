@@ -11,6 +11,7 @@
 
 #include "base/clock.h"
 #include "cache/arena.h"
+#include "cache/runway.h"
 
 STAILQ_HEAD(parked_requests, cache_request);
 SLIST_HEAD(waiting_requests, cache_request);
@@ -18,6 +19,7 @@ SLIST_HEAD(waiting_requests, cache_request);
 struct cache {
     struct region region;
     uint64_t capacity;
+    struct runway *runway;
     pthread_mutex_t lock; /* guards all below, and every block */
     struct arena *arena;
     struct roster *roster; /* NULL unless the region is shareable */
@@ -57,6 +59,8 @@ int cache_create(const struct cache_config *config, struct cache **out, struct e
         rc = error_no_memory(err);
     if (rc == 0 && !(cache->arena = arena_create(bytes, config->policy, cache->roster)))
         rc = error_no_memory(err);
+    if (rc == 0)
+        rc = runway_start(&cache->region, bytes, config->reserve_bytes, &cache->runway, err);
     if (rc < 0) {
         cache_destroy(cache);
         return rc;
@@ -70,6 +74,7 @@ void cache_destroy(struct cache *cache)
     if (!cache)
         return;
     assert(cache->pinned_blocks == 0 && STAILQ_EMPTY(&cache->parked));
+    runway_stop(cache->runway);
     arena_destroy(cache->arena);
     roster_destroy(cache->roster);
     region_destroy(&cache->region);
@@ -106,6 +111,7 @@ static int add_block(struct cache *cache, const struct block_id *id, uint32_t si
     int rc = cache->stopped ? -ECANCELED : arena_add(cache->arena, id, size, may_evict, out);
 
     if (rc == 0) {
+        runway_extend(cache->runway, (*out)->extent->offset + size);
         (*out)->filling = true;
         cache->filling_blocks++;
         pin(cache, *out);

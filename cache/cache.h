@@ -21,6 +21,7 @@ struct cache_config {
     uint64_t bytes; /* at least BLOCK_BYTES */
     bool shareable; /* whether other processes can map the arena, which then ends in a roster */
     const struct policy_ops *policy;
+    uint64_t reserve_bytes; /* committed at the start, and not as it fills */
 };
 
 /* The reader fills in the first part and keeps the request alive until `done`. */

@@ -96,7 +96,8 @@ static void submit(struct service *service, struct call *call)
 
 int worker_start(const struct worker_config *config, struct worker **out, struct error *err)
 {
-    const struct cache_config cache = {config->cache_bytes, config->state_dir != NULL, &policy_lru};
+    const struct cache_config cache = {config->cache_bytes, config->state_dir != NULL, &policy_lru,
+                                       config->reserve_bytes};
     uint64_t allowed_bytes = memory_allowed_bytes();
 
     if (config->cache_bytes > allowed_bytes)
@@ -122,7 +123,6 @@ int worker_start(const struct worker_config *config, struct worker **out, struct
         worker_free(worker);
         return rc;
     }
-    region_commit(cache_region(worker->cache), config->reserve_bytes);
     *out = worker;
     return 0;
 }
