@@ -189,13 +189,14 @@ static int serve(struct yardstick *yardstick, const char *folder, const char *mo
                                                         .open = on_open,
                                                         .read = on_read,
                                                         .readdirplus = on_readdirplus};
-    const struct gateway_config config = {.operations = &operations,
-                                          .userdata = yardstick,
-                                          .type = "fsbench",
-                                          .label = folder,
-                                          .mount_point = mount_point,
-                                          .polls = yardstick->from_memory && !yardstick->sleeping,
-                                          .ended = daemon_request_stop};
+    const struct gateway_config config = {
+        .operations = &operations,
+        .userdata = yardstick,
+        .type = "fsbench",
+        .label = folder,
+        .mount_point = mount_point,
+        .intake = {.polls = yardstick->from_memory && !yardstick->sleeping,
+                   .ended = daemon_request_stop}};
     struct error err;
 
     daemon_prepare();

@@ -5,6 +5,7 @@ Within each round the contenders take turns, and a ratio is the median of the ro
 
 import argparse
 import json
+import os
 import re
 import signal
 import statistics
@@ -17,12 +18,13 @@ from pathlib import Path
 from typing import Any
 
 from products import (Cloud, Failure, Mounted, Product, mounted, rclone, run_together, s3fs, warmfs,
-                      warmfs_reserved)
+                      warmfs_reserved, warmfs_shm)
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 RANGE_BYTES = 4 * MIB
 SMALL_FILES = 10000
 PEERS: dict[str, Product] = {"rclone": rclone, "s3fs": s3fs}
+BEST_PEER = "|".join(PEERS)
 
 # A contender's one run gives its rate, and a remark.
 Contender = Callable[[], tuple[float, str]]
@@ -43,8 +45,8 @@ class Bench:
     def read(self, mount: Mounted, *flags: str) -> Any:
         return json.loads(run_together([self.reader(mount, *flags)], self.limit_s)[0])
 
-    def compare(self, title: str, contenders: dict[str, Contender]) -> None:
-        """Ratios are of the first contender to each. One that fails sits the later rounds out."""
+    def compare(self, title: str, contenders: dict[str, Contender], *yardsticks: str) -> None:
+        """A yardstick is a contender, or the best of "a|b". One that fails sits out the rest."""
         rates: dict[str, list[float]] = {name: [] for name in contenders}
         remarks: dict[str, list[str]] = {name: [] for name in contenders}
         names = list(contenders)
@@ -58,18 +60,34 @@ class Bench:
                         rates[name].append(rate)
                 except Failure as failure:
                     remarks[name].append(str(failure))
-        print(f"\n{title}\n{'':28}{'median':>9}{'low':>9}{'high':>9}  first/this")
-        for name, own in rates.items():
-            ratios = [ours / theirs for ours, theirs in zip(rates[names[0]], own)]
-            figures = (f"{statistics.median(own):9,.0f}{min(own):9,.0f}{max(own):9,.0f}"
-                       if own else f"{'no figure':>27}")
-            ratio = f"{statistics.median(ratios):.2f}" if ratios else ""
-            said = " | ".join(filter(None, dict.fromkeys(remarks[name])))
-            print(f"{name:28}{figures}{ratio:>12}  {said}", flush=True)
+        report(title, rates, remarks, yardsticks)
+
+
+def report(title: str, rates: dict[str, list[float]], remarks: dict[str, list[str]],
+           yardsticks: tuple[str, ...]) -> None:
+    bases = [max((name for name in group.split("|") if rates[name]), default="",
+                 key=lambda name: statistics.median(rates[name])) for group in yardsticks]
+    print(f"\n{title}\n{'':28}{'median':>9}{'low':>9}{'high':>9}"
+          + "".join(f"{'x ' + base:>18}" for base in bases if base))
+    for name, own in rates.items():
+        figures = (f"{statistics.median(own):9,.0f}{min(own):9,.0f}{max(own):9,.0f}"
+                   if own else f"{'no figure':>27}")
+        for base in filter(None, bases):
+            ratios = [ours / theirs for ours, theirs in zip(own, rates[base])]
+            figures += f"{statistics.median(ratios):18.2f}" if ratios else " " * 18
+        said = " | ".join(filter(None, dict.fromkeys(remarks[name])))
+        print(f"{name:28}{figures}  {said}", flush=True)
+
+
+def drop_page_cache(mount: Mounted) -> None:
+    """So that the next contender finds the same memory free."""
+    for path in mount.point.glob("files/*/*"):
+        with open(path, "rb", buffering=0) as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def warm(bench: Bench, title: str, files: int, size: int, key: str, flags: list[str],
-         products: dict[str, Product]) -> None:
+         products: dict[str, Product], yardstick: str) -> None:
     with ExitStack() as stack:
         cloud = stack.enter_context(bench.cloud(files, size, "--origin-delay=0", "--origin-rate=0"))
         mounts: dict[str, Mounted] = {}
@@ -81,21 +99,25 @@ def warm(bench: Bench, title: str, files: int, size: int, key: str, flags: list[
                 bench.read(mounts[name], "--keep-page-cache")
             before = cloud.counters()["bytes"]
             rate = bench.read(mounts[name], *flags)[key]
+            drop_page_cache(mounts[name])
             if fetched := cloud.counters()["bytes"] - before:
                 raise Failure(f"not warm: {fetched} bytes came from the origin")
             return rate, ""
 
-        bench.compare(title, {name: partial(run, name) for name in products})
+        bench.compare(title, {name: partial(run, name) for name in products}, yardstick)
 
 
 def warm_large(bench: Bench) -> None:
     warm(bench, "Warm, 2 x 512 MiB, 2 threads (MB/s)", 2, 512 * MIB, "mb_per_s", ["--threads=2"],
-         {"warmfs": warmfs(), "warmfs --direct-io": warmfs("--direct-io")} | PEERS)
+         {"warmfs": warmfs(), "warmfs --direct-io": warmfs("--direct-io"),
+          "warmfs shm": warmfs_shm(), "warmfs shm --direct-io": warmfs_shm("--direct-io")} | PEERS,
+         BEST_PEER)
 
 
 def warm_small(bench: Bench) -> None:
     warm(bench, f"Warm, {SMALL_FILES:,} x 16 KiB shuffled, 8 threads (files/s)", SMALL_FILES,
-         16 * KIB, "operations_per_s", ["--order=shuffled"], {"warmfs": warmfs()} | PEERS)
+         16 * KIB, "operations_per_s", ["--order=shuffled"], {"warmfs": warmfs()} | PEERS,
+         "rclone")
 
 
 def cold_large(bench: Bench) -> None:
@@ -120,10 +142,12 @@ def cold_large(bench: Bench) -> None:
     with bench.cloud(1, GIB) as cloud:
         bench.compare("Cold, one reader of 1 GiB (MB/s)", {
             "warmfs": partial(read, warmfs()),
+            "warmfs shm": partial(read, warmfs_shm()),
             "warmfs --cache-reserve": partial(read, warmfs_reserved),
             "warmfs, 4 processes mapping": partial(read, warmfs(), "--order=mmap", readers=4),
             "curl, 32 ranges": curl,
-            **{name: partial(read, product) for name, product in PEERS.items()}})
+            **{name: partial(read, product) for name, product in PEERS.items()}},
+            "curl, 32 ranges", BEST_PEER, "warmfs")
 
 
 def cold_small(bench: Bench) -> None:
@@ -137,7 +161,7 @@ def cold_small(bench: Bench) -> None:
     with bench.cloud(SMALL_FILES, 16 * KIB) as cloud:
         bench.compare(f"Cold, {SMALL_FILES:,} x 16 KiB shuffled, 32 threads (files/s)",
                       {name: partial(read, product)
-                       for name, product in ({"warmfs": warmfs()} | PEERS).items()})
+                       for name, product in ({"warmfs": warmfs()} | PEERS).items()}, "rclone")
 
 
 def heap_beyond_cache(bench: Bench, mount: Mounted) -> int:
@@ -163,7 +187,8 @@ def million(bench: Bench) -> None:
 
     with ExitStack() as stack:
         bench.compare("Warm, 1 KiB files shuffled, 8 threads (files/s)",
-                      {f"warmfs, {files:,} files": prepare(files) for files in [1000000, 100000]})
+                      {f"warmfs, {files:,} files": prepare(files) for files in [1000000, 100000]},
+                      "warmfs, 100,000 files")
 
 
 WORKLOADS = {"warm-large": warm_large, "warm-small": warm_small, "cold-large": cold_large,

@@ -2,17 +2,20 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 START_LIMIT_S = 60
+
+Sign = TypeVar("Sign")
 
 # No product is to find a cloud account, a proxy or an instance role.
 ENVIRONMENT = {name: value for name, value in os.environ.items()
@@ -53,6 +56,7 @@ class Place:
     point: Path
     cache: Path  # on tmpfs
     data_bytes: int
+    ending: ExitStack  # for what the product starts beside its mount
 
 
 @dataclass
@@ -64,11 +68,29 @@ class Mounted:
 Product = Callable[[Place], list[str]]
 
 
+def worker_flags(place: Place) -> list[str]:
+    return [f"--endpoint={place.cloud.url}", "--no-sign-request", "--metadata-ttl=forever",
+            f"--cache-size={place.data_bytes * 3 // 2}"]
+
+
+def mount_command(place: Place, *flags: str) -> list[str]:
+    return [str(place.programs / "warmfs"), "mount", "-f", "s3://data", str(place.point),
+            f"--state-dir={place.cache}/mount", *flags]
+
+
 def warmfs(*flags: str) -> Product:
+    return lambda place: mount_command(place, *worker_flags(place), *flags)
+
+
+def warmfs_shm(*flags: str) -> Product:
     def command(place: Place) -> list[str]:
-        return [str(place.programs / "warmfs"), "mount", "-f", "s3://data", str(place.point),
-                f"--endpoint={place.cloud.url}", "--no-sign-request", "--metadata-ttl=forever",
-                f"--state-dir={place.cache}", f"--cache-size={place.data_bytes * 3 // 2}", *flags]
+        log = place.cache / "worker.log"
+        worker = start([str(place.programs / "warmfs"), "worker", "--source=s3://data",
+                        "--listen=127.0.0.1:0", "--no-auth", f"--state-dir={place.cache}/worker",
+                        *worker_flags(place)], log, place.ending)
+        address = await_start(worker, log,
+                              lambda: re.findall(r"listening on (\S+:\d+)", log.read_text()))[0]
+        return mount_command(place, f"--workers={address}", "--transport=shm", "--no-auth", *flags)
     return command
 
 
@@ -102,38 +124,40 @@ def raise_kernel_readahead(point: Path) -> None:
         setting.write_text("4096")
 
 
-def await_mount(process: subprocess.Popen[bytes], point: Path, log: Path) -> None:
+def start(command: list[str], log: Path, ending: ExitStack) -> subprocess.Popen[bytes]:
+    if not shutil.which(command[0]):
+        raise Failure("not installed")
+    with open(log, "wb") as output:
+        process = subprocess.Popen(command, stdout=output, stderr=output, env=ENVIRONMENT,
+                                   start_new_session=True)
+    ending.callback(process.wait)
+    ending.callback(process.kill)
+    return process
+
+
+def await_start(process: subprocess.Popen[bytes], log: Path, sign: Callable[[], Sign]) -> Sign:
     deadline = time.monotonic() + START_LIMIT_S
-    while not os.path.ismount(point):
+    while not (seen := sign()):
         if process.poll() is not None or time.monotonic() > deadline:
             last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
-            raise Failure(f"did not mount: {last_line}")
+            raise Failure(f"did not start: {last_line}")
         time.sleep(0.05)
+    return seen
 
 
 @contextmanager
 def mounted(product: Product, programs: Path, cloud: Cloud, data_bytes: int) -> Iterator[Mounted]:
-    folder = Path(tempfile.mkdtemp(prefix="warmfs-peers-", dir="/dev/shm"))
-    place = Place(programs, cloud, folder / "mount", folder / "cache", data_bytes)
-    command = product(place)
-    process = None
-    try:
+    with ExitStack() as ending:
+        folder = Path(tempfile.mkdtemp(prefix="warmfs-peers-", dir="/dev/shm"))
+        ending.callback(shutil.rmtree, folder)
+        place = Place(programs, cloud, folder / "mount", folder / "cache", data_bytes, ending)
         place.point.mkdir()
         place.cache.mkdir()
-        if not shutil.which(command[0]):
-            raise Failure("not installed")
-        with open(folder / "log", "wb") as log:
-            process = subprocess.Popen(command, stdout=log, stderr=log, env=ENVIRONMENT,
-                                       start_new_session=True)
-        await_mount(process, place.point, folder / "log")
+        ending.callback(subprocess.run, ["fusermount3", "-uzq", str(place.point)], check=False)
+        process = start(product(place), folder / "log", ending)
+        await_start(process, folder / "log", lambda: os.path.ismount(place.point))
         raise_kernel_readahead(place.point)
         yield Mounted(place.point, process.pid)
-    finally:
-        if process:
-            process.kill()
-            process.wait()
-            subprocess.run(["fusermount3", "-uzq", place.point], check=False)
-        shutil.rmtree(folder)
 
 
 def run_together(commands: Sequence[Sequence[object]], limit_s: float) -> list[str]:

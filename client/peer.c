@@ -131,6 +131,11 @@ struct peer_route peer_route(struct peer *peer)
     return route;
 }
 
+struct loop *peer_reply_loop(struct peer *peer)
+{
+    return peer->channel && channel_state(peer->channel).kind != TRANSPORT_SHM ? peer->loop : NULL;
+}
+
 unsigned peer_spare_listings(struct peer *peer)
 {
     return peer->pool ? (unsigned)MIN(pool_bytes(peer->pool) / 4 / PAGE_BYTES, UINT_MAX) : UINT_MAX;

@@ -34,6 +34,9 @@ bool peer_is_embedded(const struct peer *peer);
 bool peer_is_up(struct peer *peer);
 struct peer_route peer_route(struct peer *peer);
 
+/* The loop through which every read passes, or NULL if cached ones are answered on the spot. */
+struct loop *peer_reply_loop(struct peer *peer);
+
 /* How many listings may be under way for nobody, without holding up those who wait. */
 unsigned peer_spare_listings(struct peer *peer);
 

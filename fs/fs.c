@@ -9,14 +9,16 @@
 
 static int start(struct fs *fs, struct error *err)
 {
-    const struct gateway_config gateway = {.operations = &fs_operations,
-                                           .userdata = fs,
-                                           .type = "warmfs",
-                                           .label = fs->config.label,
-                                           .mount_point = fs->config.mount_point,
-                                           .allow_other = fs->config.allow_other,
-                                           .polls = true,
-                                           .ended = fs->config.ended};
+    const struct gateway_config gateway = {
+        .operations = &fs_operations,
+        .userdata = fs,
+        .type = "warmfs",
+        .label = fs->config.label,
+        .mount_point = fs->config.mount_point,
+        .allow_other = fs->config.allow_other,
+        .intake = {.polls = true,
+                   .loop = peer_reply_loop(client_peer(fs->client)),
+                   .ended = fs->config.ended}};
 
     int rc = crew_start("warmfs-notify", 1, &fs->notifier, err);
     if (rc == 0)

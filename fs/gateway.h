@@ -4,11 +4,8 @@
  */
 #pragma once
 
-#define FUSE_USE_VERSION 35
-#include <fuse_lowlevel.h>
-#include <stdbool.h>
-
 #include "client/client.h"
+#include "fs/intake.h"
 
 #define GATEWAY_READ_BYTES_MAX CLIENT_READ_BYTES_MAX
 
@@ -22,9 +19,7 @@ struct gateway_config {
     const char *label;
     const char *mount_point; /* a real path */
     bool allow_other;
-    /* Look for the next request for a moment before sleeping. Operations must then never wait. */
-    bool polls;
-    void (*ended)(void); /* it has been unmounted from outside; on any thread */
+    struct intake_config intake;
 };
 
 /* Returns once the mount answers. Sets `out` before the first request, and perhaps on failure. */
@@ -40,5 +35,5 @@ struct fuse_session *gateway_session(const struct gateway *gateway);
 
 void gateway_tune(void *userdata, struct fuse_conn_info *connection);
 
-/* A read of `size` bytes is about to be served. If that takes a while, another thread listens. */
+/* As intake_note_read(). */
 void gateway_note_read(struct gateway *gateway, size_t size);

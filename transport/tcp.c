@@ -16,7 +16,11 @@ static void switch_on(int fd, int level, int option)
 static int make_link(int fd, const union address *peer, struct loop *loop, struct stream **out,
                      struct error *err)
 {
+    static const char unpaced[] = "reno"; /* in every kernel, and open to every user */
+
     switch_on(fd, IPPROTO_TCP, TCP_NODELAY);
+    if (address_is_loopback(peer)) /* there is no network to spare, and BBR would still pace */
+        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, unpaced, sizeof unpaced);
     int rc = stream_create(fd, TRANSPORT_TCP, loop, out, err);
     if (rc == 0)
         (*out)->link.peer = address_format(peer);

@@ -1,0 +1,277 @@
+/*
+ * libfuse's own loop stops its threads by cancelling them, and grows with the load. A few threads
+ * that never wait on a request are enough.
+ *
+ * A small request takes less time than waking a thread for it. So with polling, only one thread
+ * listens, the others are parked out of the kernel's sight, and one is called when work piles up.
+ * Under load, or with long reads, polling only takes time from others, so it stops for a while.
+ *
+ * Where a loop listens, every thread is parked. One that is called works off the pile.
+ */
+#include "fs/intake.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sched.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+
+#define THREADS_MIN 2U
+#define THREADS_MAX 16U
+#define WAKE_SIGNAL SIGRTMIN
+#define POLL_NS 50000
+#define LONG_READ_BYTES (128 * KIB) /* copying this takes longer than waking a thread */
+#define BUSY_TURNS 32
+#define BACKLOG_STREAK 2     /* requests in a row that were already waiting */
+#define REQUESTS_PER_TURN 16 /* of a loop, which has other work too */
+
+struct intake_thread {
+    struct intake *intake;
+    pthread_t thread;
+    struct latch finished;
+    struct fuse_buf buffer;
+    unsigned streak;
+};
+
+struct intake {
+    struct intake_config config;
+    struct fuse_session *session;
+    _Atomic bool stopping;
+    _Atomic bool cut_off;
+
+    struct event *readable; /* these two are the loop's */
+    struct fuse_buf buffer;
+
+    _Atomic unsigned listening; /* threads that are neither parked nor serving a request */
+    _Atomic unsigned parked;
+    _Atomic unsigned busy_turns; /* so many more requests are waited for in the plain way */
+    sem_t call;
+    unsigned thread_count;
+    struct intake_thread threads[THREADS_MAX];
+};
+
+static bool has_request(const struct intake *intake)
+{
+    struct pollfd device = {.fd = fuse_session_fd(intake->session), .events = POLLIN};
+
+    return poll(&device, 1, 0) > 0;
+}
+
+/* Takes one from `count`, unless that would bring it below `floor`. */
+static bool take_one(_Atomic unsigned *count, unsigned floor)
+{
+    unsigned seen = *count;
+
+    while (seen > floor)
+        if (atomic_compare_exchange_weak(count, &seen, seen - 1))
+            return true;
+    return false;
+}
+
+static void call_helper(struct intake *intake)
+{
+    intake->busy_turns = BUSY_TURNS;
+    if (intake->listening == 0 && take_one(&intake->parked, 0)) {
+        intake->listening++;
+        sem_post(&intake->call);
+    }
+}
+
+void intake_note_read(struct intake *intake, size_t size)
+{
+    if (size >= LONG_READ_BYTES && !intake->config.loop)
+        call_helper(intake);
+}
+
+/* Returns when there is a request, or when this thread is the one to sleep in the kernel. */
+static void listen_for_request(struct intake_thread *self)
+{
+    struct intake *intake = self->intake;
+    int64_t end_ns = clock_now_ns() + POLL_NS;
+
+    if (take_one(&intake->busy_turns, 0)) {
+        self->streak = 0;
+        return;
+    }
+    self->streak++;
+    while (!intake->stopping && !has_request(intake)) {
+        self->streak = 0;
+        if (take_one(&intake->listening, 1)) {
+            intake->parked++;
+            sem_wait(&intake->call);
+            end_ns = clock_now_ns() + POLL_NS;
+        } else if (clock_now_ns() < end_ns) {
+            sched_yield();
+        } else {
+            return;
+        }
+    }
+}
+
+/* Whether there may be more requests after libfuse has returned `size`. */
+static bool survives(struct intake *intake, int size)
+{
+    if (size > 0 || size == -EINTR || size == -EAGAIN)
+        return true;
+    if (size < 0)
+        log_error("cannot read from /dev/fuse: %s", strerror(-size));
+    else
+        intake->cut_off = true;
+    intake->stopping = true;
+    intake->config.ended();
+    return false;
+}
+
+static void listen_and_serve(struct intake_thread *self)
+{
+    struct intake *intake = self->intake;
+
+    intake->listening++;
+    if (intake->config.polls)
+        listen_for_request(self);
+    int size = fuse_session_receive_buf(intake->session, &self->buffer);
+    intake->listening--;
+    if (!survives(intake, size) || size <= 0)
+        return;
+    if (self->streak >= BACKLOG_STREAK)
+        call_helper(intake);
+    fuse_session_process_buf(intake->session, &self->buffer);
+}
+
+/* Where a loop listens, reading never blocks. Returns whether there was work for a whole turn. */
+static bool serve_waiting(struct intake *intake, struct fuse_buf *buffer)
+{
+    for (int i = 0; i < REQUESTS_PER_TURN; i++) {
+        int size = intake->stopping ? -EAGAIN : fuse_session_receive_buf(intake->session, buffer);
+        if (!survives(intake, size) || size <= 0)
+            return false;
+        fuse_session_process_buf(intake->session, buffer);
+    }
+    if (take_one(&intake->parked, 0))
+        sem_post(&intake->call);
+    return true;
+}
+
+static void help_loop(struct intake_thread *self)
+{
+    struct intake *intake = self->intake;
+
+    intake->parked++;
+    sem_wait(&intake->call);
+    while (serve_waiting(intake, &self->buffer))
+        continue;
+}
+
+static void on_readable(evutil_socket_t device, short what, void *arg)
+{
+    struct intake *intake = arg;
+
+    serve_waiting(intake, &intake->buffer);
+    if (intake->stopping)
+        event_del(intake->readable);
+}
+
+static void *serve(void *arg)
+{
+    struct intake_thread *self = arg;
+    sigset_t wake;
+
+    sigemptyset(&wake);
+    sigaddset(&wake, WAKE_SIGNAL);
+    pthread_sigmask(SIG_UNBLOCK, &wake, NULL);
+    while (!self->intake->stopping)
+        (self->intake->config.loop ? help_loop : listen_and_serve)(self);
+    free(self->buffer.mem);
+    latch_open(&self->finished);
+    return NULL;
+}
+
+static void wake_up(int signal)
+{
+}
+
+static int start_threads(struct intake *intake, struct error *err)
+{
+    const struct sigaction interrupt = {.sa_handler = wake_up};
+    unsigned wanted = MIN(MAX(thread_cpu_count(), THREADS_MIN), THREADS_MAX);
+
+    sigaction(WAKE_SIGNAL, &interrupt, NULL);
+    for (; intake->thread_count < wanted; intake->thread_count++) {
+        struct intake_thread *item = &intake->threads[intake->thread_count];
+        *item = (struct intake_thread){.intake = intake, .finished = LATCH_INIT};
+        int rc = thread_start(&item->thread, "warmfs-fuse", serve, item, err);
+        if (rc < 0)
+            return rc;
+    }
+    return 0;
+}
+
+static int listen_on_loop(struct intake *intake, struct error *err)
+{
+    int device = fuse_session_fd(intake->session);
+
+    intake->readable = event_new(loop_base(intake->config.loop), device, EV_READ | EV_PERSIST,
+                                 on_readable, intake);
+    if (!intake->readable || evutil_make_socket_nonblocking(device) < 0 ||
+        event_add(intake->readable, NULL) < 0)
+        return error_set(err, -EIO, "cannot watch /dev/fuse");
+    return 0;
+}
+
+int intake_start(const struct intake_config *config, struct fuse_session *session,
+                 struct intake **out, struct error *err)
+{
+    struct intake *intake = calloc(1, sizeof *intake);
+
+    if (!intake)
+        return error_no_memory(err);
+    intake->config = *config;
+    intake->session = session;
+    sem_init(&intake->call, 0, 0);
+    *out = intake;
+    int rc = config->loop ? listen_on_loop(intake, err) : 0;
+    return rc < 0 ? rc : start_threads(intake, err);
+}
+
+static void leave_loop(void *arg)
+{
+    struct intake *intake = arg;
+
+    event_free(intake->readable);
+}
+
+void intake_stop(struct intake *intake)
+{
+    if (!intake)
+        return;
+    intake->stopping = true;
+    if (intake->readable)
+        loop_call(intake->config.loop, leave_loop, intake);
+    for (unsigned i = 0; i < intake->thread_count; i++) {
+        struct intake_thread *item = &intake->threads[i];
+        do /* a signal that comes just before the thread's sleep does not end it */
+            pthread_kill(item->thread, WAKE_SIGNAL);
+        while (!latch_wait_ms(&item->finished, 2));
+        pthread_join(item->thread, NULL);
+    }
+}
+
+void intake_free(struct intake *intake)
+{
+    if (!intake)
+        return;
+    sem_destroy(&intake->call);
+    free(intake->buffer.mem);
+    free(intake);
+}
+
+bool intake_is_cut_off(const struct intake *intake)
+{
+    return intake && intake->cut_off;
+}

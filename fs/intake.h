@@ -1,0 +1,35 @@
+/* Takes a FUSE session's requests from the kernel, and runs their operations. */
+#pragma once
+
+#define FUSE_USE_VERSION 35
+#include <fuse_lowlevel.h>
+#include <stdbool.h>
+
+#include "base/loop.h"
+
+struct intake;
+
+/* With `polls` or a `loop`, operations must never wait. */
+struct intake_config {
+    bool polls; /* look for the next request for a moment before sleeping */
+    /* If not NULL, the loop that reads would be handed to anyway. It listens in place of a thread,
+     * and outlives intake_stop(). */
+    struct loop *loop;
+    void (*ended)(void); /* no more requests can be taken; on any thread */
+};
+
+/* Sets `out` before the first request, and perhaps on failure. */
+int intake_start(const struct intake_config *config, struct fuse_session *session,
+                 struct intake **out, struct error *err);
+
+/* Once this returns no request is taken. NULL is allowed. */
+void intake_stop(struct intake *intake);
+
+/* After intake_stop(). NULL is allowed. */
+void intake_free(struct intake *intake);
+
+/* Whether the kernel has closed the connection. NULL is allowed. */
+bool intake_is_cut_off(const struct intake *intake);
+
+/* A read of `size` bytes is about to be served. If that takes a while, another thread listens. */
+void intake_note_read(struct intake *intake, size_t size);
