@@ -104,12 +104,15 @@ void region_destroy(struct region *region)
 
 void region_commit(const struct region *region, size_t offset, size_t size)
 {
-    uint8_t *start = region->base + offset;
+    for (size_t end = offset + size; offset < end; offset += REGION_HUGE_PAGE_BYTES) {
+        size_t length = MIN(end - offset, REGION_HUGE_PAGE_BYTES);
+        uint8_t *start = region->base + offset;
 
-    /* Most hosts give shared memory huge pages only this way, which needs one page to be there. */
-    if (region->fd >= 0 && madvise(start, 1, MADV_POPULATE_WRITE) == 0)
-        (void)madvise(start, size, MADV_COLLAPSE);
-    (void)madvise(start, size, MADV_POPULATE_WRITE);
+        /* Most hosts give shared memory huge pages only this way, which needs one page there. */
+        if (region->fd >= 0 && madvise(start, 1, MADV_POPULATE_WRITE) == 0)
+            (void)madvise(start, length, MADV_COLLAPSE);
+        (void)madvise(start, length, MADV_POPULATE_WRITE);
+    }
 }
 
 bool region_contains(const struct region *region, const void *data, size_t size)

@@ -27,8 +27,8 @@ int region_allow_writes(const struct region *region, size_t offset, struct error
 void region_destroy(struct region *region);
 
 /*
- * Commits part of it, in huge pages if it can, and changes no byte: others may be using it. Advice
- * only, and before Linux 5.14 it does nothing.
+ * Commits part of it from the start of a huge page, in huge pages if it can, and changes no byte:
+ * others may be using it. Advice only, and before Linux 5.14 it does nothing.
  */
 void region_commit(const struct region *region, size_t offset, size_t size);
 

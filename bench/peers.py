@@ -15,10 +15,11 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from products import (Cloud, Failure, Mounted, Product, mounted, rclone, run_together, s3fs, warmfs,
-                      warmfs_reserved, warmfs_shm)
+from products import (Cloud, Failure, Mounted, Product, mounted, rclone, rclone_uncached,
+                      run_together, s3fs, s3fs_direct, warmfs, warmfs_reserved, warmfs_shm)
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 RANGE_BYTES = 4 * MIB
@@ -68,7 +69,7 @@ def report(title: str, rates: dict[str, list[float]], remarks: dict[str, list[st
     bases = [max((name for name in group.split("|") if rates[name]), default="",
                  key=lambda name: statistics.median(rates[name])) for group in yardsticks]
     print(f"\n{title}\n{'':28}{'median':>9}{'low':>9}{'high':>9}"
-          + "".join(f"{'x ' + base:>18}" for base in bases if base))
+          + "".join(f"{'x ' + base[:15]:>18}" for base in bases if base))
     for name, own in rates.items():
         figures = (f"{statistics.median(own):9,.0f}{min(own):9,.0f}{max(own):9,.0f}"
                    if own else f"{'no figure':>27}")
@@ -87,7 +88,7 @@ def drop_page_cache(mount: Mounted) -> None:
 
 
 def warm(bench: Bench, title: str, files: int, size: int, key: str, flags: list[str],
-         products: dict[str, Product], yardstick: str) -> None:
+         products: dict[str, Product], *yardsticks: str) -> None:
     with ExitStack() as stack:
         cloud = stack.enter_context(bench.cloud(files, size, "--origin-delay=0", "--origin-rate=0"))
         mounts: dict[str, Mounted] = {}
@@ -104,14 +105,14 @@ def warm(bench: Bench, title: str, files: int, size: int, key: str, flags: list[
                 raise Failure(f"not warm: {fetched} bytes came from the origin")
             return rate, ""
 
-        bench.compare(title, {name: partial(run, name) for name in products}, yardstick)
+        bench.compare(title, {name: partial(run, name) for name in products}, *yardsticks)
 
 
 def warm_large(bench: Bench) -> None:
     warm(bench, "Warm, 2 x 512 MiB, 2 threads (MB/s)", 2, 512 * MIB, "mb_per_s", ["--threads=2"],
          {"warmfs": warmfs(), "warmfs --direct-io": warmfs("--direct-io"),
-          "warmfs shm": warmfs_shm(), "warmfs shm --direct-io": warmfs_shm("--direct-io")} | PEERS,
-         BEST_PEER)
+          "warmfs shm": warmfs_shm(), "warmfs shm --direct-io": warmfs_shm("--direct-io"),
+          **PEERS, "s3fs direct_io": s3fs_direct}, BEST_PEER, "s3fs direct_io")
 
 
 def warm_small(bench: Bench) -> None:
@@ -130,14 +131,16 @@ def cold_large(bench: Bench) -> None:
             fetched = cloud.counters()["bytes"] - before
         return GIB / 1e6 / seconds, f"origin bytes {fetched / GIB:.3f} x the file"
 
-    def curl() -> tuple[float, str]:
+    def curl(keeps: bool) -> tuple[float, str]:
         command = ["curl", "--parallel", "--parallel-immediate", "--parallel-max", "32"]
-        for offset in range(0, GIB, RANGE_BYTES):
-            command += ["-fsS", "-o", "/dev/null", "-r", f"{offset}-{offset + RANGE_BYTES - 1}",
-                        f"{cloud.url}/data/files/0000/0000000.bin", "--next"]
-        start = time.monotonic()
-        run_together([command[:-1]], bench.limit_s)
-        return GIB / 1e6 / (time.monotonic() - start), "keeps nothing"
+        with TemporaryDirectory(prefix="warmfs-peers-", dir="/dev/shm") as folder:
+            for offset in range(0, GIB, RANGE_BYTES):
+                command += ["-fsS", "-o", f"{folder}/{offset}" if keeps else "/dev/null",
+                            "-r", f"{offset}-{offset + RANGE_BYTES - 1}",
+                            f"{cloud.url}/data/files/0000/0000000.bin", "--next"]
+            start = time.monotonic()
+            run_together([command[:-1]], bench.limit_s)
+            return GIB / 1e6 / (time.monotonic() - start), "32 ranges at once"
 
     with bench.cloud(1, GIB) as cloud:
         bench.compare("Cold, one reader of 1 GiB (MB/s)", {
@@ -145,9 +148,12 @@ def cold_large(bench: Bench) -> None:
             "warmfs shm": partial(read, warmfs_shm()),
             "warmfs --cache-reserve": partial(read, warmfs_reserved),
             "warmfs, 4 processes mapping": partial(read, warmfs(), "--order=mmap", readers=4),
-            "curl, 32 ranges": curl,
+            "warmfs --direct-io": partial(read, warmfs("--direct-io")),
+            "curl": partial(curl, keeps=False),
+            "curl to tmpfs": partial(curl, keeps=True),
+            "rclone without a cache": partial(read, rclone_uncached),
             **{name: partial(read, product) for name, product in PEERS.items()}},
-            "curl, 32 ranges", BEST_PEER, "warmfs")
+            "curl", "curl to tmpfs", f"{BEST_PEER}|rclone without a cache", "warmfs")
 
 
 def cold_small(bench: Bench) -> None:

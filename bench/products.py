@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -98,6 +98,8 @@ def warmfs_reserved(place: Place) -> list[str]:
     return warmfs(f"--cache-reserve={place.data_bytes}")(place)
 
 
+# The kernel's read-ahead stays at 128 KiB for the peers: at 4 MiB s3fs keeps a third of its rate,
+# and rclone three fifths.
 def rclone(place: Place) -> list[str]:
     return ["rclone", "mount", ":s3:data", str(place.point), "--config=/dev/null", "--read-only",
             "--s3-provider=Other", f"--s3-endpoint={place.cloud.url}", "--s3-list-version=2",
@@ -108,6 +110,10 @@ def rclone(place: Place) -> list[str]:
             "--s3-no-head-object"]
 
 
+def rclone_uncached(place: Place) -> list[str]:
+    return [*rclone(place), "--vfs-cache-mode=off", "--vfs-read-chunk-streams=32"]
+
+
 def s3fs(place: Place) -> list[str]:
     return ["s3fs", "data", str(place.point), "-f", "-o",
             f"ro,url={place.cloud.url},use_path_request_style,listobjectsv2,public_bucket=1,"
@@ -116,12 +122,8 @@ def s3fs(place: Place) -> list[str]:
             "entry_timeout=86400,attr_timeout=86400"]
 
 
-def raise_kernel_readahead(point: Path) -> None:
-    """As warmfs does for itself, where this user may."""
-    device = point.stat().st_dev
-    setting = Path(f"/sys/class/bdi/{os.major(device)}:{os.minor(device)}/read_ahead_kb")
-    with suppress(OSError):
-        setting.write_text("4096")
+def s3fs_direct(place: Place) -> list[str]:
+    return [*s3fs(place), "-o", "direct_io"]
 
 
 def start(command: list[str], log: Path, ending: ExitStack) -> subprocess.Popen[bytes]:
@@ -156,7 +158,6 @@ def mounted(product: Product, programs: Path, cloud: Cloud, data_bytes: int) -> 
         ending.callback(subprocess.run, ["fusermount3", "-uzq", str(place.point)], check=False)
         process = start(product(place), folder / "log", ending)
         await_start(process, folder / "log", lambda: os.path.ismount(place.point))
-        raise_kernel_readahead(place.point)
         yield Mounted(place.point, process.pid)
 
 

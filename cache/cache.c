@@ -19,10 +19,10 @@ SLIST_HEAD(waiting_requests, cache_request);
 struct cache {
     struct region region;
     uint64_t capacity;
-    struct runway *runway;
-    pthread_mutex_t lock; /* guards all below, and every block */
+    struct runway *runway; /* NULL unless the region is shareable */
+    pthread_mutex_t lock;  /* guards all below, and every block */
     struct arena *arena;
-    struct roster *roster; /* NULL unless the region is shareable */
+    struct roster *roster; /* NULL if the runway is */
     struct parked_requests parked;
     bool resuming; /* a thread is in resume_parked() */
     bool stopped;
@@ -40,6 +40,13 @@ enum outcome {
     OUTCOME_NO_ROOM,
 };
 
+static int prepare_sharing(struct cache *cache, struct error *err)
+{
+    cache->roster = roster_create(&cache->region, cache->capacity);
+    return cache->roster ? runway_start(&cache->region, cache->capacity, &cache->runway, err)
+                         : error_no_memory(err);
+}
+
 int cache_create(const struct cache_config *config, struct cache **out, struct error *err)
 {
     struct cache *cache = calloc(1, sizeof *cache);
@@ -55,16 +62,15 @@ int cache_create(const struct cache_config *config, struct cache **out, struct e
     int rc = region_create(&cache->region, "warmfs-arena",
                            bytes + (config->shareable ? roster_bytes(bytes) : 0), config->shareable,
                            err);
-    if (rc == 0 && config->shareable && !(cache->roster = roster_create(&cache->region, bytes)))
-        rc = error_no_memory(err);
+    if (rc == 0 && config->shareable)
+        rc = prepare_sharing(cache, err);
     if (rc == 0 && !(cache->arena = arena_create(bytes, config->policy, cache->roster)))
         rc = error_no_memory(err);
-    if (rc == 0)
-        rc = runway_start(&cache->region, bytes, config->reserve_bytes, &cache->runway, err);
     if (rc < 0) {
         cache_destroy(cache);
         return rc;
     }
+    region_commit(&cache->region, 0, MIN(config->reserve_bytes, bytes));
     *out = cache;
     return 0;
 }
@@ -111,7 +117,8 @@ static int add_block(struct cache *cache, const struct block_id *id, uint32_t si
     int rc = cache->stopped ? -ECANCELED : arena_add(cache->arena, id, size, may_evict, out);
 
     if (rc == 0) {
-        runway_extend(cache->runway, (*out)->extent->offset + size);
+        if (cache->runway)
+            runway_extend(cache->runway, (*out)->extent->offset + size);
         (*out)->filling = true;
         cache->filling_blocks++;
         pin(cache, *out);

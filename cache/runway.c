@@ -39,17 +39,15 @@ static void *run(void *arg)
     return NULL;
 }
 
-int runway_start(const struct region *arena, uint64_t capacity, uint64_t reserve,
-                 struct runway **out, struct error *err)
+int runway_start(const struct region *arena, uint64_t capacity, struct runway **out,
+                 struct error *err)
 {
     struct runway *runway = malloc(sizeof *runway);
 
     if (!runway)
         return error_no_memory(err);
-    *runway =
-        (struct runway){.arena = arena, .capacity = capacity, .wanted = MIN(reserve, capacity)};
+    *runway = (struct runway){.arena = arena, .capacity = capacity};
     sem_init(&runway->called, 0, 0);
-    commit_wanted(runway);
     int rc = thread_start(&runway->thread, "warmfs-commit", run, runway, err);
     if (rc < 0)
         free(runway);

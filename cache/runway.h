@@ -1,6 +1,6 @@
 /*
- * Commits the arena's memory a little ahead of its use, on a thread of its own. The first touch of
- * a page costs more than filling it, and would hold up every transfer of the thread that made it.
+ * Commits a shared arena a little ahead of its use, on a thread of its own. Left to page faults, it
+ * would come in small pages, which are slower to fill and to copy from.
  */
 #pragma once
 
@@ -8,9 +8,8 @@
 
 struct runway;
 
-/* Commits the first `reserve` bytes of `capacity` before it returns. */
-int runway_start(const struct region *arena, uint64_t capacity, uint64_t reserve,
-                 struct runway **out, struct error *err);
+int runway_start(const struct region *arena, uint64_t capacity, struct runway **out,
+                 struct error *err);
 
 /* NULL is allowed. */
 void runway_stop(struct runway *runway);

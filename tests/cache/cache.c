@@ -1,9 +1,12 @@
 #include "cache/cache.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdatomic.h>
+#include <sys/stat.h>
 
 #include "base/thread.h"
+#include "cache/roster_view.h"
 #include "tests/support/support.h"
 
 struct asker {
@@ -173,15 +176,22 @@ static void fill_at_once(struct cache_request *request, struct block *block)
     fill(block, request->id.index, request->size);
 }
 
+static uint32_t size_of(uint32_t number)
+{
+    return number % 40 == 0 ? (uint32_t)BLOCK_BYTES : 1 + number * 997;
+}
+
 static void *churn(void *seed)
 {
     for (int round = 0; round < 1500; round++) {
         uint32_t number = (uint32_t)(random_next(seed) % 200);
-        uint32_t size = number % 40 == 0 ? (uint32_t)BLOCK_BYTES : 1 + number * 997;
+        uint32_t size = size_of(number);
         struct asker asker = {{id_of(number), size, size, fill_at_once, on_done}};
         cache_get(cache, &asker.request);
-        while (!asker.done)
+        while (!asker.done) {
             sched_yield();
+            cache_expire(cache, 0); /* in case only a claim on the roster was in the way */
+        }
         wrong_blocks += !pattern_matches(number, 0, cache_data(cache, asker.block), size);
         cache_unpin(cache, asker.block);
     }
@@ -202,6 +212,198 @@ Test(cache, threads_that_fight_over_a_small_cache_get_the_right_bytes, .timeout 
     cr_assert_eq(wrong_blocks, 0);
     cr_assert_gt(cache_stats(cache).evictions, 0);
     cr_assert_leq(cache_stats(cache).used_bytes, 2 * BLOCK_BYTES);
+    destroy();
+}
+
+/* A mount's end of the roster, through a mapping of its own. */
+struct mount {
+    struct region arena;
+    struct roster_seat *seat;
+    struct roster_view view;
+};
+
+static void create_shared(uint64_t bytes)
+{
+    struct error err;
+
+    assert_ok(cache_create(&(struct cache_config){bytes, true, &policy_lru}, &cache, &err), err);
+}
+
+static int open_view(struct mount *mount, struct error *err)
+{
+    const uint8_t *seat = mount->arena.base + ((uint8_t *)mount->seat - cache_region(cache)->base);
+
+    return roster_view_open(&mount->view, &mount->arena, seat, sizeof *mount->seat, err);
+}
+
+static struct mount join(void)
+{
+    struct mount mount = {.seat = cache_take_seat(cache)};
+    struct error err;
+
+    cr_assert(mount.seat);
+    assert_ok(region_attach(&mount.arena, fcntl(cache_region(cache)->fd, F_DUPFD_CLOEXEC, 0), &err),
+              err);
+    assert_ok(open_view(&mount, &err), err);
+    return mount;
+}
+
+static void leave(struct mount *mount)
+{
+    region_destroy(&mount->arena);
+    cache_give_seat(cache, mount->seat);
+}
+
+static int claim(const struct mount *mount, uint32_t number, uint32_t size, const uint8_t **data)
+{
+    struct block_id id = id_of(number);
+
+    return roster_view_claim(&mount->view, &id, size, data);
+}
+
+Test(roster, it_lists_whole_blocks_only_and_older_ones_at_their_next_hit)
+{
+    const uint8_t *data;
+    struct asker asker;
+
+    create_shared(BLOCK_BYTES);
+    cache_unpin(cache, get(1, 1000));
+    struct mount mount = join();
+    cr_assert_eq(claim(&mount, 1, 1000, &data), -ENOENT);
+    asker = (struct asker){{id_of(1), 1000, 1000, on_fill, on_done}};
+    cr_assert(cache_get_if_there(cache, &asker.request));
+    cache_unpin(cache, asker.block);
+    cr_assert_geq(claim(&mount, 1, 1000, &data), 0);
+    cr_assert(pattern_matches(1, 0, data, 1000));
+
+    ask(&asker, 2, 1000, 1000);
+    cache_fill_advance(cache, asker.to_fill, 999);
+    cr_assert_eq(claim(&mount, 2, 1000, &data), -ENOENT);
+    cache_fill_end(cache, asker.to_fill, &(struct error){-EIO, "cut"});
+    cr_assert_eq(claim(&mount, 2, 1000, &data), -ENOENT);
+    leave(&mount);
+    cr_assert_eq(cache_stats(cache).hits, 2);
+    destroy();
+}
+
+Test(roster, a_claim_holds_its_block_until_it_is_released_or_the_seat_is_given_back)
+{
+    const uint8_t *data;
+    struct asker parked;
+
+    create_shared(BLOCK_BYTES);
+    struct mount mount = join();
+    cache_unpin(cache, get(1, BLOCK_BYTES));
+    for (uint32_t number = 1; number <= 2; number++) {
+        int held = claim(&mount, number, BLOCK_BYTES, &data);
+        cr_assert(ask(&parked, number + 1, BLOCK_BYTES, 1));
+        cr_assert(cache_expire(cache, 0));
+        cr_assert(pattern_matches(number, 0, data, BLOCK_BYTES));
+        cr_assert_eq(claim(&mount, number, BLOCK_BYTES, &data), -ENOENT);
+        if (number == 1)
+            roster_view_release(&mount.view, held);
+        else
+            leave(&mount);
+        cr_assert_not(cache_expire(cache, 0));
+        fill(parked.to_fill, number + 1, BLOCK_BYTES);
+        cache_unpin(cache, parked.block);
+    }
+    destroy();
+}
+
+Test(roster, a_block_that_was_read_by_it_is_not_the_next_to_go)
+{
+    const uint8_t *data;
+
+    create_shared(2 * BLOCK_BYTES);
+    struct mount mount = join();
+    cache_unpin(cache, get(1, BLOCK_BYTES));
+    cache_unpin(cache, get(2, BLOCK_BYTES));
+    roster_view_release(&mount.view, claim(&mount, 1, BLOCK_BYTES, &data));
+    cache_unpin(cache, get(3, BLOCK_BYTES));
+    cr_assert(holds(1) && !holds(2));
+    leave(&mount);
+    destroy();
+}
+
+Test(roster, claims_and_seats_run_out_and_a_strange_layout_is_refused)
+{
+    const uint8_t *data;
+    struct error err;
+
+    create_shared(BLOCK_BYTES);
+    struct mount mount = join();
+    cache_unpin(cache, get(1, 1000));
+    for (int i = 0; i < ROSTER_CLAIMS; i++)
+        cr_assert_geq(claim(&mount, 1, 1000, &data), 0);
+    cr_assert_eq(claim(&mount, 1, 1000, &data), -EBUSY);
+    for (int i = 1; i < ROSTER_SEATS; i++)
+        cr_assert(cache_take_seat(cache));
+    cr_assert_null(cache_take_seat(cache));
+
+    mount.seat->plan.buckets *= 1000;
+    cr_assert_eq(open_view(&mount, &err), -EPROTO);
+    mount.seat->plan.version++;
+    cr_assert_eq(open_view(&mount, &err), -ENOTSUP);
+    leave(&mount);
+    destroy();
+}
+
+static _Atomic bool churn_over;
+
+static void *read_by_roster(void *mount)
+{
+    uint64_t seed = 5;
+    const uint8_t *data;
+
+    while (!churn_over) {
+        uint32_t number = (uint32_t)(random_next(&seed) % 200);
+        int held = claim(mount, number, size_of(number), &data);
+        if (held < 0)
+            continue;
+        sched_yield();
+        wrong_blocks += !pattern_matches(number, 0, data, size_of(number));
+        roster_view_release(&((struct mount *)mount)->view, held);
+    }
+    return NULL;
+}
+
+Test(roster, readers_get_the_right_bytes_while_the_cache_churns, .timeout = 300)
+{
+    pthread_t readers[2];
+    struct error err;
+
+    create_shared(2 * BLOCK_BYTES);
+    struct mount mount = join();
+    for (size_t i = 0; i < ARRAY_SIZE(readers); i++)
+        assert_ok(thread_start(&readers[i], "reader", read_by_roster, &mount, &err), err);
+    churn(&(uint64_t){1});
+    churn_over = true;
+    for (size_t i = 0; i < ARRAY_SIZE(readers); i++)
+        pthread_join(readers[i], NULL);
+    cr_assert_eq(wrong_blocks, 0);
+    cr_assert_gt(cache_stats(cache).hits, 1500);
+    leave(&mount);
+    destroy();
+}
+
+static uint64_t committed_bytes(void)
+{
+    struct stat status;
+
+    cr_assert_eq(fstat(cache_region(cache)->fd, &status), 0);
+    return (uint64_t)status.st_blocks * 512;
+}
+
+Test(runway, memory_is_committed_ahead_of_its_use_and_no_byte_changes)
+{
+    create_shared(16 * BLOCK_BYTES);
+    cr_assert_eq(committed_bytes(), 0);
+    cache_unpin(cache, get(1, BLOCK_BYTES));
+    while (committed_bytes() < 2 * BLOCK_BYTES)
+        sched_yield();
+    cache_unpin(cache, get(1, BLOCK_BYTES));
+    cr_assert_eq(committed_bytes(), 2 * BLOCK_BYTES);
     destroy();
 }
 

@@ -7,6 +7,7 @@ import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -85,6 +86,27 @@ def test_a_mount_that_is_killed_leaves_no_pins(warmfs, directory, transport):
     doomed.unmount()
     wait_until(lambda: witness.worker()["pinned_blocks"] == 0, "the pins to end")
     assert (witness / "file").read_bytes() == pattern(3, 8 * BLOCK)
+
+
+def test_over_shm_cached_reads_need_nothing_of_the_worker_also_after_its_restart(warmfs, bucket):
+    bucket.put("file", pattern(5, BLOCK + 1))
+    worker = warmfs.worker("--source", *bucket.source, env=bucket.env)
+    mount = warmfs.mount(bucket.url, "--workers", worker.address, "--direct-io")
+    for _ in range(2):
+        with open(mount / "file", "rb", buffering=0) as file:
+            file.read()
+            wait_until(lambda: mount.worker()["pinned_blocks"] == 0, "the fills to end")
+            file.seek(0)
+            file.read()
+            hits = mount.worker()["hits"]
+            worker.process.send_signal(signal.SIGSTOP)
+            assert os.pread(file.fileno(), 2, BLOCK - 1) == pattern(5, BLOCK + 1)[-2:]
+            worker.process.send_signal(signal.SIGCONT)
+            assert mount.worker()["hits"] >= hits + 2
+        worker.stop()
+        wait_until(lambda: "warmfs-arena" not in Path(f"/proc/{mount.pid}/maps").read_text(),
+                   "the mount to let go of the arena")
+        worker = warmfs.worker("--source", *bucket.source, listen=worker.address, env=bucket.env)
 
 
 def is_listening(address):
