@@ -98,15 +98,15 @@ def warmfs_reserved(place: Place) -> list[str]:
     return warmfs(f"--cache-reserve={place.data_bytes}")(place)
 
 
-# The kernel's read-ahead stays at 128 KiB for the peers: at 4 MiB s3fs keeps a third of its rate,
-# and rclone three fifths.
+# The kernel's read-ahead stays at 128 KiB for the peers: at 4 MiB both are slower, warm and
+# cold. rclone's --direct-io is left out, since s3fs's is three times as fast.
 def rclone(place: Place) -> list[str]:
     return ["rclone", "mount", ":s3:data", str(place.point), "--config=/dev/null", "--read-only",
             "--s3-provider=Other", f"--s3-endpoint={place.cloud.url}", "--s3-list-version=2",
             "--vfs-cache-mode=full", f"--cache-dir={place.cache}", "--dir-cache-time=24h",
             "--attr-timeout=24h", "--poll-interval=0", "--use-server-modtime", "--no-checksum",
             "--vfs-fast-fingerprint", "--vfs-read-chunk-streams=16", "--vfs-read-chunk-size=4M",
-            "--vfs-read-ahead=256M", "--max-read-ahead=4M", "--transfers=32", "--checkers=32",
+            "--vfs-read-ahead=256M", "--transfers=32", "--checkers=32",
             "--s3-no-head-object"]
 
 

@@ -357,6 +357,7 @@ struct cache_stats cache_stats(struct cache *cache)
         .hits = cache->hits + (cache->roster ? roster_hits(cache->roster) : 0),
         .misses = cache->misses,
         .evictions = usage.evictions,
+        .seats = cache->roster ? roster_seats_taken(cache->roster) : 0,
     };
     pthread_mutex_unlock(&cache->lock);
     return stats;

@@ -49,6 +49,7 @@ struct cache_stats {
     uint64_t hits;   /* requests whose bytes were there */
     uint64_t misses; /* requests that had to wait */
     uint64_t evictions;
+    uint64_t seats; /* at the roster, taken */
 };
 
 int cache_create(const struct cache_config *config, struct cache **out, struct error *err);

@@ -96,7 +96,8 @@ bool roster_post(struct roster *roster, const struct block_id *id, uint64_t offs
     slot->key[1] = key[1];
     slot->index = id->index;
     slot->offset = offset;
-    roster->marks[slot - roster->slots] = false;
+    /* Unmarked, a block that is loaded ahead would go before all those that have been read. */
+    roster->marks[slot - roster->slots] = true;
     slot->turn++;
     return true;
 }
@@ -156,4 +157,9 @@ uint64_t roster_hits(const struct roster *roster)
     for (uint64_t left = roster->taken; left != 0; left &= left - 1)
         hits += hits_of(&roster->seats[__builtin_ctzll(left)]);
     return hits;
+}
+
+unsigned roster_seats_taken(const struct roster *roster)
+{
+    return (unsigned)__builtin_popcountll(roster->taken);
 }

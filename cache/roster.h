@@ -20,7 +20,7 @@ void roster_destroy(struct roster *roster);
 /* Lists a whole block, perhaps in another's place. False if no mount has a seat. */
 bool roster_post(struct roster *roster, const struct block_id *id, uint64_t offset);
 
-/* Whether a mount has read the block since this was last asked. */
+/* Whether the block has been posted, or read by a mount, since this was last asked. */
 bool roster_take_mark(struct roster *roster, const struct block_id *id);
 
 /* Unlists a block. True if no mount is reading it, and then none can begin to. */
@@ -34,3 +34,5 @@ void roster_give_seat(struct roster *roster, struct roster_seat *seat);
 
 /* Reads through every seat so far. */
 uint64_t roster_hits(const struct roster *roster);
+
+unsigned roster_seats_taken(const struct roster *roster);

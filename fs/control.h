@@ -23,7 +23,8 @@ enum control_question {
      * {"fuse": {"reads", "read_bytes", "read_errors", "lookups", "getattrs", "readdirs"},
      *  "workers": [{"address", "transport", "transport_reason", "up", "version", "capacity_bytes",
      *               "used_bytes", "blocks", "pinned_blocks", "filling_blocks", "hits", "misses",
-     *               "evictions", "origin_requests", "origin_retries", "origin_bytes"}]}
+     *               "evictions", "roster_seats", "origin_requests", "origin_retries",
+     *               "origin_bytes"}]}
      * "transport" is "embedded", "shm", "rdma" or "tcp". A worker that is not up has a null
      * "version", an "error" and no numbers. A worker's numbers cover all of its clients.
      */

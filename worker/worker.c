@@ -51,6 +51,7 @@ static void describe(struct worker *worker, struct call *call)
     info_add(&info, "hits", cache.hits);
     info_add(&info, "misses", cache.misses);
     info_add(&info, "evictions", cache.evictions);
+    info_add(&info, "roster_seats", cache.seats);
     info_add(&info, "origin_requests", origin.requests);
     info_add(&info, "origin_retries", origin.retries);
     info_add(&info, "origin_bytes", origin.bytes);

@@ -2,7 +2,9 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdatomic.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "base/thread.h"
@@ -315,13 +317,40 @@ Test(roster, a_block_that_was_read_by_it_is_not_the_next_to_go)
 {
     const uint8_t *data;
 
-    create_shared(2 * BLOCK_BYTES);
+    create_shared(3 * BLOCK_BYTES);
+    struct mount mount = join();
+    for (uint32_t number = 1; number <= 4; number++)
+        cache_unpin(cache, get(number, BLOCK_BYTES));
+    roster_view_release(&mount.view, claim(&mount, 2, BLOCK_BYTES, &data));
+    cache_unpin(cache, get(5, BLOCK_BYTES));
+    cr_assert(!holds(1) && holds(2) && !holds(3));
+    leave(&mount);
+    destroy();
+}
+
+static const struct mount *trapped;
+
+static void evict_and_carry_on(int number)
+{
+    struct error err;
+
+    cache_unpin(cache, get(2, BLOCK_BYTES));
+    region_allow_writes(&trapped->arena, trapped->view.plan.marks_offset, &err);
+}
+
+/* Writing the claim faults, which stops the reader just there. */
+Test(roster, a_block_that_goes_between_being_found_and_being_claimed_is_a_miss)
+{
+    const uint8_t *data;
+
+    create_shared(BLOCK_BYTES);
     struct mount mount = join();
     cache_unpin(cache, get(1, BLOCK_BYTES));
-    cache_unpin(cache, get(2, BLOCK_BYTES));
-    roster_view_release(&mount.view, claim(&mount, 1, BLOCK_BYTES, &data));
-    cache_unpin(cache, get(3, BLOCK_BYTES));
-    cr_assert(holds(1) && !holds(2));
+    trapped = &mount;
+    sigaction(SIGSEGV, &(struct sigaction){.sa_handler = evict_and_carry_on}, NULL);
+    cr_assert_eq(mprotect(mount.arena.base, mount.arena.size, PROT_READ), 0);
+    cr_assert_eq(claim(&mount, 1, BLOCK_BYTES, &data), -ENOENT);
+    cr_assert(holds(2));
     leave(&mount);
     destroy();
 }
@@ -350,6 +379,7 @@ Test(roster, claims_and_seats_run_out_and_a_strange_layout_is_refused)
 }
 
 static _Atomic bool churn_over;
+static _Atomic int roster_reads;
 
 static void *read_by_roster(void *mount)
 {
@@ -364,6 +394,7 @@ static void *read_by_roster(void *mount)
         sched_yield();
         wrong_blocks += !pattern_matches(number, 0, data, size_of(number));
         roster_view_release(&((struct mount *)mount)->view, held);
+        roster_reads++;
     }
     return NULL;
 }
@@ -377,12 +408,12 @@ Test(roster, readers_get_the_right_bytes_while_the_cache_churns, .timeout = 300)
     struct mount mount = join();
     for (size_t i = 0; i < ARRAY_SIZE(readers); i++)
         assert_ok(thread_start(&readers[i], "reader", read_by_roster, &mount, &err), err);
-    churn(&(uint64_t){1});
+    for (uint64_t seed = 1; roster_reads < 1000;)
+        churn(&seed);
     churn_over = true;
     for (size_t i = 0; i < ARRAY_SIZE(readers); i++)
         pthread_join(readers[i], NULL);
     cr_assert_eq(wrong_blocks, 0);
-    cr_assert_gt(cache_stats(cache).hits, 1500);
     leave(&mount);
     destroy();
 }
@@ -399,9 +430,10 @@ Test(runway, memory_is_committed_ahead_of_its_use_and_no_byte_changes)
 {
     create_shared(16 * BLOCK_BYTES);
     cr_assert_eq(committed_bytes(), 0);
+    if (madvise(cache_region(cache)->base, 1, MADV_POPULATE_WRITE) < 0)
+        cr_skip_test("committing memory needs Linux 5.14");
     cache_unpin(cache, get(1, BLOCK_BYTES));
-    while (committed_bytes() < 2 * BLOCK_BYTES)
-        sched_yield();
+    wait_until(committed_bytes() >= 2 * BLOCK_BYTES);
     cache_unpin(cache, get(1, BLOCK_BYTES));
     cr_assert_eq(committed_bytes(), 2 * BLOCK_BYTES);
     destroy();

@@ -148,6 +148,15 @@ def test_a_large_file_is_fetched_once_and_random_reads_fetch_no_more(mount_throu
     assert mount.worker()["blocks"] == 32 + 20
 
 
+def test_a_file_larger_than_the_cache_is_fetched_once(mount_through, transport, simulate):
+    mount = mount_through(transport, simulate("files=1x512M"), "--direct-io", cache_size="128M")
+    with open(small(mount, 0), "rb", buffering=0) as file:
+        while file.read(MIB):
+            wait_until(lambda: file.tell() % (16 * MIB) or not mount.worker()["filling_blocks"],
+                       "read-ahead to get ahead")
+    assert mount.worker()["origin_bytes"] <= 1.02 * 512 * MIB
+
+
 def status_of(pid, field):
     text = "".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/status"))
     return [int(value) for value in re.findall(rf"^{field}:\s*(\d+)", text, re.MULTILINE)]

@@ -85,6 +85,7 @@ def test_a_mount_that_is_killed_leaves_no_pins(warmfs, directory, transport):
         assert all(isinstance(reader.exception(), OSError) for reader in readers)
     doomed.unmount()
     wait_until(lambda: witness.worker()["pinned_blocks"] == 0, "the pins to end")
+    wait_until(lambda: witness.worker()["roster_seats"] == (transport == "shm"), "its seat")
     assert (witness / "file").read_bytes() == pattern(3, 8 * BLOCK)
 
 
@@ -100,8 +101,11 @@ def test_over_shm_cached_reads_need_nothing_of_the_worker_also_after_its_restart
             file.read()
             hits = mount.worker()["hits"]
             worker.process.send_signal(signal.SIGSTOP)
-            assert os.pread(file.fileno(), 2, BLOCK - 1) == pattern(5, BLOCK + 1)[-2:]
-            worker.process.send_signal(signal.SIGCONT)
+            try:
+                os.waitid(os.P_PID, worker.process.pid, os.WSTOPPED)
+                assert os.pread(file.fileno(), 2, BLOCK - 1) == pattern(5, BLOCK + 1)[-2:]
+            finally:
+                worker.process.send_signal(signal.SIGCONT)
             assert mount.worker()["hits"] >= hits + 2
         worker.stop()
         wait_until(lambda: "warmfs-arena" not in Path(f"/proc/{mount.pid}/maps").read_text(),
