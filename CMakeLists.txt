@@ -49,7 +49,8 @@ function(warmfs_folder name)
 endfunction()
 
 warmfs_folder(base Threads::Threads PkgConfig::event)
-warmfs_folder(ufs warmfs_base PkgConfig::curl PkgConfig::crypto PkgConfig::xml PkgConfig::jansson)
+warmfs_folder(ufs warmfs_base PkgConfig::curl PkgConfig::crypto PkgConfig::xml PkgConfig::jansson
+    PkgConfig::xxhash)
 warmfs_folder(cache warmfs_base PkgConfig::lmdb PkgConfig::xxhash)
 warmfs_folder(transport warmfs_base PkgConfig::rdma PkgConfig::crypto)
 warmfs_folder(worker warmfs_ufs warmfs_cache warmfs_transport)

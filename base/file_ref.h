@@ -1,6 +1,7 @@
 /* One version of one file, named so that any worker can fetch it without a look-up. */
 #pragma once
 
+#include <stddef.h>
 #include <stdint.h>
 
 /* Files are cached, fetched and placed in blocks of this size; the last one may be shorter. */
@@ -17,3 +18,9 @@ struct file_ref {
     uint64_t size;
     uint64_t salt; /* 0, except to keep a benchmark's blocks apart from everyone else's */
 };
+
+/* How much room file_ref_copy() needs. */
+size_t file_ref_bytes(const struct file_ref *file);
+
+/* A copy whose strings lie in `room`. */
+struct file_ref file_ref_copy(const struct file_ref *file, char *room);

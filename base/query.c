@@ -3,6 +3,11 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+bool entry_is_bare(const struct entry *entry)
+{
+    return S_ISREG(entry->mode) && *entry->version == '\0';
+}
+
 void entry_put(struct writer *writer, const struct entry *entry)
 {
     put_string(writer, entry->name);

@@ -14,13 +14,16 @@
 /* A file or a directory. The strings are borrowed. */
 struct entry {
     const char *name;
-    const char *version; /* opaque, and different whenever the bytes are; "" for a directory */
+    const char *version; /* opaque, and different whenever the bytes are; see entry_is_bare() */
     uint64_t size;
     int64_t mtime_ns; /* since 1970; 0 if unknown */
     uint32_t mode;    /* S_IFREG or S_IFDIR, and the permissions */
     uint32_t uid;
     uint32_t gid;
 };
+
+/* A file with no version is a name alone: a list may give it, and a stat must tell the rest. */
+bool entry_is_bare(const struct entry *entry);
 
 void entry_put(struct writer *writer, const struct entry *entry);
 

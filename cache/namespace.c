@@ -213,6 +213,7 @@ static int record_entry(struct names *names, MDB_txn *txn, const struct sighting
     struct node seen = {
         .parent = directory->ino,
         .source = directory->source,
+        .stale = entry_is_bare(entry),
         .entry = *entry,
         .path = path,
         .listed_ns = NODE_NEVER,

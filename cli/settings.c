@@ -115,6 +115,7 @@ int settings_check(const struct settings *settings, bool is_mount, struct error 
 
 void settings_free(struct settings *settings)
 {
+    source_settings_free(&settings->source);
     strings_free(&settings->source_flags);
     strings_free(&settings->mount_flags);
     strings_free(&settings->source_urls);

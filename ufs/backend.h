@@ -1,8 +1,10 @@
 /* What a kind of under-store provides, and what it is given. */
 #pragma once
 
+#include "ufs/convoy.h"
 #include "ufs/fellows.h"
 #include "ufs/http.h"
+#include "ufs/memo.h"
 #include "ufs/ufs.h"
 
 /* The first member of each back end's own state. */
@@ -10,7 +12,13 @@ struct ufs {
     const struct ufs_ops *ops;
     struct ufs_engine *engine;
     const struct source *source;
+    struct manifest *manifest; /* NULL unless one stands in for the listings */
+    struct memo memo;
+
+    /* Of a back end that speaks HTTP. Its open() may change the site before the first request. */
+    struct http_site site;
     struct fellows fellows;
+    struct convoys convoys;
 };
 
 /*
@@ -19,11 +27,15 @@ struct ufs {
  */
 struct ufs_ops {
     size_t state_size;
-    /* Fills in the zeroed rest of the state, and proves that the prefix can be listed. */
+    /* Fills in the zeroed rest of the state. May block for a few seconds. Optional. */
     int (*open)(struct ufs *ufs, struct error *err);
+    /* Proves that the prefix can be listed, as briefly. Not called if there is a manifest. */
+    int (*probe)(struct ufs *ufs, struct error *err);
     /* Also called after a failed open(). Optional. */
     void (*close)(struct ufs *ufs);
     void (*stat)(struct ufs *ufs, struct query *query);
+    /* As stat(), for what is thought to be a file. It need not look for a directory. */
+    void (*stat_file)(struct ufs *ufs, struct query *query);
     void (*list)(struct ufs *ufs, struct query *query);
     void (*read)(struct ufs *ufs, struct ufs_read *read);
 };
@@ -33,6 +45,9 @@ extern const struct ufs_ops s3_ops, web_ops, local_ops;
 /* What a store without modes shows. */
 struct entry ufs_file_entry(const char *name, const char *version, uint64_t size, int64_t mtime_s);
 struct entry ufs_directory_entry(const char *name);
+
+/* Whether a filesystem could show `name` in the listed directory. If not, it is logged. */
+bool ufs_list_admits(const struct ufs *ufs, const struct query *query, const char *name);
 
 /* Adds an entry to a list's answer, or hides it if no filesystem could show it. */
 void ufs_list_add(const struct ufs *ufs, struct query *query, const struct entry *entry);
@@ -48,7 +63,14 @@ void ufs_read_done(const struct ufs *ufs, struct ufs_read *read, const struct er
 /* Counts the next bytes of a read and reports them. They are already in its buffer, if any. */
 void ufs_read_advance(const struct ufs *ufs, struct ufs_read *read, const void *bytes, size_t size);
 
-struct http_pool *ufs_http_pool(const struct ufs *ufs);
+/*
+ * A version for a file whose validators are not known: it stands for the bytes as they are now, by
+ * the store's clock. A read fails if the file is dated later, or differs from the first reply.
+ */
+void ufs_issue_version(const struct ufs *ufs, char out[VERSION_LENGTH_MAX + 1]);
+
+/* Starts an exchange with the source's site, unless it has one of its own. */
+void ufs_http_start(const struct ufs *ufs, struct http_exchange *exchange);
 
 /* Runs a task that may block on a thread of its own. False if the engine has stopped. */
 bool ufs_post_blocking(const struct ufs *ufs, struct task *task);

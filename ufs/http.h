@@ -10,6 +10,7 @@
 #include "base/bytes.h"
 #include "base/path.h"
 #include "base/thread.h"
+#include "ufs/throttle.h"
 
 /* Threads that drive exchanges over reused connections. */
 struct http_pool;
@@ -19,12 +20,23 @@ struct curl_slist;
 
 #define HTTP_UNKNOWN INT64_C(-1)
 
+/* A server as one source reaches it. Starts zeroed but for the first part. */
+struct http_site {
+    const char *ca_bundle; /* NULL: the system's */
+    const char *proxy;     /* NULL: as the environment says; "": none */
+
+    _Atomic int64_t clock_ahead_s; /* of ours, by its latest reply */
+    struct throttle throttle;
+};
+
 struct http_request {
     bool head_only;
     bool follow_redirects;
+    bool accepts_gzip; /* otherwise it asks for no encoding; nothing is ever decoded */
     struct writer url; /* without a NUL */
     struct curl_slist *headers;
-    bool failed; /* out of memory; sticky */
+    struct curl_slist *credentials; /* headers that no redirect takes to another origin */
+    bool failed;                    /* out of memory; sticky */
 };
 
 /* What is known of the latest reply. A number that it did not give is HTTP_UNKNOWN. */
@@ -33,8 +45,13 @@ struct http_reply {
     int64_t content_length;
     int64_t range_first, range_last, range_total; /* from Content-Range */
     int64_t modified_s;                           /* since 1970 */
+    int64_t date_s;                               /* the server's clock */
+    int64_t age_s;                                /* how long a cache on the way has held it */
     int64_t retry_after_s;
-    bool encoded; /* it has a Content-Encoding */
+    bool encoded;        /* it has a Content-Encoding */
+    bool chunked;        /* which voids any Content-Length */
+    bool stored_gzipped; /* as GCS says, which decodes such a file unless gzip is accepted */
+    bool transformed;    /* a proxy says that it has changed the body */
     bool etag_is_weak;
     char etag[VERSION_LENGTH_MAX - 32]; /* without quotes; "" if there is none or it is too long */
     char content_type[64];
@@ -46,7 +63,8 @@ struct http_reply {
 /* Besides 0 and an error code, hooks return these. */
 enum {
     HTTP_ENOUGH = 1, /* from receive(): drop the rest of the body and conclude */
-    HTTP_NEXT = 2,   /* from conclude(): that went well, and there is another request to make */
+    HTTP_NEXT = 2,   /* from conclude() or accept(): make another request, at once */
+    HTTP_PAUSE = 3,  /* from receive(): offer these bytes again after http_resume() */
 };
 
 /*
@@ -55,14 +73,15 @@ enum {
  */
 struct http_hooks {
     int (*prepare)(struct http_exchange *exchange, struct http_request *request);
-    /* Optional, as a pair: vets the head of a 2xx reply, then takes its body as it arrives. */
+    /* Optional: these vet the head of a 2xx reply, and take its body as it arrives. */
     int (*accept)(struct http_exchange *exchange);
     int (*receive)(struct http_exchange *exchange, const void *bytes, size_t size);
     /* Judges a complete reply of any status, except those that mean "try again later". */
     int (*conclude)(struct http_exchange *exchange);
     /*
      * Optional: `check_ms` have passed since the first attempt began, or since the last call. It
-     * may call http_start_beside(), and sets `check_ms` anew, to 0 for no more calls.
+     * may call http_start_beside(), and sets `check_ms` anew, to 0 for no more calls. So may
+     * receive(), when it pauses.
      */
     void (*check)(struct http_exchange *exchange);
     /* Exactly once; the error's code is 0 on success. It may free the exchange, or start it anew.
@@ -72,11 +91,13 @@ struct http_hooks {
 
 struct http_exchange {
     const struct http_hooks *hooks;
+    struct http_site *site;
     bool impatient;   /* someone is watching: give up within seconds */
     int64_t check_ms; /* see check() */
 
-    int64_t began_ms; /* its first attempt */
-    bool advanced;    /* a hook sets this on progress that no later attempt has to repeat */
+    int64_t began_ms;  /* its first attempt */
+    bool advanced;     /* a hook sets this on progress that no later attempt has to repeat */
+    unsigned failures; /* attempts that ended in -EAGAIN since the last progress */
     struct http_reply reply;
     struct error error; /* never -EAGAIN by the time of done() */
 
@@ -88,8 +109,8 @@ struct http_exchange {
         struct event *timer;
         struct event *checker;
         int64_t progress_ms; /* the deadline counts from here */
-        int64_t silence_ms;  /* how long this attempt may hear nothing */
-        unsigned failures;   /* since the last progress */
+        bool resuming;
+        int64_t silence_ms; /* how long this attempt may hear nothing */
     } pool;
 };
 
@@ -122,7 +143,15 @@ void http_start_beside(const struct http_exchange *running, struct http_exchange
 /* From the done() of one that shares its thread. It ends with -ECANCELED before this returns. */
 void http_cancel(struct http_exchange *exchange);
 
+/* From the check() of one that has paused. It goes on once check() has returned. */
+void http_resume(struct http_exchange *exchange);
+
+/* The time of day there, in seconds since 1970. */
+int64_t http_site_now_s(const struct http_site *site);
+
 void http_add_header(struct http_request *request, const char *format, ...) PRINTF_LIKE(2);
+void http_add_credential(struct http_request *request, const char *format, ...) PRINTF_LIKE(2);
+void http_request_free(struct http_request *request);
 
 /* Takes in one line of a reply's head. A status line begins a new reply. */
 void http_reply_read_line(struct http_reply *reply, const char *line, size_t length);

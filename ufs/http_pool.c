@@ -14,6 +14,7 @@
 
 #define PAUSE_FIRST_MS INT64_C(50)
 #define PAUSE_MAX_MS INT64_C(4000)
+#define THROTTLED_PAUSE_MS 20
 #define IMPATIENT_DEADLINE_MS INT64_C(8000)
 #define IMPATIENT_FAILURES_MAX 4
 
@@ -76,26 +77,50 @@ static void finish(struct http_exchange *exchange, int code)
     exchange->hooks->done(exchange);
 }
 
+static void end_attempt(struct http_exchange *exchange)
+{
+    exchange->pool.transfer = NULL;
+    throttle_leave(&exchange->site->throttle, exchange->reply.status, clock_now_ms());
+}
+
+/* Waiting behind requests that are served is progress. */
+static void await_turn(struct http_exchange *exchange)
+{
+    int64_t served_ms = exchange->site->throttle.served_ms;
+
+    exchange->pool.progress_ms = MAX(exchange->pool.progress_ms, served_ms);
+    if (time_left_ms(exchange) > 0)
+        wake_in(exchange, 1 + rand_r(&exchange->pool.driver->jitter_seed) % THROTTLED_PAUSE_MS);
+    else
+        finish(exchange, error_set(&exchange->error, -EIO,
+                                   "the server has asked us to slow down, and serves nothing"));
+}
+
 static void attempt(struct http_exchange *exchange)
 {
     struct http_driver *driver = exchange->pool.driver;
     int64_t share_ms = patience_ms(exchange) / 3;
 
+    if (!throttle_enter(&exchange->site->throttle)) {
+        await_turn(exchange);
+        return;
+    }
     int rc = http_transfer_begin(driver->multi, exchange, &exchange->pool.transfer);
     if (rc < 0) {
+        end_attempt(exchange);
         finish(exchange, rc);
         return;
     }
     driver->pool->counters->requests++;
     /* A silent connection is dropped early once. If the store is just slow, the next try waits. */
-    bool drops_early = exchange->pool.failures == 0 && !exchange->impatient;
+    bool drops_early = exchange->failures == 0 && !exchange->impatient;
     exchange->pool.silence_ms = drops_early ? share_ms : MAX(time_left_ms(exchange), share_ms / 4);
     wake_in(exchange, exchange->pool.silence_ms);
 }
 
 static int64_t choose_pause_ms(struct http_exchange *exchange)
 {
-    int64_t ceiling_ms = MIN(PAUSE_FIRST_MS << MIN(exchange->pool.failures, 16U), PAUSE_MAX_MS);
+    int64_t ceiling_ms = MIN(PAUSE_FIRST_MS << MIN(exchange->failures, 16U), PAUSE_MAX_MS);
     int64_t pause_ms =
         ceiling_ms / 2 + rand_r(&exchange->pool.driver->jitter_seed) % ceiling_ms / 2;
     int64_t asked_s = MIN(exchange->reply.retry_after_s, INT64_C(86400));
@@ -106,7 +131,7 @@ static int64_t choose_pause_ms(struct http_exchange *exchange)
 static void pause_or_give_up(struct http_exchange *exchange)
 {
     int64_t pause_ms = choose_pause_ms(exchange);
-    unsigned failures = ++exchange->pool.failures;
+    unsigned failures = ++exchange->failures;
 
     if (pause_ms >= time_left_ms(exchange) ||
         (exchange->impatient && failures >= IMPATIENT_FAILURES_MAX)) {
@@ -122,11 +147,11 @@ static void pause_or_give_up(struct http_exchange *exchange)
 
 static void after_attempt(struct http_exchange *exchange, int verdict, int64_t heard_ms)
 {
-    exchange->pool.transfer = NULL;
+    end_attempt(exchange);
     if (exchange->advanced || verdict == HTTP_NEXT) {
         exchange->advanced = false;
         exchange->pool.progress_ms = heard_ms;
-        exchange->pool.failures = 0;
+        exchange->failures = 0;
     }
     if (verdict == HTTP_NEXT)
         attempt(exchange);
@@ -148,14 +173,25 @@ static void schedule_check(struct http_exchange *exchange)
         event_add(exchange->pool.checker, &delay);
 }
 
+void http_resume(struct http_exchange *exchange)
+{
+    exchange->pool.resuming = true;
+}
+
 static void on_check(evutil_socket_t none, short what, void *arg)
 {
     struct http_exchange *exchange = arg;
+    struct http_driver *driver = exchange->pool.driver;
 
+    exchange->pool.resuming = false;
     if (exchange->pool.transfer) /* a store that has asked us to wait gets no second request */
         exchange->hooks->check(exchange);
     schedule_check(exchange);
-    fill_places(exchange->pool.driver);
+    int verdict =
+        exchange->pool.resuming ? http_transfer_resume(exchange->pool.transfer) : HTTP_PAUSE;
+    if (verdict != HTTP_PAUSE)
+        after_attempt(exchange, verdict, clock_now_ms());
+    fill_places(driver);
 }
 
 static struct http_exchange *place(struct http_exchange *exchange)
@@ -177,10 +213,10 @@ static void fill_places(struct http_driver *driver)
         exchange->pool.progress_ms =
             MAX(exchange->pool.progress_ms, http_multi_served_ms(driver->multi));
         exchange->pool.timer = evtimer_new(loop_base(driver->loop), on_timer, exchange);
-        if (exchange->check_ms > 0)
+        if (exchange->hooks->check)
             exchange->pool.checker = evtimer_new(loop_base(driver->loop), on_check, exchange);
         schedule_check(exchange);
-        if (!exchange->pool.timer)
+        if (!exchange->pool.timer || (exchange->hooks->check && !exchange->pool.checker))
             finish(exchange, error_no_memory(&exchange->error));
         else if (time_left_ms(exchange) <= 0)
             finish(exchange, error_set(&exchange->error, -EIO,
@@ -241,6 +277,7 @@ static void enrol(struct http_exchange *exchange, struct http_driver *driver)
 {
     exchange->began_ms = 0;
     exchange->advanced = false;
+    exchange->failures = 0;
     exchange->reply = (struct http_reply){0};
     exchange->pool = (typeof(exchange->pool)){
         .task.run = arrive, .driver = driver, .progress_ms = clock_now_ms()};
@@ -259,8 +296,10 @@ void http_cancel(struct http_exchange *exchange)
 {
     if (exchange->began_ms == 0)
         place(exchange); /* for a moment, and perhaps one too many */
-    if (exchange->pool.transfer)
+    if (exchange->pool.transfer) {
         http_transfer_abandon(exchange->pool.transfer);
+        end_attempt(exchange);
+    }
     finish(exchange, cancelled(exchange));
 }
 
@@ -328,7 +367,7 @@ static int start_driver(struct http_pool *pool, unsigned places, struct error *e
     int rc = loop_start("warmfs-http", &driver->loop, err);
     if (rc < 0)
         return rc;
-    rc = http_multi_create(driver->loop, places, on_ended, &driver->multi, err);
+    rc = http_multi_create(driver->loop, places, on_ended, schedule_check, &driver->multi, err);
     if (rc < 0)
         loop_stop(driver->loop);
     else

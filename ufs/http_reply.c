@@ -35,6 +35,8 @@ static void read_range(struct http_reply *reply, const char *text)
     if (strncasecmp(text, "bytes ", 6) != 0)
         return;
     text += 6;
+    if (text_starts_with(text, "*/")) /* of a 416 */
+        reply->range_total = whole_number(text + 2);
     int64_t first = take_number(&text);
     if (*text++ != '-')
         return;
@@ -65,7 +67,7 @@ bool http_etag_strip(char *out, size_t size, const char *tag)
 static void read_field(struct http_reply *reply, const char *name, const char *value)
 {
     if (strcasecmp(name, "Content-Length") == 0) {
-        reply->content_length = whole_number(value);
+        reply->content_length = reply->chunked ? HTTP_UNKNOWN : whole_number(value);
     } else if (strcasecmp(name, "Content-Range") == 0) {
         read_range(reply, value);
     } else if (strcasecmp(name, "ETag") == 0) {
@@ -73,12 +75,23 @@ static void read_field(struct http_reply *reply, const char *name, const char *v
         http_etag_strip(reply->etag, sizeof reply->etag, value);
     } else if (strcasecmp(name, "Last-Modified") == 0) {
         reply->modified_s = curl_getdate(value, NULL);
+    } else if (strcasecmp(name, "Date") == 0) {
+        reply->date_s = curl_getdate(value, NULL);
+    } else if (strcasecmp(name, "Age") == 0) {
+        reply->age_s = whole_number(value);
+    } else if (strcasecmp(name, "Transfer-Encoding") == 0) {
+        reply->chunked = true;
+        reply->content_length = HTTP_UNKNOWN;
+    } else if (strcasecmp(name, "Warning") == 0) {
+        reply->transformed |= text_starts_with(value, "214");
+    } else if (strcasecmp(name, "x-goog-stored-content-encoding") == 0) {
+        reply->stored_gzipped = strcasecmp(value, "gzip") == 0;
     } else if (strcasecmp(name, "Retry-After") == 0) {
         time_t date = curl_getdate(value, NULL);
         reply->retry_after_s =
             isdigit((unsigned char)*value) || date < 0 ? whole_number(value) : date - time(NULL);
     } else if (strcasecmp(name, "Content-Encoding") == 0) {
-        reply->encoded = *value && strcasecmp(value, "identity") != 0;
+        reply->encoded |= *value && strcasecmp(value, "identity") != 0;
     } else if (strcasecmp(name, "Content-Type") == 0) {
         (void)snprintf(reply->content_type, sizeof reply->content_type, "%s", value);
     } else if (strcasecmp(name, "x-amz-bucket-region") == 0) {
@@ -101,6 +114,8 @@ void http_reply_read_line(struct http_reply *reply, const char *line, size_t len
                                      .range_last = HTTP_UNKNOWN,
                                      .range_total = HTTP_UNKNOWN,
                                      .modified_s = HTTP_UNKNOWN,
+                                     .date_s = HTTP_UNKNOWN,
+                                     .age_s = HTTP_UNKNOWN,
                                      .retry_after_s = HTTP_UNKNOWN};
         return;
     }

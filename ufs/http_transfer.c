@@ -2,14 +2,17 @@
 
 #include <curl/curl.h>
 #include <errno.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
+#include "ufs/url.h"
 
 #define RECEIVE_BUFFER_BYTES (128 * KIB)
-#define REDIRECTS_MAX 8L
+#define REDIRECTS_MAX 10
+#define REDIRECTS_RETRIED                                                  \
+    2 /* how often a refusal at the end of one is taken for an expired URL \
+       */
 #define DOCUMENT_BYTES_MAX (512 * MIB) /* an index page of about three million files */
 #define REFUSAL_BYTES_KEPT (16 * KIB)
 
@@ -21,7 +24,10 @@ struct http_transfer {
     struct http_exchange *exchange;
     struct http_request request;
     int64_t heard_ms;
+    unsigned redirects;
+    bool abroad; /* a redirect has led to another origin */
     bool accepted;
+    bool paused;
     int stopped_by; /* what a hook returned to end the body early */
     char cause[CURL_ERROR_SIZE];
 };
@@ -31,31 +37,22 @@ struct http_multi {
     struct event_base *base;
     struct event *timer;
     http_ended_fn *ended;
+    http_paused_fn *paused;
     SLIST_HEAD(, http_transfer) idle; /* kept for their buffers and TLS sessions */
     int64_t served_ms;
 };
 
-void http_add_header(struct http_request *request, const char *format, ...)
-{
-    struct curl_slist *longer = NULL;
-    va_list args;
-    char *line;
-
-    va_start(args, format);
-    if (vasprintf(&line, format, args) >= 0) {
-        longer = curl_slist_append(request->headers, line);
-        free(line);
-    }
-    va_end(args);
-    if (longer)
-        request->headers = longer;
-    else
-        request->failed = true;
-}
-
 static bool is_success(long status)
 {
     return status >= 200 && status < 300;
+}
+
+static void note_clock(const struct http_exchange *exchange)
+{
+    const struct http_reply *reply = &exchange->reply;
+
+    if (reply->date_s > 0 && reply->age_s <= 0) /* a cache passes on an old date */
+        exchange->site->clock_ahead_s = reply->date_s - time(NULL);
 }
 
 static size_t on_header(char *line, size_t one, size_t length, void *arg)
@@ -63,8 +60,11 @@ static size_t on_header(char *line, size_t one, size_t length, void *arg)
     struct http_transfer *transfer = arg;
 
     transfer->heard_ms = clock_now_ms();
-    if (!transfer->accepted) /* trailers come this way too */
-        http_reply_read_line(&transfer->exchange->reply, line, one * length);
+    if (transfer->accepted) /* trailers come this way too */
+        return length;
+    http_reply_read_line(&transfer->exchange->reply, line, one * length);
+    if (length <= 2) /* the end of the head */
+        note_clock(transfer->exchange);
     return length;
 }
 
@@ -87,14 +87,15 @@ static int take_body(struct http_transfer *transfer, const char *bytes, size_t s
     struct writer *body = &exchange->reply.body;
 
     int rc = accept_once(transfer);
-    if (rc < 0)
+    if (rc != 0)
         return rc;
     if (transfer->accepted && exchange->hooks->receive)
         return exchange->hooks->receive(exchange, bytes, size);
     if (!transfer->accepted && body->size >= REFUSAL_BYTES_KEPT)
         return HTTP_ENOUGH;
-    if (body->size + size > DOCUMENT_BYTES_MAX)
-        return error_set(&exchange->error, -EIO, "the listing is over %d MiB",
+    if (body->size + size > DOCUMENT_BYTES_MAX ||
+        (transfer->accepted && exchange->reply.content_length > (int64_t)DOCUMENT_BYTES_MAX))
+        return error_set(&exchange->error, -EIO, "the reply is over %d MiB",
                          (int)(DOCUMENT_BYTES_MAX / MIB));
     put_bytes(body, bytes, size);
     return 0;
@@ -105,8 +106,14 @@ static size_t on_body(char *bytes, size_t one, size_t size, void *arg)
     struct http_transfer *transfer = arg;
 
     transfer->heard_ms = clock_now_ms();
-    transfer->stopped_by = take_body(transfer, bytes, one * size);
-    return transfer->stopped_by == 0 ? size : size + 1; /* any other count ends the transfer */
+    int rc = take_body(transfer, bytes, one * size);
+    if (rc == HTTP_PAUSE) {
+        transfer->paused = true;
+        transfer->multi->paused(transfer->exchange);
+        return CURL_WRITEFUNC_PAUSE;
+    }
+    transfer->stopped_by = rc;
+    return rc == 0 ? size : size + 1; /* any other count ends the transfer */
 }
 
 static bool may_pass(CURLcode code)
@@ -128,25 +135,48 @@ static bool means_later(long status)
     return status == 408 || status == 429 || (status >= 500 && status != 501 && status != 505);
 }
 
+static int blame_curl(struct http_transfer *transfer, CURLcode code)
+{
+    struct error *err = &transfer->exchange->error;
+    long proxy_status = 0;
+
+    curl_easy_getinfo(transfer->easy, CURLINFO_HTTP_CONNECTCODE, &proxy_status);
+    if (proxy_status >= 300)
+        return error_set(err, means_later(proxy_status) ? -EAGAIN : -EIO,
+                         "the proxy answers HTTP %ld; check --proxy and https_proxy", proxy_status);
+    return error_set(err, may_pass(code) ? -EAGAIN : -EIO, "%s%s",
+                     *transfer->cause ? transfer->cause : curl_easy_strerror(code),
+                     code == CURLE_PEER_FAILED_VERIFICATION ? "; for a private CA, give --ca-bundle"
+                                                            : "");
+}
+
+/* A signed URL may have expired on the way. The next attempt is sent to a new one. */
+static bool may_have_expired(const struct http_transfer *transfer)
+{
+    long status = transfer->exchange->reply.status;
+
+    return transfer->redirects > 0 && (status == 400 || status == 403 || status == 410) &&
+           !transfer->request.head_only && transfer->exchange->failures < REDIRECTS_RETRIED;
+}
+
 static int judge(struct http_transfer *transfer, CURLcode code)
 {
     struct http_exchange *exchange = transfer->exchange;
     struct http_reply *reply = &exchange->reply;
 
-    if (transfer->stopped_by < 0)
+    if (transfer->stopped_by < 0 || transfer->stopped_by == HTTP_NEXT)
         return transfer->stopped_by;
     if (code != CURLE_OK && transfer->stopped_by != HTTP_ENOUGH)
-        return error_set(&exchange->error, may_pass(code) ? -EAGAIN : -EIO, "%s",
-                         *transfer->cause ? transfer->cause : curl_easy_strerror(code));
+        return blame_curl(transfer, code);
     int rc = accept_once(transfer);
-    if (rc < 0)
+    if (rc < 0 || rc == HTTP_NEXT)
         return rc;
 
     put_u8(&reply->body, '\0');
     if (reply->body.failed)
         return error_no_memory(&exchange->error);
     reply->body.size--;
-    if (means_later(reply->status)) {
+    if (means_later(reply->status) || may_have_expired(transfer)) {
         http_reply_refusal(reply, &exchange->error);
         return exchange->error.code = -EAGAIN;
     }
@@ -157,8 +187,7 @@ static int judge(struct http_transfer *transfer, CURLcode code)
 
 static void recycle(struct http_transfer *transfer)
 {
-    curl_slist_free_all(transfer->request.headers);
-    writer_free(&transfer->request.url);
+    http_request_free(&transfer->request);
     writer_free(&transfer->exchange->reply.body);
     transfer->exchange->reply.url = NULL;
     SLIST_INSERT_HEAD(&transfer->multi->idle, transfer, idle_link);
@@ -168,6 +197,51 @@ void http_transfer_abandon(struct http_transfer *transfer)
 {
     curl_multi_remove_handle(transfer->multi->curl, transfer->easy);
     recycle(transfer);
+}
+
+/* Hands libcurl a request for `url`. The headers are those of the first, or all but its
+ * credentials. */
+static int launch(struct http_transfer *transfer, const char *url)
+{
+    struct http_request *request = &transfer->request;
+    struct error *err = &transfer->exchange->error;
+    bool sends_all = request->credentials && !transfer->abroad;
+
+    if (curl_easy_setopt(transfer->easy, CURLOPT_URL, url) != CURLE_OK)
+        return error_no_memory(err);
+    curl_easy_setopt(transfer->easy, CURLOPT_HTTPHEADER,
+                     sends_all ? request->credentials : request->headers);
+    CURLMcode code = curl_multi_add_handle(transfer->multi->curl, transfer->easy);
+    return code == CURLM_OK ? 0 : error_set(err, -EIO, "libcurl: %s", curl_multi_strerror(code));
+}
+
+/* Where the reply sends us, if we are to follow. It lasts until the next transfer. */
+static const char *redirect_of(const struct http_transfer *transfer, CURLcode code)
+{
+    long status = transfer->exchange->reply.status;
+    const char *url = NULL;
+
+    if (transfer->request.follow_redirects && code == CURLE_OK &&
+        ((status >= 301 && status <= 303) || status == 307 || status == 308))
+        curl_easy_getinfo(transfer->easy, CURLINFO_REDIRECT_URL, &url);
+    return url;
+}
+
+/* libcurl would follow it too, but would take every header but two to any host. */
+static int follow(struct http_transfer *transfer, const char *url)
+{
+    struct error *err = &transfer->exchange->error;
+
+    if (++transfer->redirects > REDIRECTS_MAX)
+        return error_set(err, -EIO, "it redirects more than %d times", REDIRECTS_MAX);
+    transfer->abroad |= !url_same_origin((const char *)transfer->request.url.data, url);
+    curl_multi_remove_handle(transfer->multi->curl, transfer->easy);
+    return launch(transfer, url);
+}
+
+int64_t http_site_now_s(const struct http_site *site)
+{
+    return time(NULL) + site->clock_ahead_s;
 }
 
 static void drive(struct http_multi *multi, curl_socket_t socket, int events)
@@ -180,7 +254,10 @@ static void drive(struct http_multi *multi, curl_socket_t socket, int events)
         curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &private);
         struct http_transfer *transfer = (struct http_transfer *)private;
         struct http_exchange *exchange = transfer->exchange;
-        int verdict = judge(transfer, message->data.result);
+        const char *onward = redirect_of(transfer, message->data.result);
+        int verdict = onward ? follow(transfer, onward) : judge(transfer, message->data.result);
+        if (onward && verdict == 0)
+            continue;
         http_transfer_abandon(transfer);
         multi->ended(exchange, verdict);
     }
@@ -239,7 +316,7 @@ static void configure(struct http_transfer *transfer)
     curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L);
     curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
-    curl_easy_setopt(easy, CURLOPT_MAXREDIRS, REDIRECTS_MAX);
+    curl_easy_setopt(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     curl_easy_setopt(easy, CURLOPT_USERAGENT, "warmfs/" WARMFS_VERSION);
     /* Stores limit each connection's rate, so HTTP/2's one shared connection would be slower. */
     curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
@@ -250,23 +327,32 @@ static void configure(struct http_transfer *transfer)
 #endif
 }
 
+static void set_site(CURL *easy, const struct http_site *site)
+{
+    curl_easy_setopt(easy, CURLOPT_PROXY, site->proxy);
+    if (site->proxy) /* the environment's exceptions are to its own proxy */
+        curl_easy_setopt(easy, CURLOPT_NOPROXY, "");
+    if (site->ca_bundle)
+        curl_easy_setopt(easy, CURLOPT_CAINFO, site->ca_bundle);
+    /* With a folder of certificates too, libcurl would parse the bundle for every connection. */
+    if (site->ca_bundle || curl_version_info(CURLVERSION_NOW)->cainfo)
+        curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
+}
+
 static struct http_transfer *take_transfer(struct http_multi *multi)
 {
     struct http_transfer *transfer = SLIST_FIRST(&multi->idle);
 
     if (transfer) {
         SLIST_REMOVE_HEAD(&multi->idle, idle_link);
+        curl_easy_reset(transfer->easy);
         return transfer;
     }
     transfer = calloc(1, sizeof *transfer);
-    if (!transfer)
-        return NULL;
-    transfer->easy = curl_easy_init();
-    if (!transfer->easy) {
+    if (transfer && !(transfer->easy = curl_easy_init())) {
         free(transfer);
         return NULL;
     }
-    configure(transfer);
     return transfer;
 }
 
@@ -274,23 +360,18 @@ static int send_request(struct http_transfer *transfer)
 {
     struct http_exchange *exchange = transfer->exchange;
     struct http_request *request = &transfer->request;
-    CURL *easy = transfer->easy;
 
     int rc = exchange->hooks->prepare(exchange, request);
     if (rc < 0)
         return rc;
-    http_add_header(request, "Accept-Encoding: identity");
+    http_add_header(request, "Accept-Encoding: %s", request->accepts_gzip ? "gzip" : "identity");
+    for (const struct curl_slist *at = request->headers; at && request->credentials; at = at->next)
+        http_add_credential(request, "%s", at->data);
     put_u8(&request->url, '\0');
-    if (request->failed || request->url.failed ||
-        curl_easy_setopt(easy, CURLOPT_URL, (char *)request->url.data) != CURLE_OK)
+    if (request->failed || request->url.failed)
         return error_no_memory(&exchange->error);
-    curl_easy_setopt(easy, request->head_only ? CURLOPT_NOBODY : CURLOPT_HTTPGET, 1L);
-    curl_easy_setopt(easy, CURLOPT_FOLLOWLOCATION, (long)request->follow_redirects);
-    curl_easy_setopt(easy, CURLOPT_HTTPHEADER, request->headers);
-    CURLMcode code = curl_multi_add_handle(transfer->multi->curl, easy);
-    if (code != CURLM_OK)
-        return error_set(&exchange->error, -EIO, "libcurl: %s", curl_multi_strerror(code));
-    return 0;
+    curl_easy_setopt(transfer->easy, request->head_only ? CURLOPT_NOBODY : CURLOPT_HTTPGET, 1L);
+    return launch(transfer, (const char *)request->url.data);
 }
 
 int http_transfer_begin(struct http_multi *multi, struct http_exchange *exchange,
@@ -303,6 +384,8 @@ int http_transfer_begin(struct http_multi *multi, struct http_exchange *exchange
     *transfer = (struct http_transfer){
         .multi = multi, .easy = transfer->easy, .exchange = exchange, .heard_ms = clock_now_ms()};
     exchange->reply = (struct http_reply){0};
+    configure(transfer);
+    set_site(transfer->easy, exchange->site);
     int rc = send_request(transfer);
     if (rc < 0)
         recycle(transfer);
@@ -313,7 +396,19 @@ int http_transfer_begin(struct http_multi *multi, struct http_exchange *exchange
 
 int64_t http_transfer_heard_ms(const struct http_transfer *transfer)
 {
-    return transfer->heard_ms;
+    return transfer->paused ? clock_now_ms() : transfer->heard_ms;
+}
+
+int http_transfer_resume(struct http_transfer *transfer)
+{
+    transfer->paused = false;
+    transfer->heard_ms = clock_now_ms();
+    CURLcode code = curl_easy_pause(transfer->easy, CURLPAUSE_CONT);
+    if (code == CURLE_OK)
+        return HTTP_PAUSE;
+    int verdict = judge(transfer, code);
+    http_transfer_abandon(transfer);
+    return verdict;
 }
 
 int64_t http_multi_served_ms(const struct http_multi *multi)
@@ -327,7 +422,7 @@ static void set_up_curl(void)
 }
 
 int http_multi_create(struct loop *loop, unsigned connections, http_ended_fn *ended,
-                      struct http_multi **out, struct error *err)
+                      http_paused_fn *paused, struct http_multi **out, struct error *err)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     struct http_multi *multi = calloc(1, sizeof *multi);
@@ -337,6 +432,7 @@ int http_multi_create(struct loop *loop, unsigned connections, http_ended_fn *en
     pthread_once(&once, set_up_curl);
     multi->base = loop_base(loop);
     multi->ended = ended;
+    multi->paused = paused;
     multi->timer = evtimer_new(multi->base, on_timer, multi);
     multi->curl = curl_multi_init();
     if (!multi->timer || !multi->curl) {

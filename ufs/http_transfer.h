@@ -14,8 +14,11 @@ struct http_transfer;
 /* `verdict` is 0, HTTP_NEXT, or the code of the exchange's error. The transfer is gone. */
 typedef void http_ended_fn(struct http_exchange *exchange, int verdict);
 
+/* Its receive() has returned HTTP_PAUSE. */
+typedef void http_paused_fn(struct http_exchange *exchange);
+
 int http_multi_create(struct loop *loop, unsigned connections, http_ended_fn *ended,
-                      struct http_multi **out, struct error *err);
+                      http_paused_fn *paused, struct http_multi **out, struct error *err);
 
 /* Once it has no transfers. */
 void http_multi_destroy(struct http_multi *multi);
@@ -27,7 +30,11 @@ int http_transfer_begin(struct http_multi *multi, struct http_exchange *exchange
 /* Drops a transfer without `ended`. Not from within a hook. */
 void http_transfer_abandon(struct http_transfer *transfer);
 
-/* When the transfer last received anything, or else when it began. */
+/* HTTP_PAUSE if the transfer goes on. Otherwise it is gone, without `ended`, and this is its
+ * verdict. */
+int http_transfer_resume(struct http_transfer *transfer);
+
+/* When the transfer last received anything, or else when it began. While it pauses, now. */
 int64_t http_transfer_heard_ms(const struct http_transfer *transfer);
 
 /* When a transfer last received some of a successful reply; 0 if none has. */

@@ -334,7 +334,7 @@ static void local_read(struct ufs *ufs, struct ufs_read *read)
     submit(ufs, NULL, read);
 }
 
-static int local_open(struct ufs *ufs, struct error *err)
+static int local_probe(struct ufs *ufs, struct error *err)
 {
     int fd = open_beneath(ufs, ufs->source->prefix, O_RDONLY | O_DIRECTORY);
 
@@ -348,8 +348,9 @@ static int local_open(struct ufs *ufs, struct error *err)
 
 const struct ufs_ops local_ops = {
     .state_size = sizeof(struct ufs),
-    .open = local_open,
+    .probe = local_probe,
     .stat = local_query,
+    .stat_file = local_query,
     .list = local_query,
     .read = local_read,
 };

@@ -20,8 +20,8 @@ struct runner {
 
 /* Both runners are on one thread. */
 struct get {
-    struct ufs *ufs;
-    const struct get_dialect *dialect;
+    struct quarry quarry;
+    bool needs_convoy;
     struct ufs_read *read;
     uint64_t next; /* the offset in the file of the first byte still wanted */
     uint64_t end;
@@ -49,7 +49,7 @@ static int prepare(struct http_exchange *exchange, struct http_request *request)
     runner_of(exchange)->asked = get->next;
     if (get->next > 0 || get->end < file->size)
         http_add_header(request, "Range: bytes=%" PRIu64 "-%" PRIu64, get->next, get->end - 1);
-    return get->dialect->address(get->ufs, file, request, &exchange->error);
+    return quarry_prepare(&get->quarry, exchange, request);
 }
 
 /* Finds which bytes of the file the reply holds. A server may ignore Range and send them all. */
@@ -92,15 +92,13 @@ static int accept_reply(struct http_exchange *exchange)
     int rc = locate_body(runner_of(exchange), &size);
     if (rc < 0)
         return rc;
-    /* A file that is stored compressed comes at its listed size; one compressed in flight not. */
-    if (exchange->reply.encoded && size != (int64_t)file->size)
-        return error_set(&exchange->error, -EIO,
-                         "the server or a proxy compressed the file, though asked not to");
-    if (size != HTTP_UNKNOWN && size != (int64_t)file->size)
-        return error_set(&exchange->error, -ESTALE,
-                         "it has changed: its size was %" PRIu64 " and is %" PRId64, file->size,
-                         size);
-    return get->dialect->check_version(&exchange->reply, file, &exchange->error);
+    rc = quarry_accept(&get->quarry, exchange, size);
+    bool is_partial = get->next > 0 || get->end < file->size;
+    if (rc != 0 || exchange->reply.status != 200 ||
+        (size != HTTP_UNKNOWN && (!is_partial || file->size <= BLOCK_BYTES)))
+        return rc;
+    get->needs_convoy = true;
+    return error_set(&exchange->error, -EIO, "the server sends the file only whole");
 }
 
 static int receive(struct http_exchange *exchange, const void *bytes, size_t size)
@@ -122,7 +120,7 @@ static int receive(struct http_exchange *exchange, const void *bytes, size_t siz
             wanted = memcpy((char *)read->buffer + (get->next - read->offset), wanted, count);
         get->next = end;
         exchange->advanced = true;
-        ufs_read_advance(get->ufs, read, wanted, count);
+        ufs_read_advance(get->quarry.ufs, read, wanted, count);
     }
     return get->next == get->end && runner->reply_end > get->end ? HTTP_ENOUGH : 0;
 }
@@ -133,10 +131,8 @@ static int conclude(struct http_exchange *exchange)
     struct get *get = runner->get;
     long status = exchange->reply.status;
 
-    if (status == 412 || status == 416)
-        return error_set(&exchange->error, -ESTALE, "it has changed: HTTP %ld", status);
     if (status != 200 && status != 206)
-        return get->dialect->refusal(get->ufs, &exchange->reply, &exchange->error);
+        return quarry_refused(&get->quarry, exchange);
     if (get->next == get->end)
         return 0;
     if (runner->reply_next == runner->reply_end)
@@ -147,7 +143,7 @@ static int conclude(struct http_exchange *exchange)
 static void check(struct http_exchange *exchange)
 {
     struct get *get = get_of(exchange);
-    struct fellows *fellows = &get->ufs->fellows;
+    struct fellows *fellows = &get->quarry.ufs->fellows;
 
     if (!fellows_allow_race(fellows, get->read->length, exchange->began_ms, clock_now_ms())) {
         exchange->check_ms = fellows_check_ms(fellows, get->read->length);
@@ -157,7 +153,9 @@ static void check(struct http_exchange *exchange)
     get->second = malloc(sizeof *get->second);
     if (get->second) {
         *get->second =
-            (struct runner){.exchange.hooks = exchange->hooks, .get = get, .running = true};
+            (struct runner){.exchange = {.hooks = exchange->hooks, .site = exchange->site},
+                            .get = get,
+                            .running = true};
         http_start_beside(exchange, &get->second->exchange);
     }
 }
@@ -179,8 +177,12 @@ static void done(struct http_exchange *exchange)
     if (complete) /* every byte was checked, whatever happened after the last */
         exchange->error.code = 0;
     if (complete && !get->second)
-        fellows_note(&get->ufs->fellows, get->read->length, exchange->began_ms, clock_now_ms());
-    ufs_read_done(get->ufs, get->read, &exchange->error);
+        fellows_note(&get->quarry.ufs->fellows, get->read->length, exchange->began_ms,
+                     clock_now_ms());
+    if (!complete && get->needs_convoy)
+        convoy_take(&get->quarry, get->read, get->next);
+    else
+        ufs_read_done(get->quarry.ufs, get->read, &exchange->error);
     free(get->second);
     free(get);
 }
@@ -193,8 +195,10 @@ void ranged_get(struct ufs *ufs, const struct get_dialect *dialect, struct ufs_r
                                             .conclude = conclude,
                                             .check = check,
                                             .done = done};
-    struct get *get = calloc(1, sizeof *get);
 
+    if (convoy_join(ufs, read))
+        return;
+    struct get *get = calloc(1, sizeof *get);
     if (!get) {
         error_no_memory(&read->error);
         ufs_read_done(ufs, read, &read->error);
@@ -204,10 +208,9 @@ void ranged_get(struct ufs *ufs, const struct get_dialect *dialect, struct ufs_r
     get->first.exchange.check_ms = fellows_check_ms(&ufs->fellows, read->length);
     get->first.get = get;
     get->first.running = true;
-    get->ufs = ufs;
-    get->dialect = dialect;
+    get->quarry = (struct quarry){ufs, dialect, &read->file};
     get->read = read;
     get->next = read->offset;
     get->end = read->offset + read->length;
-    http_start(ufs_http_pool(ufs), &get->first.exchange);
+    ufs_http_start(ufs, &get->first.exchange);
 }

@@ -93,7 +93,7 @@ static void start_paging(struct paging *paging, const struct http_hooks *hooks, 
     paging->folder = folder;
     paging->token = token;
     paging->max_keys = max_keys;
-    http_start(ufs_http_pool(ufs), &paging->exchange);
+    ufs_http_start(ufs, &paging->exchange);
 }
 
 static int list_item(const struct ufs *ufs, struct query *query, struct s3_item *item)
@@ -237,15 +237,12 @@ static void s3_stat(struct ufs *ufs, struct query *query)
     lookup->unanswered = may_be_object ? 2 : 1;
     start_paging(&lookup->paging, &page_hooks, ufs, query->path, "", 1);
     if (may_be_object)
-        http_start(ufs_http_pool(ufs), &lookup->head);
+        ufs_http_start(ufs, &lookup->head);
 }
 
 static int address_object(const struct ufs *ufs, const struct file_ref *file,
-                          struct http_request *request, struct error *err)
+                          struct http_exchange *exchange, struct http_request *request)
 {
-    if (strpbrk(file->version, "\r\n"))
-        return error_set(err, -ESTALE, "that version is not an ETag");
-    http_add_header(request, "If-Match: \"%s\"", file->version);
     s3_request_object(bucket_of(ufs), file->path, request);
     return 0;
 }
@@ -262,15 +259,17 @@ static int check_etag(const struct http_reply *reply, const struct file_ref *fil
     return 0;
 }
 
-static int word_refusal(const struct ufs *ufs, const struct http_reply *reply, struct error *err)
+static int word_refusal(const struct ufs *ufs, struct http_exchange *exchange)
 {
-    return s3_refusal(bucket_of(ufs), reply, err);
+    return s3_refusal(bucket_of(ufs), &exchange->reply, &exchange->error);
 }
 
 static void s3_read(struct ufs *ufs, struct ufs_read *read)
 {
-    static const struct get_dialect dialect = {
-        .address = address_object, .check_version = check_etag, .refusal = word_refusal};
+    static const struct get_dialect dialect = {.sends_if_match = true,
+                                               .address = address_object,
+                                               .check_version = check_etag,
+                                               .refusal = word_refusal};
 
     ranged_get(ufs, &dialect, read);
 }
@@ -282,15 +281,17 @@ static void probe_done(struct http_exchange *exchange)
 
 static int s3_open(struct ufs *ufs, struct error *err)
 {
+    return s3_bucket_init(&((struct s3 *)ufs)->bucket, ufs->source, err);
+}
+
+static int s3_probe(struct ufs *ufs, struct error *err)
+{
     static const struct http_hooks hooks = {
         .prepare = prepare_page, .conclude = conclude_page, .done = probe_done};
     struct probe probe = {.paging.exchange.impatient = true, .answered = LATCH_INIT};
     const struct http_exchange *exchange = &probe.paging.exchange;
     const char *prefix = ufs->source->prefix;
 
-    int rc = s3_bucket_init(&((struct s3 *)ufs)->bucket, ufs->source, err);
-    if (rc < 0)
-        return rc;
     start_paging(&probe.paging, &hooks, ufs, prefix, "", 1);
     latch_wait(&probe.answered);
     bool is_empty = probe.paging.page.count == 0;
@@ -317,8 +318,10 @@ static void s3_close(struct ufs *ufs)
 const struct ufs_ops s3_ops = {
     .state_size = sizeof(struct s3),
     .open = s3_open,
+    .probe = s3_probe,
     .close = s3_close,
     .stat = s3_stat,
+    .stat_file = s3_stat,
     .list = s3_list,
     .read = s3_read,
 };

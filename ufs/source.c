@@ -10,33 +10,11 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "ufs/s3_endpoint.h"
 #include "ufs/url.h"
 
 #define S3_SCHEME "s3://"
 #define LOCAL_STORE "file://"
-
-const struct option_spec source_options[] = {
-    {.name = "endpoint",
-     .kind = OPTION_TEXT,
-     .offset = offsetof(struct source_settings, endpoint),
-     .value_name = "URL",
-     .help = "the S3 server (default: $AWS_ENDPOINT_URL_S3, $AWS_ENDPOINT_URL, else AWS)"},
-    {.name = "region",
-     .kind = OPTION_TEXT,
-     .offset = offsetof(struct source_settings, region),
-     .value_name = "REGION",
-     .help = "the bucket's region (default: $AWS_REGION, $AWS_DEFAULT_REGION, else us-east-1)"},
-    {.name = "no-sign-request",
-     .kind = OPTION_SWITCH,
-     .offset = offsetof(struct source_settings, no_sign_request),
-     .help = "read a public bucket without credentials"},
-    {.name = "metadata-ttl",
-     .kind = OPTION_DURATION,
-     .offset = offsetof(struct source_settings, metadata_ttl_ms),
-     .value_name = "DURATION",
-     .help = "how long a listing is believed: 1s, 5m, forever (default: the worker's, or 5m)"},
-    {0},
-};
 
 /* Takes `text` as the prefix, without the slashes that people put at its ends or double. */
 static int set_prefix(struct source *source, const char *text, struct error *err)
@@ -60,21 +38,9 @@ static int set_prefix(struct source *source, const char *text, struct error *err
     return 0;
 }
 
-static const char *find_endpoint(const struct source_settings *settings)
-{
-    const char *candidates[] = {settings->endpoint, getenv("AWS_ENDPOINT_URL_S3"),
-                                getenv("AWS_ENDPOINT_URL")};
-
-    for (size_t i = 0; i < ARRAY_SIZE(candidates); i++)
-        if (candidates[i] && *candidates[i])
-            return candidates[i];
-    return NULL;
-}
-
 static int set_s3_store(struct source *source, const char *bucket, int bucket_length,
-                        struct error *err)
+                        const char *endpoint, struct error *err)
 {
-    const char *endpoint = find_endpoint(&source->settings);
     struct web_address address;
     int length;
 
@@ -116,7 +82,11 @@ static int parse_s3(struct source *source, const char *bucket, struct error *err
                              "a bucket's name has only letters, digits and \".-_\"; give a server "
                              "with --endpoint");
     }
-    int rc = set_s3_store(source, bucket, length, err);
+    char *endpoint;
+    int rc = s3_endpoint_find(&source->settings, &endpoint, err);
+    if (rc == 0)
+        rc = set_s3_store(source, bucket, length, endpoint, err);
+    free(endpoint);
     return rc < 0 ? rc : set_prefix(source, bucket + length, err);
 }
 
@@ -210,6 +180,7 @@ static void source_free(struct source *source)
     free(source->store);
     free(source->prefix);
     strings_free(&source->flags);
+    source_settings_free(&source->settings);
 }
 
 static int append(struct sources *sources, const struct source *source, struct error *err)

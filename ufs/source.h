@@ -9,14 +9,38 @@ enum source_kind { SOURCE_S3, SOURCE_HTTP, SOURCE_LOCAL };
 #define SOURCE_TTL_UNSET INT64_C(-1)
 #define SOURCE_TTL_DEFAULT_MS INT64_C(300000)
 
+enum addressing_style { ADDRESSING_AUTO, ADDRESSING_PATH, ADDRESSING_VIRTUAL };
+enum list_encoding { LIST_ENCODING_AUTO, LIST_ENCODING_URL, LIST_ENCODING_NONE };
+
+/* A string that was not given is NULL. */
 struct source_settings {
-    const char *endpoint; /* NULL: as the AWS CLI finds it */
-    const char *region;   /* NULL: as the AWS CLI finds it */
-    bool no_sign_request;
     int64_t metadata_ttl_ms; /* or SOURCE_TTL_UNSET: the worker's, or else the default */
+    const char *manifest;
+
+    /* S3. What is not given is found as the AWS CLI finds it. */
+    const char *endpoint;
+    const char *region;
+    const char *profile;
+    bool no_sign_request;
+    bool requester_pays;
+    enum addressing_style addressing_style;
+    enum list_encoding list_encoding;
+
+    /* S3 and web folders. */
+    const char *ca_bundle;
+    const char *proxy;
+
+    /* Web folders. */
+    struct strings headers;
+    const char *bearer_token_file;
+
+    /* Directories. */
+    struct strings link_targets;
 };
 
 #define SOURCE_SETTINGS_INIT ((struct source_settings){.metadata_ttl_ms = SOURCE_TTL_UNSET})
+
+void source_settings_free(struct source_settings *settings);
 
 /* Over struct source_settings; no row has a preset. The same names are a sources file's keys. */
 extern const struct option_spec source_options[];

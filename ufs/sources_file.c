@@ -154,6 +154,7 @@ static int set_flag(struct parser *parser, const char *key, const char *value, s
         {.specs = source_options, .values = &scratch, .given = flags}, {0}};
 
     int rc = options_set(groups, key, value, err);
+    source_settings_free(&scratch);
     if (rc < 0 || !parser->name)
         return rc;
     const char *added = flags->items[flags->count - 1];

@@ -9,6 +9,7 @@
 #include "base/crew.h"
 #include "base/log.h"
 #include "ufs/backend.h"
+#include "ufs/survey.h"
 
 #define TRANSFERS_DEFAULT 512U
 #define DEADLINE_DEFAULT_MS INT64_C(30000)
@@ -83,9 +84,11 @@ struct ufs_counters ufs_engine_counters(const struct ufs_engine *engine)
                                  .bytes = engine->bytes};
 }
 
-struct http_pool *ufs_http_pool(const struct ufs *ufs)
+void ufs_http_start(const struct ufs *ufs, struct http_exchange *exchange)
 {
-    return ufs->engine->http;
+    if (!exchange->site)
+        exchange->site = (struct http_site *)&ufs->site;
+    http_start(ufs->engine->http, exchange);
 }
 
 bool ufs_post_blocking(const struct ufs *ufs, struct task *task)
@@ -122,6 +125,19 @@ static int blame(const struct ufs *ufs, const char *path, struct error *err)
     return error_wrap(err, "%.400s", url);
 }
 
+static int start(struct ufs *ufs, struct error *err)
+{
+    const struct source_settings *settings = &ufs->source->settings;
+    const char *bundle = getenv("SSL_CERT_FILE");
+
+    ufs->site.ca_bundle =
+        settings->ca_bundle ? settings->ca_bundle : (bundle && *bundle ? bundle : NULL);
+    ufs->site.proxy =
+        settings->proxy && strcmp(settings->proxy, "none") == 0 ? "" : settings->proxy;
+    int rc = ufs->ops->open ? ufs->ops->open(ufs, err) : 0;
+    return rc < 0 ? rc : ufs->ops->probe(ufs, err);
+}
+
 int ufs_open(struct ufs_engine *engine, const struct source *source, struct ufs **out,
              struct error *err)
 {
@@ -133,7 +149,7 @@ int ufs_open(struct ufs_engine *engine, const struct source *source, struct ufs 
     if (!ufs)
         return error_no_memory(err);
     *ufs = (struct ufs){.ops = ops, .engine = engine, .source = source};
-    if (ops->open(ufs, err) < 0) {
+    if (start(ufs, err) < 0) {
         int rc = blame(ufs, source->prefix, err);
         ufs_close(ufs);
         return rc;
@@ -146,6 +162,7 @@ void ufs_close(struct ufs *ufs)
 {
     if (ufs->ops->close)
         ufs->ops->close(ufs);
+    memo_clear(&ufs->memo);
     free(ufs);
 }
 
@@ -158,6 +175,8 @@ static int check_path(const struct ufs *ufs, const char *path, struct error *err
 
 void ufs_query(struct ufs *ufs, struct query *query)
 {
+    if (query->kind == QUERY_STAT && query->max_age_ms == 0) /* it is thought to have changed */
+        survey_forget(ufs, query->path);
     if (check_path(ufs, query->path, &query->error) < 0)
         ufs_query_done(ufs, query, &query->error);
     else if (query->kind == QUERY_STAT)
@@ -240,14 +259,23 @@ void ufs_list_hide(const struct ufs *ufs, const struct query *query, const char 
     log_warn("%.400s: hiding \"%.300s\": %s", url, name, reason);
 }
 
+bool ufs_list_admits(const struct ufs *ufs, const struct query *query, const char *name)
+{
+    const char *fault = NULL;
+
+    if (!path_name_is_valid(name))
+        fault = "a file cannot have that name";
+    else if (strlen(query->path) + 1 + strlen(name) > PATH_LENGTH_MAX)
+        fault = "its path is too long";
+    if (fault)
+        ufs_list_hide(ufs, query, name, fault);
+    return !fault;
+}
+
 void ufs_list_add(const struct ufs *ufs, struct query *query, const struct entry *entry)
 {
-    if (!path_name_is_valid(entry->name))
-        ufs_list_hide(ufs, query, entry->name, "a file cannot have that name");
-    else if (strlen(query->path) + 1 + strlen(entry->name) > PATH_LENGTH_MAX)
-        ufs_list_hide(ufs, query, entry->name, "its path is too long");
-    else if (entry->size > FILE_BYTES_MAX)
+    if (entry->size > FILE_BYTES_MAX)
         ufs_list_hide(ufs, query, entry->name, "it is too large");
-    else
+    else if (ufs_list_admits(ufs, query, entry->name))
         entry_put(&query->entries, entry);
 }

@@ -49,6 +49,12 @@ struct ufs_read {
      */
     void (*progress)(struct ufs_read *read, const void *bytes, size_t size);
     void (*done)(struct ufs_read *read);
+    /*
+     * Optional. The store can send the file only from its start, and on the way to this read is
+     * about to pass the block at `offset`. A read of that block that is made within the call costs
+     * nothing.
+     */
+    void (*passing)(struct ufs_read *read, uint64_t offset);
 
     struct error error;
 };

@@ -108,3 +108,13 @@ int url_parse(const char *url, struct web_address *out, struct error *err)
     out->rest = url + length;
     return respell_origin(out->origin, err);
 }
+
+bool url_same_origin(const char *url, const char *other)
+{
+    struct web_address addresses[2];
+    struct error ignored;
+
+    return url_parse(url, &addresses[0], &ignored) == 0 &&
+           url_parse(other, &addresses[1], &ignored) == 0 &&
+           strcmp(addresses[0].origin, addresses[1].origin) == 0;
+}

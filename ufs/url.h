@@ -17,6 +17,9 @@ void url_put_encoded(struct writer *out, const char *text, const char *keep);
  */
 bool url_decode(char *text, bool plus_is_space);
 
+/* Whether two web addresses have one scheme, host and port. */
+bool url_same_origin(const char *url, const char *other);
+
 /* An http or https URL, taken apart. */
 struct web_address {
     char origin[STORE_LENGTH_MAX + 1]; /* scheme://host[:port], lower case, no default port */

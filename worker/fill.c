@@ -10,30 +10,6 @@ struct fill {
     char strings[];
 };
 
-size_t file_ref_bytes(const struct file_ref *file)
-{
-    return strlen(file->store) + strlen(file->path) + strlen(file->version) + 3;
-}
-
-static const char *keep(char **room, const char *text)
-{
-    size_t size = strlen(text) + 1;
-    const char *copy = memcpy(*room, text, size);
-
-    *room += size;
-    return copy;
-}
-
-struct file_ref file_ref_copy(const struct file_ref *file, char *room)
-{
-    struct file_ref copy = *file;
-
-    copy.store = keep(&room, file->store);
-    copy.path = keep(&room, file->path);
-    copy.version = keep(&room, file->version);
-    return copy;
-}
-
 static void end(const struct fill_order *order, uint32_t size, const struct error *err)
 {
     cache_fill_end(order->cache, order->block, err);
@@ -59,6 +35,20 @@ static void read_ended(struct ufs_read *read)
     free(fill);
 }
 
+/* A block that the store sends anyway is kept if there is free room. */
+static void catch_passing(struct ufs_read *read, uint64_t offset)
+{
+    const struct fill_order *behind = &CONTAINER_OF(read, struct fill, read)->order;
+    struct fill_order order = {.cache = behind->cache,
+                               .id = block_id_at(behind->id.file, offset),
+                               .ufs = behind->ufs,
+                               .file = behind->file};
+
+    if (cache_reserve(order.cache, &order.id, block_size(&order.id, order.file->size), false,
+                      &order.block) == 0)
+        fill_start(&order);
+}
+
 void fill_start(const struct fill_order *order)
 {
     uint32_t size = block_size(&order->id, order->file->size);
@@ -78,6 +68,7 @@ void fill_start(const struct fill_order *order)
         .buffer = cache_data(order->cache, order->block),
         .progress = bytes_arrived,
         .done = read_ended,
+        .passing = catch_passing,
     };
     fill->order = *order;
     fill->order.file = &fill->read.file;

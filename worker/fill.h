@@ -18,9 +18,3 @@ struct fill_order {
 
 /* Whatever happens, the cache hears how the fill ended. */
 void fill_start(const struct fill_order *order);
-
-/* Room for file_ref_copy(). */
-size_t file_ref_bytes(const struct file_ref *file);
-
-/* The same file, with its strings in `room`. */
-struct file_ref file_ref_copy(const struct file_ref *file, char *room);

@@ -330,13 +330,15 @@ Test(faults, an_index_page_gives_only_its_own_children_once)
     cr_assert_eq(mock.served, 3);
 }
 
-Test(faults, a_file_that_cannot_be_asked_about_fails_the_listing)
+Test(faults, a_file_that_cannot_be_asked_about_is_listed_bare_and_says_why_itself)
 {
     struct found found;
     struct error err;
 
     SCRIPT(STORE_HTML, 0, {"200 OK\r\n", .text = "<a href=f>f</a>"}, {"200 OK\r\n" TAG});
-    assert_error(store_list(&mock.store, "d", &found, 1, &err), err, -EIO,
-                 "f: the server does not give the file's size");
+    cr_assert_eq(store_list(&mock.store, "d", &found, 1, &err), 1);
+    cr_assert_str_empty(found.version);
+    assert_error(store_stat(&mock.store, "d/f", &found, &err), err, -EIO,
+                 "d/f: the server does not give the file's size");
     finish();
 }
