@@ -5,10 +5,18 @@
  *
  * A look-up costs a fixed number of queries however large its directory is. Once a few have missed
  * in one directory, it is listed in the background. A directory is listed once for all who wait.
+ * Names that are in use are renewed in the background before they expire.
+ *
+ * While the origin is out of reach, or takes over 3 s to answer, what is known is given however old
+ * it is; but never to a question whose `max_age_ms` is 0.
  */
 #pragma once
 
 #include "cache/namespace.h"
+
+/* An absence carries no age, so it is believed for a quarter of the TTL, and no longer than this.
+ */
+#define CATALOG_ABSENCE_MS_MAX 1000
 
 struct catalog;
 
@@ -20,8 +28,9 @@ struct catalog_source {
 };
 
 struct catalog_config {
-    struct names *names;                              /* outlives the catalog */
-    const struct catalog_source *sources;             /* outlives the catalog */
+    struct names *names;                  /* outlives the catalog */
+    const struct catalog_source *sources; /* outlives the catalog */
+    size_t source_count;
     void (*ask)(void *upstream, struct query *query); /* any thread; never waits */
     void *upstream;
 };
@@ -51,5 +60,8 @@ void catalog_list(struct catalog *catalog, uint64_t directory, int64_t max_age_m
 
 bool catalog_is_listing(struct catalog *catalog, uint64_t directory);
 
-/* What is left of the TTL of a node that was found by name. */
+/* From now on, upstream may answer about the source only with what it has learnt since. */
+void catalog_distrust_upstream(struct catalog *catalog, uint32_t source);
+
+/* How long a node that was found by name may be relied on: what is left of its TTL, at most. */
 int64_t catalog_valid_ms(const struct catalog *catalog, const struct node *node);

@@ -62,6 +62,7 @@ static int follow(struct names *names, MDB_txn *txn, struct name_row row, struct
     int code = tables_get_node(&names->tables, txn, row.ino, node, record);
 
     node->seen_ns = row.seen_ns;
+    node->named_ns = row.named_ns;
     return code == MDB_NOTFOUND ? MDB_CORRUPTED : code;
 }
 
@@ -84,6 +85,21 @@ int namespace_get(struct names *names, uint64_t ino, struct node_copy *out, stru
 
     int rc = finish(names, txn, code, err);
     return code == MDB_NOTFOUND ? error_set(err, -ESTALE, "inode %" PRIu64 " is unknown", ino) : rc;
+}
+
+int namespace_next(struct names *names, uint64_t after, struct node_copy *out, struct error *err)
+{
+    uint64_t ino = 0;
+    MDB_txn *txn;
+    int code = begin(names, MDB_RDONLY, &txn);
+
+    if (code == 0)
+        code = tables_next_ino(&names->tables, txn, after, &ino);
+    if (code == 0)
+        code = tables_get_node(&names->tables, txn, ino, &out->node, out->record);
+
+    int rc = finish(names, txn, code == MDB_NOTFOUND ? 0 : code, err);
+    return rc < 0 ? rc : code == 0;
 }
 
 int namespace_find(struct names *names, uint64_t directory, const char *name, struct node_copy *out,
@@ -122,8 +138,9 @@ int namespace_scan(struct names *names, uint64_t directory, const char *after,
 
 static int link_name(struct names *names, MDB_txn *txn, const struct node *node)
 {
-    return tables_put_name(&names->tables, txn, node->parent, node->entry.name,
-                           (struct name_row){node->ino, node->seen_ns});
+    return tables_put_name(
+        &names->tables, txn, node->parent, node->entry.name,
+        (struct name_row){node->ino, node->seen_ns, MAX(node->seen_ns, node->named_ns)});
 }
 
 static int add_node(struct names *names, MDB_txn *txn, struct node *node)
@@ -174,7 +191,7 @@ static int confirm(struct names *names, MDB_txn *txn, const struct node *known, 
 
     seen->ino = known->ino;
     seen->listed_ns = known->listed_ns;
-    if (!has_same_attributes(&known->entry, &seen->entry))
+    if (known->stale || !has_same_attributes(&known->entry, &seen->entry))
         code = tables_put_node(&names->tables, txn, seen);
     return code != 0 ? code : link_name(names, txn, seen);
 }
@@ -186,8 +203,14 @@ static int merge(struct names *names, MDB_txn *txn, struct node *seen, struct wr
 
     if (code != 0)
         return code == MDB_NOTFOUND ? add_node(names, txn, seen) : code;
-    if (known.seen_ns > seen->seen_ns)
+    if (known.seen_ns > seen->named_ns)
         return 0;
+    seen->named_ns = MAX(seen->named_ns, known.named_ns);
+    if (entry_is_bare(&seen->entry) && S_ISREG(known.entry.mode)) {
+        known.named_ns = seen->named_ns;
+        known.entry.name = seen->entry.name; /* its own lies in a page that the write may move */
+        return link_name(names, txn, &known);
+    }
     if (is_same_node(&known, &seen->entry))
         return confirm(names, txn, &known, seen);
 
@@ -196,7 +219,7 @@ static int merge(struct names *names, MDB_txn *txn, struct node *seen, struct wr
         entry_put(shadowed, &seen->entry);
         return shadowed->failed ? ENOMEM : 0;
     }
-    if (clash && known.seen_ns == seen->seen_ns) {
+    if (clash && known.seen_ns == seen->named_ns) {
         log_warn("hiding the file %s: a directory has the same name", seen->path);
         if (S_ISDIR(known.entry.mode))
             return 0;
@@ -217,7 +240,8 @@ static int record_entry(struct names *names, MDB_txn *txn, const struct sighting
         .entry = *entry,
         .path = path,
         .listed_ns = NODE_NEVER,
-        .seen_ns = sighting->as_of_ns,
+        .seen_ns = entry_is_bare(entry) ? NODE_NEVER : sighting->as_of_ns,
+        .named_ns = sighting->as_of_ns,
     };
 
     if (!path_name_is_valid(entry->name) || path_join(path, directory->path, entry->name) < 0 ||
@@ -259,7 +283,7 @@ static int sweep_batch(struct names *names, struct name_walk *walk, MDB_txn *txn
 
     for (int dropped = 0; code == 0 && dropped < BATCH_ROWS;) {
         code = name_walk_next(walk);
-        if (code != 0 || walk->row.seen_ns >= as_of_ns)
+        if (code != 0 || walk->row.named_ns >= as_of_ns)
             continue;
         code = name_walk_delete(walk);
         if (code == 0)

@@ -38,6 +38,9 @@ void namespace_destroy(struct names *names);
 /* -ESTALE if there is no such inode. */
 int namespace_get(struct names *names, uint64_t ino, struct node_copy *out, struct error *err);
 
+/* Returns 1 with the node of the lowest inode above `after`, or 0 if there is none. */
+int namespace_next(struct names *names, uint64_t after, struct node_copy *out, struct error *err);
+
 /* Returns 1 if the name is there, and 0 if it is not. */
 int namespace_find(struct names *names, uint64_t directory, const char *name, struct node_copy *out,
                    struct error *err);
@@ -58,7 +61,8 @@ int namespace_graft(struct names *names, struct node *node, struct error *err);
 /*
  * Stores entries, passing over those with unusable names. Where a file meets a directory of its
  * name, the file wins if `shadowed` is NULL and it is the newer fact. Otherwise it is appended to
- * `shadowed`: the rest of the listing will show whether the directory is still there.
+ * `shadowed`: the rest of the listing will show whether the directory is still there. A bare
+ * entry keeps a known file, without renewing it.
  */
 int namespace_record(struct names *names, const struct sighting *sighting, struct writer *shadowed,
                      struct error *err);

@@ -13,12 +13,15 @@ struct node {
     uint64_t ino;
     uint64_t parent;
     uint32_t source; /* an index that the namespace's owner gives meaning to */
-    bool stale;      /* a read has shown that the under-store no longer has this version */
+    bool stale;      /* it is bare, gone or refused, so its name must be asked about */
     struct entry entry;
     const char *path;
     struct file_key key; /* of a file: its blocks are (key, 0), (key, 1) and so on */
     int64_t listed_ns;   /* of a directory: as of when its entries are known to be all */
-    int64_t seen_ns;     /* as of when its name led to it; set only in a node found by name */
+
+    /* Set only in a node that was found by name. */
+    int64_t seen_ns;  /* as of when its name led to it */
+    int64_t named_ns; /* as of when its name was there, which a bare entry shows too */
 };
 
 #define NODE_RECORD_MAX (PATH_LENGTH_MAX + NAME_LENGTH_MAX + VERSION_LENGTH_MAX + 128)
@@ -29,7 +32,7 @@ struct node_copy {
     uint8_t record[NODE_RECORD_MAX];
 };
 
-/* The record holds all but `ino` and `seen_ns`. */
+/* The record holds all but `ino`, `seen_ns` and `named_ns`. */
 void node_put(struct writer *writer, const struct node *node);
 bool node_get(struct reader *reader, struct node *node);
 

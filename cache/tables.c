@@ -180,8 +180,27 @@ int tables_get_node(const struct tables *tables, MDB_txn *txn, uint64_t ino, str
 
     struct reader row = reader_over(value.mv_data, value.mv_size);
     node->ino = ino;
-    node->seen_ns = NODE_NEVER;
+    node->seen_ns = node->named_ns = NODE_NEVER;
     return node_get(&row, node) ? 0 : MDB_CORRUPTED;
+}
+
+int tables_next_ino(const struct tables *tables, MDB_txn *txn, uint64_t after, uint64_t *ino)
+{
+    struct key first;
+    MDB_val key = *make_key(&first, after + 1, "");
+    MDB_cursor *cursor;
+    MDB_val value;
+
+    int code = mdb_cursor_open(txn, tables->nodes, &cursor);
+    if (code != 0)
+        return code;
+    code = mdb_cursor_get(cursor, &key, &value, MDB_SET_RANGE);
+    if (code == 0 && key.mv_size != sizeof *ino)
+        code = MDB_CORRUPTED;
+    if (code == 0)
+        *ino = be64toh(*(uint64_t *)memcpy(ino, key.mv_data, sizeof *ino));
+    mdb_cursor_close(cursor);
+    return code;
 }
 
 int tables_put_node(const struct tables *tables, MDB_txn *txn, const struct node *node)
@@ -207,6 +226,7 @@ static int decode_name_row(const MDB_val *value, struct name_row *out)
 
     out->ino = get_u64(&row);
     out->seen_ns = (int64_t)get_u64(&row);
+    out->named_ns = (int64_t)get_u64(&row);
     return row.failed ? MDB_CORRUPTED : 0;
 }
 
@@ -223,12 +243,13 @@ int tables_get_name(const struct tables *tables, MDB_txn *txn, uint64_t director
 int tables_put_name(const struct tables *tables, MDB_txn *txn, uint64_t directory, const char *name,
                     struct name_row row)
 {
-    uint8_t memory[2 * sizeof(uint64_t)];
+    uint8_t memory[3 * sizeof(uint64_t)];
     struct writer encoded = writer_over(memory, sizeof memory);
     struct key key;
 
     put_u64(&encoded, row.ino);
     put_u64(&encoded, (uint64_t)row.seen_ns);
+    put_u64(&encoded, (uint64_t)row.named_ns);
     return put_row(txn, tables->names, make_key(&key, directory, name), &encoded);
 }
 

@@ -2,7 +2,7 @@
  * The namespace's LMDB file and the format of its rows; private to the namespace.
  *
  *   meta    "format", "epoch", "next_ino"         -> u64
- *   names   directory (big-endian u64), name      -> inode (u64), seen_ns (u64)
+ *   names   directory (big-endian u64), name      -> inode (u64), seen_ns (u64), named_ns (u64)
  *   nodes   inode (big-endian u64)                -> node_put()
  *
  * Functions that take a transaction return an LMDB code: 0, MDB_NOTFOUND or a failure.
@@ -23,6 +23,7 @@ struct tables {
 struct name_row {
     uint64_t ino;
     int64_t seen_ns;
+    int64_t named_ns;
 };
 
 /* Walks one directory's names in order. */
@@ -47,6 +48,8 @@ int tables_new_ino(const struct tables *tables, MDB_txn *txn, uint64_t *ino);
  * the transaction's end. */
 int tables_get_node(const struct tables *tables, MDB_txn *txn, uint64_t ino, struct node *node,
                     uint8_t record[NODE_RECORD_MAX]);
+/* The lowest inode above `after`. */
+int tables_next_ino(const struct tables *tables, MDB_txn *txn, uint64_t after, uint64_t *ino);
 int tables_put_node(const struct tables *tables, MDB_txn *txn, const struct node *node);
 int tables_delete_node(const struct tables *tables, MDB_txn *txn, uint64_t ino);
 

@@ -104,6 +104,9 @@ static int start(const struct mounting *mounting, const char *state_dir, struct 
         .label = mounting->label,
         .allow_other = settings->allow_other,
         .direct_io = settings->direct_io,
+        .ownership = {(uid_t)settings->uid, (gid_t)settings->gid,
+                      (mode_t)settings_mode(settings->file_mode),
+                      (mode_t)settings_mode(settings->directory_mode)},
         .mount_flags = &settings->mount_flags,
         .ended = daemon_request_stop,
     };

@@ -1,7 +1,10 @@
 #include "cli/settings.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/file_ref.h"
 #include "transport/pool.h"
@@ -50,6 +53,12 @@ static const struct option_spec mount_options[] = {
      "stay in front and log to standard error", .letter = 'f'},
     {"allow-other", OPTION_SWITCH, FIELD(allow_other), NULL, NULL,
      "let other users read the mount"},
+    {"uid", OPTION_COUNT, FIELD(uid), "NUMBER", NULL,
+     "the owner of files that have none (default: this user)", .max = UINT32_MAX - 1},
+    {"gid", OPTION_COUNT, FIELD(gid), "NUMBER", NULL, "their group (default: this user's)",
+     .max = UINT32_MAX - 1},
+    {"file-mode", OPTION_TEXT, FIELD(file_mode), "OCTAL", "644", "the mode of such files"},
+    {"dir-mode", OPTION_TEXT, FIELD(directory_mode), "OCTAL", "755", "and of such directories"},
     {"cache-salt", OPTION_COUNT, FIELD(cache_salt), "NUMBER", NULL,
      "share blocks only with mounts of this salt, to start a benchmark cold"},
     {0},
@@ -65,7 +74,8 @@ static const struct option_spec worker_options[] = {
 static size_t start(struct settings *settings, struct option_group groups[],
                     const struct option_group *chosen, size_t count)
 {
-    *settings = (struct settings){.source = SOURCE_SETTINGS_INIT};
+    *settings =
+        (struct settings){.source = SOURCE_SETTINGS_INIT, .uid = geteuid(), .gid = getegid()};
     memset(groups, 0, SETTINGS_GROUPS_MAX * sizeof *groups);
     for (size_t i = 0; i < count; i++) {
         groups[i] = chosen[i];
@@ -99,6 +109,14 @@ size_t settings_for_worker(struct settings *settings, struct option_group groups
     return start(settings, groups, chosen, ARRAY_SIZE(chosen));
 }
 
+int settings_mode(const char *text)
+{
+    char *end;
+    long mode = strtol(text, &end, 8);
+
+    return *text && !*end && mode >= 0 && mode <= ACCESSPERMS ? (int)mode : -EINVAL;
+}
+
 int settings_check(const struct settings *settings, bool is_mount, struct error *err)
 {
     if (settings->no_auth && settings->key_file)
@@ -107,6 +125,9 @@ int settings_check(const struct settings *settings, bool is_mount, struct error 
         return error_set(err, -EINVAL,
                          "--transport %s needs --workers; an embedded worker uses no transport",
                          transport_names[settings->transport]);
+    if (is_mount &&
+        (settings_mode(settings->file_mode) < 0 || settings_mode(settings->directory_mode) < 0))
+        return error_set(err, -EINVAL, "--file-mode and --dir-mode are octal, from 0 to 777");
     if (settings->workers && strchr(settings->workers, ','))
         return error_set(err, -EINVAL,
                          "a mount reads through one worker; give --workers one address");

@@ -32,6 +32,8 @@ struct settings {
     enum log_level log_level;
     bool foreground;
     bool allow_other;
+    uint64_t uid, gid;
+    const char *file_mode, *directory_mode;
     uint64_t cache_salt;
     struct strings process_flags; /* as given */
 };
@@ -42,6 +44,9 @@ struct settings {
 /* Each gives `settings` its defaults, fills `groups` with a command's, and returns how many. */
 size_t settings_for_mount(struct settings *settings, struct option_group groups[]);
 size_t settings_for_worker(struct settings *settings, struct option_group groups[]);
+
+/* Permissions in octal, or -EINVAL. */
+int settings_mode(const char *text);
 
 /* Refuses flags that contradict each other. */
 int settings_check(const struct settings *settings, bool is_mount, struct error *err);

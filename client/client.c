@@ -50,8 +50,10 @@ static int adopt(const struct source *source, struct catalog_source *served, str
 static int stat_top(struct client *client, uint32_t index, struct entry *out, struct error *err)
 {
     const struct source *source = &client->sources->items[index];
-    struct query query = {
-        .store = client->served[index].store, .path = source->prefix, .cursor = ""};
+    struct query query = {.store = client->served[index].store,
+                          .path = source->prefix,
+                          .cursor = "",
+                          .max_age_ms = MAX(client->served[index].ttl_ms, 1)};
     struct writer body = {0};
     struct writer reply = {0};
 
@@ -136,7 +138,8 @@ static int build_tree(struct client *client, const struct client_config *config,
     if (rc < 0)
         return rc;
 
-    const struct catalog_config catalog = {client->names, client->served, peer_query, client->peer};
+    const struct catalog_config catalog = {client->names, client->served, sources->count + 1,
+                                           peer_query, client->peer};
     return catalog_start(&catalog, &client->catalog, err);
 }
 

@@ -65,3 +65,14 @@ struct usage {
 /* Adds up a node and all below it. Blocks while it lists; ends with -EINTR if `is_cancelled`. */
 int client_usage(struct client *client, uint64_t ino, bool (*is_cancelled)(void *arg), void *arg,
                  struct usage *out, struct error *err);
+
+struct refresh_request {
+    uint64_t ino;
+    bool (*is_cancelled)(void *arg);
+    /* A node that has been replaced or removed, which is now stale; or a directory. */
+    void (*outdated)(void *arg, uint64_t ino);
+    void *arg;
+};
+
+/* Asks the origin again about a node and all that is known below it. Blocks meanwhile. */
+int client_refresh(struct client *client, const struct refresh_request *request, struct error *err);

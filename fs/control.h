@@ -31,7 +31,12 @@ enum control_question {
     CONTROL_COUNTERS = 2,
     /* {"files", "bytes", "cached_bytes"} of this path and all below it, listing what it must. */
     CONTROL_USAGE = 3,
+    /* {}, once this path and all below it show what the origin held when the question was asked. */
+    CONTROL_REFRESH = 4,
 };
+
+/* The kernel rounds a time-out up to its clock's next tick but one. */
+#define CONTROL_KERNEL_TICK_MS 20
 
 /* The caller owns `answer`. -ENOTTY if `path` exists but is not in a warmfs mount. */
 int control_ask(const char *path, enum control_question question, json_t **answer,

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "fs/control.h"
 #include "fs/internal.h"
 
@@ -131,6 +132,30 @@ static void add_up(struct fs *fs, fuse_req_t request, fuse_ino_t ino)
     reply(request, answer);
 }
 
+/* As in retire_version(), that is enough for the next open to find the new one. */
+static void drop_attributes(void *request, uint64_t ino)
+{
+    const struct fs *fs = fuse_req_userdata(request);
+
+    fuse_lowlevel_notify_inval_inode(gateway_session(fs->gateway), ino, -1, 0);
+}
+
+/* Absences are waited out: telling the kernel of one needs a lock that a blocked reader may hold.
+ */
+static void refresh(struct fs *fs, fuse_req_t request, fuse_ino_t ino)
+{
+    const struct refresh_request wanted = {ino, is_unwanted, drop_attributes, request};
+    int64_t absent_until_ms = fs->absent_until_ms + CONTROL_KERNEL_TICK_MS;
+    struct error err;
+
+    if (client_refresh(fs->client, &wanted, &err) < 0) {
+        reply_error(request, &err);
+        return;
+    }
+    clock_sleep_ms(MAX(absent_until_ms - clock_now_ms(), 0));
+    reply(request, json_object());
+}
+
 void fs_ioctl(fuse_req_t request, fuse_ino_t ino, unsigned command, void *arg,
               struct fuse_file_info *file, unsigned flags, const void *input, size_t input_size,
               size_t output_size)
@@ -146,6 +171,9 @@ void fs_ioctl(fuse_req_t request, fuse_ino_t ino, unsigned command, void *arg,
         break;
     case CONTROL_IOCTL(CONTROL_USAGE):
         fs_hand_over(fs->walkers, request, ino, add_up);
+        break;
+    case CONTROL_IOCTL(CONTROL_REFRESH):
+        fs_hand_over(fs->walkers, request, ino, refresh);
         break;
     default:
         fuse_reply_err(request, ENOTTY);

@@ -1,6 +1,5 @@
 /* Brings a mount up and takes it down. */
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "fs/internal.h"
 
@@ -40,8 +39,6 @@ int fs_mount(const struct fs_config *config, struct client *client, struct fs **
     }
     fs->client = client;
     fs->config = *config;
-    fs->uid = geteuid();
-    fs->gid = getegid();
     int rc = start(fs, err);
     if (rc < 0)
         fs_stop(fs);

@@ -5,6 +5,14 @@
 
 struct fs;
 
+/* What is shown for the files of a store that has no owners or modes. */
+struct fs_ownership {
+    uid_t uid;
+    gid_t gid;
+    mode_t file_mode;
+    mode_t directory_mode;
+};
+
 /* All that it points to outlives the mount. */
 struct fs_config {
     const char *state_dir;
@@ -12,6 +20,7 @@ struct fs_config {
     const char *label;       /* what df and the mount table show as the device */
     bool allow_other;
     bool direct_io;
+    struct fs_ownership ownership;
     const struct strings *mount_flags; /* for CONTROL_DESCRIBE */
     void (*ended)(void);               /* it has been unmounted from outside; on any thread */
 };

@@ -29,6 +29,9 @@ void gateway_tune(void *userdata, struct fuse_conn_info *connection)
     /* Splicing would lend the kernel arena pages that are reused once the reply returns. */
     connection->want &= ~(unsigned)(FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_READDIRPLUS_AUTO |
                                     FUSE_CAP_SPLICE_READ | FUSE_CAP_SPLICE_WRITE);
+#ifdef FUSE_CAP_DIRECT_IO_ALLOW_MMAP /* libfuse 3.16 and Linux 6.6 */
+    connection->want |= connection->capable & FUSE_CAP_DIRECT_IO_ALLOW_MMAP;
+#endif
     connection->max_read = GATEWAY_READ_BYTES_MAX;
     connection->max_write = GATEWAY_READ_BYTES_MAX; /* the pages per request follow from this */
     connection->max_background = BACKGROUND_REQUESTS;

@@ -15,14 +15,13 @@ struct fs {
     struct fs_config config;
     struct client *client;
     struct gateway *gateway;
-    uid_t uid; /* shown for files that have no owner */
-    gid_t gid;
+    _Atomic int64_t absent_until_ms; /* the kernel believes no absence beyond this */
     _Atomic bool stopping;
 
     /* A FUSE thread never waits, so what may wait goes to one of these. */
     struct crew *notifier; /* tells the namespace and the kernel of changed files */
     struct crew *chores;   /* asks the worker short questions */
-    struct crew *walkers;  /* adds up trees, which may take minutes */
+    struct crew *walkers;  /* adds up and refreshes trees, which may take minutes */
 
     struct fs_counters counters;
 };

@@ -56,15 +56,18 @@ static struct stat attributes_of(const struct fs *fs, const struct node *node)
 {
     const struct entry *entry = &node->entry;
     struct timespec time = {entry->mtime_ns / NS_PER_S, entry->mtime_ns % NS_PER_S};
+    const struct fs_ownership *shown = &fs->config.ownership;
+    mode_t own_mode =
+        S_ISDIR(entry->mode) ? S_IFDIR | shown->directory_mode : S_IFREG | shown->file_mode;
 
     if (time.tv_nsec < 0)
         time = (struct timespec){time.tv_sec - 1, time.tv_nsec + NS_PER_S};
     return (struct stat){
         .st_ino = node->ino,
-        .st_mode = entry->mode,
+        .st_mode = entry->uid == OWNER_UNKNOWN ? own_mode : entry->mode,
         .st_nlink = 1, /* for a directory, this tells find that the count is unknown */
-        .st_uid = entry->uid == OWNER_UNKNOWN ? fs->uid : entry->uid,
-        .st_gid = entry->gid == OWNER_UNKNOWN ? fs->gid : entry->gid,
+        .st_uid = entry->uid == OWNER_UNKNOWN ? shown->uid : entry->uid,
+        .st_gid = entry->gid == OWNER_UNKNOWN ? shown->gid : entry->gid,
         .st_size = (off_t)entry->size,
         .st_blksize = PREFERRED_READ_BYTES,
         .st_blocks = (blkcnt_t)howmany(entry->size, 512),
@@ -79,11 +82,12 @@ static double to_seconds(int64_t ms)
     return (double)MIN(ms, KERNEL_CACHE_MS_MAX) / 1000;
 }
 
-/* Only the name expires: the look-up that renews it brings the attributes along. */
+/* Only the name expires: the look-up that renews it brings the attributes along. In a listing, an
+ * inode of 0 gives the name alone. */
 static struct fuse_entry_param entry_of(const struct fs *fs, const struct node *node,
                                         int64_t valid_ms)
 {
-    return (struct fuse_entry_param){.ino = node->ino,
+    return (struct fuse_entry_param){.ino = entry_is_bare(&node->entry) ? 0 : node->ino,
                                      .attr = attributes_of(fs, node),
                                      .attr_timeout = node->stale ? 0 : to_seconds(FOREVER_MS),
                                      .entry_timeout = to_seconds(valid_ms)};
@@ -95,6 +99,8 @@ static void looked_up(void *request, const struct catalog_answer *answer)
 
     if (answer->node)
         entry = entry_of(fs_of(request), answer->node, answer->valid_ms);
+    else if (answer->valid_ms > 0)
+        fs_of(request)->absent_until_ms = clock_now_ms() + CATALOG_ABSENCE_MS_MAX;
     if (answer->node || answer->error->code == -ENOENT)
         fuse_reply_entry(request, &entry);
     else
@@ -118,11 +124,11 @@ static void on_getattr(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info
     fs->counters.getattrs++;
     if (namespace_get(client_names(fs->client), ino, &found, &err) < 0) {
         reply_failure(request, "stat", &err);
-    } else if (found.node.stale) {
-        fuse_reply_err(request, ESTALE); /* on which the kernel looks the path up again */
+    } else if (found.node.stale && !file) { /* a read of an open file may go on to its end */
+        fuse_reply_err(request, ESTALE);    /* on which the kernel looks the path up again */
     } else {
         struct stat attributes = attributes_of(fs, &found.node);
-        fuse_reply_attr(request, &attributes, to_seconds(FOREVER_MS));
+        fuse_reply_attr(request, &attributes, found.node.stale ? 0 : to_seconds(FOREVER_MS));
     }
 }
 

@@ -52,6 +52,7 @@ struct http_reply {
     bool chunked;        /* which voids any Content-Length */
     bool stored_gzipped; /* as GCS says, which decodes such a file unless gzip is accepted */
     bool transformed;    /* a proxy says that it has changed the body */
+    bool is_from_python;
     bool etag_is_weak;
     char etag[VERSION_LENGTH_MAX - 32]; /* without quotes; "" if there is none or it is too long */
     char content_type[64];

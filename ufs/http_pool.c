@@ -14,7 +14,7 @@
 
 #define PAUSE_FIRST_MS INT64_C(50)
 #define PAUSE_MAX_MS INT64_C(4000)
-#define THROTTLED_PAUSE_MS 20
+#define THROTTLED_PAUSE_MS 40
 #define IMPATIENT_DEADLINE_MS INT64_C(8000)
 #define IMPATIENT_FAILURES_MAX 4
 
@@ -77,12 +77,6 @@ static void finish(struct http_exchange *exchange, int code)
     exchange->hooks->done(exchange);
 }
 
-static void end_attempt(struct http_exchange *exchange)
-{
-    exchange->pool.transfer = NULL;
-    throttle_leave(&exchange->site->throttle, exchange->reply.status, clock_now_ms());
-}
-
 /* Waiting behind requests that are served is progress. */
 static void await_turn(struct http_exchange *exchange)
 {
@@ -107,7 +101,6 @@ static void attempt(struct http_exchange *exchange)
     }
     int rc = http_transfer_begin(driver->multi, exchange, &exchange->pool.transfer);
     if (rc < 0) {
-        end_attempt(exchange);
         finish(exchange, rc);
         return;
     }
@@ -147,7 +140,7 @@ static void pause_or_give_up(struct http_exchange *exchange)
 
 static void after_attempt(struct http_exchange *exchange, int verdict, int64_t heard_ms)
 {
-    end_attempt(exchange);
+    exchange->pool.transfer = NULL;
     if (exchange->advanced || verdict == HTTP_NEXT) {
         exchange->advanced = false;
         exchange->pool.progress_ms = heard_ms;
@@ -296,10 +289,8 @@ void http_cancel(struct http_exchange *exchange)
 {
     if (exchange->began_ms == 0)
         place(exchange); /* for a moment, and perhaps one too many */
-    if (exchange->pool.transfer) {
+    if (exchange->pool.transfer)
         http_transfer_abandon(exchange->pool.transfer);
-        end_attempt(exchange);
-    }
     finish(exchange, cancelled(exchange));
 }
 

@@ -77,6 +77,8 @@ static void read_field(struct http_reply *reply, const char *name, const char *v
         reply->modified_s = curl_getdate(value, NULL);
     } else if (strcasecmp(name, "Date") == 0) {
         reply->date_s = curl_getdate(value, NULL);
+    } else if (strcasecmp(name, "Server") == 0) {
+        reply->is_from_python = text_starts_with(value, "SimpleHTTP/");
     } else if (strcasecmp(name, "Age") == 0) {
         reply->age_s = whole_number(value);
     } else if (strcasecmp(name, "Transfer-Encoding") == 0) {

@@ -10,9 +10,10 @@
 
 #define RECEIVE_BUFFER_BYTES (128 * KIB)
 #define REDIRECTS_MAX 10
-#define REDIRECTS_RETRIED                                                  \
-    2 /* how often a refusal at the end of one is taken for an expired URL \
-       */
+#define REDIRECTS_RETRIED                                                                     \
+    2                    /* how often a refusal at the end of one is taken for an expired URL \
+                          */
+#define PYTHON_BACKLOG 5 /* its http.server drops more connections than this, for a second each */
 #define DOCUMENT_BYTES_MAX (512 * MIB) /* an index page of about three million files */
 #define REFUSAL_BYTES_KEPT (16 * KIB)
 
@@ -25,7 +26,8 @@ struct http_transfer {
     struct http_request request;
     int64_t heard_ms;
     unsigned redirects;
-    bool abroad; /* a redirect has led to another origin */
+    bool abroad;   /* a redirect has led to another origin */
+    bool answered; /* and so out of the throttle */
     bool accepted;
     bool paused;
     int stopped_by; /* what a hook returned to end the body early */
@@ -47,12 +49,24 @@ static bool is_success(long status)
     return status >= 200 && status < 300;
 }
 
-static void note_clock(const struct http_exchange *exchange)
+static void note_answer(struct http_transfer *transfer, long status)
 {
-    const struct http_reply *reply = &exchange->reply;
+    if (!transfer->answered)
+        throttle_leave(&transfer->exchange->site->throttle, status, clock_now_ms());
+    transfer->answered = true;
+}
+
+static void note_head(struct http_transfer *transfer)
+{
+    const struct http_reply *reply = &transfer->exchange->reply;
+    struct http_site *site = transfer->exchange->site;
 
     if (reply->date_s > 0 && reply->age_s <= 0) /* a cache passes on an old date */
-        exchange->site->clock_ahead_s = reply->date_s - time(NULL);
+        site->clock_ahead_s = reply->date_s - time(NULL);
+    if (reply->is_from_python && !transfer->abroad)
+        site->throttle.ceiling = PYTHON_BACKLOG;
+    if (is_success(reply->status) || reply->status >= 400)
+        note_answer(transfer, reply->status);
 }
 
 static size_t on_header(char *line, size_t one, size_t length, void *arg)
@@ -64,7 +78,7 @@ static size_t on_header(char *line, size_t one, size_t length, void *arg)
         return length;
     http_reply_read_line(&transfer->exchange->reply, line, one * length);
     if (length <= 2) /* the end of the head */
-        note_clock(transfer->exchange);
+        note_head(transfer);
     return length;
 }
 
@@ -187,6 +201,7 @@ static int judge(struct http_transfer *transfer, CURLcode code)
 
 static void recycle(struct http_transfer *transfer)
 {
+    note_answer(transfer, 0);
     http_request_free(&transfer->request);
     writer_free(&transfer->exchange->reply.body);
     transfer->exchange->reply.url = NULL;
@@ -379,8 +394,10 @@ int http_transfer_begin(struct http_multi *multi, struct http_exchange *exchange
 {
     struct http_transfer *transfer = take_transfer(multi);
 
-    if (!transfer)
+    if (!transfer) {
+        throttle_leave(&exchange->site->throttle, 0, clock_now_ms());
         return error_no_memory(&exchange->error);
+    }
     *transfer = (struct http_transfer){
         .multi = multi, .easy = transfer->easy, .exchange = exchange, .heard_ms = clock_now_ms()};
     exchange->reply = (struct http_reply){0};

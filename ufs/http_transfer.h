@@ -23,7 +23,8 @@ int http_multi_create(struct loop *loop, unsigned connections, http_ended_fn *en
 /* Once it has no transfers. */
 void http_multi_destroy(struct http_multi *multi);
 
-/* Prepares and sends a request. Unless this fails, `ended` follows, and never before it returns. */
+/* Prepares and sends a request, which has entered its site's throttle and is seen out of it here.
+ * Unless this fails, `ended` follows, and never before it returns. */
 int http_transfer_begin(struct http_multi *multi, struct http_exchange *exchange,
                         struct http_transfer **out);
 

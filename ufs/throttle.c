@@ -10,11 +10,13 @@
 bool throttle_enter(struct throttle *throttle)
 {
     unsigned limit = throttle->limit;
+    unsigned ceiling = throttle->ceiling;
+    unsigned running = ++throttle->running;
 
-    if (limit > 0 && throttle->running >= limit)
-        return false;
-    throttle->running++;
-    return true;
+    if ((limit == 0 || running <= limit) && (ceiling == 0 || running <= ceiling))
+        return true;
+    throttle->running--;
+    return false;
 }
 
 void throttle_leave(struct throttle *throttle, long status, int64_t now_ms)

@@ -1,6 +1,7 @@
 /*
- * How many requests a server is sent at once. When it asks us to slow down that is halved, and each
- * request that it then serves allows one more. Any thread; starts zeroed, which is no limit.
+ * How many requests may await a server's answer at once. When it asks us to slow down that is
+ * halved, and each request that it then serves allows one more. Any thread; starts zeroed, which is
+ * no limit.
  */
 #pragma once
 
@@ -10,7 +11,8 @@
 
 struct throttle {
     _Atomic unsigned running;
-    _Atomic unsigned limit; /* 0 if there is none */
+    _Atomic unsigned limit;   /* 0 if there is none */
+    _Atomic unsigned ceiling; /* a limit that never moves; 0 if there is none */
     _Atomic int64_t cut_ms;
     _Atomic int64_t served_ms;
 };

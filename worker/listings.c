@@ -38,6 +38,7 @@ struct inquiry {
 struct page {
     struct writer *entries;
     size_t limit;
+    int64_t listed_ns;
     char last_name[NAME_LENGTH_MAX + 1];
     bool more;
 };
@@ -69,7 +70,8 @@ static int start_catalog(struct listings *listings, const char *state_dir, struc
     int rc = namespace_create(state_dir, false, &listings->names, err);
     if (rc < 0)
         return rc;
-    const struct catalog_config config = {listings->names, listings->sources, ask_store, listings};
+    const struct catalog_config config = {listings->names, listings->sources, stores->count,
+                                          ask_store, listings};
     rc = catalog_start(&config, &listings->catalog, err);
     return rc < 0 ? rc : crew_start("listings", 1, &listings->clerk, err);
 }
@@ -142,10 +144,13 @@ static void name_found(void *arg, const struct catalog_answer *answer)
 static bool add_to_page(void *arg, const struct node *node)
 {
     struct page *page = arg;
+    struct entry entry = node->entry;
 
+    if (node->stale || node->seen_ns < page->listed_ns) /* the listing vouches only for its name */
+        entry.version = "";
     page->more = page->entries->size > page->limit;
     if (!page->more) {
-        entry_put(page->entries, &node->entry);
+        entry_put(page->entries, &entry);
         (void)snprintf(page->last_name, sizeof page->last_name, "%s", node->entry.name);
     }
     return !page->more;
@@ -157,7 +162,8 @@ static void send_page(struct inquiry *inquiry, const struct node *directory)
     struct query *query = &inquiry->query;
     /* What is left over holds the entry that passes the limit, and the answer's other fields. */
     struct page page = {&query->entries,
-                        MAX(inquiry->call->reply_limit, ANSWER_BYTES_MIN) - ANSWER_BYTES_MIN};
+                        MAX(inquiry->call->reply_limit, ANSWER_BYTES_MIN) - ANSWER_BYTES_MIN,
+                        directory->listed_ns};
 
     set_age(inquiry, directory->listed_ns);
     if (namespace_scan(inquiry->listings->names, directory->ino, query->cursor, add_to_page, &page,
@@ -233,6 +239,14 @@ static void consult_catalog(struct task *task)
         catalog_list(catalog, directory.ino, query->max_age_ms, directory_listed, inquiry);
 }
 
+/* It was there at the start and has no attributes, so a mount can begin during an outage. */
+static void describe_top(struct query *query)
+{
+    entry_put(&query->entries, &(struct entry){path_name(query->path), "", .mode = S_IFDIR | 0755,
+                                               OWNER_UNKNOWN, OWNER_UNKNOWN});
+    reply(query);
+}
+
 void listings_query(struct listings *listings, struct call *call)
 {
     struct reader body = reader_over(call->body, call->body_size);
@@ -264,6 +278,8 @@ void listings_query(struct listings *listings, struct call *call)
     bool is_top = query->kind == QUERY_STAT && !strcmp(query->path, inquiry->store->source->prefix);
     if (listings->catalog && !is_top)
         crew_post(listings->clerk, &inquiry->task);
+    else if (is_top && query->max_age_ms > 0 && inquiry->store->source->kind != SOURCE_LOCAL)
+        describe_top(query);
     else
         ufs_query(inquiry->store->ufs, query);
 }

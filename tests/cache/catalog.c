@@ -73,7 +73,8 @@ static void start(void)
 
     assert_ok(namespace_create(temp_folder(), true, &names, &err), err);
     assert_ok(namespace_graft(names, &root, &err), err);
-    assert_ok(catalog_start(&(struct catalog_config){names, &source, answer}, &catalog, &err), err);
+    assert_ok(catalog_start(&(struct catalog_config){names, &source, 1, answer}, &catalog, &err),
+              err);
 }
 
 static void stop(void)

@@ -12,7 +12,7 @@ pytest.register_assert_rewrite("data", "harness")
 
 from harness import Warmfs, skip_unavailable  # noqa: E402
 from origins import Bucket, Directory, WebFolder  # noqa: E402
-from servers import MinIO, Nginx, Unavailable  # noqa: E402
+from servers import Apache, MinIO, Nginx, Python, Unavailable  # noqa: E402
 
 TIME_LIMIT_S = 180
 
@@ -45,8 +45,18 @@ def nginx(scratch):
 
 
 @pytest.fixture(scope="session")
+def apache(scratch):
+    yield from serve(Apache, scratch)
+
+
+@pytest.fixture(scope="session")
+def python(scratch):
+    yield from serve(Python, scratch)
+
+
+@pytest.fixture(scope="session")
 def new_origin(request, scratch):
-    """Makes an empty origin of a kind: "s3", "html", "json" (both nginx) or "directory"."""
+    """Makes an empty origin: "s3", "html" or "json" (nginx), "apache", "python" or "directory"."""
     def make(kind):
         if kind == "s3":
             return Bucket(request.getfixturevalue("minio"))
@@ -54,6 +64,9 @@ def new_origin(request, scratch):
             root = Path(tempfile.mkdtemp(dir=scratch))
             root.chmod(0o755)
             return Directory(root)
+        if kind in ["apache", "python"]:
+            server = request.getfixturevalue(kind)
+            return WebFolder(server, server.url)
         nginx = request.getfixturevalue("nginx")
         return WebFolder(nginx, {"html": nginx.html_url, "json": nginx.json_url}[kind])
 

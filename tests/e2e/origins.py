@@ -26,7 +26,7 @@ class Bucket(Origin):
         self.flags, self.env = ("--endpoint", minio.endpoint), minio.credentials
         self.downloads = minio.downloads
 
-    def put(self, name, data):
+    def put(self, name, data, age_s=None):
         self._minio.call("PUT", f"{self.name}/{name}", data)
 
     def delete(self, name):
@@ -40,13 +40,14 @@ class Directory(Origin):
     def __init__(self, root):
         self.root, self.url = root, f"{root}/"
 
-    def put(self, name, data):
+    def put(self, name, data, age_s=None):
         path = self.root / name
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_name(".draft")
         draft.write_bytes(data)
         # nginx tells versions apart by their size and their time in whole seconds.
-        os.utime(draft, (time.time() - 86400 + next(_versions),) * 2)
+        age_s = 86400 - next(_versions) if age_s is None else age_s
+        os.utime(draft, (time.time() - age_s,) * 2)
         draft.rename(path)
 
     def delete(self, name):
@@ -57,8 +58,8 @@ class Directory(Origin):
 
 
 class WebFolder(Directory):
-    def __init__(self, nginx, base_url):
-        super().__init__(nginx.root / f"folder-{next(_versions)}")
+    def __init__(self, server, base_url):
+        super().__init__(server.root / f"folder-{next(_versions)}")
         self.root.mkdir()
         self.url = f"{base_url}{self.root.name}/"
-        self.downloads = nginx.downloads
+        self.downloads = server.downloads

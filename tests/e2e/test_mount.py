@@ -97,6 +97,19 @@ def test_mmap_statfs_and_attributes(mount_through, bucket):
     assert len(data) <= (space.f_blocks - space.f_bfree) * space.f_frsize < len(data) + 8 * KIB
 
 
+def test_files_without_owners_get_those_that_are_given(warmfs, mount_through, bucket, directory):
+    flags = ["--uid", "1234", "--gid", "5678", "--file-mode", "0604", "--dir-mode", "705"]
+    shown = []
+    for origin in [bucket, directory]:
+        origin.put("d/file", b"")
+        mount = mount_through("embedded", origin, *flags)
+        shown.append([(status.st_uid, status.st_gid, stat.S_IMODE(status.st_mode))
+                      for status in map(os.stat, [mount / "d", mount / "d/file"])])
+    assert shown[0] == [(1234, 5678, 0o705), (1234, 5678, 0o604)]
+    assert shown[1][1][::2] == (os.geteuid(), (directory.root / "d/file").stat().st_mode & 0o777)
+    assert "octal" in warmfs.refused("mount", directory.url, "/mnt", "--file-mode", "rw", status=2)
+
+
 def test_memory_is_taken_as_the_cache_fills_unless_it_is_reserved(warmfs, directory):
     def resident_bytes(*flags):
         mount = warmfs.mount(directory.url, "--cache-size", "1G", *flags)

@@ -1,4 +1,4 @@
-"""Real MinIO and nginx on loopback, each with its own folder and ports, for any user."""
+"""Real MinIO, nginx, Apache and Python servers on loopback, each with its own folder and ports, for any user."""
 
 import hashlib
 import hmac
@@ -222,3 +222,57 @@ class Nginx(Server):
         self._request("GET", self.ready_path)
         with open(self.folder / "access.log", "rb") as log:
             return sum(line.startswith(b"GET ") and not line.endswith(b"/\n") for line in log)
+
+
+class FileServer(Server):
+    """Serves `root` at `url`, with index pages, and logs each request as it begins or ends."""
+
+    ready_path = "/"
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.url = f"http://{self.address}/"
+        self.root = self.folder / "root"
+        self.root.mkdir()
+
+    def downloads(self):
+        """How many GETs of files there have been, by its own log."""
+        return len(re.findall(rb'"GET \S*[^/ ] HTTP', (self.folder / "log").read_bytes()))
+
+
+class Apache(FileServer):
+    program = "apache2"
+    cure = "install the package apache2-bin"
+
+    def _start(self, log):
+        modules = "".join(f"LoadModule {name}_module /usr/lib/apache2/modules/mod_{name}.so\n"
+                          for name in ["mpm_event", "authz_core", "dir", "autoindex"])
+        (self.folder / "httpd.conf").write_text(f"""
+            {modules}
+            ServerName localhost
+            Listen {self.address}
+            User #65534
+            Group #65534
+            PidFile pid
+            ErrorLog log
+            CustomLog log "\\"%r\\""
+            DocumentRoot root
+            Options Indexes
+            IndexOptions FancyIndexing HTMLTable IconsAreLinks
+            DefaultIcon /icon
+            ThreadLimit 200
+            ThreadsPerChild 200
+            MaxRequestWorkers 200""")
+        return spawn([self.path, "-X", "-d", self.folder, "-f", "httpd.conf"], log)
+
+
+class Python(FileServer):
+    """It has no ranges and no ETags, and its index pages give no sizes or times."""
+
+    program = "python3"
+    cure = "put it on PATH"
+
+    def _start(self, log):
+        host, port = self.address.split(":")
+        return spawn([self.path, "-m", "http.server", "--bind", host, "--directory", self.root, port],
+                     log)

@@ -1,4 +1,4 @@
-/* What holds on every kind of under-store, against MinIO, nginx and a real directory. */
+/* What holds on every kind of under-store, against real servers and a real directory. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,6 +21,8 @@
     ON(s3, STORE_S3, name)                 \
     ON(html, STORE_HTML, name)             \
     ON(json, STORE_JSON, name)             \
+    ON(apache, STORE_APACHE, name)         \
+    ON(python, STORE_PYTHON, name)         \
     ON(local, STORE_LOCAL, name)           \
     static void name(struct store *store)
 

@@ -93,10 +93,13 @@ void store_create(struct store *store, enum store_kind kind)
     } else if (kind == STORE_LOCAL) {
         url = store->folder = temp_folder();
     } else {
-        store->folder = path_in(require_env("WARMFS_TEST_WEB_ROOT"), "%s", name);
-        url = path_in(
-            require_env(kind == STORE_HTML ? "WARMFS_TEST_HTML_URL" : "WARMFS_TEST_JSON_URL"), "%s",
-            name);
+        static const char *const variables[][2] = {
+            [STORE_HTML] = {"WARMFS_TEST_WEB_ROOT", "WARMFS_TEST_HTML_URL"},
+            [STORE_JSON] = {"WARMFS_TEST_WEB_ROOT", "WARMFS_TEST_JSON_URL"},
+            [STORE_APACHE] = {"WARMFS_TEST_APACHE_ROOT", "WARMFS_TEST_APACHE_URL"},
+            [STORE_PYTHON] = {"WARMFS_TEST_PYTHON_ROOT", "WARMFS_TEST_PYTHON_URL"}};
+        store->folder = path_in(require_env(variables[kind][0]), "%s", name);
+        url = path_in(require_env(variables[kind][1]), "%s", name);
     }
     store_put(store, "first", 1, 1);
     assert_ok(store_open(store, url, NULL, (struct ufs_limits){.transfers = 16}, &err), err);

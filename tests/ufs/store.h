@@ -5,7 +5,7 @@
 #include "tests/support/support.h"
 #include "ufs/ufs.h"
 
-enum store_kind { STORE_S3, STORE_HTML, STORE_JSON, STORE_LOCAL };
+enum store_kind { STORE_S3, STORE_HTML, STORE_JSON, STORE_APACHE, STORE_PYTHON, STORE_LOCAL };
 
 struct store {
     enum store_kind kind;

@@ -1,0 +1,147 @@
+"""A web server on loopback with the faults that real ones will not produce on demand."""
+
+import http.client
+import random
+import re
+import threading
+import zlib
+from contextlib import suppress
+from email.utils import formatdate
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import quote, unquote, urlsplit
+
+from origins import Origin
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self):
+        with suppress(ConnectionError):
+            super().handle()
+
+    def log_message(self, *args):
+        pass
+
+    def do_GET(self):
+        self.server.owner.requests.append(self.command + " " + self.path)
+        self.server.owner.serve(self)
+
+    do_HEAD = do_GET
+
+    def reply(self, status, body=b"", headers=None, chunked=False):
+        self.send_response(status)
+        length = {"Transfer-Encoding": "chunked"} if chunked else {"Content-Length": len(body)}
+        for name, value in (length | (headers or {})).items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(b"%x\r\n%b\r\n0\r\n\r\n" % (len(body), body) if chunked else body)
+
+
+class Listener(ThreadingHTTPServer):
+    request_queue_size = 1024
+
+
+class Mock(Origin):
+    """A context manager. A subclass has serve(request)."""
+
+    def __init__(self):
+        self.requests = []
+        self._listener = Listener(("127.0.0.1", 0), Handler)
+        self._listener.owner = self
+        self.url = f"http://127.0.0.1:{self._listener.server_port}/"
+
+    def __enter__(self):
+        threading.Thread(target=self._listener.serve_forever, args=[0.02]).start()
+        return self
+
+    def __exit__(self, *exception):
+        self._listener.shutdown()
+        self._listener.server_close()
+
+
+class OddServer(Mock):
+    """One folder of `files`. A request is first offered to `intercept`, which may answer it."""
+
+    def __init__(self, files, ranges=True, validators=True, lengths=True):
+        super().__init__()
+        self.files, self.ranges, self.validators, self.lengths = files, ranges, validators, lengths
+        self.intercept = lambda request: False
+
+    def serve(self, request):
+        name = unquote(urlsplit(request.path).path[1:])
+        if self.intercept(request) is not False:
+            return
+        if not name:
+            page = "".join(f'<a href="{quote(name)}">x</a>' for name in self.files)
+            request.reply(200, f"<html>{page}".encode(), {"Content-Type": "text/html"})
+        elif name in self.files:
+            self.send_file(request, self.files[name])
+        else:
+            request.reply(404)
+
+    def send_file(self, request, data, headers=None, chunked=False):
+        headers = dict(headers or {})
+        if self.validators:
+            headers = {"ETag": f'"{zlib.crc32(data)}"', "Last-Modified": formatdate(1e9, usegmt=True),
+                       **headers}
+        asked = self.ranges and re.fullmatch(r"bytes=(\d+)-(\d+)", request.headers.get("Range", ""))
+        if not asked or chunked:
+            request.reply(200, data, headers, chunked=chunked or not self.lengths and bool(data))
+        elif int(asked[1]) >= len(data):
+            request.reply(416, headers={"Content-Range": f"bytes */{len(data)}"})
+        else:
+            first, last = int(asked[1]), min(int(asked[2]), len(data) - 1)
+            request.reply(206, data[first:last + 1],
+                          headers | {"Content-Range": f"bytes {first}-{last}/{len(data)}"})
+
+
+class Relay(Mock):
+    """Stands before a real server. It can refuse a share of the requests, and cut some bodies."""
+
+    def __init__(self, url):
+        super().__init__()
+        self._address = urlsplit(url).netloc
+        self._random = random.Random(1)
+        self.refused_share = self.cut_share = 0
+        self.refusal = 503
+        self.refusals = self.cuts = 0
+        self.open = threading.Event()  # requests hang while this is clear
+        self.open.set()
+
+    def __exit__(self, *exception):
+        self.open.set()
+        super().__exit__()
+
+    def serve(self, request):
+        self.open.wait()
+        if self._random.random() < self.refused_share:
+            self.refusals += 1
+            request.reply(self.refusal, b"<Error><Code>Refused</Code></Error>")
+            return
+        connection = http.client.HTTPConnection(self._address)
+        connection.request(request.command, request.path, headers=dict(request.headers))
+        answer = connection.getresponse()
+        body = answer.read()
+        connection.close()
+        headers = {name: value for name, value in answer.getheaders()
+                   if name not in ["Transfer-Encoding", "Connection", "Date", "Server"]}
+        headers.setdefault("Content-Length", len(body))
+        if body and self._random.random() < self.cut_share:
+            self.cuts += 1
+            body = body[:self._random.randrange(len(body))]
+            request.close_connection = True
+        request.reply(answer.status, body, headers)
+
+
+def relayed(origin, relay):
+    """`origin` as it is reached through `relay`."""
+    through = Origin()
+    through.env = origin.env
+    if origin.flags:
+        through.url, through.flags = origin.url, ("--endpoint", relay.url)
+    else:
+        through.url = relay.url + urlsplit(origin.url).path[1:]
+    return through

@@ -1,0 +1,234 @@
+"""What readers see when the origin changes, fails or refuses."""
+
+import errno
+import os
+import signal
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pytest
+
+from data import drop_page_cache, pattern
+from harness import BLOCK
+from odd_server import Relay, relayed
+from servers import wait_until
+
+either_worker = pytest.mark.parametrize("transport", ["embedded", "shm"])
+KERNEL_TICKS_S = 0.02
+
+
+@pytest.fixture
+def relay_for():
+    with ExitStack() as stack:
+        def start(origin):
+            relay = stack.enter_context(Relay(origin.flags[1] if origin.flags else origin.url))
+            return relay, relayed(origin, relay)
+
+        yield start
+
+
+def tree_of(mount):
+    return {str(path.relative_to(mount.path)): path.read_bytes()
+            for path in mount.path.rglob("*") if path.is_file()}
+
+
+def fill(origin, files):
+    for name, data in files.items():
+        origin.put(name, data)
+    return files
+
+
+@either_worker
+@pytest.mark.parametrize("kind", ["s3", "html", "json", "apache", "python", "directory"])
+def test_an_open_after_the_ttl_sees_a_change(mount_through, new_origin, transport, kind):
+    origin = new_origin(kind)
+    fill(origin, {"d/same": b"same", "d/changed": b"old", "d/gone": b"old"})
+    mount = mount_through(transport, origin, "--metadata-ttl", "1s")
+    tree_of(mount)
+    inodes = [(mount / name).stat().st_ino for name in ["d", "d/same"]]
+    fetched = mount.worker()["origin_bytes"]
+    origin.put("d/changed", b"new", age_s=0)
+    origin.delete("d/gone")
+    time.sleep(1 + KERNEL_TICKS_S)
+    assert tree_of(mount) == {"d/same": b"same", "d/changed": b"new"}
+    assert not (mount / "d/gone").exists()
+    assert [(mount / name).stat().st_ino for name in ["d", "d/same"]] == inodes
+    assert {entry.name: entry.inode() for entry in os.scandir(mount / "d")}["same"] == inodes[1]
+    assert mount.worker()["origin_bytes"] == fetched + 3
+
+
+def test_a_new_file_is_found_by_name_within_seconds(mount_through, transport, origin):
+    origin.put("d/old", b"")
+    mount = mount_through(transport, origin, "--metadata-ttl", "forever")
+    assert os.listdir(mount / "d") == ["old"] and not (mount / "d/new").exists()
+    origin.put("d/new", b"new")
+    time.sleep(1 + KERNEL_TICKS_S)
+    assert (mount / "d/new").read_bytes() == b"new"
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_refresh_is_immediate_and_keeps_what_is_unchanged(
+        warmfs, mount_through, transport, origin, listed):
+    files = fill(origin, {"a/same": b"same", "a/b/changed": b"old", "a/gone": b"old", "c": b"old"})
+    mount = mount_through(transport, origin, "--metadata-ttl", "forever")
+    assert (tree_of(mount) if listed else {name: (mount / name).read_bytes() for name in files}) == files
+    fill(origin, {"a/b/changed": b"new", "c": b"new"})
+    origin.delete("a/gone")
+    fetched = mount.worker()["origin_bytes"]
+    assert not (mount / "a/added").exists()
+    origin.put("a/added", b"new")
+
+    with open(mount / "a/b/changed", "rb", buffering=0) as old:
+        warmfs.run("refresh", mount / "a")
+        assert (mount / "a/b/changed").read_bytes() == (mount / "a/added").read_bytes() == b"new"
+        assert (old.read(10), old.read(10)) == (b"old", b"")
+    assert not (mount / "a/gone").exists()
+    assert sorted(os.listdir(mount / "a")) == ["added", "b", "same"]
+    assert ((mount / "a/same").read_bytes(), (mount / "c").read_bytes()) == (b"same", b"old")
+    assert mount.worker()["origin_bytes"] == fetched + 6
+    warmfs.run("refresh", mount / "c")
+    assert (mount / "c").read_bytes() == b"new"
+
+
+def test_refresh_reaches_past_a_shared_worker_and_says_what_it_cannot_do(warmfs, bucket, relay_for):
+    fill(bucket, {"d/file": b"old", "e/file": b"old"})
+    relay, origin = relay_for(bucket)
+    worker = warmfs.worker("--source", *origin.source, env=origin.env)
+    first, second = (warmfs.mount(origin.url, "--workers", worker.address) for _ in range(2))
+    tree_of(first)
+    assert (second / "e/file").read_bytes() == b"old"
+    bucket.put("d/file", b"newer")
+    bucket.delete("e/file")
+    warmfs.run("refresh", second.path)
+    assert tree_of(second) == {"d/file": b"newer"} and not (second / "e").exists()
+    assert "No such file" in warmfs.refused("refresh", second / "none")
+    relay.refused_share, relay.refusal = 1, 501
+    assert "HTTP 501" in warmfs.refused("refresh", second.path)
+
+
+@either_worker
+@pytest.mark.parametrize("kind", ["s3", "html", "json", "apache"])
+def test_revalidating_costs_a_listing(mount_through, new_origin, relay_for, transport, kind):
+    origin = new_origin(kind)
+    fill(origin, {f"{number:03}": b"data" for number in range(100)})
+    relay, through = relay_for(origin)
+    mount = mount_through(transport, through, "--metadata-ttl", "500ms")
+    os.listdir(mount.path)
+    time.sleep(0.5 + KERNEL_TICKS_S)
+    relay.requests.clear()
+    assert len(os.listdir(mount.path)) == 100
+    assert len(relay.requests) == 1
+
+
+@either_worker
+def test_names_in_use_are_renewed_without_a_reader_waiting(
+        mount_through, bucket, relay_for, transport):
+    files = fill(bucket, {f"d/{number}": b"data" for number in range(50)})
+    relay, origin = relay_for(bucket)
+    mount = mount_through(transport, origin, "--metadata-ttl", "8s")
+    assert tree_of(mount) == files
+    relay.requests.clear()
+    relay.open.clear()
+
+    def read_all():
+        return {name: (mount / name).read_bytes() for name in files} == files
+
+    def has_asked_for_a_listing():
+        return read_all() and any("max-keys=1000" in request for request in relay.requests)
+
+    wait_until(has_asked_for_a_listing, "the listing")
+    assert read_all()
+    assert not any(request.startswith("HEAD /" + bucket.name + "/d/") for request in relay.requests)
+
+
+@either_worker
+@pytest.mark.parametrize("fault", [503, 501, "silence"])
+def test_what_is_cached_outlasts_an_outage(mount_through, bucket, relay_for, transport, fault):
+    files = fill(bucket, {f"d/{number}/file": pattern(number, 1000) for number in range(20)})
+    relay, origin = relay_for(bucket)
+    mount = mount_through(transport, origin, "--metadata-ttl", "200ms")
+    assert tree_of(mount) == files
+    drop_page_cache(mount.path)
+    if fault == "silence":
+        relay.open.clear()
+    else:
+        relay.refused_share, relay.refusal = 1, fault
+    time.sleep(0.3)
+    assert tree_of(mount) == files
+
+    bucket.put("d/0/file", b"new")
+    relay.refused_share = 0
+    relay.open.set()
+    wait_until(lambda: (mount / "d/0/file").read_bytes() == b"new", "the change")
+
+
+def test_a_new_mount_reads_what_its_worker_has_during_an_outage(warmfs, bucket, relay_for):
+    files = fill(bucket, {"d/file": b"data"})
+    relay, origin = relay_for(bucket)
+    worker = warmfs.worker("--source", *origin.source, "--metadata-ttl", "200ms", env=origin.env)
+    assert tree_of(warmfs.mount(origin.url, "--workers", worker.address)) == files
+    relay.refused_share = 1
+    time.sleep(0.3)
+    assert tree_of(warmfs.mount(origin.url, "--workers", worker.address)) == files
+
+
+@either_worker
+@pytest.mark.parametrize("status, code", [(403, errno.EACCES), (404, errno.ENOENT)])
+def test_a_refusal_is_obeyed_also_in_a_later_outage(
+        mount_through, web_folder, relay_for, transport, status, code):
+    web_folder.put("file", b"data")
+    relay, origin = relay_for(web_folder)
+    mount = mount_through(transport, origin, "--metadata-ttl", "200ms")
+    assert tree_of(mount) == {"file": b"data"}
+    relay.refused_share = 1
+    for relay.refusal, expected in [(status, code), (501, errno.EIO)]:
+        time.sleep(0.3)
+        with pytest.raises(OSError) as raised:
+            (mount / "file").read_bytes()
+        assert raised.value.errno == expected
+    relay.refused_share = 0
+    assert (mount / "file").read_bytes() == b"data"
+
+
+def test_throttling_is_waited_out_and_never_taken_for_absence(mount_through, bucket, relay_for):
+    fill(bucket, {"listed/a": b"a", "by-name": b"b", "known": b"c"})
+    relay, origin = relay_for(bucket)
+    mount = mount_through("embedded", origin)
+    (mount / "known").stat(), (mount / "listed").stat()
+    relay.refused_share = 1
+    with ThreadPoolExecutor() as pool:
+        results = [pool.submit(os.listdir, mount / "listed"),
+                   *(pool.submit((mount / name).read_bytes) for name in ["by-name", "known"])]
+        time.sleep(5)
+        relay.refused_share = 0
+        assert [result.result() for result in results] == [["a"], b"b", b"c"]
+    assert relay.refusals < 50
+
+
+def test_a_working_directory_outlasts_the_ttl(warmfs, mount_through, origin):
+    origin.put("a/b/file", b"")
+    mount = mount_through("embedded", origin, "--metadata-ttl", "100ms")
+    script = 'cd "$0/a/b" && sleep 0.3 && ls -R ../.. >/dev/null && env pwd -P'
+    assert warmfs.execute("sh", "-c", script, mount.path).stdout == f"{mount.path}/a/b\n"
+
+
+def test_signals_fail_no_read_that_waits_for_the_origin(mount_through, bucket, relay_for):
+    data = pattern(5, 2 * BLOCK)
+    bucket.put("file", data)
+    relay, origin = relay_for(bucket)
+    mount = mount_through("embedded", origin)
+    relay.open.clear()
+    script = ("import signal, sys; signal.signal(signal.SIGALRM, lambda *_: None);"
+              "signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001);"
+              "data = open(sys.argv[1], 'rb').read(); signal.setitimer(signal.ITIMER_REAL, 0);"
+              "sys.stdout.buffer.write(data)")
+    asked = len(relay.requests)
+    with subprocess.Popen(["/usr/bin/python3", "-c", script, mount / "file"],
+                          stdout=subprocess.PIPE) as reader:
+        wait_until(lambda: len(relay.requests) > asked, "the look-up")
+        reader.send_signal(signal.SIGALRM)
+        relay.open.set()
+        assert reader.stdout.read() == data
+    assert mount.worker()["origin_bytes"] == len(data)
