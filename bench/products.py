@@ -155,7 +155,7 @@ def mounted(product: Product, programs: Path, cloud: Cloud, data_bytes: int) -> 
         place = Place(programs, cloud, folder / "mount", folder / "cache", data_bytes, ending)
         place.point.mkdir()
         place.cache.mkdir()
-        ending.callback(subprocess.run, ["fusermount3", "-uzq", str(place.point)], check=False)
+        ending.callback(lambda: subprocess.call(["fusermount3", "-uzq", place.point]))
         process = start(product(place), folder / "log", ending)
         await_start(process, folder / "log", lambda: os.path.ismount(place.point))
         yield Mounted(place.point, process.pid)

@@ -52,7 +52,7 @@ struct source_state {
 
 struct catalog {
     struct catalog_config config;
-    struct loop *recorder; /* unlike other loops, it may wait for the disk */
+    struct loop *recorder; /* it may wait for the local disk */
     struct event *ticker;  /* NULL once it is stopping */
     pthread_mutex_t lock;  /* guards all below */
     TAILQ_HEAD(, errand) watched;
@@ -103,7 +103,7 @@ int errand_record(struct errand *errand, const struct writer *entries, int64_t a
 bool errand_is_overdue(struct errand *errand, int64_t waited_ms);
 
 /* The catalog's ticker. */
-void errands_watch(evutil_socket_t none, short what, void *catalog);
+void errands_watch(evutil_socket_t none, short what, void *arg);
 
 bool origin_is_down(struct catalog *catalog, const struct node *directory);
 

@@ -85,8 +85,8 @@ class OddServer(Mock):
     def send_file(self, request, data, headers=None, chunked=False):
         headers = dict(headers or {})
         if self.validators:
-            headers = {"ETag": f'"{zlib.crc32(data)}"', "Last-Modified": formatdate(1e9, usegmt=True),
-                       **headers}
+            headers = {"ETag": f'"{zlib.crc32(data)}"',
+                       "Last-Modified": formatdate(1e9, usegmt=True), **headers}
         asked = self.ranges and re.fullmatch(r"bytes=(\d+)-(\d+)", request.headers.get("Range", ""))
         if not asked or chunked:
             request.reply(200, data, headers, chunked=chunked or not self.lengths and bool(data))

@@ -73,7 +73,8 @@ def test_refresh_is_immediate_and_keeps_what_is_unchanged(
         warmfs, mount_through, transport, origin, listed):
     files = fill(origin, {"a/same": b"same", "a/b/changed": b"old", "a/gone": b"old", "c": b"old"})
     mount = mount_through(transport, origin, "--metadata-ttl", "forever")
-    assert (tree_of(mount) if listed else {name: (mount / name).read_bytes() for name in files}) == files
+    assert not listed or tree_of(mount) == files
+    assert {name: (mount / name).read_bytes() for name in files} == files
     fill(origin, {"a/b/changed": b"new", "c": b"new"})
     origin.delete("a/gone")
     fetched = mount.worker()["origin_bytes"]

@@ -93,7 +93,8 @@ def test_without_range_a_file_is_sent_about_once(mount_through, new_origin, tran
                                    "ranges lengths validators"])
 def test_a_server_that_lacks_things_gives_the_right_bytes(mount_through, running, head, lacks):
     server = running(OddServer(FILES, **dict.fromkeys(lacks.split(), False)))
-    server.intercept = lambda request: bool(head) and request.command == "HEAD" and request.reply(head)
+    server.intercept = lambda request: (
+        bool(head) and request.command == "HEAD" and request.reply(head))
     assert contents(mount_through("embedded", server)) == FILES
 
 
@@ -116,8 +117,10 @@ def test_stored_gzip_is_served_as_stored_and_a_transformed_body_never(mount_thro
         tag = {"ETag": '"same"'}
         if request.path == "/stored" or request.headers["Accept-Encoding"] == "gzip":
             return server.send_file(request, packed, tag | {"Content-Encoding": "gzip"})
-        if request.path == "/" or request.command == "HEAD":
-            return request.path != "/" and server.send_file(request, server.files[request.path[1:]], tag)
+        if request.path == "/":
+            return False
+        if request.command == "HEAD":
+            return server.send_file(request, server.files[request.path[1:]], tag)
         body, headers = {"/gcs": (plain, {"x-goog-stored-content-encoding": "gzip"}),
                          "/inflated": (plain, {}),
                          "/deflated": (packed, {"Content-Encoding": "gzip"})}[request.path]
@@ -142,7 +145,8 @@ def test_redirects_keep_the_range_and_drop_the_credentials(warmfs, mount_through
                 "Bearer secret-token", "secret-key"):
             return request.reply(401)
         if not request.path.startswith("/moved/"):
-            return request.path != "/" and request.reply(307, headers={"Location": f"/moved{request.path}"})
+            onward = {"Location": f"/moved{request.path}"}
+            return request.path != "/" and request.reply(307, headers=onward)
         return request.reply(302, headers={"Location": f"{store.url}{request.path[7:]}?sig=secret"})
 
     def check_signature(request):
@@ -188,7 +192,8 @@ def test_one_bad_file_never_hides_its_siblings(mount_through, transport, running
     server = running(OddServer({"good": b"data", "private": b"x", "circle": b"x", "local": b"x"}))
     faults = {"/private": (403,), "/circle": (302, b"", {"Location": "/circle"}),
               "/local": (302, b"", {"Location": "file:///dev/null"})}
-    server.intercept = lambda request: request.path in faults and request.reply(*faults[request.path])
+    server.intercept = lambda request: (
+        request.path in faults and request.reply(*faults[request.path]))
     mount = mount_through(transport, server)
     assert sorted(os.listdir(mount.path)) == sorted(server.files)
     assert (mount / "good").read_bytes() == b"data"

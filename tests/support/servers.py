@@ -1,4 +1,4 @@
-"""Real MinIO, nginx, Apache and Python servers on loopback, each with its own folder and ports, for any user."""
+"""Real S3 and web servers on loopback, each with its own folder and ports, for any user."""
 
 import hashlib
 import hmac
@@ -274,5 +274,5 @@ class Python(FileServer):
 
     def _start(self, log):
         host, port = self.address.split(":")
-        return spawn([self.path, "-m", "http.server", "--bind", host, "--directory", self.root, port],
-                     log)
+        return spawn([self.path, "-m", "http.server", "--bind", host, "--directory", self.root,
+                      port], log)
