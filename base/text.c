@@ -8,10 +8,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/bytes.h"
-
 #define NO_BREAK_SPACE "\xc2\xa0"
 #define UTF8_MARK "\xef\xbb\xbf"
+#define GZIP_MARK "\x1f\x8b"
 
 /* The length of the well-formed UTF-8 sequence at `text` (RFC 3629), or 0. */
 static size_t sequence_length(const unsigned char *text, uint32_t *code_point)
@@ -166,24 +165,43 @@ static void normalise_lines(char *text)
     *text = '\0';
 }
 
+static bool has_mark(const struct writer *raw, const char *mark)
+{
+    return raw->size >= strlen(mark) && memcmp(raw->data, mark, strlen(mark)) == 0;
+}
+
+int text_decode(const char *name, struct writer *raw, char **out, struct error *err)
+{
+    int rc = 0;
+
+    if (raw->failed)
+        rc = error_no_memory(err);
+    else if (has_mark(raw, GZIP_MARK))
+        rc = error_set(err, -EINVAL, "%s is not a text file; unpack it with gunzip", name);
+    else if (has_mark(raw, "\xff\xfe") || has_mark(raw, "\xfe\xff"))
+        rc = convert_utf16(name, raw, err);
+    put_u8(raw, 0);
+    if (rc == 0 && raw->failed)
+        rc = error_no_memory(err);
+    if (rc == 0 && strlen((char *)raw->data) != raw->size - 1)
+        rc = error_set(err, -EINVAL, "%s is not a text file", name);
+    if (rc < 0) {
+        writer_free(raw);
+        return rc;
+    }
+    *out = (char *)raw->data;
+    *raw = (struct writer){0};
+    normalise_lines(*out);
+    return 0;
+}
+
 int text_read_file(const char *path, size_t max_bytes, char **out, struct error *err)
 {
     struct writer raw = {0};
-    int rc = read_all(path, max_bytes, &raw, err);
 
-    if (rc == 0 && raw.size >= 2 && !raw.failed &&
-        (memcmp(raw.data, "\xff\xfe", 2) == 0 || memcmp(raw.data, "\xfe\xff", 2) == 0))
-        rc = convert_utf16(path, &raw, err);
-    put_u8(&raw, 0);
-    if (rc == 0 && raw.failed)
-        rc = error_no_memory(err);
-    if (rc == 0 && strlen((char *)raw.data) != raw.size - 1)
-        rc = error_set(err, -EINVAL, "%s is not a text file", path);
-    if (rc < 0) {
-        writer_free(&raw);
-        return rc;
-    }
-    *out = (char *)raw.data;
-    normalise_lines(*out);
-    return 0;
+    int rc = read_all(path, max_bytes, &raw, err);
+    if (rc == 0)
+        return text_decode(path, &raw, out, err);
+    writer_free(&raw);
+    return rc;
 }

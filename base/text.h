@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "base/bytes.h"
 #include "base/error.h"
 
 /*
@@ -24,7 +25,11 @@ bool text_starts_with(const char *text, const char *prefix);
 char *text_trim(char *text);
 
 /*
- * Reads a text file of at most `max_bytes` into a string that the caller frees. A byte order mark
- * is dropped, UTF-16 becomes UTF-8, and CRLF and CR become LF. Binary content is -EINVAL.
+ * Turns the bytes of a text file into a string that the caller frees, and empties `raw`. A byte
+ * order mark is dropped, UTF-16 becomes UTF-8, and CRLF and CR become LF. Binary content is
+ * -EINVAL. `name` is for the error.
  */
+int text_decode(const char *name, struct writer *raw, char **out, struct error *err);
+
+/* Reads and decodes a text file of at most `max_bytes`. */
 int text_read_file(const char *path, size_t max_bytes, char **out, struct error *err);

@@ -9,6 +9,7 @@
 #include "base/crew.h"
 #include "base/log.h"
 #include "ufs/backend.h"
+#include "ufs/manifest.h"
 #include "ufs/survey.h"
 
 #define TRANSFERS_DEFAULT 512U
@@ -88,6 +89,8 @@ void ufs_http_start(const struct ufs *ufs, struct http_exchange *exchange)
 {
     if (!exchange->site)
         exchange->site = (struct http_site *)&ufs->site;
+    if (ufs->manifest && manifest_is_opening(ufs->manifest))
+        exchange->impatient = true;
     http_start(ufs->engine->http, exchange);
 }
 
@@ -135,7 +138,9 @@ static int start(struct ufs *ufs, struct error *err)
     ufs->site.proxy =
         settings->proxy && strcmp(settings->proxy, "none") == 0 ? "" : settings->proxy;
     int rc = ufs->ops->open ? ufs->ops->open(ufs, err) : 0;
-    return rc < 0 ? rc : ufs->ops->probe(ufs, err);
+    if (rc < 0)
+        return rc;
+    return settings->manifest ? manifest_open(ufs, err) : ufs->ops->probe(ufs, err);
 }
 
 int ufs_open(struct ufs_engine *engine, const struct source *source, struct ufs **out,
@@ -160,6 +165,8 @@ int ufs_open(struct ufs_engine *engine, const struct source *source, struct ufs 
 
 void ufs_close(struct ufs *ufs)
 {
+    if (ufs->manifest)
+        manifest_close(ufs->manifest);
     if (ufs->ops->close)
         ufs->ops->close(ufs);
     memo_clear(&ufs->memo);
@@ -179,6 +186,8 @@ void ufs_query(struct ufs *ufs, struct query *query)
         survey_forget(ufs, query->path);
     if (check_path(ufs, query->path, &query->error) < 0)
         ufs_query_done(ufs, query, &query->error);
+    else if (ufs->manifest)
+        manifest_query(ufs->manifest, query);
     else if (query->kind == QUERY_STAT)
         ufs->ops->stat(ufs, query);
     else

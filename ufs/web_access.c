@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "ufs/manifest.h"
 #include "ufs/url.h"
 #include "ufs/web.h"
 
@@ -121,6 +122,8 @@ void web_address(const struct ufs *ufs, const char *path, bool with_slash,
     url_put(&request->url, "/");
     url_put_encoded(&request->url, path, "/");
     url_put(&request->url, with_slash && *path ? "/" : "");
+    if (ufs->manifest)
+        manifest_put_signature(ufs->manifest, path, &request->url);
     for (size_t i = 0; i < settings->headers.count; i++)
         http_add_credential(request, "%s", settings->headers.items[i]);
     if (settings->bearer_token_file) {
