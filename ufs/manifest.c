@@ -40,6 +40,7 @@ struct manifest {
 
     /* The checker's own. The last three are of the latest text, even if it was refused. */
     struct task checker;
+    bool is_failing;
     struct manifest_origin origin;
     struct manifest_stamp stamp;
     XXH128_hash_t digest;
@@ -205,6 +206,9 @@ static void run_checker(struct task *task)
             error_set(&outcome, -ECANCELED, "shutting down");
         else
             outcome.code = check(manifest, clock_now_ns(), &outcome);
+        if (outcome.code == -EIO && !manifest->is_failing)
+            log_warn("%s", outcome.text);
+        manifest->is_failing = outcome.code < 0;
         serve_waiters(manifest, &outcome);
     } while (must_check_again(manifest));
 }

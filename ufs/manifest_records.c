@@ -6,29 +6,14 @@
 #include <strings.h>
 
 #include "base/log.h"
-#include "base/text.h"
+#include "ufs/manifest_csv.h"
 
 #define SEPARATORS "\t,;| " /* in the order in which a header is tried with them */
 #define SEPARATOR_COUNT (sizeof SEPARATORS - 1)
 #define DIGITS "0123456789"
-#define UTF8_MARK "\xef\xbb\xbf"
-#define COLUMNS_MAX 1024U
 #define TITLE_LINES_MAX 10U
 #define EXTENSION_LENGTH_MAX 12
 #define NO_COLUMN SIZE_MAX
-
-struct position {
-    const char *at;
-    unsigned line;
-};
-
-struct scanner {
-    struct position next;
-    struct writer cells; /* of the latest record, each ended by a NUL */
-    size_t starts[COLUMNS_MAX];
-    size_t count; /* without empty ones at the end */
-    char absent[1];
-};
 
 struct layout {
     char separator; /* 0 if there is one column */
@@ -36,108 +21,6 @@ struct layout {
     size_t columns[FIELD_COUNT];
     size_t known; /* how many of the header's words name a field */
 };
-
-/* Splitting records, as in RFC 4180. */
-
-static void skip_padding(struct position *next, char separator)
-{
-    while (*next->at == ' ' || (*next->at == '\t' && separator != '\t'))
-        next->at++;
-}
-
-static void skip_line(struct position *next)
-{
-    next->at = strchrnul(next->at, '\n');
-    next->at += *next->at == '\n';
-    next->line++;
-}
-
-/* Moves to the next line that is not blank. Joined files have byte order marks inside. */
-static bool find_record(struct position *next)
-{
-    for (;; skip_line(next)) {
-        if (text_starts_with(next->at, UTF8_MARK))
-            next->at += strlen(UTF8_MARK);
-        char first = next->at[strspn(next->at, " \t")];
-        if (first != '\n')
-            return first != '\0';
-    }
-}
-
-static int scan_quoted(struct scanner *scanner, struct error *err)
-{
-    struct position *next = &scanner->next;
-
-    for (next->at++;; next->at++) {
-        size_t length = strcspn(next->at, "\"\n");
-
-        put_bytes(&scanner->cells, next->at, length);
-        next->at += length;
-        if (*next->at == '\0')
-            return error_set(err, -EINVAL, "a quote is never closed; write one in a name as \"\"");
-        if (*next->at == '\n')
-            next->line++;
-        else if (*++next->at != '"')
-            break;
-        put_u8(&scanner->cells, (uint8_t)*next->at);
-    }
-    put_u8(&scanner->cells, 0);
-    return 0;
-}
-
-/* Takes the text up to `separator` or the end of the line, without padding. */
-static void scan_bare(struct scanner *scanner, char separator)
-{
-    size_t length = strcspn(scanner->next.at, (const char[]){'\n', separator, '\0'});
-    struct writer *cells = &scanner->cells;
-    size_t start = cells->size;
-
-    put_bytes(cells, scanner->next.at, length);
-    put_u8(cells, 0);
-    scanner->next.at += length;
-    if (cells->failed)
-        return;
-    char *cell = (char *)cells->data + start;
-    const char *trimmed = text_trim(cell);
-    memmove(cell, trimmed, strlen(trimmed) + 1);
-}
-
-static char *cell(struct scanner *scanner, size_t column)
-{
-    return column < scanner->count ? (char *)scanner->cells.data + scanner->starts[column]
-                                   : scanner->absent;
-}
-
-static int scan_record(struct scanner *scanner, char separator, struct error *err)
-{
-    struct position *next = &scanner->next;
-
-    scanner->cells.size = scanner->count = 0;
-    for (size_t column = 0;; column++) {
-        if (column == COLUMNS_MAX)
-            return error_set(err, -EINVAL, "it has more than %u columns", COLUMNS_MAX);
-        scanner->starts[column] = scanner->cells.size;
-        skip_padding(next, separator);
-        if (*next->at != '"')
-            scan_bare(scanner, separator);
-        else if (scan_quoted(scanner, err) < 0)
-            return err->code;
-        if (scanner->cells.failed)
-            return error_no_memory(err);
-        if (scanner->cells.data[scanner->starts[column]] != 0)
-            scanner->count = column + 1;
-        if (separator != ' ')
-            skip_padding(next, separator);
-        if (*next->at == '\n' || *next->at == '\0')
-            break;
-        if (*next->at++ != separator)
-            return error_set(err, -EINVAL,
-                             "text follows a closing quote; quote the whole field, and write a "
-                             "quote in it as \"\"");
-    }
-    skip_line(next);
-    return 0;
-}
 
 /* Tables. */
 
@@ -163,14 +46,14 @@ static bool spells(const char *title, const char *word)
 }
 
 /* Returns how many columns have the best word that any has. */
-static size_t find_column(struct scanner *scanner, const char *const *words, size_t *column)
+static size_t find_column(struct csv *csv, const char *const *words, size_t *column)
 {
     size_t found = 0;
 
     *column = NO_COLUMN;
     for (; *words && found == 0; words++)
-        for (size_t i = 0; i < scanner->count; i++)
-            if (spells(cell(scanner, i), *words) && found++ == 0)
+        for (size_t i = 0; i < csv->count; i++)
+            if (spells(csv_cell(csv, i), *words) && found++ == 0)
                 *column = i;
     return found;
 }
@@ -181,16 +64,15 @@ static bool is_whole_number(const char *text)
 }
 
 /* Reads the next record as a header. Returns 1 if it is one, 0 if not, or an error. */
-static int try_header(struct scanner *scanner, char separator, struct layout *layout,
-                      struct error *err)
+static int try_header(struct csv *csv, char separator, struct layout *layout, struct error *err)
 {
     bool repeats = false;
 
-    if (scan_record(scanner, separator, err) < 0)
+    if (csv_read_record(csv, separator, err) < 0)
         return err->code == -EINVAL ? 0 : err->code;
-    *layout = (struct layout){.separator = separator, .width = scanner->count};
+    *layout = (struct layout){.separator = separator, .width = csv->count};
     for (size_t field = 0; field < FIELD_COUNT; field++) {
-        size_t found = find_column(scanner, column_words[field], &layout->columns[field]);
+        size_t found = find_column(csv, column_words[field], &layout->columns[field]);
         layout->known += found > 0;
         repeats |= found > 1;
     }
@@ -198,21 +80,21 @@ static int try_header(struct scanner *scanner, char separator, struct layout *la
         return 0;
     /* "file,12" and "file one.txt" are files. */
     if (layout->known == 1 && layout->width > 1 &&
-        (separator == ' ' || is_whole_number(cell(scanner, 1))))
+        (separator == ' ' || is_whole_number(csv_cell(csv, 1))))
         return 0;
     if (repeats)
         return error_set(err, -EINVAL, "two columns have one name; rename or remove one");
     return 1;
 }
 
-/* As try_header(), with each of `separators`. The scanner moves only past a header. */
-static int find_header_here(struct scanner *scanner, const char *separators, size_t known_min,
+/* As try_header(), with each of `separators`. It moves only past a header. */
+static int find_header_here(struct csv *csv, const char *separators, size_t known_min,
                             struct layout *layout, struct error *err)
 {
-    const struct position start = scanner->next;
+    const struct csv_position start = csv->next;
 
     for (const char *separator = separators; *separator; separator++) {
-        int rc = try_header(scanner, *separator, layout, err);
+        int rc = try_header(csv, *separator, layout, err);
 
         if (rc < 0)
             return error_wrap(err, "line %u", start.line);
@@ -221,40 +103,40 @@ static int find_header_here(struct scanner *scanner, const char *separators, siz
                 layout->separator = '\0';
             return 1;
         }
-        scanner->next = start;
+        csv->next = start;
     }
     return 0;
 }
 
 /* Below a title, it takes two known words to make a header. */
-static int find_header(struct scanner *scanner, const char *separators, struct layout *layout,
+static int find_header(struct csv *csv, const char *separators, struct layout *layout,
                        struct error *err)
 {
-    const struct position start = scanner->next;
+    const struct csv_position start = csv->next;
 
-    for (unsigned above = 0; above <= TITLE_LINES_MAX && find_record(&scanner->next); above++) {
-        unsigned line = scanner->next.line;
-        int rc = find_header_here(scanner, separators, above > 0 ? 2 : 1, layout, err);
+    for (unsigned above = 0; above <= TITLE_LINES_MAX && csv_find_record(&csv->next); above++) {
+        unsigned line = csv->next.line;
+        int rc = find_header_here(csv, separators, above > 0 ? 2 : 1, layout, err);
 
         if (rc > 0 && above > 0)
             log_warn("manifest line %u is the header, so the lines above it are ignored", line);
         if (rc != 0)
             return rc;
-        skip_line(&scanner->next);
+        csv_skip_line(&csv->next);
     }
-    scanner->next = start;
+    csv->next = start;
     return 0;
 }
 
 /* Excel's first line "sep=;". Returns the separator, or 0. */
-static char take_separator_line(struct position *next)
+static char take_separator_line(struct csv_position *next)
 {
     const char *at = next->at + (*next->at == '"');
 
     if (strncasecmp(at, "sep=", 4) != 0 || !at[4] || isalnum((unsigned char)at[4]) ||
         at[4] == '\n' || strspn(at + 5, "\"" SEPARATORS) != strcspn(at + 5, "\n"))
         return '\0';
-    skip_line(next);
+    csv_skip_line(next);
     return at[4];
 }
 
@@ -269,21 +151,21 @@ static bool is_header_again(const struct manifest_record *record)
     return known > 1;
 }
 
-static int read_table(struct scanner *scanner, const struct layout *layout,
-                      manifest_record_taker *take, void *arg, struct error *err)
+static int read_table(struct csv *csv, const struct layout *layout, manifest_record_taker *take,
+                      void *arg, struct error *err)
 {
-    while (find_record(&scanner->next)) {
-        struct manifest_record record = {.line = scanner->next.line};
-        int rc = scan_record(scanner, layout->separator, err);
+    while (csv_find_record(&csv->next)) {
+        struct manifest_record record = {.line = csv->next.line};
+        int rc = csv_read_record(csv, layout->separator, err);
 
         for (size_t field = 0; field < FIELD_COUNT; field++)
-            record.fields[field] = cell(scanner, layout->columns[field]);
-        if (rc == 0 && scanner->count > layout->width)
+            record.fields[field] = csv_cell(csv, layout->columns[field]);
+        if (rc == 0 && csv->count > layout->width)
             rc = error_set(err, -EINVAL,
                            "it has %zu fields where %zu are expected; put a name that holds the "
                            "separator in double quotes",
-                           scanner->count, layout->width);
-        if (rc == 0 && scanner->count > 0 && !is_header_again(&record))
+                           csv->count, layout->width);
+        if (rc == 0 && csv->count > 0 && !is_header_again(&record))
             rc = take(arg, &record, err);
         if (rc < 0)
             return error_wrap(err, "line %u", record.line);
@@ -301,6 +183,7 @@ struct bare_line {
     char *size;
     char *name_end; /* if it is in doubt, where the name ends should the rest be a size */
     char separator; /* before the size or an empty one; 0 if there is none */
+    bool is_quoted;
 };
 
 struct census {
@@ -380,7 +263,8 @@ static void split_quoted(char *name, char *rest, struct bare_line *line)
 {
     char *end = rest + strlen(rest);
 
-    *line = (struct bare_line){.name = name, .separator = is_separator(*rest) ? *rest : ' '};
+    *line = (struct bare_line){
+        .name = name, .is_quoted = true, .separator = is_separator(*rest) ? *rest : ' '};
     cut_separators(rest, &end);
     *end = '\0';
     line->size = rest + strspn(rest, SEPARATORS);
@@ -392,25 +276,16 @@ static void split_quoted(char *name, char *rest, struct bare_line *line)
     }
 }
 
-static int scan_bare_line(struct scanner *scanner, struct bare_line *line, struct error *err)
+static int scan_bare_line(struct csv *csv, struct bare_line *line, struct error *err)
 {
-    scanner->cells.size = 0;
-    skip_padding(&scanner->next, '\0');
-    bool is_quoted = *scanner->next.at == '"';
-    if (is_quoted && scan_quoted(scanner, err) < 0)
-        return err->code;
-    size_t rest = scanner->cells.size;
-    scan_bare(scanner, '\0');
-    skip_line(&scanner->next);
-    if (scanner->cells.failed)
-        return error_no_memory(err);
-
-    char *text = (char *)scanner->cells.data;
-    if (is_quoted) {
-        split_quoted(text, text + rest, line);
+    int rc = csv_read_line(csv, err);
+    if (rc < 0)
+        return rc;
+    if (csv->count == 2) {
+        split_quoted(csv_cell(csv, 0), csv_cell(csv, 1), line);
         return 0;
     }
-    split_unquoted(text, line);
+    split_unquoted(csv_cell(csv, 0), line);
     if (strchr(line->name, '\t'))
         return error_set(err, -EINVAL,
                          "it is not a name and a size; add a header that names the columns, such "
@@ -458,24 +333,37 @@ static int settle(const struct census *census, struct bare_line *line, struct er
     return 0;
 }
 
-static int read_bare_lines(struct scanner *scanner, manifest_record_taker *take, void *arg,
+/* Among lines like "a.jpg;12", the line "b.jpg;1,234" is not a name. */
+static int check_sizeless(const struct census *census, const char *name, struct error *err)
+{
+    for (const char *at = name + 1; (at = strpbrk(at, SEPARATORS)); at++)
+        if (census->sure[separator_index(*at)] > 0 && at[-1] != '/' && is_complete(name, at))
+            return error_set(err, -EINVAL,
+                             "what follows the name is not a number of bytes; correct it, or put "
+                             "the whole name in double quotes");
+    return 0;
+}
+
+static int read_bare_lines(struct csv *csv, manifest_record_taker *take, void *arg,
                            struct error *err)
 {
-    const struct position start = scanner->next;
+    const struct csv_position start = csv->next;
     struct census census = {0};
-    struct bare_line line;
+    struct bare_line line = {0};
 
-    while (find_record(&scanner->next) && scan_bare_line(scanner, &line, err) == 0)
+    while (csv_find_record(&csv->next) && scan_bare_line(csv, &line, err) == 0)
         count_line(&census, &line);
-    for (scanner->next = start; find_record(&scanner->next);) {
-        unsigned number = scanner->next.line;
-        int rc = scan_bare_line(scanner, &line, err);
+    for (csv->next = start; csv_find_record(&csv->next);) {
+        unsigned number = csv->next.line;
+        int rc = scan_bare_line(csv, &line, err);
 
         if (rc == 0 && line.name_end)
             rc = settle(&census, &line, err);
+        if (rc == 0 && *line.name && !*line.size && !line.is_quoted)
+            rc = check_sizeless(&census, line.name, err);
         if (rc == 0 && (*line.name || *line.size)) {
-            struct manifest_record record = {
-                {line.name, line.size, scanner->absent, scanner->absent}, number};
+            struct manifest_record record = {{line.name, line.size, csv->absent, csv->absent},
+                                             number};
             rc = take(arg, &record, err);
         }
         if (rc < 0)
@@ -487,18 +375,18 @@ static int read_bare_lines(struct scanner *scanner, manifest_record_taker *take,
 int manifest_records_read(const char *text, manifest_record_taker *take, void *arg,
                           struct error *err)
 {
-    struct scanner scanner = {.next = {text, 1}};
-    struct layout layout;
+    struct csv csv = {.next = {text, 1}};
+    struct layout layout = {0};
 
-    find_record(&scanner.next);
-    const char stated[] = {take_separator_line(&scanner.next), '\0'};
-    int rc = find_header(&scanner, *stated ? stated : SEPARATORS, &layout, err);
+    csv_find_record(&csv.next);
+    const char stated[] = {take_separator_line(&csv.next), '\0'};
+    int rc = find_header(&csv, *stated ? stated : SEPARATORS, &layout, err);
     if (rc == 0 && *stated)
         layout = (struct layout){*stated, 2, {0, 1, NO_COLUMN, NO_COLUMN}};
     if (rc > 0 || (rc == 0 && *stated))
-        rc = read_table(&scanner, &layout, take, arg, err);
+        rc = read_table(&csv, &layout, take, arg, err);
     else if (rc == 0)
-        rc = read_bare_lines(&scanner, take, arg, err);
-    writer_free(&scanner.cells);
+        rc = read_bare_lines(&csv, take, arg, err);
+    writer_free(&csv.cells);
     return rc;
 }
