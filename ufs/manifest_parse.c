@@ -13,6 +13,7 @@
 #include "ufs/url.h"
 
 #define DIGITS "0123456789"
+#define SPACES_IN_NUMBERS "\u00a0\u202f"
 #define EPOCH_DIGITS_MIN 9U /* fewer are a date, or a spreadsheet's count of days */
 #define EPOCH_DIGITS_MAX 10U
 
@@ -20,6 +21,8 @@ struct parser {
     const struct source *source;
     struct manifest_table *table;
     unsigned first_skipped; /* a line, or 0 */
+    uint64_t total_bytes;
+    bool has_seen_time;
 };
 
 bool manifest_is_url(const char *text)
@@ -142,7 +145,8 @@ static int parse_size(const char *text, int64_t *size, struct error *err)
         return error_set(err, -EINVAL,
                          "the size %.*s may be rounded; write the exact number of bytes in digits "
                          "alone, or leave it out",
-                         (int)MIN(strspn(text, DIGITS ".,' Ee+kKMGTiB"), 24U), text);
+                         (int)MIN(strspn(text, DIGITS ".,' Ee+kKMGTiB" SPACES_IN_NUMBERS), 24U),
+                         text);
     *size = strtoll(text, NULL, 10);
     if ((uint64_t)*size > FILE_BYTES_MAX)
         return error_set(err, -EINVAL, "its size is larger than a file can be; correct it");
@@ -157,6 +161,25 @@ static void parse_etag(const char *text, char *out, size_t size)
     for (const char *at = out; *at; at++)
         if (!isgraph((unsigned char)*at) || *at == '"')
             *out = '\0';
+}
+
+/* The last row of a spreadsheet, or of du -c. */
+static bool is_total(const struct parser *parser, const struct manifest_row *row)
+{
+    return row->size > 0 && (uint64_t)row->size == parser->total_bytes &&
+           manifest_table_count(parser->table) > 1 && strcasecmp(row->path, "total") == 0;
+}
+
+/* The first time stands for its column. */
+static void check_time(struct parser *parser, const struct manifest_row *row)
+{
+    if (*row->mtime == '\0' || parser->has_seen_time)
+        return;
+    parser->has_seen_time = true;
+    if (manifest_parse_time(row->mtime) == 0)
+        manifest_table_remark(parser->table, row->line,
+                              "has a time that is not shown; write it as 2024-01-31T12:00:00Z",
+                              row->path);
 }
 
 static int take_record(void *arg, struct manifest_record *record, struct error *err)
@@ -174,6 +197,11 @@ static int take_record(void *arg, struct manifest_record *record, struct error *
         return err->code;
     if (*row.path == '\0') /* the source itself */
         return 0;
+    if (is_total(parser, &row)) {
+        manifest_table_remark(parser->table, row.line, "is skipped: it is a sum", row.path);
+        return 0;
+    }
+    parser->total_bytes += (uint64_t)MAX(row.size, 0);
     if (!can_be_shown(parser->source, row.path)) {
         manifest_table_remark(parser->table, row.line,
                               "is skipped: it is too long, or has an empty part, \".\" or \"..\"",
@@ -187,6 +215,7 @@ static int take_record(void *arg, struct manifest_record *record, struct error *
         manifest_table_remark(parser->table, row.line, "is not UTF-8, and is taken byte for byte",
                               row.path);
     }
+    check_time(parser, &row);
     parse_etag(record->fields[FIELD_ETAG], etag, sizeof etag);
     return manifest_table_add(parser->table, &row, err);
 }

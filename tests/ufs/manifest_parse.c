@@ -111,6 +111,8 @@ Test(manifest_parse, lines_mean_what_their_source_and_their_neighbours_say)
         {WEB, "\"photo 12\"\n", "<photo 12>"},
         {WEB, "path\nphoto 12\na,b\n", "<a,b><photo 12>"},
         {WEB, "file,12\nname,13\n", "<file=12><name=13>"},
+        {WEB, "a,1\nb,2\nTotal,3\n", "<a=1><b=2>"},
+        {WEB, "a,1\nb,2\nTotal,4\n", "<Total=4><a=1><b=2>"},
         {WEB, "file one.txt\n", "<file one.txt>"},
         {WEB, "\" a \"\"b\"\"\"\n#c\n", "< a \"b\"><#c>"},
         {WEB, "a%20b\nhttp://host/top/a%2520c+d?x=%2F,y\n", "<a%20b><a%20c+d?x=%2F,y>"},
