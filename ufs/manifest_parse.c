@@ -101,8 +101,11 @@ static int place(const struct source *source, char *name, struct manifest_row *r
         row->path = strcmp(name, ".") == 0 ? "" : name;
         return 0;
     }
-    row->path = in_store ? path_below(source->prefix, in_store) : NULL;
-    return row->path ? 0 : refuse_outsider(source, err);
+    const char *below = in_store ? path_below(source->prefix, in_store) : NULL;
+    if (!below)
+        return refuse_outsider(source, err);
+    row->path = below;
+    return 0;
 }
 
 static bool can_be_shown(const struct source *source, const char *path)
@@ -187,8 +190,11 @@ static int take_record(void *arg, struct manifest_record *record, struct error *
     struct parser *parser = arg;
     char etag[sizeof((struct http_reply *)NULL)->etag];
     const char *mtime = record->fields[FIELD_MTIME];
-    struct manifest_row row = {
-        .etag = etag, .mtime = is_blank(mtime) ? "" : mtime, .signature = "", .line = record->line};
+    struct manifest_row row = {.path = "",
+                               .etag = etag,
+                               .mtime = is_blank(mtime) ? "" : mtime,
+                               .signature = "",
+                               .line = record->line};
 
     if (*record->fields[FIELD_PATH] == '\0')
         return error_set(err, -EINVAL, "it names no file; fill in the path, or remove the line");

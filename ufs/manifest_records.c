@@ -220,15 +220,15 @@ static bool looks_like_size(const char *text)
 }
 
 /* Whether nothing is likely to follow: the name ends in a slash, or an extension such as ".mp3". */
-static bool is_complete(const char *name, const char *end)
+static bool is_complete(const char *text, const char *end)
 {
     const char *at = end;
     bool has_letter = false;
 
-    for (; at > name && isalnum((unsigned char)at[-1]); at--)
+    for (; at > text && isalnum((unsigned char)at[-1]); at--)
         has_letter |= isalpha((unsigned char)at[-1]) != 0;
     return end[-1] == '/' ||
-           (has_letter && at > name && at[-1] == '.' && end - at <= EXTENSION_LENGTH_MAX);
+           (has_letter && at > text && at[-1] == '.' && end - at <= EXTENSION_LENGTH_MAX);
 }
 
 static char *last_word(const char *text, char *end)
@@ -263,8 +263,9 @@ static void split_quoted(char *name, char *rest, struct bare_line *line)
 {
     char *end = rest + strlen(rest);
 
-    *line = (struct bare_line){
-        .name = name, .is_quoted = true, .separator = is_separator(*rest) ? *rest : ' '};
+    *line = (struct bare_line){.name = name, .is_quoted = true, .separator = ' '};
+    if (is_separator(*rest))
+        line->separator = *rest;
     cut_separators(rest, &end);
     *end = '\0';
     line->size = rest + strspn(rest, SEPARATORS);

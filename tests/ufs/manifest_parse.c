@@ -31,7 +31,7 @@ static int parse_bytes(const char *url, const void *bytes, size_t size,
 
 static struct manifest_table *parse(const char *url, const char *text)
 {
-    struct manifest_table *table;
+    struct manifest_table *table = NULL;
     struct error err;
 
     cr_assert_eq(parse_bytes(url, text, strlen(text), &table, &err), 0, "%s: %s", text, err.text);
@@ -91,7 +91,7 @@ Test(manifest_parse, utf16_is_read_and_packed_or_binary_files_are_refused)
 {
     const char utf16[] = "\xff\xfe\xe9\0\t\0"
                          "7\0\r\0\n";
-    struct manifest_table *table;
+    struct manifest_table *table = NULL;
     struct error err;
 
     assert_ok(parse_bytes(WEB, utf16, sizeof utf16, &table, &err), err);
@@ -170,7 +170,7 @@ Test(manifest_parse, an_ambiguous_line_is_refused_with_its_number_and_no_secret)
         {WEB, "", "it lists no file"},
         {WEB, "<!DOCTYPE html>\n<p>Log in\n", "it is HTML"},
     };
-    struct manifest_table *table;
+    struct manifest_table *table = NULL;
     struct error err;
 
     for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
