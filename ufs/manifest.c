@@ -22,6 +22,7 @@
 #include "ufs/url.h"
 
 #define PROBES_MAX 5U
+#define ABSENCE_MS 1000 /* how old a table may be to show that a name is not there */
 
 /* A worker may be asked only for bytes, and must still learn of new signatures. */
 #define SIGNATURES_CHECK_MS INT64_C(30000)
@@ -264,7 +265,12 @@ void manifest_query(struct manifest *manifest, struct query *query)
     int64_t now_ns = clock_now_ns();
     int64_t as_of_ns;
     struct manifest_table *table = hold_table(manifest, &as_of_ns);
+    const char *path = path_below(manifest->ufs->source->prefix, query->path);
+    size_t index;
 
+    if (query->kind == QUERY_STAT && !manifest_table_find_file(table, path, &index) &&
+        !manifest_table_has_directory(table, path))
+        query->max_age_ms = MIN(query->max_age_ms, ABSENCE_MS);
     if (reports_change(query) || age_ms(as_of_ns, now_ns) > query->max_age_ms)
         wait_for_check(manifest, query, now_ns);
     else

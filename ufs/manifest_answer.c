@@ -17,12 +17,13 @@ static bool is_believed(const struct ufs *ufs, const struct manifest_row *row)
 
 /*
  * Whether the row makes an entry by itself. An issued version does not tell workers which bytes it
- * means, so it is good only for a file of one block, which cannot be a mix of two replies.
+ * means, so it is good only for a file of one block, which cannot be a mix of two replies. No read
+ * would ever check a size of 0.
  */
 static bool describe(const struct ufs *ufs, const struct manifest_row *row, struct entry *entry)
 {
     if (!is_believed(ufs, row) || row->size == MANIFEST_NO_SIZE ||
-        (!*row->etag && (uint64_t)row->size > BLOCK_BYTES))
+        (!*row->etag && (row->size == 0 || (uint64_t)row->size > BLOCK_BYTES)))
         return false;
     *entry = ufs_file_entry(path_name(row->path), *row->etag ? row->etag : row->issued,
                             (uint64_t)row->size, manifest_parse_time(row->mtime));

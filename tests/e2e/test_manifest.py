@@ -137,7 +137,9 @@ def test_only_rows_that_cannot_name_a_version_cost_a_request(mount_with, transpo
     assert not (mount / "absent").exists()
     assert file_sizes(mount.path) == {"small": 2, "sizeless": 3, "large": BLOCK + 1,
                                       "tagged": BLOCK + 1, "d/deep": 1}
-    assert server.requests() == {"HEAD 200 sizeless": 1, "HEAD 200 large": 1}
+    requests = server.requests()
+    assert requests.pop("HEAD 200 list", 0) <= 1  # for the absent name, if a second has passed
+    assert requests == {"HEAD 200 sizeless": 1, "HEAD 200 large": 1}
     assert (mount / "small").read_bytes() == b"12"
     assert (mount / "tagged").read_bytes() == FILES["large.bin"]
     assert not [line for line in server.requests() if line.startswith("HEAD")]
@@ -179,6 +181,14 @@ def test_an_unchanged_manifest_is_not_fetched_again(mount_with, web, server, pla
     time.sleep(2 * TTL_S)
     assert os.listdir(mount.path) == ["a"]
     assert set(server.requests()) == {f"{check} list.csv"}
+
+
+def test_a_new_row_is_found_by_name_and_an_empty_one_is_checked(mount_with, transport, store):
+    fill(store, {"old": b"grown", "new": b"new"})
+    mount = mount_with(transport, store, publish(store, {"old": b""}), "--metadata-ttl", "forever")
+    assert (mount / "old").read_bytes() == b"grown" and not (mount / "new").exists()
+    publish(store, {"old": b"", "new": b"new"})
+    wait_until((mount / "new").exists, "the new row")
 
 
 def test_a_row_that_proved_wrong_is_not_believed_again(mount_with, transport, store):
