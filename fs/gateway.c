@@ -11,6 +11,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "fs/greeting.h"
 #include "fs/mount_point.h"
 
 /* At the kernel's default of 12, a few cold reads would hold up every cached one. */
@@ -29,9 +30,6 @@ void gateway_tune(void *userdata, struct fuse_conn_info *connection)
     /* Splicing would lend the kernel arena pages that are reused once the reply returns. */
     connection->want &= ~(unsigned)(FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_READDIRPLUS_AUTO |
                                     FUSE_CAP_SPLICE_READ | FUSE_CAP_SPLICE_WRITE);
-#ifdef FUSE_CAP_DIRECT_IO_ALLOW_MMAP /* libfuse 3.16 and Linux 6.6 */
-    connection->want |= connection->capable & FUSE_CAP_DIRECT_IO_ALLOW_MMAP;
-#endif
     connection->max_read = GATEWAY_READ_BYTES_MAX;
     connection->max_write = GATEWAY_READ_BYTES_MAX; /* the pages per request follow from this */
     connection->max_background = BACKGROUND_REQUESTS;
@@ -76,6 +74,8 @@ static int attach(struct gateway *gateway, struct error *err)
     const char *cure = "";
     if (strstr(capture.text, "exec fusermount3"))
         cure = "; install the package fuse3";
+    else if (strstr(capture.text, "user_allow_other"))
+        cure = "; have root add that line there, or leave out --allow-other";
     else if (strstr(capture.text, strerror(EPERM)))
         cure = "; in a container, add --cap-add SYS_ADMIN";
     return error_set(err, -EIO, "cannot mount on %s: %s%s", gateway->config.mount_point,
@@ -121,10 +121,11 @@ int gateway_open(const struct gateway_config *config, struct gateway **out, stru
     if (rc == 0)
         rc = attach(gateway, err);
     if (rc == 0)
+        rc = greeting_answer(gateway->session, err);
+    if (rc == 0)
         rc = intake_start(&config->intake, gateway->session, &gateway->intake, err);
     if (rc < 0)
         return rc;
-    /* This also waits for the kernel's INIT, which would undo an earlier change to read-ahead. */
     if (stat(config->mount_point, &top) < 0)
         return error_sys(err, -errno, "the mount on %s does not answer", config->mount_point);
     gateway->device = top.st_dev;

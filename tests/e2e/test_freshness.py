@@ -165,6 +165,21 @@ def test_what_is_cached_outlasts_an_outage(mount_through, bucket, relay_for, tra
     wait_until(lambda: (mount / "d/0/file").read_bytes() == b"new", "the change")
 
 
+def test_look_ups_in_one_directory_do_not_wait_for_each_other(mount_through, web_folder, relay_for):
+    web_folder.put("file", b"data")
+    relay, origin = relay_for(web_folder)
+    mount = mount_through("embedded", origin)
+    relay.open.clear()
+    with ThreadPoolExecutor() as pool:
+        try:
+            found = [pool.submit((mount / name).exists) for name in ["file", "other"]]
+            wait_until(lambda: {"file", "other"} <= {request.rpartition("/")[2]
+                                                     for request in relay.requests}, "both", 8)
+        finally:
+            relay.open.set()
+        assert [result.result() for result in found] == [True, False]
+
+
 def test_a_new_mount_reads_what_its_worker_has_during_an_outage(warmfs, bucket, relay_for):
     files = fill(bucket, {"d/file": b"data"})
     relay, origin = relay_for(bucket)

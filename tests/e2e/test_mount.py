@@ -5,6 +5,7 @@ import json
 import mmap
 import os
 import random
+import re
 import signal
 import stat
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from data import assert_same_tree, drop_page_cache, in_parallel, pattern, write_pattern
-from harness import BLOCK, KIB, MIB
+from harness import BLOCK, KIB, MIB, NOBODY
 from servers import wait_until
 
 
@@ -95,6 +96,27 @@ def test_mmap_statfs_and_attributes(mount_through, bucket):
     space = os.statvfs(mount.path)
     assert space.f_blocks * space.f_frsize == 64 * MIB
     assert len(data) <= (space.f_blocks - space.f_bfree) * space.f_frsize < len(data) + 8 * KIB
+
+
+@pytest.mark.skipif(tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (6, 6),
+                    reason="it needs Linux 6.6")
+def test_direct_io_allows_a_shared_mapping(mount_through, directory):
+    directory.put("file", b"data")
+    with open(mount_through("embedded", directory, "--direct-io") / "file", "rb") as file:
+        with mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED, mmap.PROT_READ) as mapped:
+            assert mapped[:] == b"data"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as two users")
+def test_other_users_get_in_with_allow_other_and_only_as_the_modes_say(
+        warmfs, mount_through, web_folder):
+    web_folder.put("file", b"data")
+    as_nobody = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+    for flags, allowed in [([], False), (["--allow-other"], True),
+                           (["--allow-other", "--file-mode=600"], False)]:
+        path = mount_through("embedded", web_folder, *flags) / "file"
+        result = warmfs.execute("cat", path, under=as_nobody, check=False)
+        assert (result.stdout == "data") == allowed
 
 
 def test_files_without_owners_get_those_that_are_given(warmfs, mount_through, bucket, directory):
