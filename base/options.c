@@ -177,10 +177,20 @@ static int find(const struct option_group *groups, const char *dashes, const cha
     }
     if (best == 0)
         return 0;
+    length = MIN(length, strcspn(name, ": ")); /* a value in the same word may be a secret */
     if (best <= length / 3 + 1)
         return error_set(err, -ENOENT, "unknown option %s%.*s; did you mean %s%s?", dashes,
                          (int)length, name, dashes, match->spec->name);
     return error_set(err, -ENOENT, "unknown option %s%.*s", dashes, (int)length, name);
+}
+
+const struct option_spec *options_find(const struct option_spec *specs, const char *name)
+{
+    const struct option_group groups[] = {{.specs = specs}, {0}};
+    struct match match;
+    struct error ignored;
+
+    return find(groups, "", name, strlen(name), &match, &ignored) == 0 ? match.spec : NULL;
 }
 
 static int find_letter(const struct option_group *groups, const char *arg, struct match *match,
@@ -194,7 +204,8 @@ static int find_letter(const struct option_group *groups, const char *arg, struc
             }
         }
     }
-    return error_set(err, -ENOENT, "unknown option %s", arg);
+    /* What follows the name may be a secret. */
+    return error_set(err, -ENOENT, "unknown option %.*s", (int)strcspn(arg, "=: "), arg);
 }
 
 static int apply(struct match match, const char *dashes, const char *value, struct error *err)

@@ -51,6 +51,9 @@ void strings_free(struct strings *strings);
 /* Gives every option of `group` its preset. */
 void options_preset(const struct option_group *group);
 
+/* The row that options_set() would take `name` for, or NULL. */
+const struct option_spec *options_find(const struct option_spec *specs, const char *name);
+
 /*
  * Sets one option by name; case, and _ for -, do not matter. -ENOENT names the nearest match. Only
  * a switch may have a NULL value, which turns it on.

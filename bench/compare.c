@@ -80,6 +80,8 @@ static int find_sources(struct run *run, struct error *err)
                  ? sources_add(&run->sources, NULL, run->source, &settings->source_flags, err)
                  : sources_read_file(&run->sources, settings->sources_file, &settings->source_flags,
                                      err);
+    if (rc == 0)
+        sources_note_idle_flags(&run->sources, &settings->source_flags);
     for (size_t i = 0; rc == 0 && i < run->sources.count; i++)
         rc = refuse_mounted(&run->sources.items[i], err);
     return rc;

@@ -90,6 +90,10 @@ static int adopt_mount(struct plan *plan, const json_t *description, char *const
         return fail(&err);
     }
     say("%s is in a warmfs mount, so its source %s is measured", plan->source, source);
+    const json_t *withheld = json_object_get(description, "withheld_flags");
+    for (size_t i = 0; i < json_array_size(withheld); i++)
+        say("the mount tells its %s only to its own user and root; give your own",
+            json_string_value(json_array_get(withheld, i)));
     plan_free(plan);
     if (add_flags(&plan->words, json_object_get(description, "source_flags"), &err) < 0 ||
         add_flags(&plan->words, json_object_get(description, "mount_flags"), &err) < 0 ||

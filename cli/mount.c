@@ -81,6 +81,8 @@ static int prepare(struct mounting *mounting, struct error *err)
         rc = check_not_nested(mounting, err);
     if (rc == 0 && mounting->settings.workers)
         rc = state_load_keys(&mounting->settings, &mounting->keys, err);
+    if (rc == 0)
+        sources_note_idle_flags(&mounting->sources, &mounting->settings.source_flags);
     return rc < 0 ? rc : make_key_flag_absolute(&mounting->settings, err);
 }
 

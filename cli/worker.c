@@ -29,6 +29,8 @@ static int find_sources(const struct settings *settings, struct sources *sources
     for (size_t i = 0; rc == 0 && i < settings->source_urls.count; i++)
         rc = sources_add(sources, NULL, settings->source_urls.items[i], &settings->source_flags,
                          err);
+    if (rc == 0)
+        sources_note_idle_flags(sources, &settings->source_flags);
     return rc;
 }
 

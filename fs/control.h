@@ -16,7 +16,8 @@ enum control_question {
      *  "source_flags": ["--endpoint=...", ...], "mount_flags": ["--workers=...", ...],
      *  "state_dir", "pid", "version"}
      * Mounting "source" with both lists of flags shows the same files the same way. "mount_flags"
-     * leaves out what belongs to this mount alone, such as --state-dir.
+     * leaves out what belongs to this mount alone, such as --state-dir. Flags that hold secrets go
+     * only to the daemon's own user and root; others find them, masked, in "withheld_flags".
      */
     CONTROL_DESCRIBE = 1,
     /*

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "fs/control.h"
 #include "fs/internal.h"
+#include "ufs/source_flags.h"
 
 #define INFO_TIMEOUT_MS 2000 /* after which the worker is shown as down */
 
@@ -37,15 +38,26 @@ static json_t *array_of(const struct strings *strings)
     return array;
 }
 
-/* The endpoint may have come from the daemon's environment, which the asker does not share. */
-static json_t *source_flags_of(const struct source *source)
+/* Adds to the arrays `told` and `withheld`. */
+static void tell_source_flags(const struct source *source, uid_t asker, json_t *told,
+                              json_t *withheld)
 {
-    json_t *flags = array_of(source ? &source->flags : NULL);
-    const char *endpoint = source ? source_endpoint(source) : NULL;
+    bool is_trusted = asker == 0 || asker == geteuid();
+    const char *endpoint = source_endpoint(source);
 
+    for (size_t i = 0; i < source->flags.count; i++) {
+        const char *flag = source->flags.items[i];
+
+        if (!source_flag_applies(flag, source))
+            continue;
+        if (is_trusted || !source_flag_is_secret(flag))
+            json_array_append_new(told, control_text(flag));
+        else
+            json_array_append_new(withheld, control_text(source_flag_shown(flag).text));
+    }
+    /* The endpoint may have come from the daemon's environment, which the asker does not share. */
     if (endpoint && !source->settings.endpoint)
-        json_array_append_new(flags, json_sprintf("--endpoint=%s", endpoint));
-    return flags;
+        json_array_append_new(told, json_sprintf("--endpoint=%s", endpoint));
 }
 
 static void describe(struct fs *fs, fuse_req_t request, fuse_ino_t ino)
@@ -59,11 +71,15 @@ static void describe(struct fs *fs, fuse_req_t request, fuse_ino_t ino)
         return;
     }
     const struct source *source = client_source(fs->client, &found.node);
-    if (source)
+    json_t *told = json_array();
+    json_t *withheld = json_array();
+    if (source) {
         source_format_url(url, source->store, found.node.path);
-    reply(request, json_pack("{s:o, s:o, s:o, s:o, s:i, s:s}",                   //
+        tell_source_flags(source, fuse_req_ctx(request)->uid, told, withheld);
+    }
+    reply(request, json_pack("{s:o, s:o, s:o, s:o, s:o, s:i, s:s}",                   //
                              "source", source ? control_text(url) : json_null(), //
-                             "source_flags", source_flags_of(source),            //
+                             "source_flags", told, "withheld_flags", withheld,            //
                              "mount_flags", array_of(fs->config.mount_flags),    //
                              "state_dir", control_text(fs->config.state_dir),    //
                              "pid", getpid(), "version", WARMFS_VERSION));

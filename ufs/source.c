@@ -2,6 +2,7 @@
 #include "ufs/source.h"
 
 #include <ctype.h>
+#include <curl/curl.h>
 #include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -11,6 +12,7 @@
 
 #include "base/text.h"
 #include "ufs/s3_endpoint.h"
+#include "ufs/source_flags.h"
 #include "ufs/url.h"
 
 #define S3_SCHEME "s3://"
@@ -129,8 +131,7 @@ static int parse_local(struct source *source, const char *path, struct error *er
     return error_sys(err, -errno, "it is not an s3://, http:// or https:// URL, nor a directory");
 }
 
-/* The length of a leading "scheme://", or 0. */
-static size_t scheme_length(const char *url)
+size_t source_scheme_length(const char *url)
 {
     size_t length = 0;
 
@@ -141,7 +142,7 @@ static size_t scheme_length(const char *url)
 
 static int parse_url(struct source *source, const char *url, struct error *err)
 {
-    size_t length = scheme_length(url);
+    size_t length = source_scheme_length(url);
 
     if (*url == '\0')
         return error_set(err, -EINVAL, "it is empty");
@@ -156,6 +157,29 @@ static int parse_url(struct source *source, const char *url, struct error *err)
                      (int)length, url);
 }
 
+/* libcurl's own complaint would quote the address, password and all. */
+static int check_proxy(const char *proxy, struct error *err)
+{
+    static const char *const schemes[] = {"http://",    "https://",  "socks://",  "socks4://",
+                                          "socks4a://", "socks5://", "socks5h://"};
+    size_t length = source_scheme_length(proxy);
+    bool is_known = length == 0;
+    CURLU *url = curl_url();
+
+    if (!url)
+        return error_no_memory(err);
+    for (size_t i = 0; i < ARRAY_SIZE(schemes); i++)
+        is_known = is_known || strncasecmp(proxy, schemes[i], length) == 0;
+    CURLUcode code =
+        curl_url_set(url, CURLUPART_URL, proxy, CURLU_NON_SUPPORT_SCHEME | CURLU_GUESS_SCHEME);
+    curl_url_cleanup(url);
+    if (!is_known || code != CURLUE_OK)
+        return error_set(err, -EINVAL,
+                         "--proxy is none, or http://, https:// or socks5:// and then "
+                         "[USER:PASSWORD@]HOST:PORT, with the password percent-encoded");
+    return 0;
+}
+
 /* The settings borrow from the source's own copy of the flags. */
 static int apply_flags(struct source *source, const struct strings *flags, struct error *err)
 {
@@ -165,13 +189,13 @@ static int apply_flags(struct source *source, const struct strings *flags, struc
     int rc = 0;
 
     for (size_t i = 0; flags && i < flags->count && rc == 0; i++)
-        rc = strings_add(&source->flags, err, "%s", flags->items[i]);
+        rc = source_flag_add(&source->flags, flags->items[i], NULL, err);
     if (rc == 0 && source->flags.count > 0)
         rc = options_parse(groups, source->flags.items, &operands, err);
     if (rc > 0 || operands.count > 0)
         rc = error_set(err, -EINVAL, "a setting is written --name=value");
     strings_free(&operands);
-    return rc;
+    return rc == 0 && source->settings.proxy ? check_proxy(source->settings.proxy, err) : rc;
 }
 
 static void source_free(struct source *source)
@@ -197,7 +221,7 @@ static int append(struct sources *sources, const struct source *source, struct e
 /* Names the source in an error, leaving out what may be a password or a signed query. */
 static int blame(const char *url, struct error *err)
 {
-    int scheme = (int)scheme_length(url);
+    int scheme = (int)source_scheme_length(url);
     const char *rest = url + scheme;
 
     if (scheme == 0)
@@ -223,6 +247,12 @@ int sources_add(struct sources *sources, const char *name, const char *url,
         return 0;
     source_free(&source);
     return blame(url, err);
+}
+
+void sources_note_idle_flags(const struct sources *sources, const struct strings *flags)
+{
+    for (size_t i = 0; i < flags->count; i++)
+        source_flag_note_idle(flags->items[i], NULL, sources->items, sources->count);
 }
 
 void sources_free(struct sources *sources)

@@ -12,7 +12,7 @@ enum source_kind { SOURCE_S3, SOURCE_HTTP, SOURCE_LOCAL };
 enum addressing_style { ADDRESSING_AUTO, ADDRESSING_PATH, ADDRESSING_VIRTUAL };
 enum list_encoding { LIST_ENCODING_AUTO, LIST_ENCODING_URL, LIST_ENCODING_NONE };
 
-/* A string that was not given is NULL. */
+/* A string that was not given is NULL. In a source, the paths of files and folders are absolute. */
 struct source_settings {
     int64_t metadata_ttl_ms; /* or SOURCE_TTL_UNSET: the worker's, or else the default */
     const char *manifest;
@@ -58,7 +58,7 @@ struct source {
      */
     char *store;
     char *prefix;         /* a valid path in the store */
-    struct strings flags; /* the settings that were given, as "--name=value" */
+    struct strings flags; /* the settings that were given, as "--name=value"; may hold secrets */
     struct source_settings settings;
 };
 
@@ -80,7 +80,13 @@ int sources_add(struct sources *sources, const char *name, const char *url,
 int sources_read_file(struct sources *sources, const char *file, const struct strings *flags,
                       struct error *err);
 
+/* Logs each of `flags` that has an effect on no source. Scripts share flags, so none is refused. */
+void sources_note_idle_flags(const struct sources *sources, const struct strings *flags);
+
 void sources_free(struct sources *sources);
+
+/* The length of a leading "scheme://", or 0. */
+size_t source_scheme_length(const char *url);
 
 /* The S3 endpoint in its store's name, or NULL. */
 const char *source_endpoint(const struct source *source);

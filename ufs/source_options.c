@@ -1,4 +1,7 @@
-/* The settings of a source, as flags and as the keys of a sources file. */
+/*
+ * The settings of a source, as flags and as the keys of a sources file.
+ * source_flags.c says which sources each is for, and which hold paths and secrets.
+ */
 #include "ufs/source.h"
 
 #define FIELD(member) .offset = offsetof(struct source_settings, member)

@@ -1,120 +1,182 @@
 /*
  * Reads a sources file: INI with a section per subdirectory, whose keys are `url` and the
- * per-source flags. Keys above the first section apply to every section.
+ * per-source flags. Keys above the first section apply to every section. A line may hold a secret,
+ * so no message quotes one whole.
  */
 #include <errno.h>
 #include <libgen.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #include "base/text.h"
-#include "ufs/source.h"
+#include "ufs/source_flags.h"
 
 #define FILE_BYTES_LIMIT (16 * MIB)
+#define HEADER_FLAG "--header="
+#define NO_BREAK_SPACE "\xc2\xa0"
 
 struct parser {
     struct sources *sources;
-    const char *folder; /* of the file, which relative directories start from */
-    unsigned line;      /* that an error is about */
-    struct strings common_flags;
+    const char *file;
+    const char *folder;          /* of the file, which relative paths start from */
+    unsigned line;               /* that an error is about */
+    bool follows_secret;         /* so this line may be the rest of it */
+    struct strings common_flags; /* the command line's, and over them those of the file's top */
 
-    /* The section being read. The strings lie in the file's text. */
+    /* The section being read, or the top. The name and the URL lie in the file's text. */
     const char *name;
     unsigned name_line;
     const char *url;
     struct strings flags;
-    size_t inherited_count; /* how many of `flags` came from `common_flags` */
 };
 
-static int copy_flags(struct strings *to, const struct strings *from, struct error *err)
+/* Whether two flags begin alike up to and with the first `end`. */
+static bool agree_up_to(const char *flag, const char *other, const char *end)
 {
-    for (size_t i = 0; from && i < from->count; i++) {
-        int rc = strings_add(to, err, "%s", from->items[i]);
-        if (rc < 0)
-            return rc;
-    }
-    return 0;
+    return strncasecmp(flag, other, strcspn(flag, end) + 1) == 0;
 }
 
-/* The URL, with a directory's path made independent of where the program runs. */
-static char *anchor_url(const struct parser *parser)
+/* Of most flags the last wins, but headers add up. So one gives way here to its namesake. */
+static bool is_replaced(const char *flag, const struct strings *inner)
 {
-    const char *home = getenv("HOME");
-    const char *url = parser->url;
-    char *anchored;
-    int length;
+    for (size_t i = 0; text_starts_with(flag, HEADER_FLAG) && i < inner->count; i++)
+        if (agree_up_to(flag, inner->items[i], ":"))
+            return true;
+    return false;
+}
 
-    if (url[0] == '/' || strstr(url, "://"))
-        return strdup(url);
-    if (text_starts_with(url, "~/") && home)
-        length = asprintf(&anchored, "%s%s", home, url + 1);
-    else
-        length = asprintf(&anchored, "%s/%s", parser->folder, url);
-    return length < 0 ? NULL : anchored;
+static int merge_flags(struct strings *out, const struct strings *outer,
+                       const struct strings *inner, struct error *err)
+{
+    int rc = 0;
+
+    for (size_t i = 0; rc == 0 && outer && i < outer->count; i++)
+        if (!is_replaced(outer->items[i], inner))
+            rc = strings_add(out, err, "%s", outer->items[i]);
+    for (size_t i = 0; rc == 0 && i < inner->count; i++)
+        rc = strings_add(out, err, "%s", inner->items[i]);
+    return rc;
+}
+
+static int add_source(struct parser *parser, const struct strings *flags, struct error *err)
+{
+    struct strings url = {0};
+
+    if (!parser->url)
+        return error_set(err, -EINVAL, "[%s] has no url; add a line such as url = s3://BUCKET/PREFIX",
+                         parser->name);
+    int rc = source_scheme_length(parser->url) > 0
+                 ? strings_add(&url, err, "%s", parser->url)
+                 : source_path_add(&url, "", parser->url, parser->folder, err);
+    if (rc == 0)
+        rc = sources_add(parser->sources, parser->name, url.items[0], flags, err);
+    strings_free(&url);
+    return rc;
+}
+
+static void note_idle_keys(const struct parser *parser)
+{
+    const struct source *added = &parser->sources->items[parser->sources->count - 1];
+    char place[PATH_MAX];
+
+    (void)snprintf(place, sizeof place, "%s, line %u: [%s]", parser->file, parser->name_line,
+                   parser->name);
+    for (size_t i = 0; i < parser->flags.count; i++)
+        source_flag_note_idle(parser->flags.items[i], place, added, 1);
 }
 
 static int end_section(struct parser *parser, struct error *err)
 {
-    int rc;
+    struct strings merged = {0};
 
-    if (!parser->name)
-        return 0;
-    if (parser->url) {
-        char *url = anchor_url(parser);
-        rc = url ? sources_add(parser->sources, parser->name, url, &parser->flags, err)
-                 : error_no_memory(err);
-        free(url);
-    } else {
-        rc = error_set(err, -EINVAL, "[%s] has no url; add a line such as url = s3://BUCKET/PREFIX",
-                       parser->name);
+    int rc = merge_flags(&merged, &parser->common_flags, &parser->flags, err);
+    if (!parser->name) {
+        strings_free(&parser->common_flags);
+        parser->common_flags = merged;
+        return rc;
     }
-    if (rc < 0)
+    if (rc == 0)
+        rc = add_source(parser, &merged, err);
+    if (rc == 0)
+        note_idle_keys(parser);
+    else
         parser->line = parser->name_line;
+    strings_free(&merged);
     return rc;
 }
 
-/* Cuts off a comment, which begins a line or follows a blank, and is not within quotes. */
-static void cut_comment(char *text)
+/* A comment begins the text or follows a blank. Without one, this is the text's end. */
+static char *find_comment(char *text)
 {
-    char *at = text;
+    char *at = text + strcspn(text, "#;");
 
-    if (*at == '"' || *at == '\'') {
-        char *closing = strchr(at + 1, *at);
-        at = closing ? closing : at;
-    }
-    for (; *at; at++) {
-        if ((*at == '#' || *at == ';') && (at == text || at[-1] == ' ' || at[-1] == '\t')) {
-            *at = '\0';
-            return;
-        }
-    }
+    while (*at && at > text && at[-1] != ' ' && at[-1] != '\t' &&
+           !(at - text >= 2 && text_starts_with(at - 2, NO_BREAK_SPACE)))
+        at += 1 + strcspn(at + 1, "#;");
+    return at;
 }
 
-static char *clean_value(char *text)
+static bool is_only_comment(char *text)
 {
     text = text_trim(text);
-    cut_comment(text);
-    text = text_trim(text);
-    size_t length = strlen(text);
-    if (length >= 2 && (*text == '"' || *text == '\'') && text[length - 1] == *text) {
-        text[length - 1] = '\0';
-        text++;
+    return find_comment(text) == text;
+}
+
+static int unquote(char **value, const char *quote, bool is_header, struct error *err)
+{
+    char *closing = strstr(*value, quote);
+
+    if (!closing)
+        return error_set(err, -EINVAL, "a quote is not closed");
+    char *rest = closing + strlen(quote);
+    if (!is_only_comment(rest) || (is_header && strstr(rest, quote)))
+        return error_set(err, -EINVAL,
+                         "it is unclear where the quoted value ends; there are no escapes, so use "
+                         "a kind of quote that the value does not hold, or none");
+    *closing = '\0';
+    return 0;
+}
+
+/* Takes off blanks, quotes and a comment. A header's value may well look like the last. */
+static int clean_value(char **value, bool is_header, struct error *err)
+{
+    static const char *const quotes[][2] = {
+        {"\"", "\""}, {"'", "'"}, {"\u201c", "\u201d"}, {"\u2018", "\u2019"}};
+
+    *value = text_trim(*value);
+    for (size_t i = 0; i < ARRAY_SIZE(quotes); i++) {
+        if (text_starts_with(*value, quotes[i][0])) {
+            *value += strlen(quotes[i][0]);
+            return unquote(value, quotes[i][1], is_header, err);
+        }
     }
-    return text;
+    char *comment = find_comment(*value);
+    if (*comment && is_header)
+        return error_set(err, -EINVAL,
+                         "the %c may begin a comment or be part of the header; put the header in "
+                         "quotes, with any comment after them",
+                         *comment);
+    *comment = '\0';
+    *value = text_trim(*value);
+    return 0;
 }
 
 static int begin_section(struct parser *parser, char *line, struct error *err)
 {
+    char *closing = strchr(line, ']');
+    char *name = line + 1;
+
     int rc = end_section(parser, err);
     if (rc < 0)
         return rc;
-
-    char *closing = strchr(line, ']');
-    if (!closing || *clean_value(closing + 1))
+    if (!closing || !is_only_comment(closing + 1))
         return error_set(err, -EINVAL, "a section's line is [NAME] and nothing more");
     *closing = '\0';
-    const char *name = clean_value(line + 1);
+    name = text_trim(name);
+    if (strchr("\"'", *name) && clean_value(&name, false, err) < 0)
+        return err->code;
     if (!path_name_is_valid(name))
         return error_set(err, -EINVAL,
                          "[%s] cannot be a directory's name: it needs 1 to %d bytes and no slash",
@@ -129,8 +191,7 @@ static int begin_section(struct parser *parser, char *line, struct error *err)
     parser->name_line = parser->line;
     parser->url = NULL;
     strings_free(&parser->flags);
-    parser->inherited_count = parser->common_flags.count;
-    return copy_flags(&parser->flags, &parser->common_flags, err);
+    return 0;
 }
 
 static int set_url(struct parser *parser, const char *value, struct error *err)
@@ -143,40 +204,57 @@ static int set_url(struct parser *parser, const char *value, struct error *err)
     if (!value || !*value)
         return error_set(err, -EINVAL, "url has no value");
     parser->url = value;
+    parser->follows_secret = false;
     return 0;
+}
+
+static int keep_flag(struct parser *parser, const char *key, const char *flag, struct error *err)
+{
+    bool may_repeat = options_find(source_options, key)->kind == OPTION_LIST;
+
+    for (size_t i = 0; !may_repeat && i < parser->flags.count; i++) {
+        if (!agree_up_to(flag, parser->flags.items[i], "="))
+            continue;
+        if (!parser->name)
+            return error_set(err, -EINVAL, "%s is set twice; keep one", key);
+        return error_set(err, -EINVAL, "[%s] sets %s twice; keep one", parser->name, key);
+    }
+    parser->follows_secret = source_flag_is_secret(flag);
+    return source_flag_add(&parser->flags, flag, parser->folder, err);
 }
 
 static int set_flag(struct parser *parser, const char *key, const char *value, struct error *err)
 {
     struct source_settings scratch = SOURCE_SETTINGS_INIT;
-    struct strings *flags = parser->name ? &parser->flags : &parser->common_flags;
+    struct strings given = {0};
     const struct option_group groups[] = {
-        {.specs = source_options, .values = &scratch, .given = flags}, {0}};
+        {.specs = source_options, .values = &scratch, .given = &given}, {0}};
 
     int rc = options_set(groups, key, value, err);
+    if (rc == -ENOENT && parser->follows_secret)
+        rc = error_set(err, -ENOENT, "its key is unknown; a value may not go on in a second line");
+    if (rc == 0)
+        rc = keep_flag(parser, key, given.items[0], err);
     source_settings_free(&scratch);
-    if (rc < 0 || !parser->name)
-        return rc;
-    const char *added = flags->items[flags->count - 1];
-    size_t name_length = strcspn(added, "=") + 1;
-    for (size_t i = parser->inherited_count; i + 1 < flags->count; i++)
-        if (strncmp(flags->items[i], added, name_length) == 0)
-            return error_set(err, -EINVAL, "[%s] sets %s twice; keep one", parser->name, key);
-    return 0;
+    strings_free(&given);
+    return rc;
 }
 
 /* "key = value", "key: value", or a switch by its name alone. */
 static int read_setting(struct parser *parser, char *line, struct error *err)
 {
     char *separator = line + strcspn(line, "=:#;");
-    const char *value = NULL;
+    char *value = *separator == '=' || *separator == ':' ? separator + 1 : NULL;
 
     if (text_starts_with(separator, "://"))
         return error_set(err, -EINVAL, "a URL needs its key: url = ...");
-    if (*separator == '=' || *separator == ':')
-        value = clean_value(separator + 1);
     *separator = '\0';
     const char *key = text_trim(line + strspn(line, "-"));
+    if (strpbrk(key, " \t"))
+        return error_set(err, -EINVAL,
+                         "write KEY = VALUE, with no blank in the key, or # before a comment");
+    if (value && clean_value(&value, strcasecmp(key, "header") == 0, err) < 0)
+        return err->code;
     if (strcasecmp(key, "url") == 0)
         return set_url(parser, value, err);
     return set_flag(parser, key, value, err);
@@ -199,14 +277,15 @@ static int read_lines(struct parser *parser, char *text, struct error *err)
 int sources_read_file(struct sources *sources, const char *file, const struct strings *flags,
                       struct error *err)
 {
-    struct parser parser = {.sources = sources};
+    struct parser parser = {.sources = sources, .file = file};
     char *text;
 
     int rc = text_read_file(file, FILE_BYTES_LIMIT, &text, err);
     if (rc < 0)
         return rc;
     char *folder = strdup(file);
-    rc = folder ? copy_flags(&parser.common_flags, flags, err) : error_no_memory(err);
+    rc = folder ? merge_flags(&parser.common_flags, flags, &parser.flags, err)
+                : error_no_memory(err);
     if (rc == 0) {
         parser.folder = dirname(folder);
         rc = read_lines(&parser, text, err);

@@ -2,9 +2,11 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "tests/support/support.h"
 #include "ufs/s3_bucket.h"
+#include "ufs/source_flags.h"
 
 static void clear_environment(void)
 {
@@ -64,6 +66,8 @@ Test(sources, a_bad_one_is_refused_without_showing_secrets)
         {"http://host/?token=secret", NULL, "no query"},
         {"http://host:99999/", NULL, "not a web address"},
         {"http://host/%2e%2e/", NULL, "may not hold"},
+        {"http://host/", "--proxy=ftp://me:secret@proxy", "--proxy is none, or"},
+        {"http://host/", "--proxy=http://me:secret/@proxy:1", "percent-encoded"},
         {"", NULL, "empty"},
     };
     struct sources sources = {0};
@@ -152,6 +156,14 @@ Test(sources, a_mistake_in_a_file_is_given_with_its_line)
         {"[a]\ns3://b\n", "line 2: a URL needs its key"},
         {"[a/b]\n", "cannot be a directory's name"},
         {"[a\n", "[NAME] and nothing more"},
+        {"region = x\nregion = y\n", "line 2: region is set twice"},
+        {"[a]\nurl = \"s3://b\n", "line 2: a quote is not closed"},
+        {"[a]\nheader = X: secret #1\n", "line 2: the # may begin a comment"},
+        {"[a]\nheader = Cookie: a=1 ; b=secret\n", "line 2: the ; may begin a comment"},
+        {"[a]\nheader = \"X: \\\"secret\\\"\"\n", "line 2: it is unclear where"},
+        {"[a]\nheader = \"X: \" #secret\"\n", "line 2: it is unclear where"},
+        {"[a]\nheader = X: one\n  secret==\n", "line 3: its key is unknown"},
+        {"[a]\nheader X secret\n", "line 2: write KEY = VALUE"},
     };
     struct error err;
 
@@ -159,6 +171,96 @@ Test(sources, a_mistake_in_a_file_is_given_with_its_line)
         struct sources sources = {0};
         cr_assert_lt(read_text(cases[i][0], &sources, &err), 0);
         cr_assert_not_null(strstr(err.text, cases[i][1]), "%s", err.text);
+        cr_assert_null(strstr(err.text, "secret"), "%s", err.text);
         sources_free(&sources);
+    }
+}
+
+Test(sources, a_header_in_a_file_is_taken_whole)
+{
+    const char *const cases[][2] = {
+        {"header = X: a#b;c: d=e", "X: a#b;c: d=e"},
+        {"header: Cookie: a=1; b=\"2\"", "Cookie: a=1; b=\"2\""},
+        {"header = X: 'a' \"b\"", "X: 'a' \"b\""},
+        {"header = 'X: \"a\" #b ;c' # note", "X: \"a\" #b ;c"},
+        {"Header = \u201cX: it's #1\u201d", "X: it's #1"},
+    };
+    char text[256];
+    struct error err;
+
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        struct sources sources = {0};
+        (void)snprintf(text, sizeof text, "[set #1]\nurl = http://host/\n%s\n", cases[i][0]);
+        assert_ok(read_text(text, &sources, &err), err);
+        cr_assert_str_eq(sources.items[0].name, "set #1");
+        cr_assert_str_eq(sources.items[0].settings.headers.items[0], cases[i][1]);
+        sources_free(&sources);
+    }
+}
+
+Test(sources, lists_add_up_but_a_header_replaces_its_namesake_from_the_top)
+{
+    struct sources sources = {0};
+    struct error err;
+
+    assert_ok(read_text("header = A: top\nheader = AB: top\nallow-links-into = /1\n"
+                        "[a]\nurl = http://host/\nheader = a: 1\nheader = a: 2\n"
+                        "[b]\nurl = /b\nallow_links_into = /2\nallow-links-into = /3\n",
+                        &sources, &err),
+              err);
+    const struct strings *headers = &sources.items[0].settings.headers;
+    cr_assert_eq(headers->count, 3);
+    cr_assert_str_eq(headers->items[0], "AB: top");
+    cr_assert_str_eq(headers->items[2], "a: 2");
+    cr_assert_eq(sources.items[1].settings.link_targets.count, 3);
+    sources_free(&sources);
+}
+
+Test(sources, paths_start_from_where_they_are_written_and_keep_their_links)
+{
+    const struct strings flags = {
+        (char *[]){"--bearer-token-file=token", "--manifest=https://host/list", NULL}, 2};
+    char *folder = realpath(temp_folder(), NULL);
+    struct sources sources = {0};
+    struct error err;
+
+    cr_assert_eq(chdir(folder), 0);
+    setenv("HOME", "/home/me", 1);
+    write_text(path_in(folder, "token.1"), "1");
+    cr_assert_eq(symlink("token.1", "token"), 0);
+    write_text(path_in(folder, "etc/sources.ini"),
+               "ca-bundle = ~/ca.pem\n[a]\nurl = http://host/\n"
+               "[b]\nurl = /b\nmanifest = list.csv\nallow-links-into = ../blobs\n");
+    assert_ok(sources_read_file(&sources, "etc/sources.ini", &flags, &err), err);
+
+    const struct source_settings *web = &sources.items[0].settings;
+    const struct source_settings *local = &sources.items[1].settings;
+    cr_assert_str_eq(web->bearer_token_file, path_in(folder, "token"));
+    cr_assert_str_eq(web->manifest, "https://host/list");
+    cr_assert_str_eq(web->ca_bundle, "/home/me/ca.pem");
+    cr_assert_str_eq(local->manifest, path_in(folder, "etc/list.csv"));
+    cr_assert_str_eq(local->link_targets.items[0], path_in(folder, "etc/../blobs"));
+    sources_free(&sources);
+    free(folder);
+}
+
+Test(sources, a_flag_is_shown_without_its_secret)
+{
+    const char *const cases[][2] = {
+        {"--header=X-Key: secret", "--header=X-Key: ***"},
+        {"--header=Bearer secret:1", "--header=***"},
+        {"--proxy=http://me:se@cret@host:1", "--proxy=http://***@host:1"},
+        {"--proxy=me:secret@host:1", "--proxy=***@host:1"},
+        {"--proxy=http://host:1", "--proxy=http://host:1"},
+        {"--manifest=https://host/list?sig=secret", "--manifest=https://host/list?***"},
+        {"--manifest=https://host/list?as=me@secret", "--manifest=https://***"},
+        {"--manifest=/me@home/list?", "--manifest=/me@home/list?"},
+        {"/a/source", "/a/source"},
+    };
+
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        const struct shown_flag shown = source_flag_shown(cases[i][0]);
+        cr_assert_str_eq(shown.text, cases[i][1]);
+        cr_assert_eq(source_flag_is_secret(cases[i][0]), strstr(cases[i][1], "***") != NULL);
     }
 }
