@@ -75,5 +75,22 @@ void ufs_http_start(const struct ufs *ufs, struct http_exchange *exchange);
 /* Runs a task that may block on a thread of its own. False if the engine has stopped. */
 bool ufs_post_blocking(const struct ufs *ufs, struct task *task);
 
+/* For a back end with threads of its own, whose requests the engine cannot cancel itself. */
+struct ufs_stopper {
+    void (*stop)(struct ufs_stopper *stopper); /* as ufs_engine_stop() */
+    LIST_ENTRY(ufs_stopper) link;
+};
+
+/* It is called when the engine stops, or at once if it has. */
+void ufs_add_stopper(const struct ufs *ufs, struct ufs_stopper *stopper);
+void ufs_remove_stopper(const struct ufs *ufs, struct ufs_stopper *stopper);
+
+/* Counts a request that is neither an HTTP exchange nor a blocking task. */
+void ufs_count_request(const struct ufs *ufs);
+
+/* How many blocking calls may be in flight for one under-store. */
+unsigned ufs_blocking_threads(const struct ufs *ufs);
+
+int64_t ufs_deadline_ms(const struct ufs *ufs);
 bool ufs_is_stopping(const struct ufs *ufs);
 int64_t ufs_settle_ms(const struct ufs *ufs);

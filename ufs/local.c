@@ -1,118 +1,46 @@
 /*
- * A directory as an under-store. Symbolic links are followed, but never out of the source: the
- * kernel resolves every path beneath it. Calls block, so they run on the engine's crew, and a hung
- * filesystem holds its request for as long as it hangs.
+ * A directory as an under-store. Its filesystem may hang, so every call is made by a job on the
+ * source's own lane. A job has its own copy of the question, and touches the request and the
+ * under-store only under a hold. That is why bytes pass through a buffer of the job's.
  */
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <linux/openat2.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "ufs/backend.h"
+#include "ufs/local_lane.h"
+#include "ufs/local_tree.h"
 
-#define CHUNK_BYTES MIB
+#define CHUNK_BYTES (256 * KIB) /* stays in a core's cache between its two copies */
 #define UNSETTLED_MARK "~"
-#define RENAME_RACE_TRIES 16
+
+struct local {
+    struct ufs ufs;
+    struct lane *lane;
+    struct ufs_stopper stopper;
+};
 
 struct job {
-    struct task task;
+    struct lane_job base;
+
+    /* Only under a hold, and at the end. */
     const struct ufs *ufs;
     struct query *query; /* or */
     struct ufs_read *read;
+
+    /* Of a read. */
+    uint64_t offset;
+    uint64_t length;
+    uint64_t size;
+    char version[VERSION_LENGTH_MAX + 1];
+
+    char path[]; /* from the source's top */
 };
-
-/* Anew each time, because people regenerate a dataset by replacing its directory. */
-static int open_root(const struct ufs *ufs)
-{
-    char path[PATH_LENGTH_MAX + 2];
-
-    (void)snprintf(path, sizeof path, "/%s", ufs->source->prefix);
-    int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    return fd < 0 ? -errno : fd;
-}
-
-/* Returns a descriptor, or a negative errno. */
-static int open_beneath(const struct ufs *ufs, const char *path, int flags)
-{
-    struct open_how how = {.flags = (unsigned)(flags | O_CLOEXEC),
-                           .resolve = RESOLVE_BENEATH | RESOLVE_NO_MAGICLINKS};
-    const char *relative = path_below(ufs->source->prefix, path);
-    int root = open_root(ufs);
-    int fd = -EAGAIN;
-
-    if (root < 0)
-        return root;
-    for (int tries = 0; fd == -EAGAIN && tries < RENAME_RACE_TRIES; tries++) {
-        fd = (int)syscall(SYS_openat2, root, *relative ? relative : ".", &how, sizeof how);
-        fd = fd < 0 ? -errno : fd;
-    }
-    close(root);
-    return fd;
-}
-
-static int translate(int code, struct error *err)
-{
-    switch (-code) {
-    case EXDEV:
-        return error_set(err, -ENOENT, "it is a link that is absolute or leads out of the source");
-    case ENOENT:
-    case ENOTDIR:
-    case ELOOP:
-        return error_set(err, -ENOENT, "%s", strerror(-code));
-    default:
-        return error_set(err, code == -EACCES ? -EACCES : -EIO, "%s", strerror(-code));
-    }
-}
-
-static int stat_beneath(const struct ufs *ufs, const char *path, struct stat *out)
-{
-    int fd = open_beneath(ufs, path, O_PATH);
-
-    if (fd < 0)
-        return fd;
-    int rc = fstat(fd, out) < 0 ? -errno : 0;
-    close(fd);
-    return rc;
-}
-
-/* Whether the directory at `path` is also above it, which would make the tree endless. */
-static bool is_own_ancestor(const struct ufs *ufs, const char *path, const struct stat *status)
-{
-    size_t prefix_length = strlen(ufs->source->prefix);
-    char above[PATH_LENGTH_MAX + 1];
-    struct stat other = {0};
-
-    (void)snprintf(above, sizeof above, "%s", path);
-    while (strlen(above) > prefix_length) {
-        char *slash = strrchr(above, '/');
-        *(slash ? slash : above) = '\0';
-        if (stat_beneath(ufs, above, &other) == 0 && other.st_dev == status->st_dev &&
-            other.st_ino == status->st_ino)
-            return true;
-    }
-    return false;
-}
-
-/* Like stat(), but what a mount does not show is -ENOENT. */
-static int examine(const struct ufs *ufs, const char *path, struct stat *out, struct error *err)
-{
-    int rc = stat_beneath(ufs, path, out);
-
-    if (rc < 0)
-        return translate(rc, err);
-    if (!S_ISREG(out->st_mode) && !S_ISDIR(out->st_mode))
-        return error_set(err, -ENOENT, "it is neither a file nor a directory");
-    if (S_ISDIR(out->st_mode) && is_own_ancestor(ufs, path, out))
-        return error_set(err, -ENOENT, "it is a link to a directory that holds it");
-    return 0;
-}
 
 /* The change time catches a rewrite that puts the modification time back. */
 static void version_of(char out[VERSION_LENGTH_MAX + 1], const struct stat *status)
@@ -153,204 +81,274 @@ static struct entry entry_of(const struct ufs *ufs, const char *name, const stru
                           .gid = status->st_gid};
 }
 
-static void answer_stat(const struct ufs *ufs, struct query *query)
+static int run_stat(struct lane_job *base, const void *tree, struct error *err)
 {
+    struct job *job = CONTAINER_OF(base, struct job, base);
     char version[VERSION_LENGTH_MAX + 1];
     struct stat status = {0};
 
-    if (examine(ufs, query->path, &status, &query->error) == 0) {
-        struct entry entry = entry_of(ufs, path_name(query->path), &status, version);
-        entry_put(&query->entries, &entry);
-    }
+    if (tree_stat(tree, job->path, &status, err) < 0 || lane_hold(base, err) < 0)
+        return err->code;
+    struct entry entry = entry_of(job->ufs, path_name(job->query->path), &status, version);
+    entry_put(&job->query->entries, &entry);
+    lane_release(base);
+    return 0;
 }
 
-static int list_one(const struct ufs *ufs, struct query *query, int folder, const char *name)
+/* Whoever uses it meets the fault. Its permissions are not known, so other users get none. */
+static struct entry unexamined_entry(const struct dirent *item)
+{
+    struct entry entry = ufs_file_entry(item->d_name, "", 0, 0);
+
+    entry.mode = item->d_type == DT_DIR ? S_IFDIR | 0700 : S_IFREG | 0600;
+    return entry;
+}
+
+static int list_one(struct job *job, const struct tree *tree, int folder, const struct dirent *item,
+                    struct error *err)
 {
     char version[VERSION_LENGTH_MAX + 1];
     char path[PATH_LENGTH_MAX + 1];
     struct stat status;
     struct error fault;
+    int rc = 0;
 
-    if (fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
-        return errno == ENOENT ? 0 : translate(-errno, &query->error);
-    bool is_plain = S_ISREG(status.st_mode) || S_ISDIR(status.st_mode);
-    if (!is_plain && path_join(path, query->path, name) == 0 &&
-        examine(ufs, path, &status, &fault) < 0) {
-        if (fault.code == -EIO) {
-            query->error = fault;
-            return error_wrap(&query->error, "%s", name);
-        }
-        ufs_list_hide(ufs, query, name, fault.text);
-        return 0;
+    if (fstatat(folder, item->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+        rc = tree_error(-errno, &fault);
+    else if (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode))
+        rc = path_join(path, job->path, item->d_name) == 0
+                 ? tree_stat(tree, path, &status, &fault)
+                 : error_set(&fault, -ENOENT, "its path is too long");
+
+    if (lane_hold(&job->base, err) < 0)
+        return err->code;
+    if (rc == -ENOENT) {
+        ufs_list_hide(job->ufs, job->query, item->d_name, fault.text);
+    } else {
+        struct entry entry =
+            rc == 0 ? entry_of(job->ufs, item->d_name, &status, version) : unexamined_entry(item);
+        ufs_list_add(job->ufs, job->query, &entry);
     }
-    struct entry entry = entry_of(ufs, name, &status, version);
-    ufs_list_add(ufs, query, &entry);
+    lane_release(&job->base);
     return 0;
 }
 
 /* In one page, because a position is good only within its own stream. */
-static int list_all(const struct ufs *ufs, struct query *query, DIR *folder)
+static int list_all(struct job *job, const struct tree *tree, DIR *folder, struct error *err)
 {
     for (;;) {
-        if (ufs_is_stopping(ufs))
-            return error_set(&query->error, -ECANCELED, "shutting down");
         errno = 0;
         const struct dirent *item = readdir(folder);
         if (!item)
-            return errno ? translate(-errno, &query->error) : 0;
+            return errno ? tree_error(-errno, err) : 0;
         if (strcmp(item->d_name, ".") == 0 || strcmp(item->d_name, "..") == 0)
             continue;
-        int rc = list_one(ufs, query, dirfd(folder), item->d_name);
+        int rc = list_one(job, tree, dirfd(folder), item, err);
         if (rc < 0)
             return rc;
     }
 }
 
-static void answer_list(const struct ufs *ufs, struct query *query)
+static int run_list(struct lane_job *base, const void *tree, struct error *err)
 {
-    int fd = open_beneath(ufs, query->path, O_RDONLY | O_DIRECTORY);
+    struct job *job = CONTAINER_OF(base, struct job, base);
+    int fd = tree_open_folder(tree, job->path, err);
 
-    if (fd < 0) {
-        translate(fd, &query->error);
-        return;
-    }
+    if (fd < 0)
+        return fd;
     DIR *folder = fdopendir(fd);
     if (!folder) {
-        translate(-errno, &query->error);
+        tree_error(-errno, err);
         close(fd);
-        return;
+        return err->code;
     }
-    list_all(ufs, query, folder);
+    int rc = list_all(job, tree, folder, err);
     closedir(folder);
+    return rc;
 }
 
-static int check_unchanged(int fd, const struct file_ref *file, struct error *err)
+/* NFS says ESTALE of an open file that has been removed or replaced. */
+static int read_error(int code, struct error *err)
+{
+    return code == -ESTALE ? error_sys(err, code, "it has changed") : tree_error(code, err);
+}
+
+static int check_unchanged(const struct job *job, int fd, struct error *err)
 {
     char version[VERSION_LENGTH_MAX + 1];
     struct stat status;
 
     if (fstat(fd, &status) < 0)
-        return translate(-errno, err);
+        return read_error(-errno, err);
     version_of(version, &status);
-    size_t length = strcspn(file->version, UNSETTLED_MARK);
-    if (!S_ISREG(status.st_mode) || (uint64_t)status.st_size != file->size ||
-        strlen(version) != length || strncmp(version, file->version, length) != 0)
+    size_t length = strcspn(job->version, UNSETTLED_MARK);
+    if (!S_ISREG(status.st_mode) || (uint64_t)status.st_size != job->size ||
+        strlen(version) != length || strncmp(version, job->version, length) != 0)
         return error_set(err, -ESTALE, "it has changed");
     return 0;
 }
 
-/* The check after each chunk catches any write that has begun since the version was given. */
-static int read_chunks(const struct ufs *ufs, struct ufs_read *read, int fd, char *scratch)
+static int deliver(struct job *job, uint64_t done, const char *chunk, size_t size,
+                   struct error *err)
 {
-    int rc = check_unchanged(fd, &read->file, &read->error);
+    int rc = lane_hold(&job->base, err);
 
-    for (uint64_t done = 0; rc == 0 && done < read->length;) {
-        if (ufs_is_stopping(ufs))
-            return error_set(&read->error, -ECANCELED, "shutting down");
-        char *chunk = read->buffer ? (char *)read->buffer + done : scratch;
+    if (rc < 0)
+        return rc;
+    if (job->read->buffer)
+        chunk = memcpy((char *)job->read->buffer + done, chunk, size);
+    ufs_read_advance(job->ufs, job->read, chunk, size);
+    lane_release(&job->base);
+    return 0;
+}
+
+/* The check after each chunk catches any write that has begun since the version was given. */
+static int read_chunks(struct job *job, int fd, char *chunk, struct error *err)
+{
+    int rc = check_unchanged(job, fd, err);
+
+    for (uint64_t done = 0; rc == 0 && done < job->length;) {
         ssize_t size =
-            pread(fd, chunk, MIN(read->length - done, CHUNK_BYTES), (off_t)(read->offset + done));
+            pread(fd, chunk, MIN(job->length - done, CHUNK_BYTES), (off_t)(job->offset + done));
         if (size < 0)
-            return translate(-errno, &read->error);
-        rc = check_unchanged(fd, &read->file, &read->error);
+            return read_error(-errno, err);
+        rc = check_unchanged(job, fd, err);
         if (rc == 0 && size == 0)
-            rc = error_set(&read->error, -EIO, "it is shorter than its size says");
+            rc = error_set(err, -EIO, "it is shorter than its size says");
         if (rc == 0)
-            ufs_read_advance(ufs, read, chunk, (size_t)size);
+            rc = deliver(job, done, chunk, (size_t)size, err);
         done += (uint64_t)size;
     }
     return rc;
 }
 
-static void answer_read(const struct ufs *ufs, struct ufs_read *read)
+static int run_read(struct lane_job *base, const void *tree, struct error *err)
 {
-    /* Without O_NONBLOCK, a pipe put in the file's place would hang the open. */
-    int fd = open_beneath(ufs, read->file.path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+    struct job *job = CONTAINER_OF(base, struct job, base);
+    int fd = tree_open_file(tree, job->path, err);
 
-    if (fd < 0) {
-        translate(fd, &read->error);
+    if (fd < 0)
+        return fd;
+    char *chunk = malloc(MIN(job->length, CHUNK_BYTES));
+    int rc = chunk ? read_chunks(job, fd, chunk, err) : error_no_memory(err);
+    free(chunk);
+    close(fd);
+    return rc;
+}
+
+static void end_request(struct lane_job *base, const struct error *outcome)
+{
+    const struct job *job = CONTAINER_OF(base, struct job, base);
+
+    if (job->query)
+        ufs_query_done(job->ufs, job->query, outcome);
+    else
+        ufs_read_done(job->ufs, job->read, outcome);
+}
+
+static struct lane *lane_of(struct ufs *ufs)
+{
+    return CONTAINER_OF(ufs, struct local, ufs)->lane;
+}
+
+static void submit(struct ufs *ufs, struct job *wanted, const char *path)
+{
+    const char *relative = path_below(ufs->source->prefix, path);
+    struct job *job = malloc(sizeof *job + strlen(relative) + 1);
+    struct error err;
+
+    wanted->ufs = ufs;
+    wanted->base.end = end_request;
+    if (!job) {
+        error_no_memory(&err);
+        end_request(&wanted->base, &err);
         return;
     }
-    char *scratch = read->buffer ? NULL : malloc(MIN(read->length, CHUNK_BYTES));
-    if (read->buffer || scratch)
-        read_chunks(ufs, read, fd, scratch);
-    else
-        error_no_memory(&read->error);
-    free(scratch);
-    close(fd);
+    *job = *wanted;
+    memcpy(job->path, relative, strlen(relative) + 1);
+    ufs_count_request(ufs);
+    lane_submit(lane_of(ufs), &job->base);
 }
 
-static struct error *error_of(const struct job *job)
+static void local_stat(struct ufs *ufs, struct query *query)
 {
-    return job->query ? &job->query->error : &job->read->error;
+    submit(ufs, &(struct job){.base.run = run_stat, .query = query}, query->path);
 }
 
-static void complete(const struct job *job)
+static void local_list(struct ufs *ufs, struct query *query)
 {
-    if (job->query)
-        ufs_query_done(job->ufs, job->query, error_of(job));
-    else
-        ufs_read_done(job->ufs, job->read, error_of(job));
-}
-
-static void run_job(struct task *task)
-{
-    struct job *job = CONTAINER_OF(task, struct job, task);
-
-    if (!job->query)
-        answer_read(job->ufs, job->read);
-    else if (job->query->kind == QUERY_STAT)
-        answer_stat(job->ufs, job->query);
-    else
-        answer_list(job->ufs, job->query);
-    complete(job);
-    free(job);
-}
-
-static void submit(struct ufs *ufs, struct query *query, struct ufs_read *read)
-{
-    const struct job wanted = {.task.run = run_job, .ufs = ufs, .query = query, .read = read};
-    struct job *job = malloc(sizeof *job);
-
-    if (job) {
-        *job = wanted;
-        if (ufs_post_blocking(ufs, &job->task))
-            return;
-        free(job);
-        error_set(error_of(&wanted), -ECANCELED, "shutting down");
-    } else {
-        error_no_memory(error_of(&wanted));
-    }
-    complete(&wanted);
-}
-
-static void local_query(struct ufs *ufs, struct query *query)
-{
-    submit(ufs, query, NULL);
+    submit(ufs, &(struct job){.base.run = run_list, .query = query}, query->path);
 }
 
 static void local_read(struct ufs *ufs, struct ufs_read *read)
 {
-    submit(ufs, NULL, read);
+    struct job job = {.base.run = run_read,
+                      .read = read,
+                      .offset = read->offset,
+                      .length = read->length,
+                      .size = read->file.size};
+
+    (void)snprintf(job.version, sizeof job.version, "%s", read->file.version);
+    submit(ufs, &job, read->file.path);
+}
+
+static int run_probe(struct lane_job *base, const void *tree, struct error *err)
+{
+    return tree_check(tree, err);
 }
 
 static int local_probe(struct ufs *ufs, struct error *err)
 {
-    int fd = open_beneath(ufs, ufs->source->prefix, O_RDONLY | O_DIRECTORY);
+    struct lane_job *job = calloc(1, sizeof *job);
 
-    if (fd == -ENOSYS || fd == -EPERM)
-        return error_sys(err, fd, "a directory source needs openat2(), from Linux 5.6 on");
-    if (fd < 0)
-        return error_sys(err, fd, "a source must be a directory that this user can read");
-    close(fd);
-    return 0;
+    if (!job)
+        return error_no_memory(err);
+    job->run = run_probe;
+    return lane_check(lane_of(ufs), job, err);
+}
+
+static void local_stop(struct ufs_stopper *stopper)
+{
+    lane_stop(CONTAINER_OF(stopper, struct local, stopper)->lane);
+}
+
+static int local_open(struct ufs *ufs, struct error *err)
+{
+    struct local *local = CONTAINER_OF(ufs, struct local, ufs);
+    struct tree *tree;
+
+    int rc = tree_create(ufs->source, &tree, err);
+    if (rc < 0)
+        return rc;
+    const struct lane_config config = {.max_threads = ufs_blocking_threads(ufs),
+                                       .deadline_ms = ufs_deadline_ms(ufs),
+                                       .context = tree,
+                                       .free_context = tree_free};
+    rc = lane_start(&config, &local->lane, err);
+    if (rc == 0) {
+        local->stopper.stop = local_stop;
+        ufs_add_stopper(ufs, &local->stopper);
+    }
+    return rc;
+}
+
+static void local_close(struct ufs *ufs)
+{
+    struct local *local = CONTAINER_OF(ufs, struct local, ufs);
+
+    if (local->lane) {
+        ufs_remove_stopper(ufs, &local->stopper);
+        lane_close(local->lane);
+    }
 }
 
 const struct ufs_ops local_ops = {
-    .state_size = sizeof(struct ufs),
+    .state_size = sizeof(struct local),
+    .open = local_open,
     .probe = local_probe,
-    .stat = local_query,
-    .stat_file = local_query,
-    .list = local_query,
+    .close = local_close,
+    .stat = local_stat,
+    .stat_file = local_stat,
+    .list = local_list,
     .read = local_read,
 };

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "ufs/local_resolve.h"
 #include "ufs/s3_endpoint.h"
 #include "ufs/source_flags.h"
 #include "ufs/url.h"
@@ -124,11 +125,14 @@ static int parse_local(struct source *source, const char *path, struct error *er
     source->store = strdup(LOCAL_STORE);
     if (!source->store)
         return error_no_memory(err);
-    if (realpath(path, real))
+    int rc = local_resolve(path, real, err);
+    if (rc == 0)
         return set_prefix(source, real, err);
+    if (rc == -EIO)
+        return rc;
     if (path[0] == '/')
         return set_prefix(source, path, err);
-    return error_sys(err, -errno, "it is not an s3://, http:// or https:// URL, nor a directory");
+    return error_sys(err, rc, "it is not an s3://, http:// or https:// URL, nor a directory");
 }
 
 size_t source_scheme_length(const char *url)

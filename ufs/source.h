@@ -71,7 +71,7 @@ struct sources {
 /*
  * Adds the source at `url`, with `flags` ("--name=value", or NULL) as its settings. `name` may be
  * NULL. Only reads the URL and the environment: it reaches no store, and a directory need not
- * exist on this host.
+ * exist on this host. One that does and is hung is an error, after a few seconds.
  */
 int sources_add(struct sources *sources, const char *name, const char *url,
                 const struct strings *flags, struct error *err);

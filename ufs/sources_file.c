@@ -24,6 +24,7 @@ struct parser {
     unsigned line;               /* that an error is about */
     bool follows_secret;         /* so this line may be the rest of it */
     struct strings common_flags; /* the command line's, and over them those of the file's top */
+    struct strings top_flags;
 
     /* The section being read, or the top. The name and the URL lie in the file's text. */
     const char *name;
@@ -95,6 +96,8 @@ static int end_section(struct parser *parser, struct error *err)
     if (!parser->name) {
         strings_free(&parser->common_flags);
         parser->common_flags = merged;
+        parser->top_flags = parser->flags;
+        parser->flags = (struct strings){0};
         return rc;
     }
     if (rc == 0)
@@ -278,6 +281,7 @@ int sources_read_file(struct sources *sources, const char *file, const struct st
                       struct error *err)
 {
     struct parser parser = {.sources = sources, .file = file};
+    size_t before = sources->count;
     char *text;
 
     int rc = text_read_file(file, FILE_BYTES_LIMIT, &text, err);
@@ -294,7 +298,11 @@ int sources_read_file(struct sources *sources, const char *file, const struct st
         error_wrap(err, "%s, line %u", file, parser.line);
     else if (!parser.name)
         rc = error_set(err, -EINVAL, "%s names no source; add a [NAME] line, then url = ...", file);
+    for (size_t i = 0; rc == 0 && i < parser.top_flags.count; i++)
+        source_flag_note_idle(parser.top_flags.items[i], file, sources->items + before,
+                              sources->count - before);
     strings_free(&parser.common_flags);
+    strings_free(&parser.top_flags);
     strings_free(&parser.flags);
     free(folder);
     free(text);

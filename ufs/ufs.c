@@ -23,7 +23,11 @@
 struct ufs_engine {
     struct http_pool *http;
     struct crew *crew;
+    unsigned blocking_threads;
+    int64_t deadline_ms;
     int64_t settle_ms;
+    pthread_mutex_t stoppers_lock; /* held while they run, so their completions may take `lock` */
+    LIST_HEAD(, ufs_stopper) stoppers;
     pthread_mutex_t lock; /* makes "not stopping, so post to the crew" one step */
     _Atomic bool stopping;
     struct http_counters counters;
@@ -44,10 +48,12 @@ int ufs_engine_start(const struct ufs_limits *limits, struct ufs_engine **out, s
     if (!engine)
         return error_no_memory(err);
     engine->settle_ms = limits->settle_ms ? limits->settle_ms : SETTLE_DEFAULT_MS;
+    engine->deadline_ms = http_limits.deadline_ms;
+    engine->blocking_threads = MIN(http_limits.transfers, BLOCKING_THREADS_MAX);
     pthread_once(&once, xmlInitParser);
     pthread_mutex_init(&engine->lock, NULL);
-    int rc = crew_start("warmfs-disk", MIN(http_limits.transfers, BLOCKING_THREADS_MAX),
-                        &engine->crew, err);
+    pthread_mutex_init(&engine->stoppers_lock, NULL);
+    int rc = crew_start("warmfs-disk", engine->blocking_threads, &engine->crew, err);
     if (rc == 0) {
         rc = http_pool_start(&http_limits, &engine->counters, &engine->http, err);
         if (rc < 0)
@@ -67,6 +73,10 @@ void ufs_engine_stop(struct ufs_engine *engine)
     pthread_mutex_unlock(&engine->lock);
     if (was_stopping)
         return;
+    pthread_mutex_lock(&engine->stoppers_lock);
+    for (struct ufs_stopper *at = LIST_FIRST(&engine->stoppers); at; at = LIST_NEXT(at, link))
+        at->stop(at);
+    pthread_mutex_unlock(&engine->stoppers_lock);
     http_pool_stop(engine->http);
     crew_stop(engine->crew);
 }
@@ -75,6 +85,7 @@ void ufs_engine_free(struct ufs_engine *engine)
 {
     http_pool_free(engine->http);
     pthread_mutex_destroy(&engine->lock);
+    pthread_mutex_destroy(&engine->stoppers_lock);
     free(engine);
 }
 
@@ -106,6 +117,39 @@ bool ufs_post_blocking(const struct ufs *ufs, struct task *task)
     }
     pthread_mutex_unlock(&engine->lock);
     return running;
+}
+
+void ufs_add_stopper(const struct ufs *ufs, struct ufs_stopper *stopper)
+{
+    struct ufs_engine *engine = ufs->engine;
+
+    pthread_mutex_lock(&engine->stoppers_lock);
+    LIST_INSERT_HEAD(&engine->stoppers, stopper, link);
+    if (engine->stopping)
+        stopper->stop(stopper);
+    pthread_mutex_unlock(&engine->stoppers_lock);
+}
+
+void ufs_remove_stopper(const struct ufs *ufs, struct ufs_stopper *stopper)
+{
+    pthread_mutex_lock(&ufs->engine->stoppers_lock);
+    LIST_REMOVE(stopper, link);
+    pthread_mutex_unlock(&ufs->engine->stoppers_lock);
+}
+
+void ufs_count_request(const struct ufs *ufs)
+{
+    ufs->engine->counters.requests++;
+}
+
+unsigned ufs_blocking_threads(const struct ufs *ufs)
+{
+    return ufs->engine->blocking_threads;
+}
+
+int64_t ufs_deadline_ms(const struct ufs *ufs)
+{
+    return ufs->engine->deadline_ms;
 }
 
 bool ufs_is_stopping(const struct ufs *ufs)

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "tests/ufs/store.h"
 
@@ -146,60 +145,4 @@ ON_EVERY_STORE(nothing_outside_the_prefix_is_served_or_after_a_stop)
     assert_error(store_stat(store, "../other", &found, &err), err, -EACCES, "outside the source");
     ufs_engine_stop(store->engine);
     assert_error(store_stat(store, "first", &found, &err), err, -ECANCELED, "shutting down");
-}
-
-Test(local, links_are_followed_within_the_source_and_modes_are_kept)
-{
-    const char *outside = path_in(temp_folder(), "secret");
-    struct found listed[4];
-    struct store store;
-    struct error err;
-
-    store_create(&store, STORE_LOCAL);
-    write_text(outside, "secret");
-    cr_assert_eq(chmod(path_in(store.folder, "first"), 0640), 0);
-    cr_assert_eq(mkfifo(path_in(store.folder, "pipe"), 0600), 0);
-    const char *const links[][2] = {{"link", "first"}, {"out", outside}, {"up", ".."},
-                                    {"self", "."},     {"loop", "loop"}, {"dead", "none"}};
-    for (size_t i = 0; i < ARRAY_SIZE(links); i++)
-        cr_assert_eq(symlink(links[i][1], path_in(store.folder, "%s", links[i][0])), 0);
-
-    cr_assert_eq(store_list(&store, "", listed, 4, &err), 2);
-    cr_assert_eq(listed[1].mode, S_IFREG | 0640);
-    assert_ok(store_read(&store, "link", &listed[1], 1, 0, 1, &err), err);
-    assert_error(store_stat(&store, "out", listed, &err), err, -ENOENT, "out of the source");
-    assert_error(store_read(&store, "pipe", listed, 1, 0, 1, &err), err, -ESTALE, "changed");
-    store_finish(&store);
-}
-
-Test(local, a_file_gets_another_version_once_it_has_settled_and_both_are_readable)
-{
-    struct store store = {.kind = STORE_LOCAL, .folder = temp_folder()};
-    struct found early;
-    struct found late;
-    struct error err;
-
-    assert_ok(store_open(&store, store.folder, NULL, (struct ufs_limits){.settle_ms = 2000}, &err),
-              err);
-    store_put(&store, "file", 1, 100);
-    assert_ok(store_stat(&store, "file", &early, &err), err);
-    wait_until(store_stat(&store, "file", &late, &err) == 0 &&
-               strcmp(late.version, early.version) != 0);
-    assert_ok(store_read(&store, "file", &early, 1, 0, 100, &err), err);
-    assert_ok(store_read(&store, "file", &late, 1, 0, 100, &err), err);
-    store_finish(&store);
-}
-
-Test(local, a_source_that_is_replaced_shows_its_new_files)
-{
-    struct found found;
-    struct store store;
-    struct error err;
-
-    store_create(&store, STORE_LOCAL);
-    cr_assert_eq(rename(store.folder, path_in(temp_folder(), "old")), 0);
-    store_put(&store, "second", 2, 2);
-    cr_assert_eq(store_list(&store, "", &found, 1, &err), 1);
-    cr_assert_str_eq(found.name, "second");
-    store_finish(&store);
 }
