@@ -234,16 +234,18 @@ Test(local, a_folder_that_is_swapped_for_a_link_never_leads_out)
 
 Test(local, an_entry_that_cannot_be_examined_is_listed_bare_among_its_siblings)
 {
-    const char *model;
     struct found listed[3];
     struct store store;
     struct error err;
 
     if (geteuid() == 0) {
-        cr_assert_eq(chmod(path_in(temp_folder(), ".."), 0777), 0);
+        const char *own = temp_folder();
+        cr_assert_eq(chown(own, NOBODY, NOBODY), 0);
+        cr_assert_eq(chmod(require_env("TMPDIR"), 0711), 0);
+        setenv("TMPDIR", own, 1);
         cr_assert_eq(seteuid(NOBODY), 0);
     }
-    model = open_model(&store, "blobs");
+    const char *model = open_model(&store, "blobs");
     store_put(&store, "own/folder/file", 1, 1);
     store_put(&store, "plain", 1, 100);
     link_at(store.folder, "weights", "../../blobs/1");
