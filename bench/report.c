@@ -163,7 +163,8 @@ int report_print_json(const struct report *report, FILE *out, struct error *err)
     for (size_t i = 0; i < report->phases->count; i++)
         json_array_append_new(phases, describe_phase(report->phases, &report->phases->items[i]));
     for (size_t i = 0; i < report->mount_args->count; i++)
-        json_array_append_new(args, control_text(source_flag_shown(report->mount_args->items[i]).text));
+        json_array_append_new(args,
+                              control_text(source_flag_shown(report->mount_args->items[i]).text));
     json_t *object = json_pack(
         "{s:i, s:s, s:o, s:o, s:I, s:I, s:b, s:i, s:s, s:I, s:o, s:o, s:o, s:o}", //
         "schema", REPORT_SCHEMA, "version", WARMFS_VERSION,                       //

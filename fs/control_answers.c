@@ -77,9 +77,9 @@ static void describe(struct fs *fs, fuse_req_t request, fuse_ino_t ino)
         source_format_url(url, source->store, found.node.path);
         tell_source_flags(source, fuse_req_ctx(request)->uid, told, withheld);
     }
-    reply(request, json_pack("{s:o, s:o, s:o, s:o, s:o, s:i, s:s}",                   //
+    reply(request, json_pack("{s:o, s:o, s:o, s:o, s:o, s:i, s:s}",              //
                              "source", source ? control_text(url) : json_null(), //
-                             "source_flags", told, "withheld_flags", withheld,            //
+                             "source_flags", told, "withheld_flags", withheld,   //
                              "mount_flags", array_of(fs->config.mount_flags),    //
                              "state_dir", control_text(fs->config.state_dir),    //
                              "pid", getpid(), "version", WARMFS_VERSION));

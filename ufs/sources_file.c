@@ -66,7 +66,8 @@ static int add_source(struct parser *parser, const struct strings *flags, struct
     struct strings url = {0};
 
     if (!parser->url)
-        return error_set(err, -EINVAL, "[%s] has no url; add a line such as url = s3://BUCKET/PREFIX",
+        return error_set(err, -EINVAL,
+                         "[%s] has no url; add a line such as url = s3://BUCKET/PREFIX",
                          parser->name);
     int rc = source_scheme_length(parser->url) > 0
                  ? strings_add(&url, err, "%s", parser->url)
@@ -256,8 +257,11 @@ static int read_setting(struct parser *parser, char *line, struct error *err)
     if (strpbrk(key, " \t"))
         return error_set(err, -EINVAL,
                          "write KEY = VALUE, with no blank in the key, or # before a comment");
-    if (value && clean_value(&value, strcasecmp(key, "header") == 0, err) < 0)
+    bool is_header = strcasecmp(key, "header") == 0;
+    if (value && clean_value(&value, is_header, err) < 0)
         return err->code;
+    if (value && is_header && strstr(value, NO_BREAK_SPACE))
+        return error_set(err, -EINVAL, "the header holds a no-break space; type a plain one");
     if (strcasecmp(key, "url") == 0)
         return set_url(parser, value, err);
     return set_flag(parser, key, value, err);

@@ -76,7 +76,8 @@ static void link_at(const char *folder, const char *name, const char *target)
     cr_assert_eq(symlink(target, path_in(folder, "%s", name)), 0);
 }
 
-/* A model as Hugging Face caches it. The source is its snapshot, and `allowed` lies in the model. */
+/* A model as Hugging Face caches it. The source is its snapshot, and `allowed` lies in the model.
+ */
 static const char *open_model(struct store *store, const char *allowed)
 {
     char *real = realpath(temp_folder(), NULL);
@@ -158,9 +159,9 @@ Test(local, an_allowed_folder_must_be_there)
     struct store store = {0};
     struct error err;
 
-    assert_error(
-        store_open(&store, temp_folder(), "--allow-links-into=/no/such", (struct ufs_limits){0}, &err),
-        err, -ENOENT, "--allow-links-into /no/such");
+    assert_error(store_open(&store, temp_folder(), "--allow-links-into=/no/such",
+                            (struct ufs_limits){0}, &err),
+                 err, -ENOENT, "--allow-links-into /no/such");
     store_finish(&store);
 }
 

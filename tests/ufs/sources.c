@@ -163,6 +163,7 @@ Test(sources, a_mistake_in_a_file_is_given_with_its_line)
         {"[a]\nheader = \"X: \\\"secret\\\"\"\n", "line 2: it is unclear where"},
         {"[a]\nheader = \"X: \" #secret\"\n", "line 2: it is unclear where"},
         {"[a]\nheader = X: one\n  secret==\n", "line 3: its key is unknown"},
+        {"[a]\nheader = X:\u00a0secret\n", "line 2: the header holds a no-break space"},
         {"[a]\nheader X secret\n", "line 2: write KEY = VALUE"},
     };
     struct error err;
