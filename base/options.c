@@ -178,7 +178,7 @@ static int find(const struct option_group *groups, const char *dashes, const cha
     if (best == 0)
         return 0;
     length = MIN(length, strcspn(name, ": ")); /* a value in the same word may be a secret */
-    if (best <= length / 3 + 1)
+    if (best != SIZE_MAX && best <= length / 3 + 1)
         return error_set(err, -ENOENT, "unknown option %s%.*s; did you mean %s%s?", dashes,
                          (int)length, name, dashes, match->spec->name);
     return error_set(err, -ENOENT, "unknown option %s%.*s", dashes, (int)length, name);
@@ -187,7 +187,7 @@ static int find(const struct option_group *groups, const char *dashes, const cha
 const struct option_spec *options_find(const struct option_spec *specs, const char *name)
 {
     const struct option_group groups[] = {{.specs = specs}, {0}};
-    struct match match;
+    struct match match = {0};
     struct error ignored;
 
     return find(groups, "", name, strlen(name), &match, &ignored) == 0 ? match.spec : NULL;

@@ -34,6 +34,11 @@ def test_a_snapshot_shows_its_blobs_once_the_flag_in_the_log_is_given(warmfs):
     assert (mount / "weights").read_bytes() == pattern(1, BLOCK + 1)
 
 
+def skip_leak_check(warmfs):
+    """LeakSanitizer halts every thread at the exit, and would wait for those that hang."""
+    warmfs.env["LSAN_OPTIONS"] = "detect_leaks=0"
+
+
 @contextmanager
 def hung(server):
     os.kill(server.pid, signal.SIGSTOP)
@@ -102,6 +107,7 @@ def test_a_hung_source_holds_up_only_its_own_cold_reads(warmfs, remote, new_orig
 
 @pytest.mark.parametrize("stopped", ["mount", "worker"])
 def test_stopping_does_not_wait_for_a_hung_source(warmfs, remote, start_reading, stopped):
+    skip_leak_check(warmfs)
     worker = warmfs.worker("--source", remote.path) if stopped == "worker" else None
     mount = warmfs.mount(remote.path, *(["--workers", worker.address] if worker else []))
     assert len(os.listdir(mount / "cold")) == 80
@@ -120,6 +126,7 @@ def test_stopping_does_not_wait_for_a_hung_source(warmfs, remote, start_reading,
 
 
 def test_a_source_that_is_hung_at_the_start_is_refused(warmfs, remote):
+    skip_leak_check(warmfs)
     point = warmfs.new_folder()
     os.listdir(remote.path)
     with hung(remote):
