@@ -287,6 +287,14 @@ int cache_reserve(struct cache *cache, const struct block_id *id, uint32_t size,
     return rc;
 }
 
+bool cache_knows(struct cache *cache, const struct block_id *id)
+{
+    pthread_mutex_lock(&cache->lock);
+    bool is_known = arena_find(cache->arena, id);
+    pthread_mutex_unlock(&cache->lock);
+    return is_known;
+}
+
 bool cache_holds(struct cache *cache, const struct block_id *id)
 {
     pthread_mutex_lock(&cache->lock);

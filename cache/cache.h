@@ -84,6 +84,9 @@ void cache_stop(struct cache *cache);
 int cache_reserve(struct cache *cache, const struct block_id *id, uint32_t size, bool may_evict,
                   struct block **out);
 
+/* Whether the block is there or on its way. */
+bool cache_knows(struct cache *cache, const struct block_id *id);
+
 /* Whether the whole block is there. Asking does not count as using it. */
 bool cache_holds(struct cache *cache, const struct block_id *id);
 

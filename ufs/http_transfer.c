@@ -155,6 +155,9 @@ static int blame_curl(struct http_transfer *transfer, CURLcode code)
     long proxy_status = 0;
 
     curl_easy_getinfo(transfer->easy, CURLINFO_HTTP_CONNECTCODE, &proxy_status);
+    if (strstr(transfer->cause, "proxy") && strchr(transfer->cause, '@')) /* it holds a password */
+        return error_set(err, -EIO,
+                         "the proxy's address is malformed; check https_proxy and http_proxy");
     if (proxy_status >= 300)
         return error_set(err, means_later(proxy_status) ? -EAGAIN : -EIO,
                          "the proxy answers HTTP %ld; check --proxy and https_proxy", proxy_status);

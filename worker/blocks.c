@@ -8,6 +8,7 @@
 #include "worker/handover.h"
 #include "worker/loader.h"
 #include "worker/reply.h"
+#include "worker/turnstile.h"
 
 /* How long a read may wait for room: longer than a fill that makes no progress can hold it. */
 #define ROOM_WAIT_MS 60000
@@ -20,6 +21,7 @@ struct blocks {
     struct loop *timers;
     struct event *room_check; /* armed only while reads wait for room */
     struct handover *handover;
+    struct turnstile turnstiles[]; /* one for each store */
 };
 
 struct prefetch {
@@ -39,7 +41,8 @@ struct block_read {
     struct call *call;
     struct range range; /* its strings are the call's */
     enum read_mode mode;
-    struct ufs *ufs;
+    const struct store *store;
+    struct entrant entrant;
     struct cache_request request;
     struct block *pinned;
     struct lease lease;
@@ -64,11 +67,13 @@ static void check_room(evutil_socket_t fd, short what, void *arg)
 int blocks_start(struct cache *cache, const struct stores *stores, struct blocks **out,
                  struct error *err)
 {
-    struct blocks *blocks = malloc(sizeof *blocks);
+    struct blocks *blocks = malloc(sizeof *blocks + stores->count * sizeof *blocks->turnstiles);
 
     if (!blocks)
         return error_no_memory(err);
     *blocks = (struct blocks){cache, stores, loader_create(cache)};
+    for (size_t i = 0; i < stores->count; i++)
+        turnstile_init(&blocks->turnstiles[i], cache_stats(cache).capacity_bytes / 2);
 
     int rc = loop_start("timers", &blocks->timers, err);
     if (rc == 0) {
@@ -113,12 +118,16 @@ static void unpin(struct lease *lease)
 static void start_fill(struct cache_request *request, struct block *block)
 {
     struct block_read *read = CONTAINER_OF(request, struct block_read, request);
+    struct turnstile *turnstile = &read->blocks->turnstiles[read->store->index];
 
+    turnstile_fill_began(turnstile, request->size);
     fill_start(&(struct fill_order){.cache = read->blocks->cache,
                                     .block = block,
                                     .id = request->id,
-                                    .ufs = read->ufs,
-                                    .file = &read->range.file});
+                                    .ufs = read->store->ufs,
+                                    .file = &read->range.file,
+                                    .ended = turnstile_fill_ended,
+                                    .arg = turnstile});
 }
 
 static void deliver(struct cache_request *request, struct block *block, const struct error *err)
@@ -141,6 +150,23 @@ static void deliver(struct cache_request *request, struct block *block, const st
     call_reply(read->call,
                cache_data(read->blocks->cache, block) + read->range.offset % BLOCK_BYTES,
                read->range.length, &read->lease);
+}
+
+static void fetch(struct entrant *entrant, bool admitted)
+{
+    static const struct error hopeless = {-EIO,
+                                          "it waited behind fetches from its source that failed"};
+    struct block_read *read = CONTAINER_OF(entrant, struct block_read, entrant);
+    struct blocks *blocks = read->blocks;
+    struct block_id id = read->request.id;
+    bool was_awaited = read->mode == READ_AWAITED;
+
+    if (!admitted)
+        deliver(&read->request, NULL, &hopeless);
+    else if (cache_get(blocks->cache, &read->request))
+        arm_room_check(blocks);
+    if (was_awaited)
+        handover_end(blocks->handover, &id);
 }
 
 void blocks_read(struct blocks *blocks, struct call *call)
@@ -170,7 +196,8 @@ void blocks_read(struct blocks *blocks, struct call *call)
         .call = call,
         .range = range,
         .mode = mode,
-        .ufs = store->ufs,
+        .store = store,
+        .entrant.turn = fetch,
         .request = {.id = id,
                     .size = block_size(&id, range.file.size),
                     .need = (uint32_t)(range.offset % BLOCK_BYTES + range.length),
@@ -179,11 +206,10 @@ void blocks_read(struct blocks *blocks, struct call *call)
                     .repeated = mode == READ_AWAITED},
         .lease.release = unpin,
     };
-    if (mode != READ_IF_CACHED) {
-        if (cache_get(blocks->cache, &read->request))
-            arm_room_check(blocks);
-        if (mode == READ_AWAITED)
-            handover_end(blocks->handover, &id);
+    if (mode != READ_IF_CACHED && cache_knows(blocks->cache, &id)) {
+        fetch(&read->entrant, true);
+    } else if (mode != READ_IF_CACHED) {
+        turnstile_enter(&blocks->turnstiles[store->index], &read->entrant);
     } else if (!cache_get_if_there(blocks->cache, &read->request)) {
         free(read);
         call_reply(call, NULL, 0, NULL);

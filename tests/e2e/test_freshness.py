@@ -180,6 +180,30 @@ def test_look_ups_in_one_directory_do_not_wait_for_each_other(mount_through, web
         assert [result.result() for result in found] == [True, False]
 
 
+def test_readers_of_a_stalled_source_leave_room_for_the_rest(
+        warmfs, web_folder, directory, relay_for):
+    data = pattern(7, BLOCK)
+    fill(web_folder, {str(number): data for number in range(20)})
+    fill(directory, {"cached": data, "cold": data})
+    relay, origin = relay_for(web_folder)
+    sources = warmfs.folder / "sources.ini"
+    sources.write_text(f"[web]\nurl = {origin.url}\n[local]\nurl = {directory.url}\n")
+    mount = warmfs.mount("--sources", sources, "--cache-size=32M", "--direct-io", "--prefetch=off")
+    paths = list((mount / "web").iterdir())
+    (mount / "local/cached").read_bytes()
+    reads = mount.fuse()["reads"]
+    relay.open.clear()
+    with ThreadPoolExecutor(len(paths)) as pool:
+        try:
+            stalled = [pool.submit(path.read_bytes) for path in paths]
+            wait_until(lambda: mount.fuse()["reads"] >= reads + len(paths), "the stalled reads")
+            assert {path.read_bytes() for path in (mount / "local").iterdir()} == {data}
+            assert mount.worker()["evictions"] == 0
+        finally:
+            relay.open.set()
+        assert all(reading.result() == data for reading in stalled)
+
+
 def test_a_new_mount_reads_what_its_worker_has_during_an_outage(warmfs, bucket, relay_for):
     files = fill(bucket, {"d/file": b"data"})
     relay, origin = relay_for(bucket)

@@ -188,6 +188,12 @@ def test_a_bad_header_is_refused_without_its_value(warmfs, web_folder, header, w
     assert words in message and "hidden" not in message
 
 
+def test_a_malformed_proxy_is_refused_without_its_password(warmfs, web_folder):
+    message = warmfs.refused("mount", web_folder.url, warmfs.new_folder(),
+                             env={"http_proxy": "odd://user:hidden@127.0.0.1:9"})
+    assert "http_proxy" in message and "hidden" not in message
+
+
 def test_one_bad_file_never_hides_its_siblings(mount_through, transport, running):
     server = running(OddServer({"good": b"data", "private": b"x", "circle": b"x", "local": b"x"}))
     faults = {"/private": (403,), "/circle": (302, b"", {"Location": "/circle"}),
