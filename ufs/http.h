@@ -97,6 +97,7 @@ struct http_exchange {
     int64_t check_ms; /* see check() */
 
     int64_t began_ms;  /* its first attempt */
+    int64_t signed_ns; /* its latest attempt, where prepare() signs and notes it */
     bool advanced;     /* a hook sets this on progress that no later attempt has to repeat */
     unsigned failures; /* attempts that ended in -EAGAIN since the last progress */
     struct http_reply reply;

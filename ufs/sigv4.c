@@ -5,49 +5,85 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
+#include "base/options.h"
 #include "base/text.h"
+#include "ufs/url.h"
 
-#define EMPTY_BODY_SHA256 "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 #define HEX_DIGEST_SIZE (2 * SHA256_DIGEST_LENGTH + 1)
 
-struct signing {
-    const struct credentials *credentials;
-    const char *region;
-    const char *header_names;
+/* What a signature is made from, besides the request. */
+struct draft {
+    const struct sigv4 *signing;
     char day[sizeof "20130524"];
     char time[sizeof "20130524T000000Z"];
     char scope[128];
+    char body_hash[HEX_DIGEST_SIZE];
+    struct strings headers; /* "name:value", sorted */
+    char header_names[256];
 };
 
-static bool hash_request(const struct signing *signing, const struct http_request *request,
+static bool hash(char out[HEX_DIGEST_SIZE], const void *bytes, size_t size)
+{
+    uint8_t digest[SHA256_DIGEST_LENGTH];
+
+    if (!SHA256(bytes, size, digest))
+        return false;
+    text_hex(out, digest, sizeof digest);
+    return true;
+}
+
+static int compare_lines(const void *one, const void *other)
+{
+    return strcmp(*(char *const *)one, *(char *const *)other);
+}
+
+static bool list_headers(struct draft *draft, const char *host)
+{
+    const char *token = draft->signing->credentials->token;
+    const char *extra = draft->signing->header;
+    struct writer names = writer_over(draft->header_names, sizeof draft->header_names - 1);
+    struct strings *headers = &draft->headers;
+    struct error ignored;
+
+    if (strings_add(headers, &ignored, "host:%.*s", (int)strcspn(host, "/"), host) < 0 ||
+        strings_add(headers, &ignored, "x-amz-content-sha256:%s", draft->body_hash) < 0 ||
+        strings_add(headers, &ignored, "x-amz-date:%s", draft->time) < 0 ||
+        (token && strings_add(headers, &ignored, "x-amz-security-token:%s", token) < 0) ||
+        (extra && strings_add(headers, &ignored, "%s", extra) < 0))
+        return false;
+    qsort(headers->items, headers->count, sizeof *headers->items, compare_lines);
+    for (size_t i = 0; i < headers->count; i++) {
+        url_put(&names, i > 0 ? ";" : "");
+        put_bytes(&names, headers->items[i], strcspn(headers->items[i], ":"));
+    }
+    return !names.failed;
+}
+
+static void put_line(struct writer *out, const char *text, size_t length)
+{
+    put_bytes(out, text, length);
+    put_u8(out, '\n');
+}
+
+static bool hash_request(const struct draft *draft, const char *method, const char *path,
                          char out[HEX_DIGEST_SIZE])
 {
-    const char *token = signing->credentials->token;
-    char *url = strndup((const char *)request->url.data, request->url.size);
-    uint8_t digest[SHA256_DIGEST_LENGTH];
-    char *canonical;
-
-    if (!url)
-        return false;
-    const char *host = strstr(url, "://") + 3;
-    const char *path = strchr(host, '/');
     const char *query = strchrnul(path, '?');
-    int length = asprintf(
-        &canonical,
-        "%s\n%.*s\n%s\n"
-        "host:%.*s\nx-amz-content-sha256:" EMPTY_BODY_SHA256 "\nx-amz-date:%s\n%s%s%s"
-        "\n%s\n" EMPTY_BODY_SHA256,
-        request->head_only ? "HEAD" : "GET", (int)(query - path), path, *query ? query + 1 : "",
-        (int)(path - host), host, signing->time, token ? "x-amz-security-token:" : "",
-        token ? token : "", token ? "\n" : "", signing->header_names);
-    free(url);
-    if (length < 0)
-        return false;
-    bool hashed = SHA256((const uint8_t *)canonical, (size_t)length, digest);
-    free(canonical);
-    if (hashed)
-        text_hex(out, digest, sizeof digest);
+    struct writer canonical = {0};
+
+    put_line(&canonical, method, strlen(method));
+    put_line(&canonical, path, (size_t)(query - path));
+    query += *query == '?';
+    put_line(&canonical, query, strlen(query));
+    for (size_t i = 0; i < draft->headers.count; i++)
+        put_line(&canonical, draft->headers.items[i], strlen(draft->headers.items[i]));
+    put_u8(&canonical, '\n');
+    put_line(&canonical, draft->header_names, strlen(draft->header_names));
+    url_put(&canonical, draft->body_hash);
+    bool hashed = !canonical.failed && hash(out, canonical.data, canonical.size);
+    writer_free(&canonical);
     return hashed;
 }
 
@@ -62,22 +98,22 @@ static bool hmac(uint8_t out[SHA256_DIGEST_LENGTH], const void *key, size_t key_
     return true;
 }
 
-static bool sign(const struct signing *signing, const char *request_hash, char out[HEX_DIGEST_SIZE])
+static bool sign(const struct draft *draft, const char *request_hash, char out[HEX_DIGEST_SIZE])
 {
+    const struct sigv4 *signing = draft->signing;
     uint8_t key[SHA256_DIGEST_LENGTH];
     char statement[256];
     char *secret;
 
-    (void)snprintf(statement, sizeof statement, "AWS4-HMAC-SHA256\n%s\n%s\n%s", signing->time,
-                   signing->scope, request_hash);
+    (void)snprintf(statement, sizeof statement, "AWS4-HMAC-SHA256\n%s\n%s\n%s", draft->time,
+                   draft->scope, request_hash);
     int length = asprintf(&secret, "AWS4%s", signing->credentials->secret);
     if (length < 0)
         return false;
-    bool good = hmac(key, secret, (size_t)length, signing->day);
-    explicit_bzero(secret, (size_t)length);
-    free(secret);
+    bool good = hmac(key, secret, (size_t)length, draft->day);
+    secret_free(secret);
 
-    const char *chain[] = {signing->region, "s3", "aws4_request", statement};
+    const char *chain[] = {signing->region, signing->service, "aws4_request", statement};
     for (size_t i = 0; good && i < ARRAY_SIZE(chain); i++)
         good = hmac(key, key, sizeof key, chain[i]);
     if (good)
@@ -85,35 +121,44 @@ static bool sign(const struct signing *signing, const char *request_hash, char o
     return good;
 }
 
-void sigv4_sign(struct http_request *request, const struct credentials *credentials,
-                const char *region, time_t now)
+static bool add_signature(struct draft *draft, struct http_request *request, const char *host)
 {
-    struct signing signing = {
-        .credentials = credentials,
-        .region = region,
-        .header_names = credentials->token
-                            ? "host;x-amz-content-sha256;x-amz-date;x-amz-security-token"
-                            : "host;x-amz-content-sha256;x-amz-date",
-    };
+    const char *body = draft->signing->body;
+    const char *method = body ? "POST" : request->head_only ? "HEAD" : "GET";
     char request_hash[HEX_DIGEST_SIZE];
     char signature[HEX_DIGEST_SIZE];
+
+    if (!hash(draft->body_hash, body ? body : "", body ? strlen(body) : 0) ||
+        !list_headers(draft, host) ||
+        !hash_request(draft, method, strchr(host, '/'), request_hash) ||
+        !sign(draft, request_hash, signature))
+        return false;
+    for (char **line = draft->headers.items; *line; line++) {
+        int length = (int)strcspn(*line, ":");
+        if (!text_starts_with(*line, "host:")) /* libcurl sends that */
+            http_add_header(request, "%.*s: %s", length, *line, *line + length + 1);
+    }
+    http_add_header(
+        request, "Authorization: AWS4-HMAC-SHA256 Credential=%s/%s,SignedHeaders=%s,Signature=%s",
+        draft->signing->credentials->key_id, draft->scope, draft->header_names, signature);
+    return true;
+}
+
+void sigv4_sign(struct http_request *request, const struct sigv4 *signing)
+{
+    char *url =
+        request->url.failed ? NULL : strndup((const char *)request->url.data, request->url.size);
+    struct draft draft = {.signing = signing};
+    time_t now = signing->now_s;
     struct tm utc;
 
     gmtime_r(&now, &utc);
-    (void)strftime(signing.day, sizeof signing.day, "%Y%m%d", &utc);
-    (void)strftime(signing.time, sizeof signing.time, "%Y%m%dT%H%M%SZ", &utc);
-    (void)snprintf(signing.scope, sizeof signing.scope, "%s/%s/s3/aws4_request", signing.day,
-                   region);
-    if (request->url.failed || !hash_request(&signing, request, request_hash) ||
-        !sign(&signing, request_hash, signature)) {
+    (void)strftime(draft.day, sizeof draft.day, "%Y%m%d", &utc);
+    (void)strftime(draft.time, sizeof draft.time, "%Y%m%dT%H%M%SZ", &utc);
+    (void)snprintf(draft.scope, sizeof draft.scope, "%s/%s/%s/aws4_request", draft.day,
+                   signing->region, signing->service);
+    if (!url || !add_signature(&draft, request, strstr(url, "://") + 3))
         request->failed = true;
-        return;
-    }
-    http_add_header(request, "x-amz-content-sha256: " EMPTY_BODY_SHA256);
-    http_add_header(request, "x-amz-date: %s", signing.time);
-    if (credentials->token)
-        http_add_header(request, "x-amz-security-token: %s", credentials->token);
-    http_add_header(
-        request, "Authorization: AWS4-HMAC-SHA256 Credential=%s/%s,SignedHeaders=%s,Signature=%s",
-        credentials->key_id, signing.scope, signing.header_names, signature);
+    strings_free(&draft.headers);
+    free(url);
 }

@@ -207,6 +207,7 @@ static void source_free(struct source *source)
     free(source->name);
     free(source->store);
     free(source->prefix);
+    free(source->working_dir);
     strings_free(&source->flags);
     source_settings_free(&source->settings);
 }
@@ -242,6 +243,7 @@ int sources_add(struct sources *sources, const char *name, const char *url,
 {
     struct source source = {.settings = SOURCE_SETTINGS_INIT, .name = name ? strdup(name) : NULL};
 
+    source.working_dir = getcwd(NULL, 0);
     int rc = name && !source.name ? error_no_memory(err) : apply_flags(&source, flags, err);
     if (rc == 0)
         rc = parse_url(&source, url, err);

@@ -59,6 +59,7 @@ struct source {
     char *store;
     char *prefix;         /* a valid path in the store */
     struct strings flags; /* the settings that were given, as "--name=value"; may hold secrets */
+    char *working_dir;    /* when it was added, which a daemon leaves; NULL if it had none */
     struct source_settings settings;
 };
 

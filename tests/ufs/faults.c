@@ -23,6 +23,7 @@
 #define OBJECT(key) "<Contents><Key>" key "</Key><Size>1</Size><ETag>\"v\"</ETag></Contents>"
 #define MORE(token) \
     "<IsTruncated>true</IsTruncated><NextContinuationToken>" token "</NextContinuationToken>"
+#define LEADS_TO(token) PAGE(OBJECT("d/x") MORE(token))
 
 /* One reply, on a connection of its own. The last step repeats. */
 struct step {
@@ -295,10 +296,11 @@ Test(faults, a_listing_that_cannot_be_whole_is_an_error)
         const char *words;
     } cases[] = {
         {PAGE(MORE("same")), "again and again"},
-        {PAGE(OBJECT("d/a") "<IsTruncated>true</IsTruncated>"), "ListObjectsV2"},
-        {PAGE("<Contents><Key>d/a</Key></Contents>"), "no size or ETag"},
+        {PAGE(OBJECT("d/a") "<IsTruncated>true</IsTruncated>"), "again and again"},
+        {PAGE("<IsTruncated>true</IsTruncated>"), "no way to go on"},
+        {PAGE("<Contents><Size>1</Size></Contents>"), "without a key"},
         {{"200 OK\r\n", .text = "<html>Log in</html>"}, "not an S3 listing"},
-        {{"404 No\r\n", .text = "<Code>NoSuchBucket</Code>"}, "no such bucket"},
+        {{"404 No\r\n", .text = "<Error><Code>NoSuchBucket</Code></Error>"}, "no such bucket"},
         {{"301 Moved\r\nx-amz-bucket-region: eu-west-1\r\n"}, "--region eu-west-1"},
     };
     struct found found;
@@ -309,6 +311,43 @@ Test(faults, a_listing_that_cannot_be_whole_is_an_error)
         assert_error(store_list(&mock.store, "d", &found, 1, &err), err, -EIO, cases[i].words);
         finish();
     }
+}
+
+Test(faults, an_s3_listing_that_goes_in_a_circle_is_an_error)
+{
+    struct found found;
+    struct error err;
+
+    SCRIPT(STORE_S3, 0, LEADS_TO("start"), LEADS_TO("a"), LEADS_TO("b"), LEADS_TO("c"),
+           LEADS_TO("a"), LEADS_TO("b"), LEADS_TO("c"), PAGE(""));
+    assert_error(store_list(&mock.store, "d", &found, 1, &err), err, -EIO, "again and again");
+    finish();
+}
+
+Test(faults, an_s3_entry_without_size_or_etag_costs_one_head_and_fails_no_other)
+{
+    struct found listed[3];
+    struct error err;
+
+    SCRIPT(STORE_S3, 0,
+           PAGE("<Contents><Key>d/a</Key></Contents><Contents><Key>d/b</Key></Contents>" OBJECT(
+               "d/c")),
+           {"200 OK\r\nContent-Length: 5\r\n" TAG}, {"200 OK\r\n"});
+    cr_assert_eq(store_list(&mock.store, "d", listed, 3, &err), 3);
+    cr_assert(listed[0].size == 5 && strcmp(listed[0].version, "v1") == 0);
+    cr_assert(!*listed[1].version && listed[2].size == 1);
+    finish();
+    cr_assert(was_asked(1, "HEAD /bucket/d/a ") && was_asked(2, "HEAD /bucket/d/b "));
+}
+
+Test(faults, a_request_that_s3_timed_out_is_made_again)
+{
+    struct error err;
+
+    SCRIPT(STORE_S3, 0, {"400 Bad\r\n", .text = "<Error><Code>RequestTimeout</Code></Error>"},
+           {RANGE(0, 9, 10) TAG, 0, 10});
+    assert_ok(read_range(0, 10, &err), err);
+    finish();
 }
 
 Test(faults, an_index_page_gives_only_its_own_children_once)

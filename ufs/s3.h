@@ -1,0 +1,52 @@
+/* What the files of the S3 back end share. */
+#pragma once
+
+#include "ufs/backend.h"
+#include "ufs/s3_bucket.h"
+#include "ufs/s3_page.h"
+
+struct s3 {
+    struct ufs ufs;
+    struct s3_bucket bucket;
+    _Atomic bool lists_by_marker; /* it has refused ListObjectsV2 and then answered version 1 */
+    _Atomic bool skips_head;      /* it has refused a HEAD and then answered the GET */
+};
+
+static inline struct s3 *s3_of(const struct ufs *ufs)
+{
+    return (struct s3 *)ufs;
+}
+
+/* s3_paging.c: walking a listing. */
+
+/* Fetches the next page that has anything on it, or else the last. */
+struct paging {
+    struct http_exchange exchange; /* has the outcome */
+    const char *path;
+    bool by_name; /* of the keys that begin with the path, and not of those in that folder */
+    unsigned max_keys;
+    void (*done)(struct paging *paging);
+
+    struct s3_page page; /* the caller's to free */
+
+    struct { /* its own */
+        struct s3 *s3;
+        const char *place; /* "", a token or a marker */
+        bool by_marker;
+        bool was_refused;
+        unsigned empty_pages;
+        uint64_t pages;
+        uint64_t landmark; /* the hash of an earlier place */
+    } walk;
+};
+
+/* The first part is filled in and the rest zeroed. `cursor` is "" or from s3_paging_cursor(). */
+void s3_paging_start(struct paging *paging, struct ufs *ufs, const char *cursor);
+
+/* Where to go on after a page that is not the last. On the heap; NULL if out of memory. */
+char *s3_paging_cursor(const struct paging *paging);
+
+/* s3_stat.c: what a path is, and which version. */
+
+void s3_stat(struct ufs *ufs, struct query *query);
+void s3_stat_file(struct ufs *ufs, struct query *query);
