@@ -125,6 +125,15 @@ def test_a_session_with_rights_to_one_prefix(warmfs, cloud, name):
     assert "s3:ListBucket" in line and keys.token not in line
 
 
+def test_a_manifest_needs_no_right_to_list_and_no_region(warmfs, cloud, name):
+    keys = cloud.session(
+        {"Effect": "Allow", "Action": "s3:GetObject", "Resource": f"arn:aws:s3:::{name}/p/*"})
+    (warmfs.folder / "list").write_text("path\nfile\n")
+    mount = warmfs.mount(f"s3://{name}/p", *reach(cloud), "--manifest", warmfs.folder / "list",
+                         env=keys.env)
+    assert tree(mount) == {"file": b"content"}
+
+
 @pytest.mark.parametrize("version", ["2", "ignores 2", "refuses 2", "no marker"])
 def test_awkward_keys_are_signed_and_paged(warmfs, s3, version):
     s3.objects = {key: key.encode() for key in AWKWARD}
@@ -193,6 +202,7 @@ def test_what_cannot_be_learnt_is_named(warmfs, s3):
         "x-amz-bucket-region": f"eu-north-{len(s3.requests)}"})
     s3.requests.clear()
     assert "--region eu-north-2 and that region's --endpoint" in refusal(warmfs, *s3.source)
+    assert len(s3.requests) == 2
     s3.vet = lambda request: s3.refuse(request, 403, "SecondLevelDomainForbidden")
     assert "--addressing-style virtual" in refusal(warmfs, *s3.source)
     assert "--addressing-style path" in refusal(warmfs, *s3.source, "--addressing-style", "virtual")

@@ -49,7 +49,7 @@ Test(s3_page, no_part_of_a_listing_passes_for_the_whole)
 Test(s3_page, a_damaged_listing_is_read_within_its_bounds)
 {
     static const char marks[] = "<>/&#;!?[]'\":x\0";
-    size_t size = strlen(listing);
+    size_t size = sizeof listing - 1;
     uint64_t seed = 1;
     int refused = 0;
 

@@ -64,27 +64,28 @@ Test(s3_settings, a_bucket_is_addressed_as_its_store_needs)
         char *source, *flag;
         const char *url, *region, *redirected;
     } cases[] = {
-        {"s3://b", NULL, "https://b.s3.us-east-1.amazonaws.com/k", "us-east-1",
+        {"s3://b", NULL, "https://b.s3.eu-west-1.amazonaws.com/k", "eu-west-1",
          "https://b.s3.ap-east-1.amazonaws.com/k"},
-        {"s3://a.b", NULL, "https://s3.us-east-1.amazonaws.com/a.b/k", "us-east-1",
+        {"s3://a.b", NULL, "https://s3.eu-west-1.amazonaws.com/a.b/k", "eu-west-1",
          "https://s3.ap-east-1.amazonaws.com/a.b/k"},
         {"s3://A_b", "--endpoint=https://s3.amazonaws.com/",
-         "https://s3.us-east-1.amazonaws.com/A_b/k", "us-east-1",
+         "https://s3.eu-west-1.amazonaws.com/A_b/k", "eu-west-1",
          "https://s3.ap-east-1.amazonaws.com/A_b/k"},
         {"s3://b", "--region=cn-north-1", "https://b.s3.cn-north-1.amazonaws.com.cn/k",
          "cn-north-1", "https://b.s3.ap-east-1.amazonaws.com/k"},
-        {"s3://b", "--addressing-style=path", "https://s3.us-east-1.amazonaws.com/b/k", "us-east-1",
+        {"s3://b", "--addressing-style=path", "https://s3.eu-west-1.amazonaws.com/b/k", "eu-west-1",
          "https://s3.ap-east-1.amazonaws.com/b/k"},
         {"s3://b", "--endpoint=https://s3.eu-west-2.amazonaws.com",
          "https://b.s3.eu-west-2.amazonaws.com/k", "eu-west-2"},
         {"s3://a.b", "--endpoint=http://s3-us-west-2.amazonaws.com",
          "http://a.b.s3-us-west-2.amazonaws.com/k", "us-west-2"},
         {"s3://b", "--endpoint=https://store.invalid:9000/s3/", "https://store.invalid:9000/s3/b/k",
-         "us-east-1"},
+         "eu-west-1"},
     };
     struct error err;
 
-    use_config("");
+    use_config("[default]\nregion = overridden");
+    setenv("AWS_DEFAULT_REGION", "eu-west-1", 1);
     for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
         const struct strings flags = {(char *[]){"--no-sign-request", cases[i].flag, NULL},
                                       cases[i].flag ? 2 : 1};

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "tests/support/support.h"
-#include "ufs/s3_bucket.h"
 #include "ufs/source_flags.h"
 
 static void clear_environment(void)
@@ -86,24 +85,6 @@ Test(sources, a_bucket_without_an_endpoint_matches_it_at_any)
     cr_assert_not(source_store_matches("s3://b", "s3://bb"));
     cr_assert_not(source_store_matches("s3://b@http://h", "s3://b"));
     cr_assert_not(source_store_matches("http://h", "http://h:81"));
-}
-
-Test(sources, aws_is_addressed_by_host_unless_the_bucket_has_a_dot)
-{
-    const char *const cases[][2] = {{"s3://b-1", "https://b-1.s3.eu-west-1.amazonaws.com"},
-                                    {"s3://a.b", "https://s3.eu-west-1.amazonaws.com/a.b"}};
-    struct sources sources = {0};
-    struct s3_bucket bucket;
-    struct error err;
-
-    setenv("AWS_DEFAULT_REGION", "eu-west-1", 1);
-    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
-        assert_ok(add(&sources, cases[i][0], "--no-sign-request", &err), err);
-        assert_ok(s3_bucket_init(&bucket, &sources.items[i], &err), err);
-        cr_assert_str_eq(bucket.url, cases[i][1]);
-        s3_bucket_free(&bucket);
-    }
-    sources_free(&sources);
 }
 
 static int read_text(const char *text, struct sources *sources, struct error *err)
