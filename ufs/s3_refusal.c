@@ -62,13 +62,14 @@ static struct refusal read_refusal(const struct http_reply *reply)
     struct refusal refusal = {.meaning = meanings, .time_s = reply->date_s};
     char text[64];
 
-    xml_field(body, "Error/Code", text, sizeof text);
+    xml_find(body, "Error", &body);
+    xml_field(body, "Code", text, sizeof text);
     while (refusal.meaning->code && strcmp(refusal.meaning->code, text) != 0)
         refusal.meaning++;
     /* The Date header may be a proxy's. */
-    if (xml_field(body, "Error/ServerTime", text, sizeof text) && aws_parse_time(text) > 0)
+    if (xml_field(body, "ServerTime", text, sizeof text) && aws_parse_time(text) > 0)
         refusal.time_s = aws_parse_time(text);
-    if (!xml_field(body, "Error/Region", text, sizeof text) || *reply->bucket_region)
+    if (!xml_field(body, "Region", text, sizeof text) || *reply->bucket_region)
         (void)snprintf(text, sizeof text, "%s", reply->bucket_region);
     if ((reply->status == 301 || reply->status == 307 || reply->status == 400) &&
         s3_region_is_valid(text))

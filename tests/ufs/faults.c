@@ -300,7 +300,7 @@ Test(faults, a_listing_that_cannot_be_whole_is_an_error)
         {PAGE("<IsTruncated>true</IsTruncated>"), "no way to go on"},
         {PAGE("<Contents><Size>1</Size></Contents>"), "without a key"},
         {{"200 OK\r\n", .text = "<html>Log in</html>"}, "not an S3 listing"},
-        {{"404 No\r\n", .text = "<Error><Code>NoSuchBucket</Code></Error>"}, "no such bucket"},
+        {{"404 No\r\n", .text = "<Code>NoSuchBucket</Code>"}, "no such bucket"},
         {{"301 Moved\r\nx-amz-bucket-region: eu-west-1\r\n"}, "--region eu-west-1"},
     };
     struct found found;
