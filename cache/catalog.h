@@ -7,8 +7,8 @@
  * in one directory, it is listed in the background. A directory is listed once for all who wait.
  * Names that are in use are renewed in the background before they expire.
  *
- * While the origin is out of reach, or takes over 3 s to answer, what is known is given however old
- * it is; but never to a question whose `max_age_ms` is 0.
+ * Where the origin fails, or takes over 3 s to answer, what is known is given however old it is;
+ * but never to a question whose `max_age_ms` is 0. health.h says when that happens without asking.
  */
 #pragma once
 

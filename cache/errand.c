@@ -2,6 +2,8 @@
 #include "cache/errand.h"
 
 #include <stdlib.h>
+#include <sys/stat.h>
+#include <xxhash.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -9,34 +11,41 @@
 #define OVERDUE_MS 3000
 #define TICK_MS 250
 
+struct probe {
+    struct errand errand;
+    char path[PATH_LENGTH_MAX + 1];
+};
+
 static struct health *health_of(struct catalog *catalog, const struct node *directory)
 {
     return &catalog->sources[directory->source].health;
 }
 
-/* A worker gives an answer that is too old when its own origin is out of reach. */
-static bool is_fallback(const struct query *query)
+/*
+ * A worker's answer that is too old is none, for it gives those when its own origin is out of
+ * reach. A manifest knows its directories without asking, and a listing may hold bare names.
+ */
+static bool is_sign_of_life(const struct errand *errand)
 {
-    return query->error.code == 0 && !*query->cursor &&
-           query->age_ms / 2 > query->max_age_ms + OVERDUE_MS;
+    const struct query *query = &errand->query;
+    struct reader answer = reader_over(query->entries.data, query->entries.size);
+    struct entry entry;
+
+    if (query->error.code < 0 || query->kind != QUERY_STAT || query->age_ms > query->max_age_ms)
+        return false;
+    return errand->overdue || (entry_get(&answer, &entry) && S_ISREG(entry.mode));
 }
 
-static void set_troubled(struct errand *errand, bool troubled, const char *cause)
+static void warn_of_old_names(struct errand *errand, const char *cause)
 {
-    const struct node *directory = &errand->directory.node;
-    struct health *health = health_of(errand->catalog, directory);
+    struct catalog *catalog = errand->catalog;
 
-    pthread_mutex_lock(&errand->catalog->lock);
-    bool is_news = health->troubled != troubled;
-    health->troubled = troubled;
-    if (troubled)
-        health->failed_ms = clock_now_ms();
-    pthread_mutex_unlock(&errand->catalog->lock);
-    if (is_news && troubled)
+    pthread_mutex_lock(&catalog->lock);
+    bool is_due = health_take_warning(health_of(catalog, &errand->directory.node), clock_now_ms());
+    pthread_mutex_unlock(&catalog->lock);
+    if (is_due)
         log_warn("keeping names past their TTL until /%s can be asked about: %s",
                  errand->query.path, cause);
-    else if (is_news)
-        log_info("/%s can be asked about again", errand->query.path);
 }
 
 static void stop_watching(struct errand *errand)
@@ -51,18 +60,24 @@ static void take_answer(struct task *task)
     struct errand *errand = CONTAINER_OF(task, struct errand, task);
     struct catalog *catalog = errand->catalog;
     const struct query *query = &errand->query;
+    struct health *health = health_of(catalog, &errand->directory.node);
+    bool is_alive = is_sign_of_life(errand);
 
     pthread_mutex_lock(&catalog->lock);
     stop_watching(errand);
-    health_of(catalog, &errand->directory.node)->overdue -= errand->overdue;
-    pthread_mutex_unlock(&catalog->lock);
+    bool has_recovered = is_alive && health->troubled;
+    if (is_alive)
+        health_note_life(health);
+    if (errand->overdue) {
+        health->overdue--;
+        LIST_REMOVE(errand, overdue_link);
+    }
     errand->overdue = false;
-    if (is_fallback(query))
-        set_troubled(errand, true, "the worker has only an old answer");
+    pthread_mutex_unlock(&catalog->lock);
+    if (has_recovered)
+        log_info("/%s can be asked about again", query->path);
     else if (is_outage(query->error.code) && errand->watch)
-        set_troubled(errand, true, query->error.text);
-    else if (!is_outage(query->error.code) && query->error.code != -ECANCELED && query->age_ms == 0)
-        set_troubled(errand, false, NULL);
+        warn_of_old_names(errand, query->error.text);
     errand->answered(errand);
 }
 
@@ -125,8 +140,12 @@ int errand_record(struct errand *errand, const struct writer *entries, int64_t a
 {
     const struct node *directory = &errand->directory.node;
     const struct catalog_source *source = source_of(errand->catalog, directory);
-    const struct sighting sighting = {directory, source->store, source->salt, as_of_ns,
-                                      reader_over(entries->data, entries->size)};
+    const struct sighting sighting = {directory,
+                                      source->store,
+                                      source->salt,
+                                      as_of_ns,
+                                      reader_over(entries->data, entries->size),
+                                      errand->query.kind == QUERY_LIST};
 
     return namespace_record(errand->catalog->config.names, &sighting, shadowed,
                             &errand->query.error);
@@ -134,13 +153,18 @@ int errand_record(struct errand *errand, const struct writer *entries, int64_t a
 
 bool errand_is_overdue(struct errand *errand, int64_t waited_ms)
 {
+    struct catalog *catalog = errand->catalog;
+    struct source_state *source = &catalog->sources[errand->directory.node.source];
+    const char *path = errand->query.path;
+
     if (waited_ms < OVERDUE_MS || errand->overdue)
         return errand->overdue;
+    pthread_mutex_lock(&catalog->lock);
     errand->overdue = true;
-    pthread_mutex_lock(&errand->catalog->lock);
-    health_of(errand->catalog, &errand->directory.node)->overdue++;
-    pthread_mutex_unlock(&errand->catalog->lock);
-    set_troubled(errand, true, "no answer for 3 s");
+    LIST_INSERT_HEAD(&source->overdue, errand, overdue_link);
+    health_note_overdue(&source->health, XXH3_64bits(path, strlen(path)) | 1);
+    pthread_mutex_unlock(&catalog->lock);
+    warn_of_old_names(errand, "no answer for 3 s");
     return true;
 }
 
@@ -167,9 +191,21 @@ void errands_watch(evutil_socket_t none, short what, void *arg)
 bool origin_is_down(struct catalog *catalog, const struct node *directory)
 {
     pthread_mutex_lock(&catalog->lock);
-    bool is_down = health_is_down(health_of(catalog, directory), clock_now_ms());
+    bool is_down = health_is_down(health_of(catalog, directory));
     pthread_mutex_unlock(&catalog->lock);
     return is_down;
+}
+
+bool origin_hangs_on(struct catalog *catalog, const struct node *node)
+{
+    const struct errand *errand;
+
+    pthread_mutex_lock(&catalog->lock);
+    LIST_FOREACH(errand, &catalog->sources[node->source].overdue, overdue_link)
+        if (strcmp(errand->query.path, node->path) == 0)
+            break;
+    pthread_mutex_unlock(&catalog->lock);
+    return errand;
 }
 
 static void end_probe(struct catalog *catalog, const struct node *directory)
@@ -183,7 +219,7 @@ static void probe_answered(struct errand *probe)
 {
     end_probe(probe->catalog, &probe->directory.node);
     query_clear(&probe->query);
-    free(probe);
+    free(CONTAINER_OF(probe, struct probe, errand));
 }
 
 static bool watch_probe(struct errand *probe, int64_t waited_ms)
@@ -191,24 +227,33 @@ static bool watch_probe(struct errand *probe, int64_t waited_ms)
     return !errand_is_overdue(probe, waited_ms);
 }
 
-void origin_probe(struct catalog *catalog, const struct node *directory)
+void origin_probe(struct catalog *catalog, const struct node *directory, const struct node *child)
 {
+    const struct node *target = child ? child : directory;
     struct error ignored; /* there will be another */
 
+    if (origin_hangs_on(catalog, target))
+        return;
     pthread_mutex_lock(&catalog->lock);
-    bool is_due = health_take_probe(health_of(catalog, directory), clock_now_ms());
+    bool is_due = health_take_probe(health_of(catalog, directory), S_ISREG(target->entry.mode),
+                                    clock_now_ms());
     pthread_mutex_unlock(&catalog->lock);
     if (!is_due)
         return;
-    struct errand *probe = calloc(1, sizeof *probe);
-    if (!probe || errand_prepare(probe, catalog, directory->ino, 0, &ignored) < 0) {
+
+    /* Of a file, an age of 0 would say that it has changed. */
+    int64_t max_age_ms = S_ISREG(target->entry.mode) ? 1 : 0;
+    struct probe *probe = calloc(1, sizeof *probe);
+    if (!probe ||
+        errand_prepare(&probe->errand, catalog, directory->ino, max_age_ms, &ignored) < 0) {
         end_probe(catalog, directory);
         free(probe);
         return;
     }
-    probe->query.kind = QUERY_STAT;
-    probe->query.path = probe->directory.node.path;
-    probe->answered = probe_answered;
-    probe->watch = watch_probe;
-    errand_send(probe);
+    (void)snprintf(probe->path, sizeof probe->path, "%s", target->path);
+    probe->errand.query.kind = QUERY_STAT;
+    probe->errand.query.path = probe->path;
+    probe->errand.answered = probe_answered;
+    probe->errand.watch = watch_probe;
+    errand_send(&probe->errand);
 }

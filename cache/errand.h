@@ -27,8 +27,8 @@ struct errand {
     bool (*watch)(struct errand *errand, int64_t waited_ms);
 
     struct task task;
-    bool overdue;
-    bool watched; /* under the lock, as is the link */
+    bool overdue, watched; /* under the lock, as are the links */
+    LIST_ENTRY(errand) overdue_link;
     TAILQ_ENTRY(errand) watch_link;
 };
 
@@ -47,6 +47,7 @@ struct directory_slot {
 
 struct source_state {
     struct health health;
+    LIST_HEAD(, errand) overdue;
     _Atomic int64_t refreshed_ns; /* upstream's answers must be from after this */
 };
 
@@ -107,11 +108,16 @@ void errands_watch(evutil_socket_t none, short what, void *arg);
 
 bool origin_is_down(struct catalog *catalog, const struct node *directory);
 
-/* Asks about the directory itself, only to learn of the origin's health, unless one just did. */
-void origin_probe(struct catalog *catalog, const struct node *directory);
+/* Whether a query about this name is overdue, so that another would only wait too. */
+bool origin_hangs_on(struct catalog *catalog, const struct node *node);
+
+/*
+ * Asks about the directory's `child`, or with NULL about itself, only to learn of the origin's
+ * health, unless one just did.
+ */
+void origin_probe(struct catalog *catalog, const struct node *directory, const struct node *child);
 
 /* listing.c */
 
-/* A look-up found a name missing or ageing. After a few, the directory is listed in the background.
- */
+/* A look-up found a name missing or ageing. After a few, its directory is listed unasked. */
 void listing_note_miss(struct catalog *catalog, uint64_t directory, int64_t max_age_ms);

@@ -11,6 +11,7 @@
 
 /* A page may be slow only because it is large, so after this long a probe finds out. */
 #define SLOW_PAGE_MS 1000
+#define PROBED_NAMES 3
 
 SLIST_HEAD(waiters, waiter);
 
@@ -63,12 +64,48 @@ static void end_listing(struct listing *listing)
     free(listing);
 }
 
+struct pick {
+    unsigned to_skip;
+    bool found;
+    struct node node; /* with no strings but the path */
+    char path[PATH_LENGTH_MAX + 1];
+};
+
+static bool pick_node(void *arg, const struct node *node)
+{
+    struct pick *pick = arg;
+
+    if (node->stale || pick->to_skip-- > 0)
+        return true;
+    (void)snprintf(pick->path, sizeof pick->path, "%s", node->path);
+    pick->node =
+        (struct node){.source = node->source, .entry.mode = node->entry.mode, .path = pick->path};
+    pick->found = true;
+    return false;
+}
+
+/* Probes the first few names in turn, and the directory itself in place of any that it lacks. */
+static void probe_in_turn(struct catalog *catalog, const struct node *directory)
+{
+    struct pick pick = {.to_skip =
+                            (unsigned)(clock_now_ms() / HEALTH_PROBE_PERIOD_MS % PROBED_NAMES)};
+    struct error ignored; /* then it is the directory's turn */
+
+    (void)namespace_scan(catalog->config.names, directory->ino, "", pick_node, &pick, &ignored);
+    origin_probe(catalog, directory, pick.found ? &pick.node : NULL);
+}
+
+static bool cannot_list(struct catalog *catalog, const struct node *directory)
+{
+    return origin_is_down(catalog, directory) || origin_hangs_on(catalog, directory);
+}
+
 static bool watch_page(struct errand *errand, int64_t waited_ms)
 {
     struct listing *listing = listing_of(errand);
     struct catalog *catalog = errand->catalog;
     struct waiters released = SLIST_HEAD_INITIALIZER(released);
-    bool is_down = origin_is_down(catalog, &errand->directory.node);
+    bool is_down = cannot_list(catalog, &errand->directory.node);
     bool any_may = false;
 
     pthread_mutex_lock(&catalog->lock);
@@ -84,7 +121,7 @@ static bool watch_page(struct errand *errand, int64_t waited_ms)
     pthread_mutex_unlock(&catalog->lock);
     tell_all(errand, &released, NULL);
     if (any_may && waited_ms >= SLOW_PAGE_MS)
-        origin_probe(catalog, &errand->directory.node);
+        probe_in_turn(catalog, &errand->directory.node);
     return true;
 }
 
@@ -114,6 +151,19 @@ static bool is_overtaken(struct listing *listing)
     return true;
 }
 
+/* So that an outage does not bring back a listing that the origin has denied or refused. */
+static void note_refusal(struct listing *listing)
+{
+    struct errand *errand = &listing->errand;
+    struct names *names = errand->catalog->config.names;
+    uint64_t directory = errand->directory.node.ino;
+    struct error ignored; /* the refusal is what matters */
+
+    if (errand->query.error.code == -ENOENT && !listing->cursor)
+        (void)namespace_sweep(names, directory, listing->as_of_ns, &ignored);
+    (void)namespace_set_listed(names, directory, NODE_NEVER, &ignored);
+}
+
 static void record_page(struct errand *errand)
 {
     struct listing *listing = listing_of(errand);
@@ -121,6 +171,8 @@ static void record_page(struct errand *errand)
 
     if (!listing->cursor)
         listing->as_of_ns = errand_as_of_ns(errand);
+    if ((query->error.code == -ENOENT || query->error.code == -EACCES) && !is_overtaken(listing))
+        note_refusal(listing);
     if (query->error.code < 0 || is_overtaken(listing) ||
         errand_record(errand, &query->entries, listing->as_of_ns, &listing->shadowed) < 0) {
         end_listing(listing);
@@ -206,9 +258,9 @@ void catalog_list(struct catalog *catalog, uint64_t directory, int64_t max_age_m
     asker.may_fall_back = max_age_ms > 0 && found.node.listed_ns != NODE_NEVER;
     max_age_ms = MIN(max_age_ms, source_of(catalog, &found.node)->ttl_ms);
     bool is_fresh = node_age_ms(found.node.listed_ns) <= max_age_ms;
-    if (is_fresh || (asker.may_fall_back && origin_is_down(catalog, &found.node))) {
+    if (is_fresh || (asker.may_fall_back && cannot_list(catalog, &found.node))) {
         if (!is_fresh)
-            origin_probe(catalog, &found.node);
+            probe_in_turn(catalog, &found.node);
         waiter_tell_node(&asker, catalog, &found.node);
         return;
     }

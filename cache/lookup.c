@@ -137,8 +137,7 @@ static void renew_if_ageing(struct catalog *catalog, const struct node *parent,
         return;
     if (node_age_ms(parent->listed_ns) > ageing_ms)
         listing_note_miss(catalog, parent->ino, ttl_ms / 2);
-    /* A directory may be its parent's only name in use, and yet lie on the way to every file. */
-    if (S_ISDIR(child->entry.mode) && !catalog_is_listing(catalog, parent->ino))
+    if (!catalog_is_listing(catalog, parent->ino))
         ask_for_name(catalog, parent->ino, child->entry.name, ttl_ms / 2, &(struct waiter){0},
                      &ignored);
 }
@@ -163,11 +162,12 @@ static int look_up(struct catalog *catalog, uint64_t directory, const char *name
     waiter->may_fall_back = known && max_age_ms > 0;
     max_age_ms = MIN(max_age_ms, source_of(catalog, &parent.node)->ttl_ms);
     bool is_fresh = known && node_age_ms(child.node.seen_ns) <= max_age_ms;
-    if (is_fresh || (waiter->may_fall_back && origin_is_down(catalog, &parent.node))) {
+    if (is_fresh || (waiter->may_fall_back && (origin_is_down(catalog, &parent.node) ||
+                                               origin_hangs_on(catalog, &child.node)))) {
         if (is_fresh)
             renew_if_ageing(catalog, &parent.node, &child.node);
         else
-            origin_probe(catalog, &parent.node);
+            origin_probe(catalog, &parent.node, &child.node);
         waiter_tell_node(waiter, catalog, &child.node);
         return 0;
     }

@@ -63,6 +63,7 @@ static int follow(struct names *names, MDB_txn *txn, struct name_row row, struct
 
     node->seen_ns = row.seen_ns;
     node->named_ns = row.named_ns;
+    node->standing = row.standing;
     return code == MDB_NOTFOUND ? MDB_CORRUPTED : code;
 }
 
@@ -112,7 +113,7 @@ int namespace_find(struct names *names, uint64_t directory, const char *name, st
         code = find(names, txn, directory, name, &out->node, out->record);
 
     int rc = finish(names, txn, code == MDB_NOTFOUND ? 0 : code, err);
-    return rc < 0 ? rc : code == 0;
+    return rc < 0 ? rc : code == 0 && out->node.standing != NAME_GONE;
 }
 
 int namespace_scan(struct names *names, uint64_t directory, const char *after,
@@ -127,8 +128,9 @@ int namespace_scan(struct names *names, uint64_t directory, const char *after,
         code = name_walk_start(&walk, &names->tables, txn, directory, after);
     while (code == 0) {
         code = name_walk_next(&walk);
-        if (code == 0)
-            code = follow(names, txn, walk.row, &node, NULL);
+        if (code != 0 || walk.row.standing == NAME_OMITTED || walk.row.standing == NAME_GONE)
+            continue;
+        code = follow(names, txn, walk.row, &node, NULL);
         if (code == 0 && !visit(arg, &node))
             break;
     }
@@ -138,9 +140,9 @@ int namespace_scan(struct names *names, uint64_t directory, const char *after,
 
 static int link_name(struct names *names, MDB_txn *txn, const struct node *node)
 {
-    return tables_put_name(
-        &names->tables, txn, node->parent, node->entry.name,
-        (struct name_row){node->ino, node->seen_ns, MAX(node->seen_ns, node->named_ns)});
+    return tables_put_name(&names->tables, txn, node->parent, node->entry.name,
+                           (struct name_row){node->ino, node->seen_ns,
+                                             MAX(node->seen_ns, node->named_ns), node->standing});
 }
 
 static int add_node(struct names *names, MDB_txn *txn, struct node *node)
@@ -206,8 +208,12 @@ static int merge(struct names *names, MDB_txn *txn, struct node *seen, struct wr
     if (known.seen_ns > seen->named_ns)
         return 0;
     seen->named_ns = MAX(seen->named_ns, known.named_ns);
-    if (entry_is_bare(&seen->entry) && S_ISREG(known.entry.mode)) {
+    bool was_gone = known.standing == NAME_GONE;
+    if (seen->standing == NAME_FOUND && !was_gone)
+        seen->standing = known.standing;
+    if (entry_is_bare(&seen->entry) && S_ISREG(known.entry.mode) && !was_gone) {
         known.named_ns = seen->named_ns;
+        known.standing = seen->standing;
         known.entry.name = seen->entry.name; /* its own lies in a page that the write may move */
         return link_name(names, txn, &known);
     }
@@ -215,11 +221,11 @@ static int merge(struct names *names, MDB_txn *txn, struct node *seen, struct wr
         return confirm(names, txn, &known, seen);
 
     bool clash = S_ISDIR(known.entry.mode) != S_ISDIR(seen->entry.mode);
-    if (S_ISDIR(known.entry.mode) && shadowed) {
+    if (S_ISDIR(known.entry.mode) && shadowed && !was_gone) {
         entry_put(shadowed, &seen->entry);
         return shadowed->failed ? ENOMEM : 0;
     }
-    if (clash && known.seen_ns == seen->named_ns) {
+    if (clash && !was_gone && known.seen_ns == seen->named_ns) {
         log_warn("hiding the file %s: a directory has the same name", seen->path);
         if (S_ISDIR(known.entry.mode))
             return 0;
@@ -242,6 +248,7 @@ static int record_entry(struct names *names, MDB_txn *txn, const struct sighting
         .listed_ns = NODE_NEVER,
         .seen_ns = entry_is_bare(entry) ? NODE_NEVER : sighting->as_of_ns,
         .named_ns = sighting->as_of_ns,
+        .standing = sighting->is_listing ? NAME_LISTED : NAME_FOUND,
     };
 
     if (!path_name_is_valid(entry->name) || path_join(path, directory->path, entry->name) < 0 ||
@@ -276,19 +283,36 @@ int namespace_record(struct names *names, const struct sighting *sighting, struc
     return rc;
 }
 
-/* Drops a batch of names after `walk->name`. MDB_NOTFOUND at the directory's end. */
+/* Deals with the walk's current name, which a listing has left out. */
+static int sweep_name(struct names *names, struct name_walk *walk, MDB_txn *txn, int64_t as_of_ns)
+{
+    struct name_row row = walk->row;
+    struct node node;
+
+    if (row.standing == NAME_FOUND) {
+        row.standing = NAME_OMITTED;
+        return name_walk_replace(walk, row);
+    }
+    int code = follow(names, txn, row, &node, NULL);
+    if (code != 0)
+        return code;
+    if (S_ISDIR(node.entry.mode)) /* it may be somebody's working directory */
+        return name_walk_replace(walk, (struct name_row){row.ino, as_of_ns, as_of_ns, NAME_GONE});
+    code = name_walk_delete(walk);
+    return code != 0 ? code : retire_node(names, txn, row.ino);
+}
+
+/* Sweeps a batch of names after `walk->name`. MDB_NOTFOUND at the directory's end. */
 static int sweep_batch(struct names *names, struct name_walk *walk, MDB_txn *txn, int64_t as_of_ns)
 {
     int code = 0;
 
-    for (int dropped = 0; code == 0 && dropped < BATCH_ROWS;) {
+    for (int swept = 0; code == 0 && swept < BATCH_ROWS;) {
         code = name_walk_next(walk);
-        if (code != 0 || walk->row.named_ns >= as_of_ns)
-            continue;
-        code = name_walk_delete(walk);
-        if (code == 0)
-            code = retire_node(names, txn, walk->row.ino);
-        dropped++;
+        if (code == 0 && walk->row.named_ns < as_of_ns && walk->row.standing != NAME_OMITTED) {
+            code = sweep_name(names, walk, txn, as_of_ns);
+            swept++;
+        }
     }
     return code;
 }
@@ -325,7 +349,7 @@ int namespace_set_listed(struct names *names, uint64_t directory, int64_t as_of_
     if (code == 0)
         code = tables_get_node(&names->tables, txn, directory, &node, NULL);
     if (code == 0) {
-        node.listed_ns = MAX(node.listed_ns, as_of_ns);
+        node.listed_ns = as_of_ns;
         code = tables_put_node(&names->tables, txn, &node);
     }
     return finish(names, txn, code, err);
@@ -340,11 +364,9 @@ int namespace_forget(struct names *names, uint64_t directory, const char *name, 
 
     if (code == 0)
         code = tables_get_name(&names->tables, txn, directory, name, &row);
-    if (code == 0 && row.seen_ns <= as_of_ns) {
-        code = tables_delete_name(&names->tables, txn, directory, name);
-        if (code == 0)
-            code = retire_node(names, txn, row.ino);
-    }
+    if (code == 0 && row.seen_ns <= as_of_ns)
+        code = tables_put_name(&names->tables, txn, directory, name,
+                               (struct name_row){row.ino, as_of_ns, as_of_ns, NAME_GONE});
     return finish(names, txn, code == MDB_NOTFOUND ? 0 : code, err);
 }
 
@@ -367,6 +389,7 @@ int namespace_set_stale(struct names *names, uint64_t ino, struct error *err)
     /* Staleness is a fact too: no listing from before now may bring this version back. */
     if (code == 0 && row.ino == ino) {
         node->seen_ns = clock_now_ns();
+        node->standing = row.standing;
         code = link_name(names, txn, node);
     }
     return finish(names, txn, code == MDB_NOTFOUND ? 0 : code, err);

@@ -24,6 +24,7 @@ struct sighting {
     uint64_t salt;
     int64_t as_of_ns;
     struct reader entries;
+    bool is_listing;
 };
 
 /*
@@ -67,10 +68,13 @@ int namespace_graft(struct names *names, struct node *node, struct error *err);
 int namespace_record(struct names *names, const struct sighting *sighting, struct writer *shadowed,
                      struct error *err);
 
-/* A listing as of `as_of_ns` has been recorded: drops the names that were last seen before it. */
+/*
+ * A listing as of `as_of_ns` has been recorded: drops the names that were last seen before it. One
+ * that no listing has ever given is only hidden, and can still be found.
+ */
 int namespace_sweep(struct names *names, uint64_t directory, int64_t as_of_ns, struct error *err);
 
-/* The directory is complete as of `as_of_ns`. */
+/* The directory is complete as of `as_of_ns`. NODE_NEVER withdraws that. */
 int namespace_set_listed(struct names *names, uint64_t directory, int64_t as_of_ns,
                          struct error *err);
 

@@ -8,6 +8,14 @@
 #define NODE_NEVER INT64_MIN
 #define NODE_ALWAYS INT64_MAX
 
+/* What is known of a name. Only the first two are shown in its directory. */
+enum name_standing {
+    NAME_LISTED,
+    NAME_FOUND,   /* by look-ups alone */
+    NAME_OMITTED, /* found, and then left out of a listing, as index pages do with dot files */
+    NAME_GONE,    /* kept so that no older fact brings it back, and for its inode if it returns */
+};
+
 /* Times are clock_now_ns(). The strings are borrowed. */
 struct node {
     uint64_t ino;
@@ -22,6 +30,7 @@ struct node {
     /* Set only in a node that was found by name. */
     int64_t seen_ns;  /* as of when its name led to it */
     int64_t named_ns; /* as of when its name was there, which a bare entry shows too */
+    enum name_standing standing;
 };
 
 #define NODE_RECORD_MAX (PATH_LENGTH_MAX + NAME_LENGTH_MAX + VERSION_LENGTH_MAX + 128)
@@ -32,7 +41,7 @@ struct node_copy {
     uint8_t record[NODE_RECORD_MAX];
 };
 
-/* The record holds all but `ino`, `seen_ns` and `named_ns`. */
+/* The record holds all but `ino` and the fields of its name. */
 void node_put(struct writer *writer, const struct node *node);
 bool node_get(struct reader *reader, struct node *node);
 

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 /* Address space only: the file grows as it is used, by about 200 bytes a name. */
+#define NAME_ROW_BYTES (3 * sizeof(uint64_t) + 1)
 #define MAP_BYTES (256 * GIB)
 #define MAP_BYTES_MIN (16 * MIB)
 #define READERS_MAX 1024
@@ -181,6 +182,7 @@ int tables_get_node(const struct tables *tables, MDB_txn *txn, uint64_t ino, str
     struct reader row = reader_over(value.mv_data, value.mv_size);
     node->ino = ino;
     node->seen_ns = node->named_ns = NODE_NEVER;
+    node->standing = NAME_LISTED;
     return node_get(&row, node) ? 0 : MDB_CORRUPTED;
 }
 
@@ -227,6 +229,7 @@ static int decode_name_row(const MDB_val *value, struct name_row *out)
     out->ino = get_u64(&row);
     out->seen_ns = (int64_t)get_u64(&row);
     out->named_ns = (int64_t)get_u64(&row);
+    out->standing = get_u8(&row);
     return row.failed ? MDB_CORRUPTED : 0;
 }
 
@@ -240,25 +243,25 @@ int tables_get_name(const struct tables *tables, MDB_txn *txn, uint64_t director
     return code != 0 ? code : decode_name_row(&value, row);
 }
 
-int tables_put_name(const struct tables *tables, MDB_txn *txn, uint64_t directory, const char *name,
-                    struct name_row row)
+static struct writer encode_name_row(uint8_t memory[NAME_ROW_BYTES], struct name_row row)
 {
-    uint8_t memory[3 * sizeof(uint64_t)];
-    struct writer encoded = writer_over(memory, sizeof memory);
-    struct key key;
+    struct writer encoded = writer_over(memory, NAME_ROW_BYTES);
 
     put_u64(&encoded, row.ino);
     put_u64(&encoded, (uint64_t)row.seen_ns);
     put_u64(&encoded, (uint64_t)row.named_ns);
-    return put_row(txn, tables->names, make_key(&key, directory, name), &encoded);
+    put_u8(&encoded, (uint8_t)row.standing);
+    return encoded;
 }
 
-int tables_delete_name(const struct tables *tables, MDB_txn *txn, uint64_t directory,
-                       const char *name)
+int tables_put_name(const struct tables *tables, MDB_txn *txn, uint64_t directory, const char *name,
+                    struct name_row row)
 {
+    uint8_t memory[NAME_ROW_BYTES];
+    struct writer encoded = encode_name_row(memory, row);
     struct key key;
 
-    return mdb_del(txn, tables->names, make_key(&key, directory, name), NULL);
+    return put_row(txn, tables->names, make_key(&key, directory, name), &encoded);
 }
 
 int name_walk_start(struct name_walk *walk, const struct tables *tables, MDB_txn *txn,
@@ -292,6 +295,16 @@ int name_walk_next(struct name_walk *walk)
     memcpy(walk->name, (const char *)key.mv_data + prefix, key.mv_size - prefix);
     walk->name[key.mv_size - prefix] = '\0';
     return decode_name_row(&value, &walk->row);
+}
+
+int name_walk_replace(struct name_walk *walk, struct name_row row)
+{
+    uint8_t memory[NAME_ROW_BYTES];
+    MDB_val value = {encode_name_row(memory, row).size, memory};
+    struct key key;
+
+    return mdb_cursor_put(walk->cursor, make_key(&key, walk->directory, walk->name), &value,
+                          MDB_CURRENT);
 }
 
 int name_walk_delete(struct name_walk *walk)

@@ -2,7 +2,7 @@
  * The namespace's LMDB file and the format of its rows; private to the namespace.
  *
  *   meta    "format", "epoch", "next_ino"         -> u64
- *   names   directory (big-endian u64), name      -> inode (u64), seen_ns (u64), named_ns (u64)
+ *   names   directory (big-endian u64), name      -> inode, seen_ns, named_ns (u64), standing (u8)
  *   nodes   inode (big-endian u64)                -> node_put()
  *
  * Functions that take a transaction return an LMDB code: 0, MDB_NOTFOUND or a failure.
@@ -24,6 +24,7 @@ struct name_row {
     uint64_t ino;
     int64_t seen_ns;
     int64_t named_ns;
+    enum name_standing standing;
 };
 
 /* Walks one directory's names in order. */
@@ -57,11 +58,10 @@ int tables_get_name(const struct tables *tables, MDB_txn *txn, uint64_t director
                     struct name_row *row);
 int tables_put_name(const struct tables *tables, MDB_txn *txn, uint64_t directory, const char *name,
                     struct name_row row);
-int tables_delete_name(const struct tables *tables, MDB_txn *txn, uint64_t directory,
-                       const char *name);
 
 int name_walk_start(struct name_walk *walk, const struct tables *tables, MDB_txn *txn,
                     uint64_t directory, const char *after);
 int name_walk_next(struct name_walk *walk);
+int name_walk_replace(struct name_walk *walk, struct name_row row);
 int name_walk_delete(struct name_walk *walk);
 void name_walk_end(struct name_walk *walk);

@@ -1,6 +1,7 @@
 /*
- * Asks the origin again about all that the namespace knows under a path, and no more: a directory
- * that has been listed is listed, and in any other each known name is looked up.
+ * Asks the origin again about all that the namespace knows under a path, and no more: each
+ * directory that has been listed is listed, and then each name that no listing has vouched for is
+ * looked up.
  */
 #include <errno.h>
 #include <semaphore.h>
@@ -89,27 +90,54 @@ static int is_current(struct refresh *refresh, const struct node *node, struct n
     return rc <= 0 ? rc : named->node.ino == node->ino;
 }
 
-static int ask_again(struct refresh *refresh, const struct node *node, struct error *err)
+/* A directory whose name is gone is listed too: that drops its names, in case it comes back. */
+static int list_again(struct refresh *refresh, const struct node *node, struct error *err)
 {
     struct client *client = refresh->client;
-    bool is_top = node->ino == refresh->top.node.ino;
-    struct node_copy parent;
     struct node_copy named;
 
-    int current = is_current(refresh, node, &named, err);
-    if (current < 0 || check_may_go_on(refresh, err) < 0 ||
-        namespace_get(client->names, node->parent, &parent, err) < 0)
+    if (!S_ISDIR(node->entry.mode) ||
+        (node->listed_ns == NODE_NEVER && !catalog_is_listing(client->catalog, node->ino)))
+        return 0;
+    int found = node->ino == NAMESPACE_ROOT
+                    ? 0
+                    : namespace_find(client->names, node->parent, node->entry.name, &named, err);
+    if (found < 0 || check_may_go_on(refresh, err) < 0)
         return err->code;
-    if (node->ino != NAMESPACE_ROOT && (is_top || (current && parent.node.listed_ns == NODE_NEVER &&
-                                                   named.node.seen_ns < refresh->began_ns))) {
-        take_room(refresh);
-        catalog_lookup(client->catalog, node->parent, node->entry.name, 0, answered, refresh);
-    }
-    if (current && S_ISDIR(node->entry.mode) && node->listed_ns != NODE_NEVER) {
+    if (!found || named.node.ino == node->ino) {
         take_room(refresh);
         catalog_list(client->catalog, node->ino, 0, answered, refresh);
     }
     return 0;
+}
+
+static int look_up_again(struct refresh *refresh, const struct node *node, struct error *err)
+{
+    struct node_copy named;
+
+    if (node->ino == NAMESPACE_ROOT)
+        return 0;
+    int current = is_current(refresh, node, &named, err);
+    if (current < 0 || check_may_go_on(refresh, err) < 0)
+        return err->code;
+    if (node->ino == refresh->top.node.ino ||
+        (current && !named.node.stale && named.node.seen_ns < refresh->began_ns)) {
+        take_room(refresh);
+        catalog_lookup(refresh->client->catalog, node->parent, node->entry.name, 0, answered,
+                       refresh);
+    }
+    return 0;
+}
+
+/* Returns once every question that `ask` has put is answered. */
+static int ask_all(struct refresh *refresh, visit_fn *ask, struct error *err)
+{
+    sem_init(&refresh->room, 0, QUESTIONS_AT_ONCE);
+    int rc = visit_all(refresh, ask, err);
+    for (int i = 0; i < QUESTIONS_AT_ONCE; i++)
+        take_room(refresh);
+    sem_destroy(&refresh->room);
+    return rc;
 }
 
 static int report_change(struct refresh *refresh, const struct node *node, struct error *err)
@@ -137,11 +165,9 @@ int client_refresh(struct client *client, const struct refresh_request *request,
         if (!client_source(client, &refresh.top.node) || i == refresh.top.node.source)
             catalog_distrust_upstream(client->catalog, i);
 
-    sem_init(&refresh.room, 0, QUESTIONS_AT_ONCE);
-    int rc = visit_all(&refresh, ask_again, &fault);
-    for (int i = 0; i < QUESTIONS_AT_ONCE; i++)
-        take_room(&refresh);
-    sem_destroy(&refresh.room);
+    int rc = ask_all(&refresh, list_again, &fault);
+    if (rc == 0)
+        rc = ask_all(&refresh, look_up_again, &fault);
 
     if (visit_all(&refresh, report_change, err) < 0) /* after a failure too, for what was learnt */
         return err->code;

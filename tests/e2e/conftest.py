@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -133,3 +134,10 @@ def mount_through(warmfs):
 def pytest_configure():
     # Being told to end is one more way out that must unmount.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+@pytest.fixture
+def running():
+    """running(context) enters it until the test ends."""
+    with ExitStack() as stack:
+        yield stack.enter_context

@@ -4,6 +4,8 @@ import os
 import random
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from harness import MIB
 
 
@@ -55,3 +57,9 @@ def drop_page_cache(folder):
     for name in file_sizes(folder):
         with open(folder / name, "rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def errno_of(action):
+    with pytest.raises(OSError) as raised:
+        action()
+    return raised.value.errno

@@ -65,6 +65,9 @@ class Mount:
         (worker,) = self.counters()["workers"]
         return worker
 
+    def log(self):
+        return Path(self.counters()["mounts"][0]["state_dir"], "log").read_text(errors="replace")
+
     def unmount(self):
         self._warmfs.run("unmount", self.path)
         self.wait_until_gone()

@@ -39,6 +39,11 @@ class Handler(BaseHTTPRequestHandler):
         if self.command == "GET":
             self.wfile.write(b"%x\r\n%b\r\n0\r\n\r\n" % (len(body), body) if chunked else body)
 
+    def reply_unframed(self, body):
+        """Only the end of the connection ends the body."""
+        self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + body)
+        self.close_connection = True
+
 
 class Listener(ThreadingHTTPServer):
     request_queue_size = 1024

@@ -2,17 +2,18 @@
 
 import errno
 import os
+import shutil
 import signal
 import subprocess
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 
 import pytest
 
-from data import drop_page_cache, pattern
+from data import drop_page_cache, errno_of, pattern
 from harness import BLOCK
-from odd_server import Relay, relayed
+from odd_server import OddServer, Relay, relayed
 from servers import wait_until
 
 either_worker = pytest.mark.parametrize("transport", ["embedded", "shm"])
@@ -20,13 +21,12 @@ KERNEL_TICKS_S = 0.02
 
 
 @pytest.fixture
-def relay_for():
-    with ExitStack() as stack:
-        def start(origin):
-            relay = stack.enter_context(Relay(origin.flags[1] if origin.flags else origin.url))
-            return relay, relayed(origin, relay)
+def relay_for(running):
+    def start(origin):
+        relay = running(Relay(origin.flags[1] if origin.flags else origin.url))
+        return relay, relayed(origin, relay)
 
-        yield start
+    return start
 
 
 def tree_of(mount):
@@ -141,7 +141,36 @@ def test_names_in_use_are_renewed_without_a_reader_waiting(
 
     wait_until(has_asked_for_a_listing, "the listing")
     assert read_all()
-    assert not any(request.startswith("HEAD /" + bucket.name + "/d/") for request in relay.requests)
+    assert sum(request.startswith(f"HEAD /{bucket.name}/d/") for request in relay.requests) <= 3
+
+
+def test_a_lone_name_in_use_is_renewed_too(mount_through, web_folder, relay_for):
+    web_folder.put("file", b"data")
+    relay, origin = relay_for(web_folder)
+    mount = mount_through("embedded", origin, "--metadata-ttl", "8s")
+    (mount / "file").read_bytes()
+    relay.requests.clear()
+    relay.open.clear()
+    wait_until(lambda: (mount / "file").read_bytes() and relay.requests, "the renewal")
+    assert "past their TTL" not in mount.log()
+
+
+@either_worker
+@pytest.mark.parametrize("kind", ["s3", "html"])
+def test_an_open_by_name_after_the_ttl_costs_little_and_sees_a_change(
+        mount_through, new_origin, relay_for, transport, kind):
+    origin = new_origin(kind)
+    files = fill(origin, {f"{number:03}": b"old" for number in range(100)})
+    relay, through = relay_for(origin)
+    mount = mount_through(transport, through, "--metadata-ttl", "3s")
+    assert tree_of(mount) == files
+    files |= fill(origin, {"000": b"newer"})
+    time.sleep(3 + KERNEL_TICKS_S)
+    relay.requests.clear()
+    assert (mount / "000").read_bytes() == b"newer"
+    assert len(relay.requests) <= 3
+    assert {name: (mount / name).read_bytes() for name in files} == files
+    assert len(relay.requests) < 60
 
 
 @either_worker
@@ -272,3 +301,116 @@ def test_signals_fail_no_read_that_waits_for_the_origin(mount_through, bucket, r
         relay.open.set()
         assert reader.stdout.read() == data
     assert mount.worker()["origin_bytes"] == len(data)
+
+
+@either_worker
+@pytest.mark.parametrize("kind", ["s3", "html"])
+def test_refresh_drops_a_directory_that_is_gone(warmfs, mount_through, new_origin, transport, kind):
+    origin = new_origin(kind)
+    fill(origin, {"d/file": b"old", "kept": b"kept"})
+    mount = mount_through(transport, origin, "--metadata-ttl", "forever")
+    tree_of(mount)
+    origin.delete("d/file")
+    if kind == "html":
+        (origin.root / "d").rmdir()
+    warmfs.run("refresh", mount.path)
+    assert os.listdir(mount.path) == ["kept"] and not (mount / "d/file").exists()
+    origin.put("d/other", b"new")
+    warmfs.run("refresh", mount.path)
+    assert not (mount / "d/file").exists() and os.listdir(mount / "d") == ["other"]
+
+
+def test_refresh_notices_that_the_whole_source_is_gone(warmfs, mount_through, web_folder):
+    web_folder.put("file", b"old")
+    mount = mount_through("embedded", web_folder, "--metadata-ttl", "forever")
+    tree_of(mount)
+    shutil.rmtree(web_folder.root)
+    warmfs.run("refresh", mount.path)
+    assert not (mount / "file").exists()
+
+
+@pytest.mark.parametrize("status", [403, 501])
+def test_refresh_fails_if_a_listed_file_cannot_be_asked_about(
+        warmfs, mount_through, running, status):
+    server = running(OddServer({"file": b"old"}))
+    mount = mount_through("embedded", server, "--metadata-ttl", "forever")
+    tree_of(mount)
+    server.intercept = lambda request: request.path == "/file" and request.reply(status)
+    assert f"HTTP {status}" in warmfs.refused("refresh", mount.path)
+
+
+def test_an_older_listing_does_not_undo_a_refresh(warmfs, mount_through, running):
+    server = running(OddServer({"file": b"old"}))
+    held, go_on = threading.Event(), threading.Event()
+    page = b'[{"name": "file", "type": "file", "mtime": "9 Sep 2001 01:46:40 GMT", "size": 3}]'
+
+    def hold_the_index(request):
+        held.set()
+        go_on.wait(20)
+        request.reply(200, page, {"Content-Type": "application/json"})
+
+    mount = mount_through("embedded", server, "--metadata-ttl", "forever")
+    (mount / "file").read_bytes()
+    server.intercept = lambda request: request.path == "/" and hold_the_index(request)
+    with ThreadPoolExecutor() as pool:
+        listing = pool.submit(os.listdir, mount.path)
+        held.wait(20)
+        server.files.clear()
+        warmfs.run("refresh", mount / "file")
+        go_on.set()
+        assert listing.result() == []
+
+
+@either_worker
+@pytest.mark.parametrize("fault", ["error", "silence"])
+def test_one_failing_file_does_not_keep_the_others_old(mount_through, running, transport, fault):
+    server, over = running(OddServer({"bad": b"x", "good": b"0"})), threading.Event()
+    mount = mount_through(transport, server, "--metadata-ttl", "100ms")
+    tree_of(mount)
+    server.intercept = lambda request: request.path == "/bad" and (
+        over.wait(60) if fault == "silence" else request.reply(505))
+    try:
+        for data in [b"1", b"2", b"3"]:
+            server.files["good"] = data
+            time.sleep(0.1 + KERNEL_TICKS_S)
+            assert ((mount / "bad").read_bytes(), (mount / "good").read_bytes()) == (b"x", data)
+    finally:
+        over.set()
+
+
+def test_a_refused_listing_does_not_come_back_in_an_outage(mount_through, web_folder, relay_for):
+    web_folder.put("file", b"data")
+    relay, origin = relay_for(web_folder)
+    mount = mount_through("embedded", origin, "--metadata-ttl", "100ms")
+    os.listdir(mount.path)
+    relay.refused_share = 1
+    for relay.refusal, expected in [(403, errno.EACCES), (501, errno.EIO)]:
+        time.sleep(0.15)
+        assert errno_of(lambda: os.listdir(mount.path)) == expected
+
+
+@either_worker
+def test_names_that_the_index_leaves_out_are_kept(mount_through, web_folder, relay_for, transport):
+    fill(web_folder, {".cache/.zarray": b"data", ".cache/a": b"", "b": b""})
+    relay, origin = relay_for(web_folder)
+    mount = mount_through(transport, origin, "--metadata-ttl", "100ms")
+    (mount / ".cache/.zarray").read_bytes()
+    inode = (mount / ".cache").stat().st_ino
+    time.sleep(0.15)
+    assert (os.listdir(mount.path), os.listdir(mount / ".cache")) == (["b"], ["a"])
+    relay.refused_share, relay.refusal = 1, 501
+    time.sleep(0.15)
+    assert (mount / ".cache/.zarray").read_bytes() == b"data"
+    assert (mount / ".cache").stat().st_ino == inode
+
+
+def test_a_passing_404_leaves_a_directory_its_inode(mount_through, web_folder, relay_for):
+    web_folder.put("d/file", b"data")
+    relay, origin = relay_for(web_folder)
+    mount = mount_through("embedded", origin, "--metadata-ttl", "100ms")
+    inode = (mount / "d").stat().st_ino
+    relay.refused_share, relay.refusal = 1, 404
+    wait_until(lambda: not (mount / "d").exists(), "the 404")
+    relay.refused_share = 0
+    wait_until((mount / "d").exists, "the directory")
+    assert (mount / "d").stat().st_ino == inode
