@@ -52,6 +52,7 @@ struct http_reply {
     bool chunked;        /* which voids any Content-Length */
     bool stored_gzipped; /* as GCS says, which decodes such a file unless gzip is accepted */
     bool transformed;    /* a proxy says that it has changed the body */
+    bool redirected;     /* valid only during conclude() */
     bool is_from_python;
     bool etag_is_weak;
     char etag[VERSION_LENGTH_MAX - 32]; /* without quotes; "" if there is none or it is too long */
@@ -157,6 +158,9 @@ void http_request_free(struct http_request *request);
 
 /* Takes in one line of a reply's head. A status line begins a new reply. */
 void http_reply_read_line(struct http_reply *reply, const char *line, size_t length);
+
+/* Whether only the end of its connection ends its body, so that a cut cannot be told. */
+bool http_reply_is_unframed(const struct http_reply *reply);
 
 /* Copies an entity tag without its quotes and W/. False, and "", if it does not fit. */
 bool http_etag_strip(char *out, size_t size, const char *tag);

@@ -81,10 +81,12 @@ static void finish(struct http_exchange *exchange, int code)
 static void await_turn(struct http_exchange *exchange)
 {
     int64_t served_ms = exchange->site->throttle.served_ms;
+    int64_t held_ms = MAX(exchange->site->throttle.held_until_ms - clock_now_ms(), 0);
 
     exchange->pool.progress_ms = MAX(exchange->pool.progress_ms, served_ms);
-    if (time_left_ms(exchange) > 0)
-        wake_in(exchange, 1 + rand_r(&exchange->pool.driver->jitter_seed) % THROTTLED_PAUSE_MS);
+    if (time_left_ms(exchange) > held_ms)
+        wake_in(exchange,
+                held_ms + 1 + rand_r(&exchange->pool.driver->jitter_seed) % THROTTLED_PAUSE_MS);
     else
         finish(exchange, error_set(&exchange->error, -EIO,
                                    "the server has asked us to slow down, and serves nothing"));
@@ -95,7 +97,8 @@ static void attempt(struct http_exchange *exchange)
     struct http_driver *driver = exchange->pool.driver;
     int64_t share_ms = patience_ms(exchange) / 3;
 
-    if (!throttle_enter(&exchange->site->throttle)) {
+    if (clock_now_ms() < exchange->site->throttle.held_until_ms ||
+        !throttle_enter(&exchange->site->throttle)) {
         await_turn(exchange);
         return;
     }

@@ -128,6 +128,11 @@ void http_reply_read_line(struct http_reply *reply, const char *line, size_t len
     }
 }
 
+bool http_reply_is_unframed(const struct http_reply *reply)
+{
+    return reply->content_length == HTTP_UNKNOWN && !reply->chunked;
+}
+
 int http_reply_refusal(const struct http_reply *reply, struct error *err)
 {
     static const char opening[] = "<Code>";

@@ -10,12 +10,11 @@
 
 #define RECEIVE_BUFFER_BYTES (128 * KIB)
 #define REDIRECTS_MAX 10
-#define REDIRECTS_RETRIED                                                                     \
-    2                    /* how often a refusal at the end of one is taken for an expired URL \
-                          */
+#define REDIRECTS_RETRIED 2 /* a refusal at the end of one may be of an expired URL */
 #define PYTHON_BACKLOG 5 /* its http.server drops more connections than this, for a second each */
 #define DOCUMENT_BYTES_MAX (512 * MIB) /* an index page of about three million files */
 #define REFUSAL_BYTES_KEPT (16 * KIB)
+#define REDIRECT_BYTES_MAX (4 * MIB) /* libcurl gives its target only once the body has ended */
 
 struct http_transfer {
     SLIST_ENTRY(http_transfer) idle_link;
@@ -65,6 +64,8 @@ static void note_head(struct http_transfer *transfer)
         site->clock_ahead_s = reply->date_s - time(NULL);
     if (reply->is_from_python && !transfer->abroad)
         site->throttle.ceiling = PYTHON_BACKLOG;
+    if (reply->status == 429 && reply->retry_after_s > 0)
+        throttle_hold(&site->throttle, reply->retry_after_s, clock_now_ms());
     if (is_success(reply->status) || reply->status >= 400)
         note_answer(transfer, reply->status);
 }
@@ -105,7 +106,8 @@ static int take_body(struct http_transfer *transfer, const char *bytes, size_t s
         return rc;
     if (transfer->accepted && exchange->hooks->receive)
         return exchange->hooks->receive(exchange, bytes, size);
-    if (!transfer->accepted && body->size >= REFUSAL_BYTES_KEPT)
+    if (!transfer->accepted &&
+        body->size >= (exchange->reply.status / 100 == 3 ? REDIRECT_BYTES_MAX : REFUSAL_BYTES_KEPT))
         return HTTP_ENOUGH;
     if (body->size + size > DOCUMENT_BYTES_MAX ||
         (transfer->accepted && exchange->reply.content_length > (int64_t)DOCUMENT_BYTES_MAX))
@@ -199,6 +201,7 @@ static int judge(struct http_transfer *transfer, CURLcode code)
     }
     if (curl_easy_getinfo(transfer->easy, CURLINFO_EFFECTIVE_URL, &reply->url) != CURLE_OK)
         reply->url = "";
+    reply->redirected = transfer->redirects > 0;
     return exchange->hooks->conclude(exchange);
 }
 

@@ -121,7 +121,7 @@ static int check(struct manifest *manifest, int64_t began_ns, struct error *err)
         manifest->stamp = (struct manifest_stamp){""};
         manifest->digest = (XXH128_hash_t){0};
     }
-    err->code = rc == -ECANCELED ? rc : -EIO;
+    err->code = rc == -ECANCELED || rc == -EACCES ? rc : -EIO;
     return blame(manifest, err);
 }
 
@@ -207,7 +207,7 @@ static void run_checker(struct task *task)
             error_set(&outcome, -ECANCELED, "shutting down");
         else
             outcome.code = check(manifest, clock_now_ns(), &outcome);
-        if (outcome.code == -EIO && !manifest->is_failing)
+        if (outcome.code < 0 && outcome.code != -ECANCELED && !manifest->is_failing)
             log_warn("%s", outcome.text);
         manifest->is_failing = outcome.code < 0;
         serve_waiters(manifest, &outcome);

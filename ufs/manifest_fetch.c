@@ -223,6 +223,9 @@ static int accept_download(struct http_exchange *exchange)
 {
     bool fits = exchange->reply.content_length <= (int64_t)MANIFEST_BYTES_MAX;
 
+    if (http_reply_is_unframed(&exchange->reply))
+        return error_set(&exchange->error, -EIO,
+                         "the server gives no length, so a cut would go unseen; use a local copy");
     return fits ? 0 : refuse_size(&exchange->error);
 }
 

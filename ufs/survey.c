@@ -9,8 +9,9 @@
 
 #define ASKERS_MAX 128U
 
-/* So many failures in a row are the store's, not single files'. */
-#define FAILURES_MAX 32
+/* So many failures in a row are the store's, not single files', so the rest are not asked about. */
+#define FAILURES_MAX (2 * ASKERS_MAX)
+#define WARNINGS_MAX 10
 
 /* A file that changes again within the minute of its last change may keep its clue. */
 #define SETTLED_S 120
@@ -32,7 +33,8 @@ struct survey {
     pthread_mutex_t lock; /* over the rest, and the list's answer */
     struct query *list;
     struct reader unasked;
-    unsigned failures;
+    unsigned failures; /* in a row */
+    unsigned warnings;
 };
 
 struct survey *survey_create(struct ufs *ufs, struct query *list)
@@ -99,6 +101,11 @@ static void let_go(struct survey *survey)
 {
     if (--survey->holds > 0)
         return;
+    while (survey->list->error.code == 0 && survey->unasked.left > 0) {
+        struct entry bare = ufs_file_entry(get_string(&survey->unasked, NAME_LENGTH_MAX), "", 0, 0);
+        get_u64(&survey->unasked);
+        ufs_list_add(survey->ufs, survey->list, &bare);
+    }
     ufs_query_done(survey->ufs, survey->list, &survey->list->error);
     pthread_mutex_destroy(&survey->lock);
     writer_free(&survey->files);
@@ -113,7 +120,8 @@ static bool ask_next(struct survey *survey, struct asker *asker)
     const struct query *list = survey->list;
 
     pthread_mutex_lock(&survey->lock);
-    bool has_work = list->error.code == 0 && survey->unasked.left > 0;
+    bool has_work =
+        list->error.code == 0 && survey->unasked.left > 0 && survey->failures < FAILURES_MAX;
     if (has_work) {
         path_join(asker->path, list->path, get_string(&survey->unasked, NAME_LENGTH_MAX));
         asker->clue = get_u64(&survey->unasked);
@@ -122,7 +130,8 @@ static bool ask_next(struct survey *survey, struct asker *asker)
     if (!has_work)
         return false;
     asker->survey = survey;
-    asker->query = (struct query){QUERY_STAT, list->store, asker->path, "", 0, answered};
+    asker->query =
+        (struct query){QUERY_STAT, list->store, asker->path, "", 0, answered, .is_hurried = true};
     survey->holds++;
     survey->ufs->ops->stat_file(survey->ufs, &asker->query);
     return true;
@@ -135,14 +144,14 @@ static void take_answer(struct survey *survey, const struct asker *asker)
     struct entry entry = ufs_file_entry(path_name(asker->path), "", 0, 0);
 
     survey->failures = fault->code == -EIO ? survey->failures + 1 : 0;
-    if (fault->code == -ECANCELED || survey->failures >= FAILURES_MAX) {
+    if (fault->code == -ECANCELED) {
         survey->list->error = *fault;
     } else if (fault->code == -ENOENT) {
         ufs_list_hide(survey->ufs, survey->list, entry.name, fault->text);
     } else {
-        if (fault->code < 0)
+        if (fault->code < 0 && survey->warnings++ < WARNINGS_MAX)
             log_warn("listing a file without its size: %s", fault->text);
-        else if (entry_get(&answer, &entry))
+        if (fault->code == 0 && entry_get(&answer, &entry))
             remember(asker, entry);
         ufs_list_add(survey->ufs, survey->list, &entry);
     }

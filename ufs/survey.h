@@ -1,5 +1,4 @@
-/* Completes a list whose source gives some files by name alone, by asking about those in parallel.
- */
+/* Completes a list that gives some files by name alone, by asking about those in parallel. */
 #pragma once
 
 #include "ufs/backend.h"

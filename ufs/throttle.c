@@ -5,6 +5,7 @@
 
 #define LIMIT_MIN 8U
 #define LIMIT_LIFTED 1024U
+#define HOLD_MAX_S INT64_C(60)
 #define CUT_PERIOD_MS 250 /* refusals this close together are of one burst */
 
 bool throttle_enter(struct throttle *throttle)
@@ -34,4 +35,9 @@ void throttle_leave(struct throttle *throttle, long status, int64_t now_ms)
         if (limit > 0)
             throttle->limit = limit < LIMIT_LIFTED ? limit + 1 : 0;
     }
+}
+
+void throttle_hold(struct throttle *throttle, int64_t seconds, int64_t now_ms)
+{
+    throttle->held_until_ms = now_ms + MIN(seconds, HOLD_MAX_S) * 1000;
 }

@@ -15,6 +15,7 @@ struct throttle {
     _Atomic unsigned ceiling; /* a limit that never moves; 0 if there is none */
     _Atomic int64_t cut_ms;
     _Atomic int64_t served_ms;
+    _Atomic int64_t held_until_ms; /* nothing is to be sent before */
 };
 
 /* False if the request must wait. Otherwise throttle_leave() is due. */
@@ -22,3 +23,6 @@ bool throttle_enter(struct throttle *throttle);
 
 /* `status` is that of the reply, or 0 if there was none. */
 void throttle_leave(struct throttle *throttle, long status, int64_t now_ms);
+
+/* The server has said that we send too much, and when to come back. That holds for all requests. */
+void throttle_hold(struct throttle *throttle, int64_t seconds, int64_t now_ms);

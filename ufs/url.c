@@ -118,3 +118,19 @@ bool url_same_origin(const char *url, const char *other)
            url_parse(other, &addresses[1], &ignored) == 0 &&
            strcmp(addresses[0].origin, addresses[1].origin) == 0;
 }
+
+bool url_last_name(const char *url, char out[NAME_LENGTH_MAX + 1])
+{
+    char last[3 * NAME_LENGTH_MAX + 2];
+    size_t end = strcspn(url, "?#");
+    bool has_slash = end > 0 && url[end - 1] == '/';
+
+    end -= has_slash;
+    const char *slash = memrchr(url, '/', end);
+    const char *name = slash ? slash + 1 : url;
+    (void)snprintf(last, sizeof last, "%.*s", (int)(url + end - name), name);
+    size_t length = url_decode(last, false) && strlen(last) <= NAME_LENGTH_MAX ? strlen(last) : 0;
+    memcpy(out, last, length);
+    out[length] = '\0';
+    return has_slash;
+}

@@ -20,6 +20,10 @@ bool url_decode(char *text, bool plus_is_space);
 /* Whether two web addresses have one scheme, host and port. */
 bool url_same_origin(const char *url, const char *other);
 
+/* The last part of a URL's path, decoded, and whether a slash follows. "" if it cannot be a name.
+ */
+bool url_last_name(const char *url, char out[NAME_LENGTH_MAX + 1]);
+
 /* An http or https URL, taken apart. */
 struct web_address {
     char origin[STORE_LENGTH_MAX + 1]; /* scheme://host[:port], lower case, no default port */

@@ -6,10 +6,13 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/log.h"
+#include "base/text.h"
 #include "ufs/ranged_get.h"
 #include "ufs/survey.h"
+#include "ufs/url.h"
 #include "ufs/web_index.h"
 
 /* Fetches a folder's index page. */
@@ -38,24 +41,39 @@ static int prepare_index(struct http_exchange *exchange, struct http_request *re
     return 0;
 }
 
+/* A page for signing in has no folder's URL, or else no files and a query that leads back. */
+static bool is_detour(const struct http_reply *reply, const struct web_index *index)
+{
+    char name[NAME_LENGTH_MAX + 1];
+    bool is_folder = url_last_name(reply->url, name) || text_starts_with(name, "index.");
+
+    return reply->redirected && (!is_folder || (index->count == 0 && strchr(reply->url, '?')));
+}
+
 static int conclude_index(struct http_exchange *exchange)
 {
     struct indexing *indexing = CONTAINER_OF(exchange, struct indexing, exchange);
 
     if (exchange->reply.status != 200)
         return web_refusal(indexing->ufs, exchange);
-    return web_index_parse(&exchange->reply, &indexing->index, &exchange->error);
+    int rc = web_index_parse(&exchange->reply, &indexing->index, &exchange->error);
+    return rc == 0 && is_detour(&exchange->reply, &indexing->index) ? web_refuse_detour(exchange)
+                                                                    : rc;
 }
 
-static void list_items(struct ufs *ufs, struct query *query, const struct web_index *index)
+static void list_items(const struct indexing *indexing, struct query *query)
 {
+    struct ufs *ufs = indexing->ufs;
+    const struct web_index *index = &indexing->index;
     struct survey *survey = survey_create(ufs, query);
     char version[VERSION_LENGTH_MAX + 1];
 
     for (const struct web_item *item = index->items; item < index->items + index->count; item++) {
         struct entry entry = ufs_directory_entry(item->name);
 
-        if (!item->is_directory && item->size == HTTP_UNKNOWN) {
+        if (!item->is_directory &&
+            (item->size == HTTP_UNKNOWN ||
+             web_is_unsettled(item->modified_s, &indexing->exchange.reply))) {
             survey_add(survey, item->name, item->clue);
             continue;
         }
@@ -75,7 +93,7 @@ static void list_done(struct http_exchange *exchange)
     if (exchange->error.code < 0)
         ufs_query_done(list->indexing.ufs, list->query, &exchange->error);
     else
-        list_items(list->indexing.ufs, list->query, &list->indexing.index);
+        list_items(&list->indexing, list->query);
     web_index_free(&list->indexing.index);
     free(list);
 }

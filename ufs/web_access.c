@@ -149,3 +149,10 @@ int web_refusal(const struct ufs *ufs, struct http_exchange *exchange)
             err, "the server wants other credentials; check --header and --bearer-token-file");
     return rc;
 }
+
+int web_refuse_detour(struct http_exchange *exchange)
+{
+    return error_set(&exchange->error, -EACCES,
+                     "it redirects to an unrelated page, perhaps to sign in; check --header and "
+                     "--bearer-token-file");
+}

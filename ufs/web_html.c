@@ -15,6 +15,7 @@
 #include "ufs/web_index.h"
 
 #define DEPTH_MAX 65536
+#define ENDING_BYTES_MAX (4 * KIB)
 
 /* The text between two links. */
 struct gap {
@@ -30,6 +31,7 @@ struct page {
     CURLU *base;
     char *folder; /* a decoded URL without its last slash */
     unsigned depth;
+    unsigned label_depth;     /* of the element whose text may be a name, or 0 */
     struct gap before, after; /* the latest link */
     bool is_item;             /* that link is the index's last item */
 };
@@ -97,12 +99,21 @@ static const char *href_of(const xmlChar **attributes)
     return NULL;
 }
 
+/* A name may look like a time, and never changes. */
+static bool holds_label(const char *element)
+{
+    return strcmp(element, "a") == 0 || strcmp(element, "title") == 0 || strcmp(element, "h1") == 0;
+}
+
 static void on_start(void *arg, const xmlChar *name, const xmlChar **attributes)
 {
     struct page *page = ((htmlParserCtxt *)arg)->_private;
     const char *link = href_of(attributes);
 
-    if (++page->depth > DEPTH_MAX) {
+    page->depth++;
+    if (!page->label_depth && holds_label((const char *)name))
+        page->label_depth = page->depth;
+    if (page->depth > DEPTH_MAX) {
         error_set(page->err, -EIO, "the index page nests more than %d elements", DEPTH_MAX);
         xmlStopParser(page->parser);
     } else if (link && strcmp((const char *)name, "a") == 0) {
@@ -116,15 +127,18 @@ static void on_end(void *arg, const xmlChar *name)
 {
     struct page *page = ((htmlParserCtxt *)arg)->_private;
 
+    if (page->depth == page->label_depth)
+        page->label_depth = 0;
     page->depth -= page->depth > 0;
 }
 
 /* Byte by byte, since the parser may split the same text in other places next time. */
 static void on_text(void *arg, const xmlChar *text, int length)
 {
-    struct gap *gap = &((struct page *)((htmlParserCtxt *)arg)->_private)->after;
+    struct page *page = ((htmlParserCtxt *)arg)->_private;
+    struct gap *gap = &page->after;
 
-    for (int i = 0; i < length; i++) {
+    for (int i = 0; i < length && !page->label_depth; i++) {
         gap->hash = (gap->hash + text[i] + 1) * UINT64_C(0x9e3779b97f4a7c15);
         gap->hash ^= gap->hash >> 32;
         gap->has_time |= isdigit((unsigned char)gap->last[0]) && gap->last[1] == ':' &&
@@ -153,6 +167,14 @@ static void parse(struct page *page, const struct writer *body)
         error_no_memory(page->err);
 }
 
+/* HTML may leave these out, but nothing else can show that an unframed page is whole. */
+static bool has_ending(const struct writer *body)
+{
+    const char *tail = (const char *)body->data + body->size - MIN(body->size, ENDING_BYTES_MAX);
+
+    return strcasestr(tail, "</html>") || strcasestr(tail, "</body>");
+}
+
 int web_html_read(const struct http_reply *reply, struct web_index *index, struct error *err)
 {
     struct page page = {htmlNewParserCtxt(), index, err, curl_url()};
@@ -163,6 +185,8 @@ int web_html_read(const struct http_reply *reply, struct web_index *index, struc
         page.folder = resolve(page.base, "x");
     if (reply->body.size == 0)
         error_set(err, -EIO, "the index page is empty");
+    else if (http_reply_is_unframed(reply) && !has_ending(&reply->body))
+        error_set(err, -EAGAIN, "the index page has no length and no </html>, so it may be cut");
     else if (!page.parser || !page.folder)
         error_no_memory(err);
     else

@@ -125,6 +125,17 @@ static void drop_repeats(struct web_index *index)
     index->count = kept;
 }
 
+/* A page on which only some files have a time has it from elsewhere, such as its footer. */
+static void drop_stray_clues(struct web_index *index)
+{
+    bool all_have_one = true;
+
+    for (size_t i = 0; i < index->count; i++)
+        all_have_one &= index->items[i].is_directory || index->items[i].clue != 0;
+    for (size_t i = 0; !all_have_one && i < index->count; i++)
+        index->items[i].clue = 0;
+}
+
 int web_index_parse(const struct http_reply *reply, struct web_index *out, struct error *err)
 {
     int rc;
@@ -139,11 +150,13 @@ int web_index_parse(const struct http_reply *reply, struct web_index *out, struc
     else
         rc = error_set(err, -EIO, "it is %s, not an index page; name a folder that has one",
                        reply->content_type);
-    if (rc < 0)
+    if (rc < 0) {
         web_index_free(out);
-    else
-        drop_repeats(out);
-    return rc;
+        return rc;
+    }
+    drop_repeats(out);
+    drop_stray_clues(out);
+    return 0;
 }
 
 void web_index_free(struct web_index *index)

@@ -8,8 +8,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "ufs/url.h"
 #include "ufs/web.h"
+
+#define COUNTING_MS_MAX 60000
+#define HURRIED_COUNTING_MS_MAX 2000
 
 enum method { BY_HEAD, BY_FIRST_BYTE, BY_WHOLE_FILE };
 
@@ -19,8 +23,10 @@ struct inquiry {
     struct query *query;
     enum method method;
     bool head_was_refused;
+    bool has_waited; /* for the file's second to end */
     bool with_slash;
     bool may_need_slash; /* some servers know a folder only by its URL with a slash */
+    int64_t asked_ms;
     uint64_t counted;
 };
 
@@ -48,14 +54,31 @@ static void version_from_reply(const struct ufs *ufs, char out[VERSION_LENGTH_MA
 
     if (is_dated && (!*reply->etag || web_of(ufs)->versions_by_date))
         web_version_from_date(out, reply->modified_s, size);
-    else if (*reply->etag && reply->etag_is_weak)
+    else if (is_dated && reply->etag_is_weak)
         version_from_weak_tag(out, reply);
-    else if (*reply->etag)
+    else if (*reply->etag && !reply->etag_is_weak)
         (void)snprintf(out, VERSION_LENGTH_MAX + 1, "%s", reply->etag);
     else if (size == 0)
         (void)snprintf(out, VERSION_LENGTH_MAX + 1, "empty");
     else
         ufs_issue_version(ufs, out);
+}
+
+bool web_is_unsettled(int64_t modified_s, const struct http_reply *reply)
+{
+    /* nginx reads its clock now and then, so its date may lag behind a file's. */
+    return modified_s > 0 && reply->date_s > 0 &&
+           (modified_s == reply->date_s || modified_s == reply->date_s + 1);
+}
+
+/* Whether the version says no more than the time in seconds, while that second lasts. */
+static bool may_be_reused(const char *version, const struct http_reply *reply, uint64_t size)
+{
+    char by_date[VERSION_LENGTH_MAX + 1];
+
+    web_version_from_date(by_date, reply->modified_s, size);
+    return size > 0 && web_is_unsettled(reply->modified_s, reply) &&
+           (reply->etag_is_weak || strcmp(version, by_date) == 0);
 }
 
 /* Apache's tag is weak for a file's first second, so a weak version also fits its strong tag. */
@@ -81,6 +104,7 @@ static int prepare(struct http_exchange *exchange, struct http_request *request)
 {
     struct inquiry *inquiry = inquiry_of(exchange);
 
+    inquiry->asked_ms = clock_now_ms();
     inquiry->counted = 0;
     request->head_only = inquiry->method == BY_HEAD;
     if (inquiry->method == BY_FIRST_BYTE)
@@ -100,7 +124,13 @@ static bool must_count(const struct inquiry *inquiry)
 static int receive(struct http_exchange *exchange, const void *bytes, size_t size)
 {
     struct inquiry *inquiry = inquiry_of(exchange);
+    int limit_ms = inquiry->query->is_hurried ? HURRIED_COUNTING_MS_MAX : COUNTING_MS_MAX;
 
+    if (must_count(inquiry) && clock_now_ms() - inquiry->asked_ms > limit_ms)
+        return error_set(
+            &exchange->error, -EIO,
+            "it has no length and has not ended in %d s; give its size in a --manifest",
+            limit_ms / 1000);
     inquiry->counted += size;
     /* A reply of one byte is read to its end, which keeps the connection. */
     return must_count(inquiry) || inquiry->counted == 1 ? 0 : HTTP_ENOUGH;
@@ -109,16 +139,21 @@ static int receive(struct http_exchange *exchange, const void *bytes, size_t siz
 /* Whether the server redirected `name` to "name/". */
 static bool led_to_folder(const char *url, const char *name)
 {
-    char last[3 * NAME_LENGTH_MAX + 1];
-    size_t end = strcspn(url, "?#");
+    char last[NAME_LENGTH_MAX + 1];
 
-    if (end == 0 || url[--end] != '/')
-        return false;
-    const char *slash = memrchr(url, '/', end);
-    if (!slash)
-        return false;
-    (void)snprintf(last, sizeof last, "%.*s", (int)(url + end - slash - 1), slash + 1);
-    return url_decode(last, false) && strcmp(last, name) == 0;
+    return url_last_name(url, last) && strcmp(last, name) == 0;
+}
+
+/* Whether what is not named as a web page was redirected to one of another name. */
+static bool is_detour(const struct inquiry *inquiry)
+{
+    const struct http_reply *reply = &inquiry->exchange.reply;
+    const char *name = path_name(inquiry->query->path);
+    char last[NAME_LENGTH_MAX + 1];
+
+    url_last_name(reply->url, last);
+    return reply->redirected && strcasestr(reply->content_type, "html") &&
+           !strcasestr(name, ".htm") && strcmp(last, name) != 0;
 }
 
 /* A folder without an index page is forbidden, but it is there. */
@@ -143,6 +178,19 @@ static int64_t size_of(const struct inquiry *inquiry)
     return must_count(inquiry) ? (int64_t)inquiry->counted : reply->content_length;
 }
 
+static int wait_for_next_second(struct inquiry *inquiry)
+{
+    inquiry->has_waited = true;
+    inquiry->exchange.reply.retry_after_s = 1;
+    return error_set(&inquiry->exchange.error, -EAGAIN, "it has only just been written");
+}
+
+static bool may_refuse_head(const struct inquiry *inquiry, long status)
+{
+    return status == 400 || status == 403 || status == 405 || status == 501 ||
+           (status == 404 && !web_of(inquiry->ufs)->knows_head);
+}
+
 static int conclude_file(struct inquiry *inquiry)
 {
     const struct http_reply *reply = &inquiry->exchange.reply;
@@ -150,6 +198,11 @@ static int conclude_file(struct inquiry *inquiry)
     char version[VERSION_LENGTH_MAX + 1];
     int64_t size = size_of(inquiry);
 
+    if (is_detour(inquiry))
+        return web_refuse_detour(&inquiry->exchange);
+    if (size == 0 &&
+        inquiry->method == BY_HEAD) /* some give the length of the body that they omit */
+        size = HTTP_UNKNOWN;
     if (size == HTTP_UNKNOWN && inquiry->method != BY_WHOLE_FILE &&
         (inquiry->method == BY_HEAD || reply->status != 200)) {
         inquiry->method++;
@@ -163,6 +216,13 @@ static int conclude_file(struct inquiry *inquiry)
         return error_set(&inquiry->exchange.error, -EIO,
                          "the server does not give the file's size; give it in a --manifest");
     version_from_reply(inquiry->ufs, version, reply, (uint64_t)size);
+    if (may_be_reused(version, reply, (uint64_t)size)) {
+        if (!inquiry->has_waited)
+            return wait_for_next_second(inquiry);
+        ufs_issue_version(inquiry->ufs, version);
+    }
+    if (inquiry->method == BY_HEAD)
+        web_of(inquiry->ufs)->knows_head = true;
     if (must_count(inquiry))
         memo_put(&inquiry->ufs->memo, memo_key(MEMO_MEASURED, query->path, version), "", 1);
     if (inquiry->head_was_refused)
@@ -185,8 +245,7 @@ static int conclude(struct http_exchange *exchange)
     }
     if (status == 200 || (inquiry->method == BY_FIRST_BYTE && (status == 206 || status == 416)))
         return conclude_file(inquiry);
-    if (inquiry->method == BY_HEAD &&
-        (status == 400 || status == 403 || status == 405 || status == 501)) {
+    if (inquiry->method == BY_HEAD && may_refuse_head(inquiry, status)) {
         inquiry->method = BY_FIRST_BYTE;
         inquiry->head_was_refused = true;
         return HTTP_NEXT;

@@ -10,8 +10,9 @@ from contextlib import suppress
 
 import pytest
 
-from data import file_sizes, pattern
+from data import errno_of, file_sizes, pattern
 from harness import BLOCK
+from odd_server import OddServer
 from origins import WebFolder
 from servers import Nginx, Port, spawn, wait_until
 
@@ -260,3 +261,32 @@ def test_a_start_that_cannot_work_names_the_cause(warmfs, web, server):
     closed.close()
     mount = warmfs.mount(web.url, "--manifest", web.url + "some-missing", "--cache-size", "64M")
     assert os.listdir(mount.path) == ["z"]
+
+
+def test_a_manifest_that_is_refused_refuses_its_files(mount_through, running):
+    server = running(OddServer({"list.txt": b"a.bin\n", "a.bin": b"data"}))
+    mount = mount_through("embedded", server, "--manifest", server.url + "list.txt",
+                          "--metadata-ttl", "100ms")
+    assert (mount / "a.bin").read_bytes() == b"data"
+    server.intercept = lambda request: request.reply(403)
+    time.sleep(0.15)
+    assert errno_of((mount / "a.bin").read_bytes) == errno.EACCES
+
+
+def test_a_manifest_that_could_be_cut_unseen_is_refused(warmfs, running):
+    server, other = running(OddServer({"a.bin": b"data"})), running(OddServer({}))
+    other.intercept = lambda request: request.reply_unframed(b"a.bin\n")
+    assert "gives no length" in warmfs.refused(
+        "mount", server.url, "--manifest", other.url + "list.txt", warmfs.new_folder())
+
+
+def test_a_listing_outlasts_an_outage_of_the_files(warmfs, mount_through, running):
+    server = running(OddServer({f"{number}.bin": b"data" for number in range(8)}))
+    manifest = warmfs.folder / "list.txt"
+    manifest.write_text("\n".join(server.files))
+    mount = mount_through("embedded", server, "--manifest", manifest, "--metadata-ttl", "100ms")
+    assert {path.read_bytes() for path in mount.path.iterdir()} == {b"data"}
+    server.intercept = lambda request: request.reply(503)
+    time.sleep(0.15)
+    assert [path.read_bytes() for path in mount.path.iterdir()] == [b"data"] * 8
+    assert "attempts" not in mount.log()  # nothing waited until a request had given up

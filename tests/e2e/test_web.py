@@ -5,11 +5,10 @@ import gzip
 import os
 import threading
 import time
-from contextlib import ExitStack
 
 import pytest
 
-from data import assert_same_tree, in_parallel, pattern, write_pattern
+from data import assert_same_tree, errno_of, in_parallel, pattern, write_pattern
 from harness import BLOCK, MIB
 from odd_server import OddServer, Relay, relayed
 from servers import wait_until
@@ -21,25 +20,8 @@ AWKWARD_NAMES = [
 FILES = {"empty": b"", "one": b"1", "small": pattern(1, 1000), "large": pattern(2, 2 * BLOCK + 1)}
 
 
-@pytest.fixture
-def running():
-    with ExitStack() as stack:
-        yield stack.enter_context
-
-
 def contents(mount):
     return {path.name: path.read_bytes() for path in mount.path.iterdir()}
-
-
-def errno_of(action):
-    with pytest.raises(OSError) as raised:
-        action()
-    return raised.value.errno
-
-
-def log_of(mount):
-    with open(mount.counters()["mounts"][0]["state_dir"] + "/log") as log:
-        return log.read()
 
 
 @pytest.mark.parametrize("kind", ["s3", "html", "json", "apache", "python", "directory"])
@@ -88,7 +70,7 @@ def test_without_range_a_file_is_sent_about_once(mount_through, new_origin, tran
     assert origin.downloads() - before == 2
 
 
-@pytest.mark.parametrize("head", [None, 403, 405])
+@pytest.mark.parametrize("head", [None, 200, 403, 404, 405])
 @pytest.mark.parametrize("lacks", ["", "ranges", "validators", "lengths", "ranges lengths",
                                    "ranges lengths validators"])
 def test_a_server_that_lacks_things_gives_the_right_bytes(mount_through, running, head, lacks):
@@ -98,8 +80,11 @@ def test_a_server_that_lacks_things_gives_the_right_bytes(mount_through, running
     assert contents(mount_through("embedded", server)) == FILES
 
 
-def test_without_validators_a_change_still_shows_after_the_ttl(mount_through, running):
+@pytest.mark.parametrize("headers", [{}, {"ETag": 'W/"same"'}], ids=["none", "weak"])
+def test_without_validators_a_change_still_shows_after_the_ttl(mount_through, running, headers):
     server = running(OddServer({"file": b"old"}, validators=False))
+    server.intercept = lambda request: (
+        request.path == "/file" and server.send_file(request, server.files["file"], headers))
     mount = mount_through("embedded", server, "--metadata-ttl", "200ms")
     assert contents(mount) == {"file": b"old"}
     server.files["file"] = b"new"
@@ -162,7 +147,7 @@ def test_redirects_keep_the_range_and_drop_the_credentials(warmfs, mount_through
                           "--header", "X-Key: secret-key", "--log-level", "debug")
     assert contents(mount) == FILES
     assert ("/large?sig=secret", f"bytes={BLOCK}-{2 * BLOCK - 1}") in expired
-    assert not leaks and "secret" not in log_of(mount)
+    assert not leaks and "secret" not in mount.log()
 
 
 def test_a_token_that_is_rewritten_is_used_and_a_wrong_one_is_named(warmfs, mount_through, running):
@@ -205,7 +190,7 @@ def test_one_bad_file_never_hides_its_siblings(mount_through, transport, running
     assert (mount / "good").read_bytes() == b"data"
     assert errno_of((mount / "private").read_bytes) == errno.EACCES
     assert errno_of((mount / "circle").stat) == errno_of((mount / "local").stat) == errno.EIO
-    assert "redirects more than 10 times" in log_of(mount)
+    assert "redirects more than 10 times" in mount.log()
     faults.clear()
     assert (mount / "private").read_bytes() == b"x"
 
@@ -251,3 +236,91 @@ def test_a_server_that_asks_for_less_gets_fewer_at_once(mount_through, running):
     assert set(in_parallel(lambda name: (mount / name).read_bytes(), server.files, 100)) == {b"x"}
     wait_until(lambda: state["running"] == 0, "the last request")
     assert 0 < state["most"] <= 30
+
+
+def test_retry_after_holds_back_every_request(mount_through, running):
+    server = running(OddServer({str(number): b"x" for number in range(20)}))
+    mount = mount_through("embedded", server, "--prefetch", "off")
+    os.listdir(mount.path)
+    server.intercept = lambda request: request.reply(429, headers={"Retry-After": "60"})
+    server.requests.clear()
+    assert {errno_of((mount / name).read_bytes) for name in server.files} == {errno.EIO}
+    assert len(server.requests) == 1
+
+
+def test_a_time_in_a_name_hides_no_change(mount_through, new_origin):
+    origin, names = new_origin("python"), ["a", "b 12:30.log", "c"]
+    mount = mount_through("embedded", origin, "--metadata-ttl", "300ms")
+    for data in [b"old", b"newer"]:
+        for name in names:
+            origin.put(name, data)
+        time.sleep(0.35)
+        assert contents(mount) == dict.fromkeys(names, data)
+
+
+@pytest.mark.parametrize("kind", ["html", "json", "apache"])
+def test_a_rewrite_within_the_second_of_the_last_is_no_mix(mount_through, new_origin, kind):
+    origin = new_origin(kind)
+    mount = mount_through("embedded", origin, "--direct-io", "--prefetch", "off")
+    time.sleep(1.02 - time.time() % 1)
+    origin.put("file", b"a" * 2 * BLOCK, age_s=0)
+    os.listdir(mount.path)
+    with open(mount / "file", "rb", buffering=0) as file:
+        assert file.read(1) == b"a"
+        origin.put("file", b"b" * 2 * BLOCK, age_s=0)
+        assert errno_of(lambda: os.pread(file.fileno(), 1, BLOCK)) == errno.ESTALE
+    assert (mount / "file").read_bytes() == b"b" * 2 * BLOCK
+
+
+def test_a_page_for_signing_in_is_neither_a_file_nor_a_folder(mount_through, running):
+    server, portal = running(OddServer({"file.bin": b"data"})), running(OddServer({}))
+    portal.intercept = lambda request: request.reply(
+        200, b"<html>Please sign in</html>", {"Content-Type": "text/html"})
+    mount = mount_through("embedded", server, "--metadata-ttl", "100ms")
+    assert contents(mount) == server.files
+    for page in ["login", "login/?next=here"]:
+        server.intercept = lambda request: request.reply(
+            302, headers={"Location": portal.url + page})
+        time.sleep(0.15)
+        assert errno_of(lambda: os.listdir(mount.path)) == errno.EACCES
+        assert errno_of((mount / "file.bin").read_bytes) == errno.EACCES
+
+
+def test_a_redirect_may_have_a_large_body(mount_through, running):
+    server = running(OddServer({"moved": b"", "here": b"data"}))
+    server.intercept = lambda request: (
+        request.path == "/moved" and request.reply(302, b"x" * 400000, {"Location": "/here"}))
+    assert (mount_through("embedded", server) / "moved").read_bytes() == b"data"
+
+
+def test_an_index_that_ends_with_its_connection_is_not_taken_in_part(mount_through, running):
+    server = running(OddServer({str(number): b"x" for number in range(10)}))
+    page = "".join(f'<a href="{name}">x</a>' for name in server.files).encode() + b"</html>"
+    bodies = [page, page[:80], page]
+    server.intercept = lambda request: request.path == "/" and request.reply_unframed(bodies.pop(0))
+    assert contents(mount_through("embedded", server)) == server.files
+
+
+def test_many_bad_files_never_fail_a_listing(mount_through, running):
+    server = running(OddServer({str(number): b"x" for number in range(1000)}))
+    mount = mount_through("embedded", server)
+    server.intercept = lambda request: request.path != "/" and request.reply(505)
+    assert sorted(os.listdir(mount.path)) == sorted(server.files)
+    assert len(server.requests) < 500 and len(mount.log().splitlines()) < 20
+
+
+def test_a_file_without_an_end_does_not_hang_its_listing(mount_through, running):
+    server, listed = running(OddServer({"good": b"x", "stream": b""})), threading.Event()
+
+    def stream(request):
+        request.send_response(200)
+        request.send_header("Transfer-Encoding", "chunked")
+        request.end_headers()
+        while request.command == "GET" and not listed.wait(0.1):
+            request.wfile.write(b"1\r\nx\r\n")
+
+    server.intercept = lambda request: request.path == "/stream" and stream(request)
+    try:
+        assert sorted(os.listdir(mount_through("embedded", server).path)) == ["good", "stream"]
+    finally:
+        listed.set()
