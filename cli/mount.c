@@ -91,7 +91,8 @@ static int start(const struct mounting *mounting, const char *state_dir, struct 
 {
     const struct settings *settings = &mounting->settings;
     const struct client_config serving = {
-        .peer = {.transport = {settings->workers, settings->transport, mounting->keys},
+        .peer = {.transport = {settings->workers, settings->transport, mounting->keys,
+                               &settings->rdma},
                  .buffer_bytes = settings->buffer_bytes,
                  .sources = &mounting->sources,
                  .cache_bytes = settings->cache_bytes,

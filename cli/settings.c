@@ -90,6 +90,7 @@ size_t settings_for_mount(struct settings *settings, struct option_group groups[
         {"Source", source_options, &settings->source, &settings->source_flags},
         {"Cache", reading_options, settings, &settings->mount_flags},
         {NULL, serving_options, settings, &settings->mount_flags},
+        {"RDMA", rdma_options, &settings->rdma, &settings->mount_flags},
         {"Mount", mount_options, settings, &settings->process_flags},
         {NULL, process_options, settings, &settings->process_flags},
     };
@@ -103,6 +104,7 @@ size_t settings_for_worker(struct settings *settings, struct option_group groups
         {"Worker", worker_options, settings, NULL},
         {NULL, process_options, settings, NULL},
         {NULL, serving_options, settings, NULL},
+        {"RDMA", rdma_options, &settings->rdma, NULL},
         {"Source", source_options, &settings->source, &settings->source_flags},
     };
 

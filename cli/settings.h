@@ -19,6 +19,7 @@ struct settings {
     enum transport_kind transport;
     const char *key_file;
     bool no_auth;
+    struct rdma_settings rdma;
     uint64_t buffer_bytes;
     enum prefetch prefetch;
     bool direct_io;
@@ -39,7 +40,7 @@ struct settings {
 };
 
 /* Room for a command's groups, one of the caller's own, and the zeroed end. */
-#define SETTINGS_GROUPS_MAX 10
+#define SETTINGS_GROUPS_MAX 16
 
 /* Each gives `settings` its defaults, fills `groups` with a command's, and returns how many. */
 size_t settings_for_mount(struct settings *settings, struct option_group groups[]);

@@ -59,9 +59,10 @@ static int serve(const struct settings *settings, const struct worker_config *co
     int rc = worker_start(config, &worker, err);
     if (rc < 0)
         return rc;
-    const struct server_config offer = {.transport = {settings->listen, settings->transport, keys},
-                                        .service = worker_service(worker),
-                                        .arena = worker_arena(worker)};
+    const struct server_config offer = {
+        .transport = {settings->listen, settings->transport, keys, &settings->rdma},
+        .service = worker_service(worker),
+        .arena = worker_arena(worker)};
     daemon_hold_signals();
     rc = server_start(&offer, &server, err);
     if (rc == 0) {

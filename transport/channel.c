@@ -32,6 +32,7 @@ struct channel {
     struct channel_state state;
 
     /* The loop's own. */
+    bool has_begun;
     struct dial dial;
     struct connection *connection;
     struct ticket_queue waiting[CALL_CLASSES];
@@ -40,9 +41,9 @@ struct channel {
     bool dozing; /* nothing is awaited, so the next tick is a long way off */
     struct event *redialer;
     int64_t redial_ms;
-    int64_t lost_ms;
+    int64_t lost_ms;       /* 0 until it has been */
     struct error trouble;  /* why there is no connection */
-    struct latch *opening; /* until the first dial is done */
+    struct latch *opening; /* of channel_open(), until the first dial is done */
 };
 
 static void fail_ticket(struct channel *channel, struct ticket *ticket, int code)
@@ -143,6 +144,7 @@ static void close_connection(struct channel *channel)
     channel->connection = NULL;
     pthread_mutex_lock(&channel->lock);
     channel->state.up = false;
+    channel->state.trouble = channel->trouble;
     pthread_mutex_unlock(&channel->lock);
     announce_change(channel);
 
@@ -172,11 +174,13 @@ static void on_lost(void *owner, const struct error *cause)
 
     log_warn("lost worker %s: %s", channel->address, cause->text);
     channel->trouble = *cause;
-    channel->lost_ms = clock_now_ms();
+    channel->lost_ms =
+        clock_now_ms() - (cause->code == -ETIMEDOUT ? channel->tick_ms * SILENT_TICKS : 0);
     if (connection_has_served(channel->connection))
         channel->redial_ms = REDIAL_FIRST_MS;
     close_connection(channel);
     redial_later(channel);
+    pump(channel);
 }
 
 static void on_redial(evutil_socket_t none, short what, void *arg)
@@ -229,11 +233,12 @@ static int adopt(struct channel *channel, struct link *link)
     channel->trouble.code = 0;
     pthread_mutex_lock(&channel->lock);
     channel->state.up = true;
+    channel->state.trouble.code = 0;
     channel->state.kind = kind;
     (void)snprintf(channel->state.reason, sizeof channel->state.reason, "%s", channel->dial.reason);
     pthread_mutex_unlock(&channel->lock);
     announce_change(channel);
-    if (!channel->opening)
+    if (channel->lost_ms)
         log_info("worker %s is back, over %s (%s)", channel->address, transport_names[kind],
                  channel->dial.reason);
     return 0;
@@ -247,6 +252,12 @@ static void on_dialed(struct dial *dial, struct link *link)
     if (!link)
         channel->trouble = dial->error;
     bool connected = link && adopt(channel, link) == 0;
+    if (!connected) {
+        pthread_mutex_lock(&channel->lock);
+        channel->state.trouble = channel->trouble;
+        pthread_mutex_unlock(&channel->lock);
+        announce_change(channel);
+    }
     channel->opening = NULL;
     if (opening) {
         latch_open(opening);
@@ -269,9 +280,9 @@ static void begin(void *arg)
     if (dial_init(&channel->dial, &channel->trouble) < 0 || !channel->waiter.wake ||
         !channel->redialer || !channel->ticker || event_add(channel->ticker, &tick) < 0) {
         error_no_memory(&channel->trouble);
-        latch_open(channel->opening);
         return;
     }
+    channel->has_begun = true;
     dial_start(&channel->dial);
 }
 
@@ -294,6 +305,7 @@ static struct channel *create(const struct channel_config *config)
         (config->silence_ms ? config->silence_ms : SILENCE_DEFAULT_MS) / SILENT_TICKS;
     channel->patience_ms = config->patience_ms ? config->patience_ms : PATIENCE_DEFAULT_MS;
     channel->redial_ms = REDIAL_FIRST_MS;
+    channel->state.kind = TRANSPORT_TCP;
     channel->dial = (struct dial){.loop = config->loop,
                                   .pool = config->pool,
                                   .keys = config->transport.keys,
@@ -305,25 +317,49 @@ static struct channel *create(const struct channel_config *config)
     return channel;
 }
 
-int channel_open(const struct channel_config *config, struct channel **out, struct error *err)
+static int start(const struct channel_config *config, const struct addresses *addresses,
+                 struct latch *opening, struct channel **out, struct error *err)
 {
-    struct latch opening = LATCH_INIT;
     struct channel *channel = create(config);
 
     if (!channel)
         return error_no_memory(err);
-    if (address_resolve(channel->address, &channel->dial.addresses, &channel->trouble) == 0) {
-        channel->opening = &opening;
-        loop_call(channel->loop, begin, channel);
+    channel->dial.addresses = *addresses;
+    channel->opening = opening;
+    loop_call(channel->loop, begin, channel);
+    if (!channel->has_begun) {
+        channel_stop(channel);
+        channel_free(channel);
+        return error_no_memory(err);
+    }
+    *out = channel;
+    return 0;
+}
+
+int channel_start(const struct channel_config *config, const struct addresses *addresses,
+                  struct channel **out, struct error *err)
+{
+    return start(config, addresses, NULL, out, err);
+}
+
+int channel_open(const struct channel_config *config, struct channel **out, struct error *err)
+{
+    struct latch opening = LATCH_INIT;
+    struct channel *channel = NULL;
+    struct addresses addresses;
+
+    if (address_resolve(config->transport.address, &addresses, err) == 0 &&
+        start(config, &addresses, &opening, &channel, err) == 0) {
         latch_wait(&opening);
-        if (channel_state(channel).up) {
+        struct channel_state state = channel_state(channel);
+        if (state.up) {
             *out = channel;
             return 0;
         }
+        *err = state.trouble;
+        channel_stop(channel);
+        channel_free(channel);
     }
-    channel_stop(channel);
-    *err = channel->trouble;
-    channel_free(channel);
     return error_wrap(err, "worker %s", config->transport.address);
 }
 

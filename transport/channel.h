@@ -7,6 +7,7 @@
 #pragma once
 
 #include "base/loop.h"
+#include "transport/address.h"
 #include "transport/pool.h"
 #include "transport/service.h"
 #include "transport/transport.h"
@@ -17,19 +18,25 @@ struct channel_config {
     struct transport_config transport;
     struct loop *loop; /* owns the channel and runs its completions; outlives it */
     struct pool *pool; /* outlives the channel */
-    /* Optional. On the loop, whenever it has gone up or down; first from within channel_open(). */
+    /* Optional. On the loop, whenever it has gone up or down, changed transport or failed to dial.
+     */
     void (*changed)(void *owner, struct channel *channel);
     void *owner;
     /* A zero takes the default. */
     int64_t silence_ms;  /* a worker that answers not even pings for so long is lost (5 s) */
-    int64_t patience_ms; /* once it has been lost for so long, calls fail and do not wait (20 s) */
+    int64_t patience_ms; /* once it has not been heard for so long, calls fail at once (20 s) */
 };
 
 struct channel_state {
     bool up;
     enum transport_kind kind; /* in use, or last in use; never TRANSPORT_AUTO */
     char reason[512];         /* why that one: "asked for", or what ruled the better ones out */
+    struct error trouble;     /* why it is down; -EACCES is a matter of keys; 0 in the first dial */
 };
+
+/* Begins to connect, and goes on trying. `transport.address` is only its name. Not on the loop. */
+int channel_start(const struct channel_config *config, const struct addresses *addresses,
+                  struct channel **out, struct error *err);
 
 /* Blocks until connected and authenticated, for a few seconds at most. Not on the loop. */
 int channel_open(const struct channel_config *config, struct channel **out, struct error *err);

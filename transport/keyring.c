@@ -6,6 +6,7 @@
 #include <openssl/crypto.h>
 #include <openssl/hmac.h>
 #include <openssl/rand.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -17,14 +18,19 @@
 #define FILE_BYTES_LIMIT (64 * KIB)
 #define GENERATED_BYTES 32
 
-struct keyring {
+struct keys {
     char *text;
     size_t text_size;
     unsigned count;
     const char *keys[KEYS_MAX]; /* in `text` */
 };
 
-static int find_keys(struct keyring *ring, struct error *err)
+struct keyring {
+    pthread_mutex_t lock;
+    struct keys held;
+};
+
+static int find_keys(struct keys *ring, struct error *err)
 {
     char *rest = ring->text;
     unsigned number = 0;
@@ -54,12 +60,13 @@ int keyring_load(const char *file, struct keyring **out, struct error *err)
 
     if (!ring)
         return error_no_memory(err);
-    if (text_read_file(file, FILE_BYTES_LIMIT, &ring->text, err) < 0) {
+    pthread_mutex_init(&ring->lock, NULL);
+    if (text_read_file(file, FILE_BYTES_LIMIT, &ring->held.text, err) < 0) {
         free(ring);
         return error_wrap(err, "key file (make one with warmfs keygen)");
     }
-    ring->text_size = strlen(ring->text);
-    if (find_keys(ring, err) < 0) {
+    ring->held.text_size = strlen(ring->held.text);
+    if (find_keys(&ring->held, err) < 0) {
         keyring_free(ring);
         return error_wrap(err, "key file %s", file);
     }
@@ -71,17 +78,32 @@ void keyring_free(struct keyring *keys)
 {
     if (!keys)
         return;
-    explicit_bzero(keys->text, keys->text_size);
-    free(keys->text);
+    explicit_bzero(keys->held.text, keys->held.text_size);
+    free(keys->held.text);
+    pthread_mutex_destroy(&keys->lock);
     free(keys);
+}
+
+void keyring_replace(struct keyring *keys, struct keyring *newer)
+{
+    pthread_mutex_lock(&keys->lock);
+    struct keys old = keys->held;
+    keys->held = newer->held;
+    pthread_mutex_unlock(&keys->lock);
+    newer->held = old;
+    keyring_free(newer);
 }
 
 bool keyring_sign(const struct keyring *keys, unsigned index, const void *bytes, size_t size,
                   uint8_t signature[SIGNATURE_BYTES])
 {
-    const char *key = keys->keys[index];
+    pthread_mutex_t *lock = (pthread_mutex_t *)&keys->lock;
 
-    return HMAC(EVP_sha256(), key, (int)strlen(key), bytes, size, signature, NULL);
+    pthread_mutex_lock(lock);
+    const char *key = index < keys->held.count ? keys->held.keys[index] : NULL;
+    bool is_signed = key && HMAC(EVP_sha256(), key, (int)strlen(key), bytes, size, signature, NULL);
+    pthread_mutex_unlock(lock);
+    return is_signed;
 }
 
 int keyring_verify(const struct keyring *keys, const void *bytes, size_t size,
@@ -89,9 +111,8 @@ int keyring_verify(const struct keyring *keys, const void *bytes, size_t size,
 {
     uint8_t expected[SIGNATURE_BYTES];
 
-    for (unsigned i = 0; i < keys->count; i++)
-        if (keyring_sign(keys, i, bytes, size, expected) &&
-            CRYPTO_memcmp(expected, signature, sizeof expected) == 0)
+    for (unsigned i = 0; keyring_sign(keys, i, bytes, size, expected); i++)
+        if (CRYPTO_memcmp(expected, signature, sizeof expected) == 0)
             return (int)i;
     return -1;
 }

@@ -10,12 +10,15 @@ struct keyring;
 
 int keyring_load(const char *file, struct keyring **out, struct error *err);
 
+/* Gives `keys` the keys of `newer`, which is freed. Others may be using `keys` meanwhile. */
+void keyring_replace(struct keyring *keys, struct keyring *newer);
+
 /* Wipes the keys from memory. NULL is allowed. */
 void keyring_free(struct keyring *keys);
 
 #define SIGNATURE_BYTES 32
 
-/* HMAC-SHA256 under the key at `index`. False if libcrypto failed. */
+/* HMAC-SHA256 under the key at `index`. False if libcrypto failed, or that key has just gone. */
 bool keyring_sign(const struct keyring *keys, unsigned index, const void *bytes, size_t size,
                   uint8_t signature[SIGNATURE_BYTES]);
 

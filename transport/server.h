@@ -15,6 +15,9 @@ struct server_config {
     /* Replies that lie in it are delivered without a copy: shm clients map it, which needs it to be
      * shareable, and RDMA Writes start from it. Other replies are copied. */
     const struct region *arena;
+    /* A link's further calls wait while its replies pin this much, so a stalled mount leaves room
+     * for the others. 0 is no limit. */
+    uint64_t pinned_bytes_max;
 };
 
 int server_start(const struct server_config *config, struct server **out, struct error *err);

@@ -17,8 +17,8 @@
 /* Keeps a reply's bytes in place: a pinned block, a pool buffer, or heap memory. */
 struct lease {
     void (*release)(struct lease *lease);
-    const struct region
-        *arena; /* set by a channel if the bytes lie in a worker's, as mapped here */
+    const struct region *arena; /* set by a channel if the bytes lie in a worker's, mapped here */
+    size_t pinned_bytes;        /* set by a worker: how much of its cache this holds */
 };
 
 /* A channel queues each class apart, and keeps the later two from taking all credits or buffers. */
@@ -43,8 +43,8 @@ struct call {
     const void *data; /* valid until the lease is released */
     size_t size;
     struct lease *lease; /* NULL after an error, and perhaps for an empty reply */
-    /* -ENOENT, -ESTALE, -EACCES, -EINVAL and -ENOSYS come only from the service at the far end. A
-     * worker that could not be asked is -ENOTCONN. */
+    /* -ENOENT, -ESTALE, -EACCES, -EINVAL, -ENOSYS and -ENXIO (outside its sources) come only from
+     * the service at the far end. A worker that could not be asked is -ENOTCONN. */
     struct error error;
 };
 

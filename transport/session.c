@@ -24,6 +24,7 @@ struct request {
     struct session *session;
     uint32_t id;
     bool lent; /* answered, and waiting for its release */
+    STAILQ_ENTRY(request) backlog_link;
     struct task answered;
     struct payload payload;
     uint8_t body[];
@@ -37,7 +38,9 @@ struct session {
     struct handshake handshake;
     struct event *timer;
     uint64_t arrivals_seen;
-    unsigned holds; /* one for each request, and one while it is open */
+    unsigned holds; /* one for each request past the backlog, and one while it is open */
+    _Atomic uint64_t pinned_bytes;
+    STAILQ_HEAD(, request) backlog; /* calls that wait for that to fall; no more than the credits */
     uint32_t credits;
     struct request *by_id[];
 };
@@ -53,12 +56,32 @@ static void let_go(struct session *session)
         latch_open(&sessions->all_gone);
 }
 
+static size_t pinned_by(const struct request *request)
+{
+    return request->call.lease ? request->call.lease->pinned_bytes : 0;
+}
+
+/* Answers always come by way of the loop, so this does not nest. */
+static void serve_backlog(struct session *session)
+{
+    struct sessions *sessions = session->sessions;
+
+    while (!STAILQ_EMPTY(&session->backlog) && session->pinned_bytes < sessions->pinned_bytes_max) {
+        struct request *request = STAILQ_FIRST(&session->backlog);
+        STAILQ_REMOVE_HEAD(&session->backlog, backlog_link);
+        session->holds++;
+        service_submit(sessions->service, &request->call);
+    }
+}
+
 static void retire(struct request *request)
 {
     struct session *session = request->session;
 
+    session->pinned_bytes -= pinned_by(request);
     lease_release(request->call.lease);
     free(request);
+    serve_backlog(session);
     let_go(session);
 }
 
@@ -116,6 +139,7 @@ static void on_call_done(struct call *call)
 {
     struct request *request = CONTAINER_OF(call, struct request, call);
 
+    request->session->pinned_bytes += pinned_by(request);
     loop_post(request->session->sessions->loop, &request->answered);
 }
 
@@ -140,8 +164,8 @@ static int take_call(struct session *session, const struct frame *frame, struct 
     };
     memcpy(request->body, frame->call.body, frame->call.body_size);
     session->by_id[frame->id] = request;
-    session->holds++;
-    service_submit(session->sessions->service, &request->call);
+    STAILQ_INSERT_TAIL(&session->backlog, request, backlog_link);
+    serve_backlog(session);
     return 0;
 }
 
@@ -222,6 +246,11 @@ static void close_session(struct session *session)
 {
     LIST_REMOVE(session, siblings);
     event_free(session->timer);
+    for (struct request *request; (request = STAILQ_FIRST(&session->backlog));) {
+        STAILQ_REMOVE_HEAD(&session->backlog, backlog_link);
+        session->by_id[request->id] = NULL;
+        free(request);
+    }
     link_free(session->link);
     session->link = NULL;
     for (uint32_t id = 0; id < session->credits; id++)
@@ -274,6 +303,7 @@ void sessions_accept(struct sessions *sessions, struct link *link)
     session->sessions = sessions;
     session->link = link;
     session->holds = 1;
+    STAILQ_INIT(&session->backlog);
     session->credits = credits;
     handshake_init(&session->handshake, sessions->keys, link->kind, true);
     link->events = &events;

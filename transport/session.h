@@ -10,6 +10,7 @@ struct sessions {
     struct loop *loop;
     struct service *service;
     const struct keyring *keys;
+    uint64_t pinned_bytes_max; /* by each */
     struct transport_offer offer;
 
     LIST_HEAD(, session) open;

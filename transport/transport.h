@@ -2,6 +2,7 @@
 #pragma once
 
 #include "transport/keyring.h"
+#include "transport/rdma_settings.h"
 
 #define TRANSPORT_DEFAULT_PORT "7460"
 
@@ -14,4 +15,5 @@ struct transport_config {
     const char *address; /* HOST, HOST:PORT or [IPV6]:PORT; copied */
     enum transport_kind kind;
     const struct keyring *keys; /* outlives its user; NULL for no authentication at either end */
+    const struct rdma_settings *rdma; /* outlives its user; NULL for the defaults */
 };

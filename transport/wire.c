@@ -11,7 +11,7 @@
 #define CALL_BACKGROUND 1U
 
 /* A status is an index into this, because errno values differ between machines. */
-static const int statuses[] = {-EIO, -ENOENT, -ESTALE, -EACCES, -EINVAL, -ENOSYS};
+static const int statuses[] = {-EIO, -ENOENT, -ESTALE, -EACCES, -EINVAL, -ENOSYS, -ENXIO};
 
 static uint8_t status_of(int code)
 {

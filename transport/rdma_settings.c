@@ -1,0 +1,5 @@
+#include "transport/rdma_settings.h"
+
+const struct option_spec rdma_options[] = {
+    {0},
+};
