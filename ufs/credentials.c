@@ -32,7 +32,7 @@ static int take_part(char **out, const char *value, const char *what, struct err
     *out = copy;
     for (const char *at = copy; *at; at++)
         if (iscntrl((unsigned char)*at))
-            return error_set(err, -EACCES, "the %s holds a line break or control character", what);
+            return error_set(err, -EINVAL, "the %s holds a line break or control character", what);
     return 0;
 }
 
@@ -66,12 +66,11 @@ static int read_object(struct credentials *out, enum credentials_format format,
     int64_t expires_s = expiration ? aws_parse_time(expiration) : 0;
 
     if (!json_is_object(object))
-        return error_set(err, -EACCES, "its answer is not a JSON object");
+        return error_set(err, -EIO, "its answer is not a JSON object");
     if (of_process && json_integer_value(json_object_get(object, "Version")) != 1)
-        return error_set(err, -EACCES, "its answer lacks \"Version\": 1");
+        return error_set(err, -EIO, "its answer lacks \"Version\": 1");
     if (expiration && *expiration && expires_s == 0)
-        return error_set(err, -EACCES,
-                         "its \"Expiration\" is not a time like 2030-01-31T12:00:00Z");
+        return error_set(err, -EIO, "its \"Expiration\" is not a time like 2030-01-31T12:00:00Z");
     int rc = credentials_set(out, member(object, "AccessKeyId"), member(object, "SecretAccessKey"),
                              member(object, of_process ? "SessionToken" : "Token"), err);
     if (rc == 0)

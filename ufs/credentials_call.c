@@ -64,6 +64,14 @@ static void erase(struct writer *reply)
     *reply = (struct writer){0};
 }
 
+static int code_of(long status, const char *name)
+{
+    if (status == 408 || status == 429 || status >= 500 || strcmp(name, "Throttling") == 0 ||
+        strcmp(name, "IDPCommunicationError") == 0)
+        return -EAGAIN;
+    return status == 400 || status == 401 || status == 403 || status == 404 ? -EACCES : -EIO;
+}
+
 /* Of a refusal only the code is quoted, because its message can echo a token. */
 static int attempt(CURL *easy, struct call *call, struct error *err)
 {
@@ -87,9 +95,7 @@ static int attempt(CURL *easy, struct call *call, struct error *err)
         return 0;
     xml_field(xml_over(call->reply.data, call->reply.size), "ErrorResponse/Error/Code", name,
               sizeof name);
-    bool is_busy = call->status == 429 || call->status >= 500 || strcmp(name, "Throttling") == 0 ||
-                   strcmp(name, "IDPCommunicationError") == 0;
-    return error_set(err, is_busy ? -EAGAIN : -EACCES, "HTTP %ld%s%s", call->status,
+    return error_set(err, code_of(call->status, name), "HTTP %ld%s%s", call->status,
                      *name ? " " : "", name);
 }
 

@@ -19,7 +19,7 @@ struct call {
     struct writer reply; /* with a NUL after it */
 };
 
-/* 0 for a 200. It follows no redirect, and tries a busy service a few times. */
+/* 0 for a 200, -EACCES for a refusal. It follows no redirect, and retries a busy service. */
 int call_make(struct call *call, const struct provider_context *context, struct error *err);
 
 void call_free(struct call *call);

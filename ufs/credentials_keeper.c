@@ -191,22 +191,45 @@ static bool is_in_grace(struct keeper *keeper)
     return keeper->asked_ms < keeper->first_rejected_ms + GRACE_MS;
 }
 
-bool keeper_may_help(struct keeper *keeper, const struct rejection *rejection)
+/* With the lock. */
+static bool renewal_may_help(struct keeper *keeper, const struct rejection *rejection)
 {
-    if (keeper->provider->kind == PROVIDER_FIXED)
+    if (keeper->changed_ns >= rejection->signed_ns)
+        return true;
+    bool holds_on = rejection->blames_keys && is_in_grace(keeper);
+    if (!holds_on && keeper->asked_ms >= rejection->began_ms)
         return false;
+    want_renewal(keeper, rejection->blames_keys ? GAP_MS : LONG_GAP_MS);
+    return holds_on || keeper->renewing;
+}
 
+/*
+ * With the lock. Some stores call expired keys merely denied. An instance's service hands out
+ * expired keys while it cannot get new ones, and AWS may honour those for a while.
+ */
+static bool lacks_good_keys(const struct keeper *keeper, bool blames_keys, bool awaits_renewal)
+{
+    int64_t expires_s = keeper->credentials.expires_s;
+    bool have_expired = expires_s > 0 && expires_s <= http_site_now_s(keeper->context.site);
+
+    if (keeper->failure.code == -EACCES)
+        return false;
+    if (keeper->failure.code < 0 || awaits_renewal)
+        return blames_keys || have_expired;
+    return blames_keys && have_expired;
+}
+
+struct outlook keeper_weigh(struct keeper *keeper, const struct rejection *rejection)
+{
+    struct outlook outlook = {0};
+
+    if (keeper->provider->kind == PROVIDER_FIXED)
+        return outlook;
     pthread_mutex_lock(&keeper->lock);
-    bool may_help = keeper->changed_ns >= rejection->signed_ns;
-    if (!may_help) {
-        bool holds_on = rejection->blames_keys && is_in_grace(keeper);
-        if (holds_on || keeper->asked_ms < rejection->began_ms) {
-            want_renewal(keeper, rejection->blames_keys ? GAP_MS : LONG_GAP_MS);
-            may_help = holds_on || keeper->renewing;
-        }
-    }
+    outlook.may_pass = renewal_may_help(keeper, rejection);
+    outlook.is_outage = lacks_good_keys(keeper, rejection->blames_keys, outlook.may_pass);
     pthread_mutex_unlock(&keeper->lock);
-    return may_help;
+    return outlook;
 }
 
 void keeper_explain(struct keeper *keeper, struct error *err)

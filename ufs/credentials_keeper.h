@@ -27,8 +27,13 @@ struct rejection {
     bool blames_keys;  /* and not their rights */
 };
 
-/* Starts a renewal if one is due, and says whether a later attempt may have other credentials. */
-bool keeper_may_help(struct keeper *keeper, const struct rejection *rejection);
+struct outlook {
+    bool may_pass;  /* a later attempt may have other credentials */
+    bool is_outage; /* it is for want of good keys, which nobody has refused us */
+};
+
+/* Starts a renewal if one is due. */
+struct outlook keeper_weigh(struct keeper *keeper, const struct rejection *rejection);
 
 /* Puts in front of `err` why the latest renewal failed, if it did. */
 void keeper_explain(struct keeper *keeper, struct error *err);

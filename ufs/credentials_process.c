@@ -1,6 +1,7 @@
 /*
  * Runs a profile's credential_process. Its arguments and all that it prints may hold secrets, so an
- * error gives only the program's name and how it ended.
+ * error gives only the program's name and how it ended. That does not tell a program that was
+ * refused from one that reached nobody, so no failure counts as a refusal.
  */
 #include <fcntl.h>
 #include <poll.h>
@@ -116,11 +117,11 @@ static int collect(pid_t pid, int pipe, const _Atomic bool *stopping, struct wri
         (void)waitpid(pid, NULL, 0);
     }
     if (output->failed)
-        return error_set(err, -EACCES, "it prints over %d KiB", (int)(OUTPUT_BYTES_MAX / KIB));
+        return error_set(err, -EIO, "it prints over %d KiB", (int)(OUTPUT_BYTES_MAX / KIB));
     if (!ended)
-        return error_set(err, -EACCES, "it did not end within %d s", TIME_LIMIT_S);
+        return error_set(err, -EIO, "it did not end within %d s", TIME_LIMIT_S);
     if (status != 0)
-        return error_set(err, -EACCES, "it ended with %s %d; run it yourself to see why",
+        return error_set(err, -EIO, "it ended with %s %d; run it yourself to see why",
                          WIFEXITED(status) ? "status" : "signal",
                          WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status));
     return 0;

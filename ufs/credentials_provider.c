@@ -224,9 +224,11 @@ int provider_choose(const struct provider_context *context, struct provider **ou
 
 int provider_fetch(const struct provider *provider, struct credentials *out, struct error *err)
 {
-    if (provider->fetch(provider, out, err) == 0)
+    int rc = provider->fetch(provider, out, err);
+
+    if (rc == 0)
         return 0;
-    err->code = -EACCES; /* a token file that is missing is not a source that is */
+    err->code = rc == -EACCES ? -EACCES : -EIO; /* a missing token file is no missing source */
     return error_wrap(err, "no credentials from %s", provider->name);
 }
 

@@ -43,7 +43,10 @@ struct provider {
 int provider_choose(const struct provider_context *context, struct provider **out,
                     struct error *err);
 
-/* Its fetch(), with the provider named in an error. */
+/*
+ * Its fetch(), with the provider named in an error. -EACCES is an answer: we are refused, or there
+ * are no keys for us. -EIO is the lack of one.
+ */
 int provider_fetch(const struct provider *provider, struct credentials *out, struct error *err);
 
 void provider_free(struct provider *provider);

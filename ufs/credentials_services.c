@@ -33,7 +33,7 @@ static int add_token(struct call *call, const char *header, char *token, struct 
     token = text_trim(token);
     for (const char *at = token; *at; at++)
         if (iscntrl((unsigned char)*at))
-            return error_set(err, -EACCES, "its token holds a line break or control character");
+            return error_set(err, -EINVAL, "its token holds a line break or control character");
     http_add_header(&call->request, "%s: %s", header, token);
     return 0;
 }
@@ -192,7 +192,7 @@ static int read_sts_reply(const struct writer *reply, const char *action, struct
 
     (void)snprintf(path, sizeof path, "%sResponse/%sResult/Credentials", action, action);
     if (!xml_find(xml_over(reply->data, reply->size), path, &found))
-        return error_set(err, -EACCES, "its answer holds no credentials");
+        return error_set(err, -EIO, "its answer holds no credentials");
     xml_field(found, "AccessKeyId", keys.key_id, sizeof keys.key_id);
     xml_field(found, "SecretAccessKey", keys.secret, sizeof keys.secret);
     xml_field(found, "SessionToken", keys.token, sizeof keys.token);

@@ -43,9 +43,13 @@ int s3_bucket_prepare(struct s3_bucket *bucket, const char *key, const char *que
 
 /*
  * For conclude(): as http_reply_refusal(), with the cure where one is known; a missing bucket is
- * -EIO. Where the reply shows how to ask better, or new credentials may help, it returns HTTP_NEXT
- * or -EAGAIN, which a lasting refusal soon outlasts.
+ * -EIO, and so are keys that lapse while their issuer is down. Where the reply shows how to ask
+ * better, or new credentials may help, it returns HTTP_NEXT or -EAGAIN, which a lasting refusal
+ * soon outlasts.
  */
 int s3_refusal(struct s3_bucket *bucket, struct http_exchange *exchange);
+
+/* Whether the store may not understand what it was asked, rather than object to the asker. */
+bool s3_refusal_may_be_of_query(const struct http_reply *reply);
 
 bool s3_region_is_valid(const char *region);

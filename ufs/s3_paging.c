@@ -64,7 +64,7 @@ static int conclude_refusal(struct paging *paging)
     long status = exchange->reply.status;
 
     int rc = s3_refusal(&paging->walk.s3->bucket, exchange);
-    if (rc == -EIO && (status == 400 || status == 501) && !paging->walk.by_marker &&
+    if (rc == -EIO && s3_refusal_may_be_of_query(&exchange->reply) && !paging->walk.by_marker &&
         !*paging->walk.place) {
         paging->walk.by_marker = paging->walk.was_refused = true;
         return HTTP_NEXT;

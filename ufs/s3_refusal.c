@@ -129,14 +129,13 @@ static int blame_clock(struct http_exchange *exchange, const struct refusal *ref
                       refusal->time_s - time(NULL));
 }
 
-static bool renewal_may_help(struct keeper *keeper, const struct http_exchange *exchange,
-                             bool blames_keys)
+static struct outlook outlook_of(struct keeper *keeper, const struct http_exchange *exchange,
+                                 bool blames_keys)
 {
     const struct rejection rejection = {exchange->began_ms, exchange->signed_ns, blames_keys};
 
     /* Someone watches only at the start, when the credentials are new. */
-    return !exchange->impatient && keeper_may_help(keeper, &rejection) &&
-           exchange->failures < RENEWAL_FAILURES_MAX;
+    return exchange->impatient ? (struct outlook){0} : keeper_weigh(keeper, &rejection);
 }
 
 static int blame_access(const struct s3_bucket *bucket, struct http_exchange *exchange,
@@ -149,10 +148,17 @@ static int blame_access(const struct s3_bucket *bucket, struct http_exchange *ex
     if (!bucket->keeper)
         return error_wrap(
             err, "access denied; it is not public, so give credentials and not --no-sign-request");
-    if (renewal_may_help(bucket->keeper, exchange, blames_keys))
+    const struct outlook outlook = outlook_of(bucket->keeper, exchange, blames_keys);
+    if (outlook.may_pass && exchange->failures < RENEWAL_FAILURES_MAX)
         return err->code = -EAGAIN;
 
     const struct provider *provider = keeper_provider(bucket->keeper);
+    if (outlook.is_outage) {
+        err->code = -EIO;
+        keeper_explain(bucket->keeper, err);
+        return error_wrap(err, "the credentials have lapsed, and %s gives no new ones",
+                          provider->name);
+    }
     if (!blames_keys)
         return error_wrap(
             err,
@@ -190,4 +196,10 @@ int s3_refusal(struct s3_bucket *bucket, struct http_exchange *exchange)
         return error_wrap(err, "the bucket is in another region; give --region %s%s",
                           refusal.region, bucket->endpoint ? " and that region's --endpoint" : "");
     return refusal.meaning->cure ? error_wrap(err, "%s", refusal.meaning->cure) : err->code;
+}
+
+bool s3_refusal_may_be_of_query(const struct http_reply *reply)
+{
+    return (reply->status == 400 || reply->status == 501) &&
+           read_refusal(reply).meaning->fault == FAULT_OTHER;
 }

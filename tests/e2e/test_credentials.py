@@ -1,5 +1,6 @@
 """Where credentials come from, and how they are renewed. Every secret here begins with "hush"."""
 
+import errno
 import json
 import os
 import re
@@ -77,6 +78,12 @@ def refusal(warmfs, s3, *flags, env=None):
 def read_at_once(mounted):
     with ThreadPoolExecutor(16) as pool:
         assert set(pool.map(lambda n: (mounted / f"{n}").read_bytes(), range(16))) == {b"content"}
+
+
+def errno_of(action):
+    with pytest.raises(OSError) as caught:
+        action()
+    return caught.value.errno
 
 
 def test_the_order_is_that_of_the_aws_cli(warmfs, s3, issuer, services):
@@ -250,6 +257,64 @@ def test_a_lasting_refusal_is_an_answer(warmfs, s3, issuer, services, code):
             (mounted / f"{number}").read_bytes()
     took_s = time.monotonic() - began
     assert took_s < 15 and len(issuer.granted) <= 2 + took_s
+
+
+@pytest.mark.parametrize("service, reply, code", [
+    ("web identity", (503, "", {}), "ExpiredToken"),
+    ("container", (200, "<html>", {}), "InvalidAccessKeyId"),
+    ("instance", (302, "", {}), "AccessDenied"),
+], ids=["busy", "garbled", "redirected"])
+def test_keys_that_expire_while_their_issuer_is_down_are_an_outage(warmfs, s3, issuer, services,
+                                                                   service, reply, code):
+    issuer.lifetime_s = 2
+    mounted = mount(warmfs, s3, "--metadata-ttl", "1s", env=services[service])
+    issuer.answer = lambda request: reply
+    expiry = time.time() + issuer.lifetime_s
+    assert (mounted / "file").read_bytes() == b"content"
+    wait_until(lambda: time.time() > expiry + 1, "the keys to expire")
+    s3.vet = lambda request: s3.refuse(request, 400 if code == "ExpiredToken" else 403, code)
+
+    assert errno_of((mounted / "unknown").stat) == errno.EIO
+    assert (mounted / "file").read_bytes() == b"content"
+    del issuer.answer, s3.vet
+    wait_until(lambda: os.access(mounted / "1", os.F_OK), "the outage to end")
+    assert all("list-type=2" in target for _, target in s3.requests if "?" in target)
+
+
+def test_an_issuer_that_has_only_expired_keys_is_down(warmfs, s3, issuer, services):
+    mounted = mount(warmfs, s3, env=services["instance"])
+    issuer.lifetime_s, s3.expired = -60, issuer.granted
+    assert errno_of((mounted / "file").stat) == errno.EIO
+
+
+@pytest.mark.parametrize("renewal", ["exit 255", "exec sleep 100"])
+def test_a_process_that_cannot_renew_is_an_outage(warmfs, s3, renewal):
+    write(warmfs, printed=printed(FIRST), config="[default]\ncredential_process = sh script\n",
+          script=f"if [ -e ran ]; then {renewal}; fi; touch ran; cat printed")
+    mounted = mount(warmfs, s3)
+    s3.expired = [FIRST]
+    assert errno_of((mounted / "file").stat) == errno.EIO
+
+
+@pytest.mark.parametrize("service", ["web identity", "container"])
+def test_an_issuer_that_refuses_to_renew_has_answered(warmfs, s3, issuer, services, service):
+    mounted = mount(warmfs, s3, env=services[service])
+    issuer.password, s3.expired = "hush-other", issuer.granted
+    assert errno_of((mounted / "file").stat) == errno.EACCES
+
+
+def test_keys_that_are_good_are_denied_whether_or_not_their_issuer_is_down(warmfs, s3, issuer,
+                                                                           services):
+    mounted = mount(warmfs, s3, env=services["container"])
+    issuer.answer = lambda request: (503, "", {})
+    s3.vet = lambda request: s3.refuse(request, 403, "AccessDenied")
+
+    def is_denied_with_the_issuer_down():
+        assert errno_of((mounted / "file").stat) == errno.EACCES
+        return "keeping the old credentials" in logs(warmfs)
+
+    wait_until(is_denied_with_the_issuer_down, "a renewal to fail")
+    assert is_denied_with_the_issuer_down()
 
 
 def status_of(warmfs, program):
