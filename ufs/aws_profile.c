@@ -167,7 +167,8 @@ static int gather_file(struct gathering *gathering, const char *path, struct err
 {
     char *text;
 
-    if (access(path, F_OK) < 0)
+    /* A home folder may be another user's, as under sudo. Other faults may hide an identity. */
+    if (access(path, F_OK) < 0 && (errno == ENOENT || errno == ENOTDIR || errno == EACCES))
         return 0;
     int rc = text_read_file(path, FILE_BYTES_LIMIT, &text, err);
     if (rc < 0)

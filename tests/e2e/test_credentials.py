@@ -167,6 +167,12 @@ def test_a_broken_profile_does_not_lead_to_the_next_identity(warmfs, s3, issuer,
     assert not issuer.requests and not s3.requests and not (warmfs.folder / "printed").exists()
 
 
+def test_a_file_that_cannot_be_reached_is_not_taken_for_none(warmfs, s3, issuer, services):
+    (warmfs.folder / "credentials").symlink_to("credentials")
+    assert "symbolic links" in refusal(warmfs, s3, env=services["container"])
+    assert not issuer.requests
+
+
 def test_a_service_that_refuses(warmfs, s3, issuer, services):
     disabled = services["instance"] | {"AWS_EC2_METADATA_DISABLED": "True"}
     assert "no credentials; set" in refusal(warmfs, s3, env=disabled) and not issuer.requests
