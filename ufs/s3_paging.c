@@ -9,6 +9,7 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "base/text.h"
 #include "ufs/s3.h"
 #include "ufs/url.h"
 
@@ -95,6 +96,21 @@ static bool advance(struct paging *paging, const struct s3_page *page)
     return !is_stuck;
 }
 
+/* A cache in front of a store may drop the query, and so list the top whatever it is asked. */
+static bool is_of_other_prefix(const struct paging *paging)
+{
+    const struct s3_page *page = &paging->page;
+    size_t length = strlen(paging->path);
+
+    for (size_t i = 0; i < page->count; i++) {
+        const char *key = page->items[i].key;
+        if (page->items[i].is_garbled || (text_starts_with(key, paging->path) &&
+                                          (length == 0 || paging->by_name || key[length] == '/')))
+            return false;
+    }
+    return page->count > 0;
+}
+
 static int conclude(struct http_exchange *exchange)
 {
     struct paging *paging = paging_of(exchange);
@@ -114,6 +130,10 @@ static int conclude(struct http_exchange *exchange)
     if (!advance(paging, &page))
         return error_set(err, -EIO,
                          "the store gives the same pages of the listing again and again");
+    if (is_of_other_prefix(paging))
+        return error_set(
+            err, -EIO,
+            "the store lists keys of another prefix; check --endpoint and --list-encoding");
     if (page.count > 0 || !page.next)
         return 0;
     if (++paging->walk.empty_pages == EMPTY_PAGES_MAX)

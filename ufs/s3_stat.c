@@ -135,7 +135,11 @@ static void answered(struct lookup *lookup)
     if (is_folder && of_folder->code == 0 && of_object->code == 0 && *path)
         ufs_list_hide(lookup->ufs, lookup->query, path_name(path),
                       "the object has a directory's name");
-    if (is_folder || (of_folder->code < 0 && (of_folder->code != -EACCES || of_object->code < 0))) {
+    /* Without the right to list, only an object that is there, or may be, says more. */
+    bool folder_decides = of_folder->code == -EACCES
+                              ? of_object->code == -ENOENT || of_object->code == -EACCES
+                              : of_folder->code < 0;
+    if (is_folder || folder_decides) {
         finish(lookup, of_folder, ufs_directory_entry(""));
     } else if (lookup->asks_folder && of_object->code == -EACCES) {
         /* Where the right to list is limited to a prefix, S3 says 403 of a key that is not there.

@@ -1,5 +1,6 @@
 """S3 as it is deployed: against MinIO where it will play the part, and else against a mock."""
 
+import errno
 import os
 from contextlib import closing
 
@@ -179,6 +180,21 @@ def test_a_store_that_refuses_head(warmfs, s3, status):
     s3.objects = {f"{number:03}": b"" for number in range(200)} | {"z": b"content", "y": b""}
     assert [(mount / name).read_bytes() for name in "zy"] == [b"content", b""]
     assert [method for method, _ in s3.requests].count("HEAD") == 1
+
+
+def test_an_object_that_cannot_be_asked_about_is_not_denied_with_its_folder(warmfs, s3):
+    mount = warmfs.mount(*s3.source, "--prefetch", "off", env=ENV)
+    s3.vet = lambda request: s3.refuse(request, *((403, "AccessDenied") if "prefix=file" in
+                                                  request.path else (501, "NotImplemented")))
+    with pytest.raises(OSError) as caught:
+        (mount / "file").stat()
+    assert caught.value.errno == errno.EIO
+
+
+def test_a_listing_of_another_prefix_does_not_make_a_folder(warmfs, s3):
+    listing = s3.list
+    s3.list = lambda request, query: listing(request, {"max-keys": 1000})
+    assert "--endpoint" in refusal(warmfs, "s3://bucket/none", "--endpoint", s3.url)
 
 
 @pytest.mark.parametrize("at_first", [True, False])
