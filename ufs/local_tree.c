@@ -148,7 +148,10 @@ static int trace(const struct tree *tree, const char *path, bool follows_last, s
     return find_folder(tree, at, err);
 }
 
-/* Takes `handle`, of O_PATH. Merely opening a device or a pipe does things, so this looks first. */
+/*
+ * Takes `handle`, of O_PATH. Merely opening a device or a pipe does things, so this looks first.
+ * A file is then safe to wait for, as another program's lease on it demands.
+ */
 static int reopen_file(int handle, struct error *err)
 {
     char name[64];
@@ -160,9 +163,10 @@ static int reopen_file(int handle, struct error *err)
         fd = tree_error(-errno, err);
     else if (!S_ISREG(status.st_mode))
         fd = error_set(err, -ENOENT, "it has changed, and is not a file");
-    else if ((fd = open(name, FILE_FLAGS | O_CLOEXEC)) < 0)
-        fd = errno == ENOENT ? error_set(err, -EIO, "following its link needs /proc")
-                             : tree_error(-errno, err);
+    else if ((fd = open(name, O_RDONLY | O_CLOEXEC)) < 0)
+        fd = errno == ENOENT
+                 ? error_set(err, -EIO, "opening it through a link or under a lease needs /proc")
+                 : tree_error(-errno, err);
     close(handle);
     return fd;
 }
@@ -173,6 +177,11 @@ static int open_path(const struct tree *tree, const char *path, int flags, struc
     bool is_file = flags == FILE_FLAGS;
 
     int fd = open_beneath(tree->folders.items[0], path, flags);
+    if (fd == -EWOULDBLOCK && is_file) { /* it is leased */
+        fd = open_beneath(tree->folders.items[0], path, O_PATH);
+        if (fd >= 0)
+            return reopen_file(fd, err);
+    }
     if (fd != -EXDEV)
         return fd < 0 ? tree_error(fd, err) : fd;
 

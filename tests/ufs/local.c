@@ -193,6 +193,29 @@ Test(local, a_pipe_outside_is_never_opened)
     store_finish(&store);
 }
 
+/* As Samba and the NFS server hold on files that their clients have open. */
+Test(local, a_read_waits_for_a_lease_to_be_given_up)
+{
+    struct reading reading;
+    struct store store;
+    struct found file;
+    struct error err;
+
+    store_create(&store, STORE_LOCAL);
+    store_put(&store, "file", 1, 100);
+    assert_ok(store_stat(&store, "file", &file, &err), err);
+    cr_assert_neq(signal(SIGIO, SIG_IGN), SIG_ERR);
+    int holder = open(path_in(store.folder, "file"), O_RDONLY);
+    if (fcntl(holder, F_SETLEASE, F_WRLCK) < 0)
+        skip_unavailable("the temporary folder's filesystem has no leases");
+    reading_start(&reading, &store, "file", &file, 1, 0, 100, NULL);
+    wait_until(fcntl(holder, F_GETLEASE) != F_WRLCK);
+    cr_assert_not(latch_wait_ms(&reading.done, 200), "%s", reading.read.error.text);
+    close(holder);
+    assert_ok(reading_finish(&reading, &err), err);
+    store_finish(&store);
+}
+
 struct swapper {
     const char *names[2];
     _Atomic bool ended;
