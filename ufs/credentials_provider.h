@@ -66,6 +66,8 @@ int provider_split_command(const char *command, struct strings *words, struct er
 provider_fetch_fn provider_ask_container, provider_ask_instance, provider_assume_role;
 provider_fetch_fn provider_trade_variable_token, provider_trade_profile_token;
 
-/* Whether a container's token may be sent there: over HTTPS, on loopback, or to ECS's or EKS's
- * agent. */
+/* Writes the URL of the container's agent, as the environment gives it, without a NUL. */
+int provider_address_container(struct writer *url, struct error *err);
+
+/* Whether a container's token may go there: by HTTPS, on loopback, or to ECS's or EKS's agent. */
 bool provider_may_ask_container(const char *url);

@@ -75,7 +75,7 @@ bool provider_may_ask_container(const char *url)
     return inet_pton(AF_INET, host, &ip) == 1 && ntohl(ip.s_addr) >> 24 == IN_LOOPBACKNET;
 }
 
-static int address_container(struct call *call, struct error *err)
+int provider_address_container(struct writer *url, struct error *err)
 {
     const char *relative = aws_variable("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI");
     const char *full = aws_variable("AWS_CONTAINER_CREDENTIALS_FULL_URI");
@@ -86,8 +86,8 @@ static int address_container(struct call *call, struct error *err)
         return error_set(err, -EINVAL,
                          "AWS_CONTAINER_CREDENTIALS_FULL_URI must use HTTPS, or name loopback or "
                          "the agent of ECS or EKS");
-    url_put(&call->request.url, relative ? "http://" ECS_AGENT : "");
-    url_put(&call->request.url, relative ? relative : full);
+    url_put(url, relative ? "http://" ECS_AGENT : "");
+    url_put(url, relative ? relative : full);
     return 0;
 }
 
@@ -99,7 +99,7 @@ int provider_ask_container(const struct provider *provider, struct credentials *
     struct call call = {.method = "GET", .is_nearby = true};
     char *token = NULL;
 
-    int rc = address_container(&call, err);
+    int rc = provider_address_container(&call.request.url, err);
     if (rc == 0 && token_file)
         rc = read_token(provider, token_file, &token, err);
     else if (rc == 0 && given && !(token = strdup(given)))

@@ -145,6 +145,23 @@ credential_source = EcsContainer
     assert issuer.forms[3]["signer"] == issuer.granted[3]
 
 
+def test_a_role_is_assumed_with_the_keys_that_credential_source_names(warmfs, s3, issuer, services):
+    env = FIRST.env | services["instance"] | {"AWS_ENDPOINT_URL_STS": issuer.url}
+    write(warmfs, config="".join(
+        f"[profile {name}]\nrole_arn = {ROLE}\ncredential_source = {name}\n"
+        for name in ["Environment", "Ec2InstanceMetadata"]))
+    assert signer(warmfs, s3, "--profile", "Environment", env=env) == issuer.granted[0]
+    assert signer(warmfs, s3, "--profile", "Ec2InstanceMetadata", env=env) == issuer.granted[2]
+    assert [form["signer"] for form in issuer.forms] == [FIRST, issuer.granted[1]]
+
+    issuer.requests.clear()
+    assert "no credentials" in refusal(warmfs, s3, "--profile", "Ec2InstanceMetadata",
+                                       env=env | {"AWS_EC2_METADATA_DISABLED": "true"})
+    assert "set both" in refusal(warmfs, s3, "--profile", "Environment",
+                                 env=env | {"AWS_ACCESS_KEY_ID": ""})
+    assert not issuer.requests
+
+
 @pytest.mark.parametrize("config, words", [
     ("aws_access_key_id = ID", "no secret access key"),
     ("hush", "config, line 2"),

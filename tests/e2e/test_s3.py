@@ -1,6 +1,7 @@
 """S3 as it is deployed: against MinIO where it will play the part, and else against a mock."""
 
 import errno
+import gzip
 import os
 from contextlib import closing
 
@@ -180,6 +181,27 @@ def test_a_store_that_refuses_head(warmfs, s3, status):
     s3.objects = {f"{number:03}": b"" for number in range(200)} | {"z": b"content", "y": b""}
     assert [(mount / name).read_bytes() for name in "zy"] == [b"content", b""]
     assert [method for method, _ in s3.requests].count("HEAD") == 1
+
+
+def test_a_store_that_decodes_gzip_unless_it_is_accepted(warmfs, s3):
+    plain, answer = b"content" * 100, s3.answer
+    stored = gzip.compress(plain)
+
+    def answer_as_gcs(request):
+        status, body, headers = answer(request)
+        if request.path != "/bucket/packed":
+            return status, body, headers
+        headers["x-goog-stored-content-encoding"] = "gzip"
+        if "gzip" in request.headers["accept-encoding"]:
+            return status, body, headers | {"Content-Encoding": "gzip"}
+        return 200, plain, headers | {"ETag": "W/" + headers["ETag"]}
+
+    s3.answer, s3.objects = answer_as_gcs, {"packed": stored}
+    (warmfs.folder / "list").write_text("packed\n")
+    mount = warmfs.mount(*s3.source, "--manifest", "list", env=ENV)
+    assert (mount / "packed").stat().st_size == len(stored)
+    assert (mount / "packed").read_bytes() == stored
+    assert ("HEAD", "/bucket/packed") in s3.requests
 
 
 def test_an_object_that_cannot_be_asked_about_is_not_denied_with_its_folder(warmfs, s3):

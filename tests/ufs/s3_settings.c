@@ -143,6 +143,23 @@ Test(s3_settings, a_container_token_goes_in_the_clear_only_to_this_host)
         cr_assert_not(provider_may_ask_container(refused[i]), "%s", refused[i]);
 }
 
+/* The URL is only built. */
+Test(s3_settings, a_relative_uri_comes_first_and_stays_at_the_agent_of_ecs)
+{
+    struct writer url = {0};
+    struct error err;
+
+    use_config("");
+    setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", "http://127.0.0.1:1/full", 1);
+    setenv("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "/v2/credentials/1", 1);
+    assert_ok(provider_address_container(&url, &err), err);
+    put_u8(&url, '\0');
+    cr_assert_str_eq((char *)url.data, "http://169.254.170.2/v2/credentials/1");
+    setenv("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", ".invalid/", 1);
+    assert_error(provider_address_container(&url, &err), err, -EINVAL, "must begin with /");
+    writer_free(&url);
+}
+
 Test(s3_settings, a_command_is_split_and_never_expanded)
 {
     const char *expected[] = {"/my tools/x", "a b", "", "$HOME;*", "q\"\\n", "\\"};
