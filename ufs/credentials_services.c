@@ -25,7 +25,7 @@ static int read_token(const struct provider *provider, const char *file, char **
 
     int rc = path ? text_read_file(path, TOKEN_BYTES_MAX, out, err) : error_no_memory(err);
     free(path);
-    return rc;
+    return rc < 0 ? (err->code = -EIO) : 0; /* a file's mode is no refusal by the issuer */
 }
 
 static int add_token(struct call *call, const char *header, char *token, struct error *err)

@@ -310,6 +310,17 @@ def test_an_issuer_that_has_only_expired_keys_is_down(warmfs, s3, issuer, servic
     assert errno_of((mounted / "file").stat) == errno.EIO
 
 
+def test_a_token_that_cannot_be_read_is_an_outage(warmfs, s3, issuer, services):
+    warmfs.become_ordinary_user()
+    token = warmfs.folder / "token"
+    mounted = mount(warmfs, s3,
+                    env=services["web identity"] | {"AWS_WEB_IDENTITY_TOKEN_FILE": str(token)})
+    token.chmod(0)
+    s3.expired = issuer.granted
+    said = warmfs.execute("cat", mounted / "file", env={"LC_ALL": "C"}, check=False).stderr
+    assert "Input/output error" in said
+
+
 @pytest.mark.parametrize("renewal", ["exit 255", "exec sleep 100"])
 def test_a_process_that_cannot_renew_is_an_outage(warmfs, s3, renewal):
     write(warmfs, printed=printed(FIRST), config="[default]\ncredential_process = sh script\n",
