@@ -41,35 +41,6 @@ static int set_prefix(struct source *source, const char *text, struct error *err
     return 0;
 }
 
-static bool is_port(const char *text, const char *end)
-{
-    return text < end && text + strspn(text, "0123456789") == end;
-}
-
-/*
- * The @ that ends a user name and password in `rest`, which follows a scheme, or NULL. People leave
- * /, ? and # unescaped in a password, and an AWS secret often has a slash. Such a one shows by a
- * colon that no port follows.
- */
-static const char *find_login_end(const char *rest)
-{
-    size_t length = strcspn(rest, "/?#");
-    const char *colon = *rest == '[' ? NULL : memchr(rest, ':', length);
-
-    if (colon && !is_port(colon + 1, rest + length))
-        return strrchr(rest, '@');
-    return memrchr(rest, '@', length);
-}
-
-/* url_parse() would quote the start of a password that has a slash, taking it for a port. */
-static int parse_address(const char *url, struct web_address *out, struct error *err)
-{
-    if (find_login_end(url + source_scheme_length(url)))
-        return error_set(err, -EINVAL,
-                         "a URL may not hold a user name or password, because URLs are logged");
-    return url_parse(url, out, err);
-}
-
 static int set_s3_store(struct source *source, const char *bucket, int bucket_length,
                         const char *endpoint, struct error *err)
 {
@@ -79,7 +50,7 @@ static int set_s3_store(struct source *source, const char *bucket, int bucket_le
     if (!endpoint) {
         length = asprintf(&source->store, S3_SCHEME "%.*s", bucket_length, bucket);
     } else {
-        if (parse_address(endpoint, &address, err) < 0)
+        if (url_parse(endpoint, &address, err) < 0)
             return error_wrap(err, "its endpoint");
         int path_length = (int)strlen(address.rest);
         while (path_length > 0 && address.rest[path_length - 1] == '/')
@@ -127,7 +98,7 @@ static int parse_http(struct source *source, const char *url, struct error *err)
     struct web_address address;
 
     source->kind = SOURCE_HTTP;
-    int rc = parse_address(url, &address, err);
+    int rc = url_parse(url, &address, err);
     if (rc < 0)
         return rc;
     if (strchr(address.rest, '?'))
@@ -260,7 +231,7 @@ static int blame(const char *url, struct error *err)
 
     if (scheme == 0)
         return error_wrap(err, "source \"%s\"", url);
-    const char *at_sign = find_login_end(rest);
+    const char *at_sign = url_login_end(rest);
     if (at_sign)
         rest = at_sign + 1;
     return error_wrap(err, "source %.*s%.*s", scheme, url, (int)MIN(strcspn(rest, "?"), 200U),

@@ -80,6 +80,21 @@ static int respell_origin(char origin[STORE_LENGTH_MAX + 1], struct error *err)
     return 0;
 }
 
+static bool is_port(const char *text, const char *end)
+{
+    return text < end && text + strspn(text, "0123456789") == end;
+}
+
+const char *url_login_end(const char *rest)
+{
+    size_t length = strcspn(rest, "/?#");
+    const char *colon = *rest == '[' ? NULL : memchr(rest, ':', length);
+
+    if (colon && !is_port(colon + 1, rest + length))
+        return strrchr(rest, '@');
+    return memrchr(rest, '@', length);
+}
+
 int url_parse(const char *url, struct web_address *out, struct error *err)
 {
     size_t scheme_length = 0;
@@ -93,7 +108,7 @@ int url_parse(const char *url, struct web_address *out, struct error *err)
 
     size_t host_length = strcspn(url + scheme_length, "/?#");
     size_t length = scheme_length + host_length;
-    if (memchr(url, '@', length))
+    if (url_login_end(url + scheme_length))
         return error_set(err, -EINVAL,
                          "a URL may not hold a user name or password, because URLs are logged");
     if (host_length == 0)

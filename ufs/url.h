@@ -24,6 +24,13 @@ bool url_same_origin(const char *url, const char *other);
  */
 bool url_last_name(const char *url, char out[NAME_LENGTH_MAX + 1]);
 
+/*
+ * The @ that ends a user name and password in `rest`, which follows a scheme, or NULL. People leave
+ * /, ? and # unescaped in a password, and an AWS secret often has a slash. Such a one shows by a
+ * colon that no port follows.
+ */
+const char *url_login_end(const char *rest);
+
 /* An http or https URL, taken apart. */
 struct web_address {
     char origin[STORE_LENGTH_MAX + 1]; /* scheme://host[:port], lower case, no default port */

@@ -290,3 +290,9 @@ def test_a_listing_outlasts_an_outage_of_the_files(warmfs, mount_through, runnin
     time.sleep(0.15)
     assert [path.read_bytes() for path in mount.path.iterdir()] == [b"data"] * 8
     assert "attempts" not in mount.log()  # nothing waited until a request had given up
+
+
+def test_a_password_in_a_manifests_url_is_refused_unquoted(warmfs, web_folder):
+    message = warmfs.refused("mount", web_folder.url, "--manifest",
+                             "http://user:hid/den@127.0.0.1:9/list", warmfs.new_folder())
+    assert "password" in message and "hid" not in message
