@@ -1,4 +1,4 @@
-/* A thread that runs a libevent loop and owns whatever is registered with it. It waits for no peer. */
+/* A thread that runs a libevent loop and owns what is registered with it. It waits for no peer. */
 #pragma once
 
 #include <event2/event.h>

@@ -56,7 +56,11 @@ static void play(int fd, const struct step *step)
             continue;
     } else if (*step->head) {
         char head[1024];
-        int size = snprintf(head, sizeof head, "HTTP/1.1 %sConnection: close\r\n\r\n", step->head);
+        char length[64] = "";
+        if (step->text && !strstr(step->head, "Content-Length") && !strstr(step->head, "chunked"))
+            (void)snprintf(length, sizeof length, "Content-Length: %zu\r\n", strlen(step->text));
+        int size = snprintf(head, sizeof head, "HTTP/1.1 %s%sConnection: close\r\n\r\n", step->head,
+                            length);
         pattern_fill(SEED, step->offset, body, step->size);
         send(fd, head, (size_t)size, MSG_NOSIGNAL);
         send(fd, step->text ? step->text : body, step->text ? strlen(step->text) : step->size,
