@@ -1,0 +1,34 @@
+/* Lists of hosts as people write them: "gpu[01-04,09]:7461, 10.0.0.7, [::1]". Asks no DNS. */
+#pragma once
+
+#include "client/members.h"
+
+/* Starts zeroed. A parsed one is sorted, holds each name once, and has 1 to MEMBERS_MAX. */
+struct hostlist {
+    char **names; /* HOST:PORT in one spelling: lower case, and IPv6 short and in brackets */
+    size_t count;
+    size_t capacity;
+};
+
+/* `port` is for the hosts that give none. On failure `out` is empty. */
+int hostlist_parse(const char *text, const char *port, struct hostlist *out, struct error *err);
+
+/* The same for the text of a file, which it cuts up. An error gives the line's number. */
+int hostlist_parse_lines(char *text, const char *port, struct hostlist *out, struct error *err);
+
+void hostlist_free(struct hostlist *list);
+
+/* The order of a list, in which gpu9 precedes gpu10. */
+int hostlist_order(const char *name, const char *other);
+
+/* A name of a list, taken apart. */
+struct host_and_port {
+    char host[MEMBER_NAME_LENGTH_MAX + 1];
+    char port[6];
+};
+
+/* `port` is as above. False if `text` has not the form of HOST, HOST:PORT, [IPV6]:PORT or IPV6. */
+bool hostlist_split(const char *text, const char *port, struct host_and_port *out);
+
+/* Whether `name` is an address in numbers, with a port; and which. */
+bool hostlist_is_numeric(const char *name, union address *out);
