@@ -54,7 +54,7 @@ warmfs_folder(ufs warmfs_base PkgConfig::curl PkgConfig::crypto PkgConfig::xml P
 warmfs_folder(cache warmfs_base PkgConfig::lmdb PkgConfig::xxhash)
 warmfs_folder(transport warmfs_base PkgConfig::rdma PkgConfig::crypto)
 warmfs_folder(worker warmfs_ufs warmfs_cache warmfs_transport)
-warmfs_folder(client warmfs_worker)
+warmfs_folder(client warmfs_worker m)
 warmfs_folder(fs warmfs_client PkgConfig::fuse PkgConfig::jansson)
 warmfs_folder(cli warmfs_fs)
 warmfs_folder(bench warmfs_cli m)

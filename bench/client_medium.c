@@ -7,6 +7,8 @@
 #include "base/clock.h"
 #include "base/thread.h"
 
+#define BUFFER_BYTES (32 * MIB)
+
 struct finding {
     struct latch done;
     uint64_t ino;
@@ -65,12 +67,50 @@ static void on_found(void *arg, const struct catalog_answer *answer)
     latch_open(&finding->done);
 }
 
-int client_medium_open(struct client_medium *out, const struct client_config *config,
+static int reach_worker(struct client_medium *out, const struct transport_config *transport,
+                        struct error *err)
+{
+    const struct cluster_config config = {
+        .has_members = true, .transport = *transport, .buffer_bytes = BUFFER_BYTES};
+    struct member member;
+
+    (void)snprintf(member.name, sizeof member.name, "%s", transport->address);
+    if (address_resolve(member.name, &member.addresses, err) < 0 ||
+        cluster_start(&config, &out->cluster, err) < 0)
+        return err->code;
+    cluster_set_members(out->cluster, &member, 1);
+    while (cluster_census(out->cluster).untried > 0)
+        clock_sleep_ms(1);
+    return 0;
+}
+
+static int embed_worker(struct client_medium *out, const struct client_medium_config *config,
+                        struct error *err)
+{
+    int rc = worker_start(&(struct worker_config){config->sources, config->cache_bytes},
+                          &out->worker, err);
+
+    return rc < 0 ? rc
+                  : cluster_start(&(struct cluster_config){.own = out->worker}, &out->cluster, err);
+}
+
+static int start_client(struct client_medium *out, const struct client_medium_config *config,
+                        struct error *err)
+{
+    int rc = config->transport.address ? reach_worker(out, &config->transport, err)
+                                       : embed_worker(out, config, err);
+    const struct client_config client = {out->cluster, config->sources, config->state_dir,
+                                         .prefetch = true};
+
+    return rc < 0 ? rc : client_start(&client, &out->client, err);
+}
+
+int client_medium_open(struct client_medium *out, const struct client_medium_config *config,
                        const struct snapshot *tree, struct error *err)
 {
     *out = (struct client_medium){{open_file, read_file, close_file},
                                   .inodes = calloc(tree->count, sizeof *out->inodes)};
-    int rc = out->inodes ? client_start(config, &out->client, err) : error_no_memory(err);
+    int rc = out->inodes ? start_client(out, config, err) : error_no_memory(err);
 
     if (rc != 0)
         return rc;
@@ -93,6 +133,10 @@ void client_medium_close(struct client_medium *medium)
         client_stop(medium->client);
         client_free(medium->client);
     }
+    cluster_stop(medium->cluster);
+    worker_stop(medium->worker);
+    cluster_free(medium->cluster);
+    worker_free(medium->worker);
     free(medium->inodes);
     *medium = (struct client_medium){0};
 }

@@ -104,14 +104,15 @@ static int set_up(struct run *run, struct error *err)
 
     if (rc == 0)
         rc = cloud_open(&run->cloud, &run->sources, (unsigned)run->plan.threads, err);
-    if (rc == 0 && settings->workers)
+    if (rc == 0 && settings->members.workers)
         rc = start_mount(run, err);
     if (rc != 0)
         return rc;
-    uint64_t cache_bytes = settings->workers ? run->at_start.capacity_bytes : settings->cache_bytes;
+    uint64_t cache_bytes =
+        settings->members.workers ? run->at_start.capacity_bytes : settings->cache_bytes;
     rc = cloud_find_files(&run->cloud,
                           run->origin ? UINT64_MAX : limit_bytes(&run->plan, cache_bytes), err);
-    return rc == 0 && !settings->workers ? start_mount(run, err) : rc;
+    return rc == 0 && !settings->members.workers ? start_mount(run, err) : rc;
 }
 
 static int print_report(const struct run *run, const struct error *failure, struct error *err)

@@ -231,27 +231,47 @@ void own_mount_stop(struct own_mount *mount)
     *mount = (struct own_mount){0};
 }
 
+static uint64_t number(const json_t *object, const char *key)
+{
+    return (uint64_t)json_integer_value(json_object_get(object, key));
+}
+
+/* The transport that is shown is the one furthest from the mount. */
+static void add_worker(struct mount_counters *out, const json_t *worker)
+{
+    static const char *const nearest_first[] = {"", "embedded", "shm", "rdma", "tcp"};
+    const char *transport = json_string_value(json_object_get(worker, "transport"));
+
+    out->origin_bytes += number(worker, "origin_bytes");
+    out->filling_blocks += number(worker, "filling_blocks");
+    out->capacity_bytes += number(worker, "capacity_bytes");
+    for (size_t i = 0; i < ARRAY_SIZE(nearest_first) && strcmp(nearest_first[i], transport) != 0;
+         i++)
+        if (strcmp(nearest_first[i], out->transport) == 0)
+            (void)snprintf(out->transport, sizeof out->transport, "%s", transport);
+}
+
 int own_mount_counters(const struct own_mount *mount, struct mount_counters *out, struct error *err)
 {
-    json_int_t fuse;
-    json_int_t origin;
-    json_int_t filling;
-    json_int_t capacity;
-    const char *transport;
     json_t *answer;
+    json_t *worker;
+    size_t i;
 
     int rc = control_ask(mount->point, CONTROL_COUNTERS, &answer, err);
     if (rc < 0)
         return rc;
-    if (json_unpack(answer, "{s:{s:I}, s:[{s:I, s:I, s:I, s:s}]}", "fuse", "read_bytes", &fuse,
-                    "workers", "origin_bytes", &origin, "filling_blocks", &filling,
-                    "capacity_bytes", &capacity, "transport", &transport) < 0) {
-        rc = error_set(err, -EIO, "the worker is down, so its counters cannot be read");
-    } else {
-        *out = (struct mount_counters){(uint64_t)fuse, (uint64_t)origin, (uint64_t)filling,
-                                       (uint64_t)capacity};
-        (void)snprintf(out->transport, sizeof out->transport, "%s", transport);
+    json_t *counted = json_object(); /* by id, since a worker may have two names */
+    *out = (struct mount_counters){number(json_object_get(answer, "fuse"), "read_bytes"),
+                                   number(json_object_get(answer, "fallback"), "read_bytes")};
+    json_array_foreach(json_object_get(answer, "workers"), i, worker) {
+        const char *id = json_string_value(json_object_get(worker, "id"));
+
+        if (id && !json_object_get(counted, id) && json_object_set(counted, id, worker) == 0)
+            add_worker(out, worker);
     }
+    if (json_object_size(counted) == 0)
+        rc = error_set(err, -EIO, "no worker is up, so there are no counters to read");
+    json_decref(counted);
     json_decref(answer);
     return rc;
 }

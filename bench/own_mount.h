@@ -12,7 +12,7 @@ struct own_mount {
     pid_t pid;
 };
 
-/* The mount's and its worker's, since they started. */
+/* The mount's and its workers', since they started. */
 struct mount_counters {
     uint64_t fuse_bytes; /* that the kernel has asked the mount for */
     uint64_t origin_bytes;

@@ -54,7 +54,7 @@ static int parse(struct plan *plan)
     if (source_count > 0 && plan->pace_flags.count > 0)
         return misused("%s is for the simulated cloud; give it without a SOURCE",
                        plan->pace_flags.items[0]);
-    if (source_count == 0 && plan->settings.workers)
+    if (source_count == 0 && plan->settings.members.workers)
         return misused("--workers needs a SOURCE that the worker serves");
     if (settings_check(&plan->settings, true, &err) < 0)
         return misused("%s", err.text);
@@ -143,7 +143,7 @@ uint64_t plan_reserve_bytes(const struct plan *plan, uint64_t data_bytes)
     uint64_t bytes =
         settings->reserve_bytes == RESERVE_UNSET ? data_bytes : settings->reserve_bytes;
 
-    return settings->workers ? 0 : MIN(bytes, settings->cache_bytes);
+    return settings->members.workers ? 0 : MIN(bytes, settings->cache_bytes);
 }
 
 int plan_mount_args(const struct plan *plan, const char *source, uint64_t data_bytes,
@@ -154,7 +154,7 @@ int plan_mount_args(const struct plan *plan, const char *source, uint64_t data_b
     int rc = 0;
 
     /* A worker that was there before us may hold these files. Under a new salt it does not. */
-    if (settings->workers)
+    if (settings->members.workers)
         rc = getrandom(&salt, sizeof salt, 0) == sizeof salt
                  ? strings_add(out, err, "--cache-salt=%ju", (uintmax_t)(salt >> 1 | 1))
                  : error_sys(err, -errno, "cannot get random bytes");

@@ -2,11 +2,12 @@
 
 #include <errno.h>
 
+#include "client/reports.h"
+
 const char *const layer_names[] = {
     "tmpfs", "floor", "floor-sleeping", "passthrough", "client", "client-rdma", "embedded",
     "shm",   "tcp",   "rdma",           NULL};
 
-#define INFO_TIMEOUT_MS 10000
 #define WORKER_LAYERS \
     (1U << LAYER_CLIENT_RDMA | 1U << LAYER_SHM | 1U << LAYER_TCP | 1U << LAYER_RDMA)
 
@@ -68,6 +69,8 @@ static int start_mount(struct stack *stack, enum layer_kind kind, struct error *
     if (rc == 0 && kind > LAYER_EMBEDDED)
         rc = strings_add(&args, err, "--workers=%s", stack->worker.point);
     if (rc == 0 && kind > LAYER_EMBEDDED)
+        rc = strings_add(&args, err, "--origin-fallback=off");
+    if (rc == 0 && kind > LAYER_EMBEDDED)
         rc = strings_add(&args, err, "--transport=%s", layer_names[kind]);
     if (rc == 0)
         rc = strings_add(&args, err, "%s", path_in(stack, "files").text);
@@ -80,15 +83,13 @@ static int start_mount(struct stack *stack, enum layer_kind kind, struct error *
 static int start_client(struct stack *stack, enum layer_kind kind, struct error *err)
 {
     const struct path state = path_in(stack, layer_names[kind]);
-    struct client_config config = {.peer = {.sources = &stack->sources,
-                                            .cache_bytes = cache_bytes(stack),
-                                            .buffer_bytes = 32 * MIB},
-                                   .state_dir = state.text,
-                                   .prefetch = true};
+    const struct client_medium_config config = {
+        .sources = &stack->sources,
+        .state_dir = state.text,
+        .cache_bytes = cache_bytes(stack),
+        .transport = {kind == LAYER_CLIENT_RDMA ? stack->worker.point : NULL, TRANSPORT_RDMA,
+                      stack->keys}};
 
-    if (kind == LAYER_CLIENT_RDMA)
-        config.peer.transport =
-            (struct transport_config){stack->worker.point, TRANSPORT_RDMA, stack->keys};
     if (mkdir(state.text, 0700) < 0)
         return error_sys(err, -errno, "cannot make %s", state.text);
     return client_medium_open(&stack->layers[kind].client, &config, stack->tree, err);
@@ -142,13 +143,11 @@ int stack_counters(const struct stack *stack, enum layer_kind kind, struct mount
                    struct error *err)
 {
     const struct client *client = stack->layers[kind].client.client;
-    struct info info;
 
     *out = (struct mount_counters){0};
     if (client) {
-        int rc = peer_info(client_peer(client), INFO_TIMEOUT_MS, &info, err);
-        out->origin_bytes = rc < 0 ? 0 : info_value(&info, "origin_bytes");
-        return rc;
+        out->origin_bytes = reports_add_up(client_cluster(client), "origin_bytes");
+        return 0;
     }
     return kind >= LAYER_EMBEDDED ? own_mount_counters(&stack->layers[kind].mount, out, err) : 0;
 }

@@ -24,12 +24,12 @@ struct catalog;
 struct catalog_source {
     const char *store;
     uint64_t salt;
-    int64_t ttl_ms;
+    _Atomic int64_t ttl_ms;
 };
 
 struct catalog_config {
     struct names *names;                  /* outlives the catalog */
-    const struct catalog_source *sources; /* outlives the catalog */
+    const struct catalog_source *sources; /* as does this; each is set before a node has it */
     size_t source_count;
     void (*ask)(void *upstream, struct query *query); /* any thread; never waits */
     void *upstream;

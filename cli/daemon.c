@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <poll.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -128,32 +129,56 @@ void daemon_prepare(void)
     }
 }
 
-static sigset_t stop_signals(void)
+bool daemon_is_abandoned(const struct launcher *launcher)
 {
-    struct sigaction hangup;
+    struct pollfd end = {launcher->pipe};
+
+    return poll(&end, 1, 0) > 0;
+}
+
+/* A signal that is held arrives even where it is ignored, as SIGHUP is under nohup. */
+static sigset_t held_signals(void)
+{
     sigset_t signals;
 
     sigemptyset(&signals);
     sigaddset(&signals, SIGTERM);
     sigaddset(&signals, SIGINT);
-    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN) /* as by nohup */
-        sigaddset(&signals, SIGHUP);
+    sigaddset(&signals, SIGHUP);
     return signals;
 }
 
 void daemon_hold_signals(void)
 {
-    sigset_t signals = stop_signals();
+    sigset_t signals = held_signals();
 
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
 }
 
-void daemon_await_stop(void)
+bool daemon_stop_is_pending(void)
 {
-    sigset_t signals = stop_signals();
-    int number;
+    sigset_t pending;
+
+    return sigpending(&pending) == 0 &&
+           (sigismember(&pending, SIGTERM) || sigismember(&pending, SIGINT));
+}
+
+bool daemon_await_hangup(void)
+{
+    sigset_t signals = held_signals();
+    int number = 0;
 
     sigwait(&signals, &number);
+    return number == SIGHUP;
+}
+
+void daemon_await_stop(void)
+{
+    struct sigaction hangup = {0};
+
+    sigaction(SIGHUP, NULL, &hangup);
+    while (daemon_await_hangup() && hangup.sa_handler == SIG_IGN)
+        continue;
 }
 
 void daemon_request_stop(void)

@@ -34,9 +34,18 @@ void daemon_guard_descriptors(void);
 /* Ignores SIGPIPE, and takes all the descriptors that the hard limit allows. */
 void daemon_prepare(void);
 
-/* From now on SIGTERM, SIGINT and SIGHUP wait for daemon_await_stop(). On the main thread. */
+/* Whether the command that started the daemon has gone before the report. */
+bool daemon_is_abandoned(const struct launcher *launcher);
+
+/* From now on SIGTERM, SIGINT and SIGHUP wait for the next three. On the main thread. */
 void daemon_hold_signals(void);
+bool daemon_stop_is_pending(void);
+
+/* Waits for a signal: true for SIGHUP, and false for one to stop. */
+bool daemon_await_hangup(void);
+
+/* For a process with nothing to reload, which SIGHUP stops too. */
 void daemon_await_stop(void);
 
-/* Ends daemon_await_stop(). Any thread. */
+/* Sends the process a signal to stop. Any thread. */
 void daemon_request_stop(void);

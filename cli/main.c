@@ -5,8 +5,8 @@
 #include "cli/daemon.h"
 
 static const struct command *const commands[] = {
-    &mount_command,  &unmount_command, &worker_command,
-    &status_command, &refresh_command, &keygen_command,
+    &mount_command,   &unmount_command, &worker_command, &status_command,
+    &refresh_command, &reload_command,  &keygen_command,
 };
 
 static void print_help(FILE *out)

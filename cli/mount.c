@@ -6,16 +6,13 @@
 
 #include "base/text.h"
 #include "cli/command.h"
-#include "cli/daemon.h"
-#include "cli/state.h"
-#include "fs/fs.h"
+#include "cli/host.h"
 #include "fs/mount_point.h"
 
 struct mounting {
     struct settings settings;
     struct strings operands;
-    struct sources sources;
-    struct keyring *keys;
+    struct host host;
     char mount_point[PATH_MAX];
     char label[SOURCE_URL_MAX];
 };
@@ -32,34 +29,6 @@ static int check_usage(const struct mounting *mounting)
     return COMMAND_CONTINUE;
 }
 
-static int find_sources(struct mounting *mounting, struct error *err)
-{
-    const struct settings *settings = &mounting->settings;
-    struct sources *sources = &mounting->sources;
-
-    if (settings->sources_file) {
-        (void)snprintf(mounting->label, sizeof mounting->label, "%s", settings->sources_file);
-        return sources_read_file(sources, settings->sources_file, &settings->source_flags, err);
-    }
-    int rc = sources_add(sources, NULL, mounting->operands.items[0], &settings->source_flags, err);
-    if (rc == 0)
-        source_format_url(mounting->label, sources->items[0].store, sources->items[0].prefix);
-    return rc;
-}
-
-/* A mount that lay within its own source would wait for itself, and hold itself without end. */
-static int check_not_nested(const struct mounting *mounting, struct error *err)
-{
-    for (size_t i = 0; !mounting->settings.workers && i < mounting->sources.count; i++) {
-        const struct source *source = &mounting->sources.items[i];
-        if (source->kind == SOURCE_LOCAL && path_below(source->prefix, mounting->mount_point + 1))
-            return error_set(err, -EINVAL,
-                             "the mount point %s lies in the source /%s; choose one outside it",
-                             mounting->mount_point, source->prefix);
-    }
-    return 0;
-}
-
 /* Others are told the flags, so that they can mount the same way from any directory. */
 static int make_key_flag_absolute(struct settings *settings, struct error *err)
 {
@@ -73,32 +42,34 @@ static int make_key_flag_absolute(struct settings *settings, struct error *err)
 static int prepare(struct mounting *mounting, struct error *err)
 {
     const struct strings *operands = &mounting->operands;
+    const char *file = mounting->settings.sources_file;
+    struct host *host = &mounting->host;
 
-    int rc = find_sources(mounting, err);
+    *host =
+        (struct host){&mounting->settings, file ? NULL : operands->items[0], mounting->mount_point};
+    int rc = host_read(host, err);
     if (rc == 0)
         rc = mount_point_check(operands->items[operands->count - 1], mounting->mount_point, err);
-    if (rc == 0)
-        rc = check_not_nested(mounting, err);
-    if (rc == 0 && mounting->settings.workers)
-        rc = state_load_keys(&mounting->settings, &mounting->keys, err);
-    if (rc == 0)
-        sources_note_idle_flags(&mounting->sources, &mounting->settings.source_flags);
-    return rc < 0 ? rc : make_key_flag_absolute(&mounting->settings, err);
+    if (rc < 0)
+        return rc;
+    const struct source *first = host->edition->sources.items;
+    if (file)
+        (void)snprintf(mounting->label, sizeof mounting->label, "%s", file);
+    else
+        source_format_url(mounting->label, first->store, first->prefix);
+    return make_key_flag_absolute(&mounting->settings, err);
 }
 
-static int start(const struct mounting *mounting, const char *state_dir, struct fs **out,
-                 struct error *err)
+static int start_fs(struct mounting *mounting, const char *state_dir, struct fs **out,
+                    struct error *err)
 {
     const struct settings *settings = &mounting->settings;
     const struct client_config serving = {
-        .peer = {.transport = {settings->workers, settings->transport, mounting->keys,
-                               &settings->rdma},
-                 .buffer_bytes = settings->buffer_bytes,
-                 .sources = &mounting->sources,
-                 .cache_bytes = settings->cache_bytes,
-                 .reserve_bytes = settings->reserve_bytes},
+        .cluster = mounting->host.cluster,
+        .sources = &mounting->host.edition->sources,
         .state_dir = state_dir,
         .prefetch = settings->prefetch == PREFETCH_AUTO,
+        .origin_fallback = settings->origin_fallback == FALLBACK_ON,
         .salt = settings->cache_salt,
     };
     const struct fs_config config = {
@@ -112,16 +83,13 @@ static int start(const struct mounting *mounting, const char *state_dir, struct 
                       (mode_t)settings_mode(settings->directory_mode)},
         .mount_flags = &settings->mount_flags,
         .ended = daemon_request_stop,
+        .reload = host_reload,
+        .owner = &mounting->host,
     };
     struct client *client;
 
-    if (chdir("/") < 0) /* so as to keep no filesystem busy */
-        return error_sys(err, -errno, "cannot change to /");
     int rc = client_start(&serving, &client, err);
-    if (rc < 0)
-        return rc;
-    daemon_hold_signals();
-    return fs_mount(&config, client, out, err);
+    return rc < 0 ? rc : fs_mount(&config, client, out, err);
 }
 
 /* Scripts give one set of flags to all their mounts, so these are noted and not refused. */
@@ -129,32 +97,50 @@ static const char *note_idle_flag(const struct settings *settings)
 {
     for (size_t i = 0; i < settings->mount_flags.count; i++) {
         const char *flag = settings->mount_flags.items[i];
-        if (settings->workers && text_starts_with(flag, "--cache-size="))
+        if (!settings_have_worker(settings) && text_starts_with(flag, "--cache-size="))
             return "; --cache-size is the worker's to set, and has no effect here";
-        if (!settings->workers &&
+        if (!settings->members.workers && !settings->listen &&
             (text_starts_with(flag, "--key-file=") || text_starts_with(flag, "--buffer-size=")))
             return "; --key-file and --buffer-size have no effect without --workers";
     }
     return "";
 }
 
-static bool announce(const struct mounting *mounting, const struct fs *fs,
-                     struct launcher *launcher)
+static void describe_workers(struct cluster *cluster, char *out, size_t size)
 {
-    struct peer_route route = fs_route(fs);
-    char through[1024] = "an embedded worker";
+    struct census census = cluster_census(cluster);
+    struct peer *peer = cluster_worker(cluster, 0);
+    struct error trouble;
+
+    if (!cluster_config(cluster)->has_members) {
+        (void)snprintf(out, size, "an embedded worker");
+    } else if (census.members == 1 && peer) {
+        struct peer_route route = peer_route(peer);
+        (void)snprintf(out, size, "worker %s over %s (%s)", peer_member(peer)->name,
+                       route.transport, route.reason);
+    } else if (census.down == 0 && peer) {
+        (void)snprintf(out, size, "%zu workers", census.up);
+    } else {
+        cluster_explain(cluster, -ENOTCONN, &trouble);
+        (void)snprintf(out, size, "%zu of %zu workers; %.800s", census.up, census.members,
+                       trouble.text);
+    }
+    peer_let_go(peer);
+}
+
+static bool announce(const struct mounting *mounting, struct launcher *launcher)
+{
+    char through[1024];
     char message[2048];
 
-    if (mounting->settings.workers)
-        (void)snprintf(through, sizeof through, "worker %s over %s (%s)", route.address,
-                       route.transport, route.reason);
+    describe_workers(mounting->host.cluster, through, sizeof through);
     (void)snprintf(message, sizeof message, "mounted %.400s on %.400s, through %s%s",
                    mounting->label, mounting->mount_point, through,
                    note_idle_flag(&mounting->settings));
     return daemon_report(launcher, EXIT_DONE, message);
 }
 
-static int serve(const struct mounting *mounting, struct launcher *launcher)
+static int serve(struct mounting *mounting, struct launcher *launcher)
 {
     struct state_dir state;
     struct fs *fs = NULL;
@@ -167,15 +153,22 @@ static int serve(const struct mounting *mounting, struct launcher *launcher)
     if (rc == 0)
         rc = daemon_log_to(launcher, state.path, &err);
     if (rc == 0)
-        rc = start(mounting, state.path, &fs, &err);
+        rc = host_start(&mounting->host, &state, &err);
+    if (rc == 0)
+        rc = host_await_workers(&mounting->host, launcher, &err);
+    if (rc == 0)
+        rc = start_fs(mounting, state.path, &fs, &err);
     if (rc < 0) {
         daemon_report(launcher, EXIT_FAILED, err.text);
     } else {
-        if (announce(mounting, fs, launcher))
-            daemon_await_stop();
+        host_begin(&mounting->host, fs);
+        if (!announce(mounting, launcher))
+            daemon_request_stop();
+        host_run(&mounting->host);
         fs_stop(fs);
         log_info("unmounted %s", mounting->mount_point);
     }
+    host_close(&mounting->host);
     state_dir_release(&state);
     return rc < 0 ? EXIT_FAILED : EXIT_DONE;
 }
@@ -197,9 +190,9 @@ static int run(const struct command *command, char *const *args)
         status = daemon_fork(&launcher);
     if (status == COMMAND_CONTINUE)
         status = serve(&mounting, &launcher);
+    else
+        host_close(&mounting.host);
 
-    keyring_free(mounting.keys);
-    sources_free(&mounting.sources);
     strings_free(&mounting.operands);
     settings_free(&mounting.settings);
     return status;

@@ -7,10 +7,14 @@
 #include <unistd.h>
 
 #include "base/file_ref.h"
-#include "transport/pool.h"
+#include "client/cluster.h"
 
 #define FIELD(member) .offset = offsetof(struct settings, member)
 
+#define WORKER_TIMEOUT_MS_MIN 100
+#define WORKER_TIMEOUT_MS_MAX 60000
+
+static const char *const fallback_names[] = {"on", "off", NULL};
 static const char *const prefetch_names[] = {"auto", "off", NULL};
 
 static const struct option_spec serving_options[] = {
@@ -26,9 +30,33 @@ static const struct option_spec serving_options[] = {
     {0},
 };
 
+static const struct option_spec cluster_options[] = {
+    {"worker-timeout", OPTION_DURATION, FIELD(worker_timeout_ms), "DURATION", "2s",
+     "a worker that is silent for so long is passed over"},
+    {"network-threads", OPTION_COUNT, FIELD(network_threads), "N", NULL,
+     "threads that talk to workers (default: one for 8 processors, up to 8)", .min = 1,
+     .max = CLUSTER_THREADS_MAX},
+    {0},
+};
+
+static const struct option_spec joining_options[] = {
+    {"listen", OPTION_TEXT, FIELD(listen), "HOST:PORT", NULL,
+     "serve other mounts too, from an embedded worker"},
+    {"wait-workers", OPTION_COUNT, FIELD(wait_workers), "N", NULL,
+     "hold the mount until so many workers answer", .min = 1, .max = MEMBERS_MAX},
+    {"wait-timeout", OPTION_DURATION, FIELD(wait_ms), "DURATION", "10m", "and fail after so long"},
+    {0},
+};
+
+static const struct option_spec advertising_options[] = {
+    {"advertise", OPTION_TEXT, FIELD(advertise), "ADDRESS|INTERFACE", NULL,
+     "how others reach this worker (default: as it listens)"},
+    {0},
+};
+
 static const struct option_spec reading_options[] = {
-    {"workers", OPTION_TEXT, FIELD(workers), "HOST:PORT", NULL,
-     "read through this worker (default: an embedded one)"},
+    {"origin-fallback", OPTION_CHOICE, FIELD(origin_fallback), "on|off", "on",
+     "read the origin from this mount while no worker is up", .choices = fallback_names},
     {"buffer-size", OPTION_SIZE, FIELD(buffer_bytes), "SIZE", "128M",
      "RAM for transfers from a worker", .min = POOL_BYTES_MIN},
     {"prefetch", OPTION_CHOICE, FIELD(prefetch), "auto|off", "auto",
@@ -90,6 +118,10 @@ size_t settings_for_mount(struct settings *settings, struct option_group groups[
         {"Source", source_options, &settings->source, &settings->source_flags},
         {"Cache", reading_options, settings, &settings->mount_flags},
         {NULL, serving_options, settings, &settings->mount_flags},
+        {"Cluster", members_options, &settings->members, &settings->mount_flags},
+        {NULL, cluster_options, settings, &settings->mount_flags},
+        {NULL, joining_options, settings, &settings->process_flags},
+        {NULL, advertising_options, settings, &settings->process_flags},
         {"RDMA", rdma_options, &settings->rdma, &settings->mount_flags},
         {"Mount", mount_options, settings, &settings->process_flags},
         {NULL, process_options, settings, &settings->process_flags},
@@ -104,6 +136,9 @@ size_t settings_for_worker(struct settings *settings, struct option_group groups
         {"Worker", worker_options, settings, NULL},
         {NULL, process_options, settings, NULL},
         {NULL, serving_options, settings, NULL},
+        {"Cluster", members_options, &settings->members, NULL},
+        {NULL, cluster_options, settings, NULL},
+        {NULL, advertising_options, settings, NULL},
         {"RDMA", rdma_options, &settings->rdma, NULL},
         {"Source", source_options, &settings->source, &settings->source_flags},
     };
@@ -123,17 +158,22 @@ int settings_check(const struct settings *settings, bool is_mount, struct error 
 {
     if (settings->no_auth && settings->key_file)
         return error_set(err, -EINVAL, "give --key-file or --no-auth, not both");
-    if (is_mount && !settings->workers && settings->transport != TRANSPORT_AUTO)
-        return error_set(err, -EINVAL,
-                         "--transport %s needs --workers; an embedded worker uses no transport",
-                         transport_names[settings->transport]);
+    if (!settings->members.workers && !settings->listen && settings->transport != TRANSPORT_AUTO)
+        return error_set(
+            err, -EINVAL,
+            "--transport %s needs --workers or --listen; an embedded worker uses no transport",
+            transport_names[settings->transport]);
     if (is_mount &&
         (settings_mode(settings->file_mode) < 0 || settings_mode(settings->directory_mode) < 0))
         return error_set(err, -EINVAL, "--file-mode and --dir-mode are octal, from 0 to 777");
-    if (settings->workers && strchr(settings->workers, ','))
-        return error_set(err, -EINVAL,
-                         "a mount reads through one worker; give --workers one address");
-    return 0;
+    if (settings->advertise && !settings->listen)
+        return error_set(err, -EINVAL, "--advertise is for a worker; give --listen too");
+    if (settings->wait_workers > 0 && !settings->members.workers)
+        return error_set(err, -EINVAL, "--wait-workers needs --workers");
+    if (settings->worker_timeout_ms < WORKER_TIMEOUT_MS_MIN ||
+        settings->worker_timeout_ms > WORKER_TIMEOUT_MS_MAX)
+        return error_set(err, -EINVAL, "--worker-timeout is from 100ms to 1m");
+    return settings->members.workers ? members_check(&settings->members, err) : 0;
 }
 
 void settings_free(struct settings *settings)

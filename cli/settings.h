@@ -3,9 +3,11 @@
 
 #include "base/log.h"
 #include "base/options.h"
+#include "client/members.h"
 #include "transport/transport.h"
 #include "ufs/source.h"
 
+enum fallback_choice { FALLBACK_ON, FALLBACK_OFF };
 enum prefetch { PREFETCH_AUTO, PREFETCH_OFF };
 
 struct settings {
@@ -15,7 +17,10 @@ struct settings {
     /* How reads are served. */
     uint64_t cache_bytes;
     uint64_t reserve_bytes;
-    const char *workers;
+    struct members_settings members;
+    int64_t worker_timeout_ms;
+    uint64_t network_threads;
+    enum fallback_choice origin_fallback;
     enum transport_kind transport;
     const char *key_file;
     bool no_auth;
@@ -29,6 +34,9 @@ struct settings {
     const char *sources_file;
     struct strings source_urls;
     const char *listen;
+    const char *advertise;
+    uint64_t wait_workers;
+    int64_t wait_ms;
     const char *state_dir;
     enum log_level log_level;
     bool foreground;
@@ -51,5 +59,11 @@ int settings_mode(const char *text);
 
 /* Refuses flags that contradict each other. */
 int settings_check(const struct settings *settings, bool is_mount, struct error *err);
+
+/* Whether the process has a cache of its own. */
+static inline bool settings_have_worker(const struct settings *settings)
+{
+    return settings->listen || !settings->members.workers;
+}
 
 void settings_free(struct settings *settings);

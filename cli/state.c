@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <linux/magic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,8 +13,11 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/text.h"
 
 #define SYSTEM_ROOT "/var/lib/warmfs"
+#define IDENTITY_LEAD "warmfs identity 1: "
+#define IDENTITY_DIGITS 16
 #define NAME_BYTES 200
 #define NAMESAKES_MAX 1000
 
@@ -146,6 +150,44 @@ void state_dir_release(struct state_dir *state)
     if (state->lock >= 0)
         close(state->lock);
     state->lock = -1;
+}
+
+/* Whole or not at all. The folder's lock keeps others from doing the same. */
+static int create_identity(const char *file, struct error *err)
+{
+    char draft[PATH_MAX + 32];
+    uint64_t id;
+
+    if (getentropy(&id, sizeof id) < 0)
+        return error_sys(err, -errno, "cannot get random bytes");
+    (void)snprintf(draft, sizeof draft, "%s.new", file);
+    int fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    bool is_written = fd >= 0 && dprintf(fd, IDENTITY_LEAD "%016" PRIx64 "\n", id) > 0 &&
+                      fsync(fd) == 0 && rename(draft, file) == 0;
+    int rc = is_written ? 0 : error_sys(err, -errno, "cannot write %s", file);
+    if (fd >= 0)
+        close(fd);
+    return rc;
+}
+
+int state_load_identity(const struct state_dir *state, uint64_t *id, struct error *err)
+{
+    char file[PATH_MAX + 16];
+    char *text;
+
+    (void)snprintf(file, sizeof file, "%s/identity", state->path);
+    if ((access(file, F_OK) < 0 && create_identity(file, err) < 0) ||
+        text_read_file(file, KIB, &text, err) < 0)
+        return err->code;
+    const char *line = text_trim(text);
+    const char *digits = text_starts_with(line, IDENTITY_LEAD) ? line + strlen(IDENTITY_LEAD) : "";
+    bool is_sound =
+        strlen(digits) == IDENTITY_DIGITS && strspn(digits, "0123456789abcdef") == IDENTITY_DIGITS;
+    *id = strtoull(digits, NULL, 16);
+    free(text);
+    return is_sound
+               ? 0
+               : error_set(err, -EINVAL, "%s holds no identity; remove it to get a new one", file);
 }
 
 int state_load_keys(const struct settings *settings, struct keyring **out, struct error *err)

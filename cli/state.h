@@ -19,5 +19,8 @@ int state_dir_claim(const char *given, const char *role, const char *subject, st
 
 void state_dir_release(struct state_dir *state);
 
+/* The worker's id, from the folder's file `identity`, which is made on first use. */
+int state_load_identity(const struct state_dir *state, uint64_t *id, struct error *err);
+
 /* Loads --key-file, or else the user's own key, which is made on first use. NULL with --no-auth. */
 int state_load_keys(const struct settings *settings, struct keyring **out, struct error *err);

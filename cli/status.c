@@ -64,12 +64,13 @@ static int add_mount(json_t *report, const char *path, json_t *description, stru
                                     "version", json_object_get(description, "version"), "state_dir",
                                     json_object_get(description, "state_dir")));
     add_numbers(json_object_get(report, "fuse"), json_object_get(counters, "fuse"));
+    add_numbers(json_object_get(report, "fallback"), json_object_get(counters, "fallback"));
 
     const json_t *theirs = json_object_get(counters, "workers");
     for (size_t i = 0; i < json_array_size(theirs); i++) {
         json_t *worker = json_array_get(theirs, i);
-        const char *transport = json_string_value(json_object_get(worker, "transport"));
-        if ((transport && strcmp(transport, "embedded") == 0) ||
+        const char *address = json_string_value(json_object_get(worker, "address"));
+        if ((address && strcmp(address, "embedded") == 0) ||
             !holds_equal(workers, worker, "address"))
             json_array_append(workers, worker);
     }
@@ -128,7 +129,8 @@ static void print_worker(const json_t *worker)
 {
     (void)fputs("worker ", stdout);
     print_text(worker, "address", "");
-    if (!json_equal(json_object_get(worker, "address"), json_object_get(worker, "transport"))) {
+    if (json_is_true(json_object_get(worker, "up")) &&
+        !json_equal(json_object_get(worker, "address"), json_object_get(worker, "transport"))) {
         (void)fputs(" over ", stdout);
         print_text(worker, "transport", " (");
         print_text(worker, "transport_reason", ")");
@@ -162,6 +164,11 @@ static void print_report(const json_t *report)
     }
     json_array_foreach(json_object_get(report, "workers"), i, item)
         print_worker(item);
+    const json_t *fallback = json_object_get(report, "fallback");
+    if (number(fallback, "reads") + number(fallback, "queries") > 0)
+        (void)printf("for want of a worker, %s read and %ju names asked about at the origin\n",
+                     units_size(number(fallback, "read_bytes")).text,
+                     (uintmax_t)number(fallback, "queries"));
     json_array_foreach(json_object_get(report, "mounts"), i, item) {
         (void)printf("daemon %ju, with its state and log in ", (uintmax_t)number(item, "pid"));
         print_text(item, "state_dir", "\n");
@@ -172,7 +179,8 @@ static int show(const struct strings *paths, const struct choices *choices)
 {
     json_t *report = json_pack("{s:i}", "schema", STATUS_SCHEMA);
     json_t *totals = json_pack("{s:i, s:i, s:i}", "files", 0, "bytes", 0, "cached_bytes", 0);
-    json_t *lists = json_pack("{s:[], s:[], s:[], s:{}}", "paths", "workers", "mounts", "fuse");
+    json_t *lists = json_pack("{s:[], s:[], s:[], s:{}, s:{}}", "paths", "workers", "mounts",
+                              "fuse", "fallback");
     struct error err;
     int rc = 0;
 

@@ -1,30 +1,33 @@
 /*
  * A client: one tree of files over one or more sources, with its names in a catalog and its bytes
- * from a worker. It knows nothing of FUSE. Any thread, unless a function says otherwise.
+ * from a cluster of workers. It knows nothing of FUSE. Any thread, unless a function says
+ * otherwise.
  */
 #pragma once
 
 #include <sys/uio.h>
 
 #include "cache/catalog.h"
-#include "client/peer.h"
+#include "client/cluster.h"
 
 #define CLIENT_READ_BYTES_MAX CALL_REPLY_MAX
 
 struct client;
 
 struct client_config {
-    /* Its `sources` make the tree: one without a name as the whole, or each as a subdirectory. */
-    struct peer_config peer;
+    struct cluster *cluster; /* outlives the client, and has no other */
+    /* They make the tree: one without a name as the whole, or each as a subdirectory. */
+    const struct sources *sources;
     const char *state_dir;
     bool prefetch;
+    bool origin_fallback;
     uint64_t salt;
 };
 
-/* Blocks until the worker has shown that it can serve every source. */
+/* Blocks until the workers have shown that they can serve every source. */
 int client_start(const struct client_config *config, struct client **out, struct error *err);
 
-/* Once no more reads begin. Ends those in flight, and makes all that waits on the worker fail. */
+/* Once no more reads begin. Stops the cluster and its own worker, and so all that is in flight. */
 void client_stop(struct client *client);
 
 /* After client_stop(), once nobody else uses it. The catalog's last answers come from within it. */
@@ -32,7 +35,24 @@ void client_free(struct client *client);
 
 struct names *client_names(const struct client *client);
 struct catalog *client_catalog(const struct client *client);
-struct peer *client_peer(const struct client *client);
+struct cluster *client_cluster(const struct client *client);
+
+/* What it has asked of the origin itself, for want of a worker. */
+struct fallback_counters {
+    uint64_t reads, read_bytes, queries;
+};
+
+struct fallback_counters client_fallback_counters(const struct client *client);
+
+struct tree_change {
+    const struct sources *sources; /* outlives the client; named if the first ones were */
+    void (*outdated)(void *arg, uint64_t ino); /* the top of a source that is no longer shown */
+    void *arg;
+};
+
+/* Shows these sources and no others. Blocks while it asks the workers, whose refusal changes
+ * nothing. One at a time. */
+int client_change_tree(struct client *client, const struct tree_change *change, struct error *err);
 
 /* NULL for the top of a tree of several sources. */
 const struct source *client_source(const struct client *client, const struct node *node);

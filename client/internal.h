@@ -6,13 +6,30 @@
 #include "client/client.h"
 #include "client/readahead.h"
 
+/* The `source` of the top of a tree of several. */
+#define CLIENT_TOP_SOURCE SOURCES_MAX
+
+/* One source in the tree. It outlasts its removal, as its nodes do. */
+struct branch {
+    const struct source *_Atomic source;
+    _Atomic unsigned replicas;
+    _Atomic bool has_manifest; /* at the workers */
+    char *top_version;         /* by the workers, when it was added */
+    uint64_t top_ino;
+    bool is_removed;
+};
+
 struct client {
-    const struct sources *sources;
-    struct peer *peer;
-    /* One for each source, with the worker's name for its store; then one for a tree's top. */
-    struct catalog_source *served;
+    struct cluster *cluster;
+    uint64_t salt;
     struct names *names;
     struct catalog *catalog;
+    struct fallback *fallback; /* NULL if there is none */
+
+    /* Only branches.c changes these. `served` has the workers' name for each one's store. */
+    _Atomic uint32_t branch_count;
+    struct branch branches[SOURCES_MAX];
+    struct catalog_source served[SOURCES_MAX + 1];
 
     /* Guesses at what comes next. Both pointers are NULL with prefetch off. */
     struct readahead *readahead;
@@ -32,3 +49,27 @@ static inline struct file_ref client_file_ref(const struct client *client, const
     return (struct file_ref){served->store, file->path, file->entry.version, file->entry.size,
                              served->salt};
 }
+
+static inline unsigned client_replicas(const struct client *client, const struct node *file)
+{
+    return client->branches[file->source].replicas;
+}
+
+/* queries.c */
+
+/* A catalog's upstream. */
+void client_query(void *cluster, struct query *query);
+uint64_t client_query_key(const struct query *query);
+
+/* How many listings may be under way for nobody, without holding up those who wait. */
+unsigned client_spare_listings(struct client *client);
+
+/* branches.c */
+
+int branches_plant(struct client *client, const struct sources *sources, struct error *err);
+void branches_clear(struct client *client);
+
+/* Asks `cluster` about a source's top. `version` is the caller's to free; the entry has no strings.
+ */
+int branches_stat_top(struct cluster *cluster, const char *store, const struct source *source,
+                      int64_t max_age_ms, struct entry *out, char **version, struct error *err);

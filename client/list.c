@@ -66,7 +66,7 @@ static bool is_walking(struct client *client, const struct node *directory)
 
 static void list_siblings(struct client *client, const struct node *directory)
 {
-    unsigned limit = MIN(LISTINGS_AHEAD_MAX, peer_spare_listings(client->peer));
+    unsigned limit = MIN(LISTINGS_AHEAD_MAX, client_spare_listings(client));
     struct siblings siblings = {client};
     struct error ignored; /* this is only a guess */
 

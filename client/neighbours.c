@@ -8,12 +8,13 @@
 #include "base/clock.h"
 #include "base/crew.h"
 #include "client/internal.h"
+#include "client/scatter.h"
 
 /* How many of a directory's files must have missed, and as many been read to their ends. */
 #define PROOF_FILES 8
 #define SLOTS 4096
-#define CALLS_AT_ONCE 12 /* of some dozens of files each */
-#define IDLE_MS 2000     /* without a read in the directory, the job has moved on */
+#define BATCHES_AT_ONCE 12 /* of some dozens of files each */
+#define IDLE_MS 2000       /* without a read in the directory, the job has moved on */
 #define PAUSE_MS 10000
 
 /* Another directory may take a slot over, except while its task is posted. */
@@ -33,7 +34,7 @@ struct slot {
 struct neighbours {
     struct client *client;
     struct crew *crew;
-    sem_t free_calls;
+    sem_t free_batches;
     _Atomic bool stopping;
     _Atomic int64_t resume_ms; /* after a full cache or a failed fetch */
     pthread_mutex_t lock;      /* over the slots */
@@ -41,9 +42,10 @@ struct neighbours {
 };
 
 struct batch {
-    struct call call;
+    struct scatter scatter;
     struct neighbours *neighbours;
-    struct writer ranges;
+    struct writer ranges; /* a scan may not submit calls, so they are gathered first */
+    unsigned replicas;
     const char *last_wanted; /* the scan ends with this name, unless it is NULL */
     char last_name[NAME_LENGTH_MAX + 1];
     bool is_full;
@@ -64,17 +66,37 @@ static bool is_wanted(const struct slot *slot)
            now_ms - slot->read_ms < IDLE_MS;
 }
 
-static void batch_answered(struct call *call)
+static void call_answered(struct scatter *scatter, struct peer *peer, const struct call *call)
 {
-    struct batch *batch = CONTAINER_OF(call, struct batch, call);
-    struct neighbours *neighbours = batch->neighbours;
     struct reader reply = reader_over(call->data, call->size);
 
     if (get_u8(&reply) == 0) /* no room, or a failure */
+        CONTAINER_OF(scatter, struct batch, scatter)->neighbours->resume_ms =
+            clock_now_ms() + PAUSE_MS;
+}
+
+static void batch_answered(struct scatter *scatter)
+{
+    struct batch *batch = CONTAINER_OF(scatter, struct batch, scatter);
+    struct neighbours *neighbours = batch->neighbours;
+
+    if (scatter->fell_short)
         neighbours->resume_ms = clock_now_ms() + PAUSE_MS;
-    lease_release(call->lease);
     free(batch);
-    sem_post(&neighbours->free_calls);
+    sem_post(&neighbours->free_batches);
+}
+
+static void send_batch(struct batch *batch)
+{
+    struct reader ranges = reader_over(batch->ranges.data, batch->ranges.size);
+    struct range range;
+
+    batch->scatter = (struct scatter){OP_PREFETCH, CALL_BACKGROUND, PREFETCH_REPLY_BYTES_MAX,
+                                      call_answered, batch_answered};
+    while (ranges.left > 0 && range_get(&ranges, &range))
+        scatter_add_range(&batch->scatter, batch->neighbours->client->cluster,
+                          file_key_of(&range.file), batch->replicas, &range);
+    scatter_end(&batch->scatter);
 }
 
 static bool add_to_batch(void *arg, const struct node *node)
@@ -90,6 +112,7 @@ static bool add_to_batch(void *arg, const struct node *node)
         if (batch->is_full)
             return false;
         range_put(&batch->ranges, &range);
+        batch->replicas = client_replicas(batch->neighbours->client, node);
     }
     memcpy(batch->last_name, node->entry.name, strlen(node->entry.name) + 1);
     return true;
@@ -104,7 +127,7 @@ static void fetch_names(const struct slot *slot, const char *first, const char *
 
     (void)snprintf(after, sizeof after, "%s", first);
     for (bool more = true; more;) {
-        sem_wait(&neighbours->free_calls);
+        sem_wait(&neighbours->free_batches);
         struct batch *batch = is_wanted(slot) ? malloc(sizeof *batch) : NULL;
         if (batch) {
             *batch = (struct batch){.neighbours = neighbours, .last_wanted = last};
@@ -114,18 +137,12 @@ static void fetch_names(const struct slot *slot, const char *first, const char *
         }
         if (!batch || batch->ranges.size == 0) {
             free(batch);
-            sem_post(&neighbours->free_calls);
+            sem_post(&neighbours->free_batches);
             return;
         }
         more = batch->is_full;
         memcpy(after, batch->last_name, sizeof after);
-        batch->call = (struct call){.op = OP_PREFETCH,
-                                    .class = CALL_BACKGROUND,
-                                    .body = batch->body,
-                                    .body_size = batch->ranges.size,
-                                    .reply_limit = PREFETCH_REPLY_BYTES_MAX,
-                                    .done = batch_answered};
-        peer_submit(neighbours->client->peer, &batch->call);
+        send_batch(batch);
     }
 }
 
@@ -210,7 +227,7 @@ int neighbours_start(struct client *client, struct neighbours **out, struct erro
     if (!neighbours)
         return error_no_memory(err);
     neighbours->client = client;
-    sem_init(&neighbours->free_calls, 0, CALLS_AT_ONCE);
+    sem_init(&neighbours->free_batches, 0, BATCHES_AT_ONCE);
     pthread_mutex_init(&neighbours->lock, NULL);
     int rc = crew_start("warmfs-ahead", 1, &neighbours->crew, err);
     if (rc < 0)
@@ -226,8 +243,8 @@ void neighbours_stop(struct neighbours *neighbours)
         return;
     neighbours->stopping = true;
     crew_stop(neighbours->crew);
-    for (int i = 0; i < CALLS_AT_ONCE; i++)
-        sem_wait(&neighbours->free_calls);
-    sem_destroy(&neighbours->free_calls);
+    for (int i = 0; i < BATCHES_AT_ONCE; i++)
+        sem_wait(&neighbours->free_batches);
+    sem_destroy(&neighbours->free_batches);
     free(neighbours);
 }

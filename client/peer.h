@@ -1,58 +1,68 @@
-/* A client's worker: one in this process, or one behind a channel. Any thread. */
+/*
+ * One worker as a cluster sees it: in this process, or behind a channel. It is up once it has said
+ * who it is. Any thread, unless a function says otherwise.
+ */
 #pragma once
 
+#include "client/members.h"
 #include "transport/channel.h"
 #include "transport/messages.h"
-#include "ufs/source.h"
+#include "worker/worker.h"
 
 struct peer;
 
 struct peer_config {
-    struct transport_config transport; /* with a NULL address, the worker is embedded */
-    uint64_t buffer_bytes;             /* of a channel */
-    const struct sources *sources;     /* of an embedded worker; outlives the peer */
-    uint64_t cache_bytes;              /* of an embedded worker */
-    uint64_t reserve_bytes;            /* of an embedded worker */
+    struct channel_config channel; /* without its address, `changed` and `owner` */
+    struct worker *own;            /* this process's, which the member may prove to be; or NULL */
+    void (*changed)(void *owner);  /* its status has; called with no lock held */
+    void *owner;
 };
 
-/* How the worker is reached just now. */
+struct peer_status {
+    bool is_up;
+    bool has_been_tried; /* its first attempt has ended, either way */
+    bool refuses_key;    /* it has, and has not been up since */
+    bool is_near;        /* in this process or on this host */
+    struct identity identity;
+};
+
+/* How it is reached, for people. */
 struct peer_route {
-    const char *address;   /* "embedded" if it is; lasts as long as the peer */
     const char *transport; /* "embedded", or one of transport_names */
     char reason[512];
+    struct error trouble; /* why it is not up */
 };
 
-int peer_open(const struct peer_config *config, struct peer **out, struct error *err);
+/* Begins to connect. Not on a channel's loop. */
+int peer_start(const struct peer_config *config, const struct member *member, struct peer **out,
+               struct error *err);
 
-/* Ends what is in flight. From now on every call is answered at once, mostly with an error. */
+/* For a service in this process, which outlives it. `reason` is a constant. NULL if out of memory.
+ */
+struct peer *peer_embed(const struct member *member, struct service *service,
+                        struct identity identity, const char *reason);
+
+/* Ends what is in flight on its channel. Not on a channel's loop. */
 void peer_stop(struct peer *peer);
 
-/* After peer_stop(), once every lease is released. */
+/* After peer_stop(), once it is not held. Not on a channel's loop. NULL is allowed. */
 void peer_free(struct peer *peer);
 
+/* It is held for each call, until the release of that call's lease. Returns `peer`. */
+struct peer *peer_hold(struct peer *peer);
+void peer_let_go(struct peer *peer); /* NULL is allowed */
+bool peer_is_held(const struct peer *peer);
+
+const struct member *peer_member(const struct peer *peer);
 bool peer_is_embedded(const struct peer *peer);
-bool peer_is_up(struct peer *peer);
+struct peer_status peer_status(struct peer *peer);
 struct peer_route peer_route(struct peer *peer);
 
-/* The loop through which every read passes, or NULL if cached ones are answered on the spot. */
-struct loop *peer_reply_loop(struct peer *peer);
-
-/* How many listings may be under way for nobody, without holding up those who wait. */
-unsigned peer_spare_listings(struct peer *peer);
-
+/* Only if it has been seen to be up. */
 void peer_submit(struct peer *peer, struct call *call);
 
-/* Names the worker in the error of a call that failed. */
+/* Names the worker in an error, unless it is this process's. */
 int peer_blame(const struct peer *peer, struct error *err);
-
-/* Asks a query, as a catalog's upstream. Never waits. */
-void peer_query(void *peer, struct query *query);
-
-/* Makes a call and waits for it, or for `timeout_ms`. `reply` starts zeroed and needs freeing. */
-int peer_call(struct peer *peer, enum op op, const struct writer *body, size_t reply_limit,
-              int64_t timeout_ms, struct writer *reply, struct error *err);
-
-int peer_info(struct peer *peer, int64_t timeout_ms, struct info *out, struct error *err);
 
 /* For a reply that its decoder refused. Returns -EIO. */
 int peer_malformed(const struct peer *peer, struct error *err);

@@ -1,5 +1,5 @@
 /*
- * Turns a read into a call for each block that it touches, which is one or two, and answers
+ * Turns a read into a piece for each block that it touches, which is one or two, and answers
  * straight from the leased memory. A read never holds one lease while it waits for another, which
  * could deadlock a small cache or pool: the piece that comes first is copied aside and released.
  */
@@ -10,16 +10,16 @@
 #include "base/clock.h"
 #include "client/internal.h"
 #include "client/neighbours.h"
+#include "client/piece.h"
+#include "client/scatter.h"
 
 #define LOADS_IN_FLIGHT_MAX 256U
 
 _Static_assert(CLIENT_READ_BYTES_MAX <= BLOCK_BYTES, "a read touches two blocks at most");
 
-struct piece {
-    struct call call;
+struct part {
+    struct piece piece;
     struct read *read;
-    size_t length;
-    uint8_t *mode; /* an enum read_mode: the last byte of the call's body */
     void *copy;
 };
 
@@ -32,26 +32,23 @@ struct read {
     client_read_done *done;
     void *arg;
     _Atomic int unanswered;
-    int piece_count;
-    struct piece pieces[]; /* and after them, their calls' bodies */
+    int part_count;
+    struct part parts[]; /* and after them, their calls' bodies */
 };
 
 struct load {
-    struct call call;
+    struct scatter scatter;
     struct client *client;
-    uint8_t body[];
 };
 
 static void finish(struct read *read)
 {
-    struct read_result result = {.ino = read->ino, .piece_count = read->piece_count};
+    struct read_result result = {.ino = read->ino, .piece_count = read->part_count};
 
-    for (int i = 0; i < read->piece_count; i++) {
-        struct call *call = &read->pieces[i].call;
-        if (call->error.code < 0) {
-            peer_blame(read->client->peer, &call->error);
+    for (int i = 0; i < read->part_count; i++) {
+        const struct call *call = &read->parts[i].piece.trip.call;
+        if (call->error.code < 0)
             result.error = &call->error;
-        }
         result.pieces[i] = (struct iovec){(void *)call->data, call->size};
         result.size += call->size;
     }
@@ -60,106 +57,71 @@ static void finish(struct read *read)
                              &(struct small_file){read->ino, read->directory, read->file_size},
                              result.size, read->offset + result.size == read->file_size);
     read->done(read->arg, &result);
-    for (int i = 0; i < read->piece_count; i++) {
-        lease_release(read->pieces[i].call.lease);
-        free(read->pieces[i].copy);
+    for (int i = 0; i < read->part_count; i++) {
+        trip_end(&read->parts[i].piece.trip);
+        free(read->parts[i].copy);
     }
     free(read);
 }
 
-static void set_aside(struct piece *piece)
+static void set_aside(struct part *part)
 {
-    struct call *call = &piece->call;
+    struct call *call = &part->piece.trip.call;
 
     if (call->error.code == 0) {
-        piece->copy = malloc(call->size);
-        if (piece->copy)
-            call->data = memcpy(piece->copy, call->data, call->size);
+        part->copy = malloc(call->size);
+        if (part->copy)
+            call->data = memcpy(part->copy, call->data, call->size);
         else
             error_no_memory(&call->error);
     }
-    lease_release(call->lease);
-    call->lease = NULL;
+    trip_end(&part->piece.trip);
 }
 
-static void send_piece(struct piece *piece, enum read_mode mode)
+static void piece_missed(struct piece *piece)
 {
-    *piece->mode = (uint8_t)mode;
-    piece->call.class = mode == READ_AWAIT ? CALL_SLOW : CALL_PROMPT;
-    piece->call.reply_limit = mode == READ_AWAIT ? 0 : piece->length;
-    peer_submit(piece->read->client->peer, &piece->call);
-}
+    const struct read *read = CONTAINER_OF(piece, struct part, piece)->read;
 
-static void go_on_after_miss(struct piece *piece)
-{
-    const struct read *read = piece->read;
-    struct client *client = read->client;
-
-    if (*piece->mode == READ_AWAIT) {
-        send_piece(piece, READ_AWAITED);
-        return;
-    }
     if (read->directory != 0 && read->offset == 0)
-        neighbours_note_miss(client->neighbours, read->directory);
-    send_piece(piece, peer_is_embedded(client->peer) ? READ_PLAIN : READ_AWAIT);
+        neighbours_note_miss(read->client->neighbours, read->directory);
 }
 
-static void piece_answered(struct call *call)
+static void piece_done(struct piece *piece)
 {
-    struct piece *piece = CONTAINER_OF(call, struct piece, call);
-    struct read *read = piece->read;
+    struct part *part = CONTAINER_OF(piece, struct part, piece);
+    struct read *read = part->read;
 
-    if (call->error.code == 0 && call->size == 0 &&
-        (*piece->mode == READ_IF_CACHED || *piece->mode == READ_AWAIT)) {
-        lease_release(call->lease);
-        go_on_after_miss(piece);
-        return;
-    }
-    /* Passed on, a short reply would read as the end of the file. */
-    if (call->error.code == 0 && call->size != piece->length)
-        error_set(&call->error, -EIO, "it sent %zu bytes for %zu", call->size, piece->length);
     if (read->unanswered > 1)
-        set_aside(piece);
+        set_aside(part);
     if (--read->unanswered == 0)
         finish(read);
 }
 
-static struct call make_call(enum op op, const struct range *range, uint8_t *body,
-                             void (*done)(struct call *))
+static void load_answered(struct scatter *scatter)
 {
-    struct writer writer = writer_over(body, range_bytes(&range->file));
+    struct load *load = CONTAINER_OF(scatter, struct load, scatter);
 
-    range_put(&writer, range);
-    return (struct call){.op = (uint16_t)op, .body = body, .body_size = writer.size, .done = done};
-}
-
-static void load_answered(struct call *call)
-{
-    struct load *load = CONTAINER_OF(call, struct load, call);
-
-    lease_release(call->lease);
     load->client->loads_in_flight--;
     free(load);
 }
 
 /* Advice only: if it is dropped or fails, the reads fetch what they need. */
-static void load_ahead(struct client *client, uint64_t ino, const struct range *read)
+static void load_ahead(struct client *client, const struct node *file, const struct range *read)
 {
     struct stretch ahead =
-        readahead_advise(client->readahead, ino, read->file.size,
+        readahead_advise(client->readahead, file->ino, read->file.size,
                          (struct stretch){read->offset, read->length}, clock_now_ms());
 
     if (ahead.length == 0 || client->loads_in_flight >= LOADS_IN_FLIGHT_MAX)
         return;
-    struct load *load = malloc(sizeof *load + range_bytes(&read->file));
+    struct load *load = malloc(sizeof *load);
     if (!load)
         return;
     client->loads_in_flight++;
-    load->client = client;
-    load->call = make_call(OP_LOAD, &(struct range){read->file, ahead.offset, ahead.length},
-                           load->body, load_answered);
-    load->call.class = CALL_BACKGROUND;
-    peer_submit(client->peer, &load->call);
+    *load = (struct load){{OP_LOAD, CALL_BACKGROUND, .done = load_answered}, client};
+    scatter_add_range(&load->scatter, client->cluster, file->key, client_replicas(client, file),
+                      &(struct range){read->file, ahead.offset, ahead.length});
+    scatter_end(&load->scatter);
 }
 
 static int start_pieces(struct client *client, const struct node *file, const struct range *whole,
@@ -171,8 +133,8 @@ static int start_pieces(struct client *client, const struct node *file, const st
         {whole->file, whole->offset + first_length, whole->length - first_length},
     };
     int count = first_length < whole->length ? 2 : 1;
-    size_t body_size = range_bytes(&whole->file) + 1;
-    struct read *read = malloc(sizeof *read + (size_t)count * (sizeof(struct piece) + body_size));
+    size_t body_size = piece_body_bytes(&whole->file);
+    struct read *read = malloc(sizeof *read + (size_t)count * (sizeof(struct part) + body_size));
 
     if (!read)
         return -ENOMEM;
@@ -186,15 +148,20 @@ static int start_pieces(struct client *client, const struct node *file, const st
                           arg,
                           count,
                           count};
-    struct piece *pieces = read->pieces;
+    struct part *parts = read->parts;
     for (int i = 0; i < count; i++) {
-        uint8_t *body = (uint8_t *)(pieces + count) + (size_t)i * body_size;
-        pieces[i] = (struct piece){make_call(OP_READ, &ranges[i], body, piece_answered), read};
-        pieces[i].length = ranges[i].length;
-        pieces[i].mode = body + pieces[i].call.body_size++;
+        struct piece *piece = &parts[i].piece;
+
+        piece_init(piece, client->cluster, file->key, &ranges[i],
+                   (uint8_t *)(parts + count) + (size_t)i * body_size);
+        piece->missed = piece_missed;
+        piece->done = piece_done;
+        piece->trip.replicas = client_replicas(client, file);
+        parts[i].read = read;
+        parts[i].copy = NULL;
     }
     for (int i = 0; i < count; i++) /* the last one may free the read */
-        send_piece(&pieces[i], READ_IF_CACHED);
+        trip_start(&parts[i].piece.trip);
     return 0;
 }
 
@@ -216,5 +183,5 @@ void client_read(struct client *client, const struct node *file, uint64_t offset
     else if (start_pieces(client, file, &range, done, arg) < 0)
         done(arg, &(struct read_result){.ino = file->ino, .error = &no_memory});
     else if (client->readahead && entry->size > BLOCK_BYTES)
-        load_ahead(client, file->ino, &range);
+        load_ahead(client, file, &range);
 }

@@ -161,7 +161,7 @@ int client_refresh(struct client *client, const struct refresh_request *request,
 
     if (namespace_get(client->names, request->ino, &refresh.top, err) < 0)
         return err->code;
-    for (uint32_t i = 0; i < client->sources->count && S_ISDIR(refresh.top.node.entry.mode); i++)
+    for (uint32_t i = 0; i < client->branch_count && S_ISDIR(refresh.top.node.entry.mode); i++)
         if (!client_source(client, &refresh.top.node) || i == refresh.top.node.source)
             catalog_distrust_upstream(client->catalog, i);
 

@@ -9,11 +9,12 @@
 
 #include "base/clock.h"
 #include "client/internal.h"
+#include "client/scatter.h"
 
 #define LISTINGS_AT_ONCE 32U
 #define SPANS_PER_CALL (CALL_BODY_MAX / SPAN_BYTES)
 #define REPLY_BYTES_MAX 512
-#define CALL_TIMEOUT_MS 10000
+#define SPAN_BLOCKS_MAX (RESIDENT_BLOCKS_MAX / SPANS_PER_CALL)
 
 struct folder {
     SLIST_ENTRY(folder) link;
@@ -25,6 +26,11 @@ struct folder {
 
 SLIST_HEAD(folders, folder);
 
+struct tally {
+    struct scatter scatter;
+    _Atomic uint64_t bytes;
+};
+
 struct walk {
     struct client *client;
     struct usage usage;
@@ -32,7 +38,11 @@ struct walk {
     unsigned listing_count;
 
     /* Files whose blocks have not been asked about yet. */
-    struct span files[SPANS_PER_CALL];
+    struct {
+        struct file_key key;
+        uint64_t size;
+        unsigned replicas;
+    } files[SPANS_PER_CALL];
     size_t file_count;
     char last_name[NAME_LENGTH_MAX + 1];
     bool out_of_memory;
@@ -43,43 +53,43 @@ struct walk {
     struct error list_error;
 };
 
-static int ask_resident(struct walk *walk, struct writer *spans, struct error *err)
+/* A worker that is lost can serve nothing, so nothing of its counts as cached. */
+static void add_resident(struct scatter *scatter, struct peer *peer, const struct call *call)
 {
-    struct peer *peer = walk->client->peer;
-    struct writer reply = {0};
+    struct reader reply = reader_over(call->data, call->size);
 
-    int rc = peer_call(peer, OP_RESIDENT, spans, REPLY_BYTES_MAX, CALL_TIMEOUT_MS, &reply, err);
-    struct reader reader = reader_over(reply.data, reply.size);
-    walk->usage.cached_bytes += get_u64(&reader);
-    if (rc == 0 && reader.failed)
-        rc = peer_malformed(peer, err);
-    writer_free(&reply);
-    spans->size = 0;
-    return rc;
+    CONTAINER_OF(scatter, struct tally, scatter)->bytes += get_u64(&reply);
 }
 
-static int count_cached(struct walk *walk, struct error *err)
+static void ask_about_file(struct scatter *scatter, struct cluster *cluster, struct file_key key,
+                           uint64_t size, unsigned replicas)
 {
-    uint8_t memory[CALL_BODY_MAX];
-    struct writer spans = writer_over(memory, sizeof memory);
-    uint64_t blocks_left = RESIDENT_BLOCKS_MAX;
+    struct span span = {0};
 
-    if (!peer_is_up(walk->client->peer)) /* it can serve nothing, so nothing counts as cached */
-        walk->file_count = 0;
-    for (; walk->file_count > 0; walk->file_count--) {
-        struct span span = walk->files[walk->file_count - 1];
-        for (uint64_t size = span.length; span.offset < size; span.offset += span.length) {
-            span.length = MIN(size - span.offset, blocks_left * BLOCK_BYTES);
-            span_put(&spans, &span);
-            blocks_left -= howmany(span.length, BLOCK_BYTES);
-            if (blocks_left > 0)
-                continue;
-            if (ask_resident(walk, &spans, err) < 0)
-                return err->code;
-            blocks_left = RESIDENT_BLOCKS_MAX;
-        }
+    memcpy(span.key, key.bytes, sizeof span.key);
+    for (; span.offset < size; span.offset += span.length) {
+        uint8_t memory[SPAN_BYTES];
+        struct writer item = writer_over(memory, sizeof memory);
+
+        span.length = MIN(size - span.offset, SPAN_BLOCKS_MAX * BLOCK_BYTES);
+        struct choice choice =
+            cluster_choose_run(cluster, key, replicas, span.offset, &span.length);
+        span_put(&item, &span);
+        scatter_add(scatter, choice.peer, &item);
     }
-    return spans.size > 0 ? ask_resident(walk, &spans, err) : 0;
+}
+
+/* Each block counts if it is where this mount would read it. */
+static void count_cached(struct walk *walk)
+{
+    struct tally tally = {{OP_RESIDENT, CALL_PROMPT, REPLY_BYTES_MAX, add_resident}};
+
+    for (size_t i = 0; i < walk->file_count; i++)
+        ask_about_file(&tally.scatter, walk->client->cluster, walk->files[i].key,
+                       walk->files[i].size, walk->files[i].replicas);
+    scatter_wait(&tally.scatter);
+    walk->usage.cached_bytes += tally.bytes;
+    walk->file_count = 0;
 }
 
 /* False once the files must be asked about, before any more are counted. */
@@ -97,9 +107,8 @@ static bool count_node(void *arg, const struct node *node)
         }
         return folder;
     }
-    struct span *span = &walk->files[walk->file_count++];
-    *span = (struct span){.length = node->entry.size};
-    memcpy(span->key, node->key.bytes, sizeof span->key);
+    walk->files[walk->file_count++] =
+        (typeof(*walk->files)){node->key, node->entry.size, client_replicas(walk->client, node)};
     walk->usage.files++;
     walk->usage.bytes += node->entry.size;
     return walk->file_count < SPANS_PER_CALL;
@@ -115,9 +124,7 @@ static int count_folder(struct walk *walk, uint64_t ino, struct error *err)
             rc = error_no_memory(err);
         if (rc < 0 || walk->file_count < SPANS_PER_CALL)
             return rc;
-        rc = count_cached(walk, err);
-        if (rc < 0)
-            return rc;
+        count_cached(walk);
         memcpy(after, walk->last_name, sizeof after);
     }
 }
@@ -197,7 +204,7 @@ int client_usage(struct client *client, uint64_t ino, bool (*is_cancelled)(void 
     while (!SLIST_EMPTY(&walk.unlisted))
         free(pop(&walk.unlisted));
     if (err->code == 0)
-        count_cached(&walk, err);
+        count_cached(&walk);
     *out = walk.usage;
     return err->code;
 }

@@ -47,11 +47,13 @@ static int fetch(const char *path, enum control_question question, char *text)
     return rc == -ENOSYS || rc == -EINVAL || rc == -EOPNOTSUPP ? -ENOTTY : rc;
 }
 
-int control_ask(const char *path, enum control_question question, json_t **answer,
-                struct error *err)
+static int ask_once(const char *path, enum control_question question, uint64_t first,
+                    json_t **answer, struct error *err)
 {
     char text[CONTROL_ANSWER_BYTES + 1] = "";
+    struct writer asked = writer_over(text, sizeof text);
 
+    put_u64(&asked, first);
     int rc = fetch(path, question, text);
     if (rc == -ENOTCONN)
         return error_set(err, rc, "the daemon behind %s has ended; unmount it and mount it again",
@@ -68,5 +70,30 @@ int control_ask(const char *path, enum control_question question, json_t **answe
         json_decref(object);
     else
         *answer = object;
+    return rc;
+}
+
+int control_ask(const char *path, enum control_question question, json_t **answer,
+                struct error *err)
+{
+    json_t *whole = NULL;
+    int rc = ask_once(path, question, 0, &whole, err);
+
+    for (json_int_t next = json_integer_value(json_object_get(whole, "next"));
+         rc == 0 && next > 0;) {
+        json_t *page = NULL;
+
+        rc = ask_once(path, question, (uint64_t)next, &page, err);
+        if (rc == 0 && json_array_extend(json_object_get(whole, "workers"),
+                                         json_object_get(page, "workers")) < 0)
+            rc = error_no_memory(err);
+        next = json_integer_value(json_object_get(page, "next"));
+        json_decref(page);
+    }
+    json_object_del(whole, "next");
+    if (rc < 0)
+        json_decref(whole);
+    else
+        *answer = whole;
     return rc;
 }

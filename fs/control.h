@@ -22,18 +22,23 @@ enum control_question {
     CONTROL_DESCRIBE = 1,
     /*
      * {"fuse": {"reads", "read_bytes", "read_errors", "lookups", "getattrs", "readdirs"},
-     *  "workers": [{"address", "transport", "transport_reason", "up", "version", "capacity_bytes",
-     *               "used_bytes", "blocks", "pinned_blocks", "filling_blocks", "hits", "misses",
-     *               "evictions", "roster_seats", "origin_requests", "origin_retries",
+     *  "fallback": {"reads", "read_bytes", "queries"},
+     *  "workers": [{"address", "transport", "transport_reason", "up", "version", "id",
+     *               "capacity_bytes", "used_bytes", "blocks", "pinned_blocks", "filling_blocks",
+     * "hits", "misses", "evictions", "roster_seats", "origin_requests", "origin_retries",
      *               "origin_bytes"}]}
      * "transport" is "embedded", "shm", "rdma" or "tcp". A worker that is not up has a null
      * "version", an "error" and no numbers. A worker's numbers cover all of its clients.
+     * The workers come in pages: an answer with "next" is followed by asking with that as `first`.
+     * control_ask() does so.
      */
     CONTROL_COUNTERS = 2,
     /* {"files", "bytes", "cached_bytes"} of this path and all below it, listing what it must. */
     CONTROL_USAGE = 3,
     /* {}, once this path and all below it show what the origin held when the question was asked. */
     CONTROL_REFRESH = 4,
+    /* {}, once the daemon has read its files again. Only for its own user and root. */
+    CONTROL_RELOAD = 5,
 };
 
 /* The kernel rounds a time-out up to its clock's next tick but one. */
@@ -43,9 +48,13 @@ enum control_question {
 int control_ask(const char *path, enum control_question question, json_t **answer,
                 struct error *err);
 
-/* An answer is JSON text and a NUL in a buffer of this size. A failure is {"error": its cause}. */
+/*
+ * A question is a buffer of this size that begins with `first`, a u64. Its answer is JSON text and
+ * a NUL in the same buffer. A failure is {"error": its cause}.
+ */
 #define CONTROL_ANSWER_BYTES 16383
-#define CONTROL_IOCTL(question) _IOC(_IOC_READ, 0xB7, 0xC0 + (question), CONTROL_ANSWER_BYTES)
+#define CONTROL_IOCTL(question) \
+    _IOC(_IOC_READ | _IOC_WRITE, 0xB7, 0xC0 + (question), CONTROL_ANSWER_BYTES)
 
 /* A JSON string of any bytes: those that are not UTF-8 are escaped as in the log. */
 json_t *control_text(const char *text);

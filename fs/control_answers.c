@@ -1,13 +1,16 @@
 /* The daemon's side of control questions. */
 #include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
 #include <unistd.h>
 
-#include "base/clock.h"
+#include "client/reports.h"
 #include "fs/control.h"
 #include "fs/internal.h"
 #include "ufs/source_flags.h"
 
-#define INFO_TIMEOUT_MS 2000 /* after which the worker is shown as down */
+#define WORKERS_ASKED_AT_ONCE 48 /* about as many as an answer can hold */
+#define OTHER_COUNTERS_BYTES 1024
 
 /* Takes `answer`. */
 static void reply(fuse_req_t request, json_t *answer)
@@ -38,11 +41,15 @@ static json_t *array_of(const struct strings *strings)
     return array;
 }
 
+static bool is_trusted(fuse_req_t request)
+{
+    return fuse_req_ctx(request)->uid == 0 || fuse_req_ctx(request)->uid == geteuid();
+}
+
 /* Adds to the arrays `told` and `withheld`. */
-static void tell_source_flags(const struct source *source, uid_t asker, json_t *told,
+static void tell_source_flags(const struct source *source, bool tells_secrets, json_t *told,
                               json_t *withheld)
 {
-    bool is_trusted = asker == 0 || asker == geteuid();
     const char *endpoint = source_endpoint(source);
 
     for (size_t i = 0; i < source->flags.count; i++) {
@@ -50,7 +57,7 @@ static void tell_source_flags(const struct source *source, uid_t asker, json_t *
 
         if (!source_flag_applies(flag, source))
             continue;
-        if (is_trusted || !source_flag_is_secret(flag))
+        if (tells_secrets || !source_flag_is_secret(flag))
             json_array_append_new(told, control_text(flag));
         else
             json_array_append_new(withheld, control_text(source_flag_shown(flag).text));
@@ -75,7 +82,7 @@ static void describe(struct fs *fs, fuse_req_t request, fuse_ino_t ino)
     json_t *withheld = json_array();
     if (source) {
         source_format_url(url, source->store, found.node.path);
-        tell_source_flags(source, fuse_req_ctx(request)->uid, told, withheld);
+        tell_source_flags(source, is_trusted(request), told, withheld);
     }
     reply(request, json_pack("{s:o, s:o, s:o, s:o, s:o, s:i, s:s}",              //
                              "source", source ? control_text(url) : json_null(), //
@@ -90,30 +97,60 @@ static void set_count(json_t *object, const char *name, uint64_t value)
     json_object_set_new(object, name, json_integer((json_int_t)value));
 }
 
-static json_t *describe_worker(struct peer *peer)
+static json_t *describe_worker(const struct worker_report *report)
 {
-    struct info info;
-    struct error err;
+    const struct peer_route *route = &report->route;
+    const struct info *info = &report->info;
+    bool up = route->trouble.code == 0;
+    json_t *worker = json_pack("{s:o, s:s, s:o, s:b, s:o}",                     //
+                               "address", control_text(report->address),        //
+                               "transport", route->transport,                   //
+                               "transport_reason", control_text(route->reason), //
+                               "up", up,                                        //
+                               "version", up ? control_text(info->version) : json_null());
 
-    bool up = peer_info(peer, INFO_TIMEOUT_MS, &info, &err) == 0;
-    struct peer_route route = peer_route(peer);
-    json_t *worker = json_pack("{s:o, s:s, s:o, s:b, s:o}",                    //
-                               "address", control_text(route.address),         //
-                               "transport", route.transport,                   //
-                               "transport_reason", control_text(route.reason), //
-                               "up", up,                                       //
-                               "version", up ? control_text(info.version) : json_null());
-    if (!up)
-        json_object_set_new(worker, "error", control_text(err.text));
-    for (size_t i = 0; up && i < info.count; i++)
-        if (!json_object_get(worker, info.counters[i].name))
-            set_count(worker, info.counters[i].name, info.counters[i].value);
+    if (up)
+        json_object_set_new(worker, "id", json_sprintf("%016" PRIx64, report->id));
+    else
+        json_object_set_new(worker, "error", control_text(route->trouble.text));
+    for (size_t i = 0; up && i < info->count; i++)
+        if (!json_object_get(worker, info->counters[i].name))
+            set_count(worker, info->counters[i].name, info->counters[i].value);
     return worker;
 }
 
-static void count(struct fs *fs, fuse_req_t request, fuse_ino_t ino)
+/* As many from the `first` as fit. */
+static int add_workers(struct cluster *cluster, uint64_t first, json_t *answer, struct error *err)
 {
+    struct worker_report *reports = calloc(WORKERS_ASKED_AT_ONCE, sizeof *reports);
+    int count = reports ? reports_gather(cluster, first, reports, WORKERS_ASKED_AT_ONCE, err)
+                        : error_no_memory(err);
+    json_t *workers = json_array();
+    size_t bytes = OTHER_COUNTERS_BYTES;
+
+    for (int i = 0; i < count; i++) {
+        json_t *worker = describe_worker(&reports[i]);
+
+        bytes += json_dumpb(worker, NULL, 0, JSON_COMPACT) + 1;
+        if (i == 0 || bytes < CONTROL_ANSWER_BYTES)
+            json_array_append(workers, worker);
+        json_decref(worker);
+    }
+    size_t next = first + json_array_size(workers);
+    if (next > first && next < cluster_census(cluster).members)
+        set_count(answer, "next", next);
+    json_object_set_new(answer, "workers", workers);
+    free(reports);
+    return MIN(count, 0);
+}
+
+/* `first` comes in place of an inode. */
+static void count(struct fs *fs, fuse_req_t request, fuse_ino_t first)
+{
+    const struct fallback_counters spent = client_fallback_counters(fs->client);
     json_t *fuse = json_object();
+    json_t *fallback = json_object();
+    struct error err;
 
     set_count(fuse, "reads", fs->counters.reads);
     set_count(fuse, "read_bytes", fs->counters.read_bytes);
@@ -121,8 +158,16 @@ static void count(struct fs *fs, fuse_req_t request, fuse_ino_t ino)
     set_count(fuse, "lookups", fs->counters.lookups);
     set_count(fuse, "getattrs", fs->counters.getattrs);
     set_count(fuse, "readdirs", fs->counters.readdirs);
-    reply(request, json_pack("{s:o, s:[o]}", "fuse", fuse, "workers",
-                             describe_worker(client_peer(fs->client))));
+    set_count(fallback, "reads", spent.reads);
+    set_count(fallback, "read_bytes", spent.read_bytes);
+    set_count(fallback, "queries", spent.queries);
+    json_t *answer = json_pack("{s:o, s:o}", "fuse", fuse, "fallback", fallback);
+    if (add_workers(client_cluster(fs->client), first, answer, &err) == 0) {
+        reply(request, answer);
+    } else {
+        json_decref(answer);
+        reply_error(request, &err);
+    }
 }
 
 static bool is_unwanted(void *request)
@@ -148,28 +193,36 @@ static void add_up(struct fs *fs, fuse_req_t request, fuse_ino_t ino)
     reply(request, answer);
 }
 
-/* As in retire_version(), that is enough for the next open to find the new one. */
 static void drop_attributes(void *request, uint64_t ino)
 {
-    const struct fs *fs = fuse_req_userdata(request);
-
-    fuse_lowlevel_notify_inval_inode(gateway_session(fs->gateway), ino, -1, 0);
+    fs_drop_attributes(fuse_req_userdata(request), ino);
 }
 
-/* Absences are waited out: telling the kernel of one needs a lock that a blocked reader may hold.
- */
 static void refresh(struct fs *fs, fuse_req_t request, fuse_ino_t ino)
 {
     const struct refresh_request wanted = {ino, is_unwanted, drop_attributes, request};
-    int64_t absent_until_ms = fs->absent_until_ms + CONTROL_KERNEL_TICK_MS;
+    int64_t absent_until_ms = fs->absent_until_ms;
     struct error err;
 
     if (client_refresh(fs->client, &wanted, &err) < 0) {
         reply_error(request, &err);
         return;
     }
-    clock_sleep_ms(MAX(absent_until_ms - clock_now_ms(), 0));
+    fs_wait_out_absences(absent_until_ms);
     reply(request, json_object());
+}
+
+static void reload(struct fs *fs, fuse_req_t request, fuse_ino_t ino)
+{
+    struct error err;
+
+    int rc = is_trusted(request)
+                 ? fs->config.reload(fs->config.owner, &err)
+                 : error_set(&err, -EACCES, "only the mount's own user and root may reload it");
+    if (rc < 0)
+        reply_error(request, &err);
+    else
+        reply(request, json_object());
 }
 
 void fs_ioctl(fuse_req_t request, fuse_ino_t ino, unsigned command, void *arg,
@@ -177,19 +230,23 @@ void fs_ioctl(fuse_req_t request, fuse_ino_t ino, unsigned command, void *arg,
               size_t output_size)
 {
     struct fs *fs = fuse_req_userdata(request);
+    struct reader asked = reader_over(input, input_size);
 
     switch (command) {
     case CONTROL_IOCTL(CONTROL_DESCRIBE):
         describe(fs, request, ino);
         break;
     case CONTROL_IOCTL(CONTROL_COUNTERS):
-        fs_hand_over(fs->chores, request, ino, count);
+        fs_hand_over(fs->chores, request, get_u64(&asked), count);
         break;
     case CONTROL_IOCTL(CONTROL_USAGE):
         fs_hand_over(fs->walkers, request, ino, add_up);
         break;
     case CONTROL_IOCTL(CONTROL_REFRESH):
         fs_hand_over(fs->walkers, request, ino, refresh);
+        break;
+    case CONTROL_IOCTL(CONTROL_RELOAD):
+        fs_hand_over(fs->walkers, request, ino, reload);
         break;
     default:
         fuse_reply_err(request, ENOTTY);

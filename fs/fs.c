@@ -1,6 +1,8 @@
 /* Brings a mount up and takes it down. */
 #include <stdlib.h>
 
+#include "base/clock.h"
+#include "fs/control.h"
 #include "fs/internal.h"
 
 #define CHORE_THREADS 8
@@ -16,7 +18,7 @@ static int start(struct fs *fs, struct error *err)
         .mount_point = fs->config.mount_point,
         .allow_other = fs->config.allow_other,
         .intake = {.polls = true,
-                   .loop = peer_reply_loop(client_peer(fs->client)),
+                   .loop = cluster_reply_loop(client_cluster(fs->client)),
                    .ended = fs->config.ended}};
 
     int rc = crew_start("warmfs-notify", 1, &fs->notifier, err);
@@ -47,9 +49,24 @@ int fs_mount(const struct fs_config *config, struct client *client, struct fs **
     return rc;
 }
 
-struct peer_route fs_route(const struct fs *fs)
+void fs_drop_attributes(void *fs, uint64_t ino)
 {
-    return peer_route(client_peer(fs->client));
+    fuse_lowlevel_notify_inval_inode(gateway_session(((struct fs *)fs)->gateway), ino, -1, 0);
+}
+
+void fs_wait_out_absences(int64_t absent_until_ms)
+{
+    clock_sleep_ms(MAX(absent_until_ms + CONTROL_KERNEL_TICK_MS - clock_now_ms(), 0));
+}
+
+int fs_set_sources(struct fs *fs, const struct sources *sources, struct error *err)
+{
+    int rc =
+        client_change_tree(fs->client, &(struct tree_change){sources, fs_drop_attributes, fs}, err);
+
+    if (rc == 0)
+        fs_wait_out_absences(fs->absent_until_ms);
+    return rc;
 }
 
 /* Every request that was taken gets its reply before the session closes. */

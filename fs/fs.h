@@ -23,13 +23,16 @@ struct fs_config {
     struct fs_ownership ownership;
     const struct strings *mount_flags; /* for CONTROL_DESCRIBE */
     void (*ended)(void);               /* it has been unmounted from outside; on any thread */
+    int (*reload)(void *owner, struct error *err); /* for CONTROL_RELOAD; it may block */
+    void *owner;
 };
 
 /* Returns once the mount answers. Takes `client`, even on failure, which leaves nothing mounted. */
 int fs_mount(const struct fs_config *config, struct client *client, struct fs **out,
              struct error *err);
 
-struct peer_route fs_route(const struct fs *fs);
+/* As client_change_tree(), and returns once the kernel shows it. `sources` outlives the mount. */
+int fs_set_sources(struct fs *fs, const struct sources *sources, struct error *err);
 
 /* Fails what is in flight, unmounts if that is still to do, and frees it. */
 void fs_stop(struct fs *fs);

@@ -20,7 +20,7 @@ struct fs {
 
     /* A FUSE thread never waits, so what may wait goes to one of these. */
     struct crew *notifier; /* tells the namespace and the kernel of changed files */
-    struct crew *chores;   /* asks the worker short questions */
+    struct crew *chores;   /* asks the workers short questions */
     struct crew *walkers;  /* adds up and refreshes trees, which may take minutes */
 
     struct fs_counters counters;
@@ -31,6 +31,12 @@ extern const struct fuse_lowlevel_ops fs_operations;
 /* Has `crew` call `serve`, which must reply. */
 void fs_hand_over(struct crew *crew, fuse_req_t request, fuse_ino_t ino,
                   void (*serve)(struct fs *fs, fuse_req_t request, fuse_ino_t ino));
+
+/* Of a stale inode, that is enough for the next open to look its path up again. */
+void fs_drop_attributes(void *fs, uint64_t ino);
+
+/* Telling the kernel that a name has come needs a lock that a blocked reader may hold. */
+void fs_wait_out_absences(int64_t absent_until_ms);
 
 /* Answers a control question. */
 void fs_ioctl(fuse_req_t request, fuse_ino_t ino, unsigned command, void *arg,

@@ -10,11 +10,11 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "client/reports.h"
 #include "fs/internal.h"
 
 #define KERNEL_CACHE_MS_MAX (INT64_C(365) * 24 * 3600 * 1000)
 #define PREFERRED_READ_BYTES (128 * KIB)
-#define STATFS_TIMEOUT_MS 1000
 #define STATFS_BLOCK_BYTES 4096
 
 /* A directory's offset is the inode of the entry last given, or one of these. */
@@ -175,7 +175,7 @@ static void retire_version(struct fs *fs, fuse_req_t request, fuse_ino_t ino)
 
     if (namespace_set_stale(client_names(fs->client), ino, &err) < 0)
         log_error("cannot record that a file has changed: %s", err.text);
-    fuse_lowlevel_notify_inval_inode(gateway_session(fs->gateway), ino, -1, 0);
+    fs_drop_attributes(fs, ino);
     fuse_reply_err(request, ESTALE);
 }
 
@@ -303,20 +303,17 @@ static void on_readdirplus(fuse_req_t request, fuse_ino_t ino, size_t size, off_
         reply_page(page, ino, (uint64_t)offset);
 }
 
-/* df shows the cache. A worker that does not answer shows as empty, and does not hang df. */
+/* df shows the cache of the workers that are up. */
 static void report_space(struct fs *fs, fuse_req_t request, fuse_ino_t ino)
 {
+    struct cluster *cluster = client_cluster(fs->client);
+    uint64_t used = howmany(reports_add_up(cluster, "used_bytes"), STATFS_BLOCK_BYTES);
     struct statvfs space = {.f_bsize = STATFS_BLOCK_BYTES,
                             .f_frsize = STATFS_BLOCK_BYTES,
+                            .f_blocks = cluster_census(cluster).capacity_bytes / STATFS_BLOCK_BYTES,
                             .f_namemax = NAME_LENGTH_MAX};
-    struct info info;
-    struct error err;
 
-    if (peer_info(client_peer(fs->client), STATFS_TIMEOUT_MS, &info, &err) == 0) {
-        uint64_t used = howmany(info_value(&info, "used_bytes"), STATFS_BLOCK_BYTES);
-        space.f_blocks = info_value(&info, "capacity_bytes") / STATFS_BLOCK_BYTES;
-        space.f_bfree = space.f_bavail = space.f_blocks - MIN(used, space.f_blocks);
-    }
+    space.f_bfree = space.f_bavail = space.f_blocks - MIN(used, space.f_blocks);
     fuse_reply_statfs(request, &space);
 }
 

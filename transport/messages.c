@@ -6,6 +6,8 @@
 
 #include "base/clock.h"
 
+#define RANGE_REPLICA 1U
+
 static const char *get_path(struct reader *reader)
 {
     const char *path = get_string(reader, PATH_LENGTH_MAX);
@@ -39,13 +41,32 @@ void offer_put(struct writer *writer, const struct offer *offer)
 {
     put_string(writer, offer->store);
     put_u64(writer, (uint64_t)offer->ttl_ms);
+    put_u8(writer, offer->replicas);
+    put_u8(writer, offer->has_manifest);
 }
 
 bool offer_get(struct reader *reader, struct offer *offer)
 {
     offer->store = get_string(reader, STORE_LENGTH_MAX);
     offer->ttl_ms = get_duration(reader);
-    return !reader->failed;
+    offer->replicas = get_u8(reader);
+    offer->has_manifest = get_u8(reader);
+    return !reader->failed && offer->replicas > 0;
+}
+
+void identity_put(struct writer *writer, const struct identity *identity)
+{
+    put_u64(writer, identity->id);
+    put_u64(writer, identity->instance);
+    put_u64(writer, identity->capacity_bytes);
+}
+
+bool identity_get(struct reader *reader, struct identity *identity)
+{
+    identity->id = get_u64(reader);
+    identity->instance = get_u64(reader);
+    identity->capacity_bytes = get_u64(reader);
+    return !reader->failed && identity->capacity_bytes >= BLOCK_BYTES;
 }
 
 void query_put(struct writer *writer, const struct query *query)
@@ -89,7 +110,7 @@ bool answer_get(struct reader *reader, struct query *query)
 size_t range_bytes(const struct file_ref *file)
 {
     return strlen(file->store) + strlen(file->path) + strlen(file->version) +
-           3 * (sizeof(uint16_t) + 1) + 4 * sizeof(uint64_t);
+           3 * (sizeof(uint16_t) + 1) + 4 * sizeof(uint64_t) + 1;
 }
 
 void range_put(struct writer *writer, const struct range *range)
@@ -101,6 +122,7 @@ void range_put(struct writer *writer, const struct range *range)
     put_u64(writer, range->file.salt);
     put_u64(writer, range->offset);
     put_u64(writer, range->length);
+    put_u8(writer, range->is_replica ? RANGE_REPLICA : 0);
 }
 
 static bool lies_within(uint64_t offset, uint64_t length, uint64_t size)
@@ -119,8 +141,15 @@ bool range_get(struct reader *reader, struct range *range)
     file->salt = get_u64(reader);
     range->offset = get_u64(reader);
     range->length = get_u64(reader);
+    range->is_replica = get_u8(reader) & RANGE_REPLICA;
     return !reader->failed && file->size <= FILE_BYTES_MAX &&
            lies_within(range->offset, range->length, file->size);
+}
+
+void read_set(uint8_t *body, size_t body_size, bool is_replica, enum read_mode mode)
+{
+    body[body_size - 2] = is_replica ? RANGE_REPLICA : 0;
+    body[body_size - 1] = (uint8_t)mode;
 }
 
 bool read_get(const struct call *call, struct range *range, enum read_mode *mode)

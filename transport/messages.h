@@ -11,15 +11,17 @@
 
 /* The numbers are part of the wire format. */
 enum op {
-    OP_RESOLVE = 1,  /* place -> offer */
-    OP_STAT = 2,     /* query -> answer */
-    OP_LIST = 3,     /* query -> answer */
-    OP_READ = 4,     /* range, within one block, and u8 read_mode -> its bytes */
-    OP_LOAD = 5,     /* ranges -> nothing, at once; the worker fetches them if it has room */
-    OP_RESIDENT = 6, /* spans -> u64: how many of their bytes the worker holds */
-    OP_INFO = 7,     /* nothing -> info */
-    OP_PREFETCH = 8, /* ranges -> u8: all were fetched into free room; evicts nothing */
-    OP_SEAT = 9,     /* nothing -> a seat at the roster, for as long as the lease; shm only */
+    OP_RESOLVE = 1,   /* place -> offer */
+    OP_STAT = 2,      /* query -> answer */
+    OP_LIST = 3,      /* query -> answer */
+    OP_READ = 4,      /* range, within one block, and u8 read_mode -> its bytes */
+    OP_LOAD = 5,      /* ranges -> nothing, at once; the worker fetches them if it has room */
+    OP_RESIDENT = 6,  /* spans -> u64: how many of their bytes the worker holds */
+    OP_INFO = 7,      /* nothing -> info */
+    OP_PREFETCH = 8,  /* ranges -> u8: all were fetched into free room; evicts nothing */
+    OP_SEAT = 9,      /* nothing -> a seat at the roster, for as long as the lease; shm only */
+    OP_IDENTIFY = 10, /* nothing -> identity */
+    OP_RELOAD = 11,   /* nothing -> nothing, once the process has read its files again */
 };
 
 /*
@@ -37,12 +39,13 @@ enum read_mode {
 #define RESIDENT_BLOCKS_MAX 16384 /* in one call */
 
 /* Reply limits that are always enough. A list's reply is cut to whatever limit it is given. */
+#define IDENTITY_BYTES_MAX 512
 #define OFFER_BYTES_MAX 1024
 #define ANSWER_BYTES_MIN 2048
 #define PREFETCH_REPLY_BYTES_MAX 512
 #define INFO_BYTES_MAX 4096
 
-/* A folder, as a mount names it. */
+/* A folder, as a mount names it. A query and a range begin with one too. */
 struct place {
     const char *store;
     const char *path;
@@ -52,12 +55,22 @@ struct place {
 struct offer {
     const char *store; /* its own name for the store, which later calls must use */
     int64_t ttl_ms;
+    uint8_t replicas;
+    bool has_manifest;
+};
+
+/* What placement needs to know of a worker. */
+struct identity {
+    uint64_t id;       /* outlasts a restart */
+    uint64_t instance; /* differs for every process */
+    uint64_t capacity_bytes;
 };
 
 struct range {
     struct file_ref file;
     uint64_t offset;
     uint64_t length;
+    bool is_replica; /* another worker ranks first for it, and should be the one to fetch it */
 };
 
 /* Blocks of a file that is known by its key. */
@@ -90,6 +103,9 @@ bool place_get(struct reader *reader, struct place *place);
 void offer_put(struct writer *writer, const struct offer *offer);
 bool offer_get(struct reader *reader, struct offer *offer);
 
+void identity_put(struct writer *writer, const struct identity *identity);
+bool identity_get(struct reader *reader, struct identity *identity);
+
 /* The question: `store`, `path`, `cursor` and `max_age_ms`. */
 void query_put(struct writer *writer, const struct query *query);
 bool query_get(struct reader *reader, struct query *query);
@@ -102,6 +118,9 @@ bool answer_get(struct reader *reader, struct query *query);
 size_t range_bytes(const struct file_ref *file);
 void range_put(struct writer *writer, const struct range *range);
 bool range_get(struct reader *reader, struct range *range);
+
+/* Rewrites the end of a READ's body: a range, and one byte more. */
+void read_set(uint8_t *body, size_t body_size, bool is_replica, enum read_mode mode);
 
 /* The body of a READ, which lies within one block and asks for no more than the reply may hold. */
 bool read_get(const struct call *call, struct range *range, enum read_mode *mode);

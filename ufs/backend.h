@@ -31,6 +31,8 @@ struct ufs_ops {
     int (*open)(struct ufs *ufs, struct error *err);
     /* Proves that the prefix can be listed, as briefly. Not called if there is a manifest. */
     int (*probe)(struct ufs *ufs, struct error *err);
+    /* Reads its tokens again. Optional. */
+    int (*reload)(struct ufs *ufs, struct error *err);
     /* Also called after a failed open(). Optional. */
     void (*close)(struct ufs *ufs);
     void (*stat)(struct ufs *ufs, struct query *query);

@@ -161,6 +161,14 @@ static void want_renewal(struct keeper *keeper, int64_t gap_ms)
     pthread_cond_signal(&keeper->stirred);
 }
 
+void keeper_renew(struct keeper *keeper)
+{
+    pthread_mutex_lock(&keeper->lock);
+    if (keeper->has_thread)
+        want_renewal(keeper, 0);
+    pthread_mutex_unlock(&keeper->lock);
+}
+
 int keeper_get(struct keeper *keeper, struct credentials *out, struct error *err)
 {
     const struct credentials *latest = &keeper->credentials;

@@ -17,6 +17,9 @@ void keeper_stop(struct keeper *keeper);
 /* A copy of the latest credentials, without their time of expiry. */
 int keeper_get(struct keeper *keeper, struct credentials *out, struct error *err);
 
+/* Starts a renewal, unless one is under way. */
+void keeper_renew(struct keeper *keeper);
+
 /* Where they come from. */
 const struct provider *keeper_provider(const struct keeper *keeper);
 

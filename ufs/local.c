@@ -71,9 +71,10 @@ static struct entry entry_of(const struct ufs *ufs, const char *name, const stru
     bool is_file = S_ISREG(status->st_mode);
 
     version_of(version, status);
-    mark_if_unsettled(ufs, version, status);
+    if (is_file) /* a directory's version tells it from its namesake on another host */
+        mark_if_unsettled(ufs, version, status);
     return (struct entry){.name = name,
-                          .version = is_file ? version : "",
+                          .version = version,
                           .size = is_file ? (uint64_t)status->st_size : 0,
                           .mtime_ns = timespec_to_ns(status->st_mtim),
                           .mode = status->st_mode & (S_IFMT | ACCESSPERMS),

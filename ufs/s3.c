@@ -170,10 +170,18 @@ static void s3_close(struct ufs *ufs)
     s3_bucket_free(&s3_of(ufs)->bucket);
 }
 
+static int s3_reload(struct ufs *ufs, struct error *err)
+{
+    if (s3_of(ufs)->bucket.keeper)
+        keeper_renew(s3_of(ufs)->bucket.keeper);
+    return 0;
+}
+
 const struct ufs_ops s3_ops = {
     .state_size = sizeof(struct s3),
     .open = s3_open,
     .probe = s3_probe,
+    .reload = s3_reload,
     .close = s3_close,
     .stat = s3_stat,
     .stat_file = s3_stat_file,

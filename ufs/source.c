@@ -269,6 +269,44 @@ void sources_free(struct sources *sources)
     *sources = (struct sources){0};
 }
 
+/* The index of the first flag from `index` that matters to an under-store. */
+static size_t skip_cache_flags(const struct strings *flags, size_t index)
+{
+    while (index < flags->count && (text_starts_with(flags->items[index], "--metadata-ttl=") ||
+                                    text_starts_with(flags->items[index], "--replicas=")))
+        index++;
+    return index;
+}
+
+bool source_opens_alike(const struct source *one, const struct source *other)
+{
+    if (strcmp(one->store, other->store) != 0 || strcmp(one->prefix, other->prefix) != 0)
+        return false;
+    for (size_t i = 0, k = 0;; i++, k++) {
+        i = skip_cache_flags(&one->flags, i);
+        k = skip_cache_flags(&other->flags, k);
+        if (i == one->flags.count || k == other->flags.count)
+            return i == one->flags.count && k == other->flags.count;
+        if (strcmp(one->flags.items[i], other->flags.items[k]) != 0)
+            return false;
+    }
+}
+
+bool sources_equal(const struct sources *one, const struct sources *other)
+{
+    bool is_equal = one->count == other->count;
+
+    for (size_t i = 0; is_equal && i < one->count; i++) {
+        const struct source *a = &one->items[i];
+        const struct source *b = &other->items[i];
+
+        is_equal = strcmp(a->name ? a->name : "", b->name ? b->name : "") == 0 &&
+                   source_opens_alike(a, b) && a->settings.replicas == b->settings.replicas &&
+                   a->settings.metadata_ttl_ms == b->settings.metadata_ttl_ms;
+    }
+    return is_equal;
+}
+
 const char *source_endpoint(const struct source *source)
 {
     const char *at_sign = strchr(source->store, '@');

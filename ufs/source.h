@@ -6,6 +6,8 @@
 
 enum source_kind { SOURCE_S3, SOURCE_HTTP, SOURCE_LOCAL };
 
+#define SOURCES_MAX 1024 /* in a process, with those that reloads have removed */
+#define SOURCE_REPLICAS_MAX 64
 #define SOURCE_TTL_UNSET INT64_C(-1)
 #define SOURCE_TTL_DEFAULT_MS INT64_C(300000)
 
@@ -16,6 +18,7 @@ enum list_encoding { LIST_ENCODING_AUTO, LIST_ENCODING_URL, LIST_ENCODING_NONE }
 struct source_settings {
     int64_t metadata_ttl_ms; /* or SOURCE_TTL_UNSET: the worker's, or else the default */
     const char *manifest;
+    uint64_t replicas; /* or 0: the worker's, or else 1 */
 
     /* S3. What is not given is found as the AWS CLI finds it. */
     const char *endpoint;
@@ -85,6 +88,12 @@ int sources_read_file(struct sources *sources, const char *file, const struct st
 void sources_note_idle_flags(const struct sources *sources, const struct strings *flags);
 
 void sources_free(struct sources *sources);
+
+/* Whether they have the same names, places and flags, in the same order. */
+bool sources_equal(const struct sources *one, const struct sources *other);
+
+/* Whether an under-store that was opened for one would do for the other. */
+bool source_opens_alike(const struct source *one, const struct source *other);
 
 /* The length of a leading "scheme://", or 0. */
 size_t source_scheme_length(const char *url);

@@ -207,6 +207,13 @@ int ufs_open(struct ufs_engine *engine, const struct source *source, struct ufs 
     return 0;
 }
 
+int ufs_reload(struct ufs *ufs, struct error *err)
+{
+    if (ufs->ops->reload && ufs->ops->reload(ufs, err) < 0)
+        return blame(ufs, ufs->source->prefix, err);
+    return 0;
+}
+
 void ufs_close(struct ufs *ufs)
 {
     if (ufs->manifest)

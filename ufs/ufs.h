@@ -76,6 +76,9 @@ struct ufs_counters ufs_engine_counters(const struct ufs_engine *engine);
 int ufs_open(struct ufs_engine *engine, const struct source *source, struct ufs **out,
              struct error *err);
 
+/* Reads its token file again, and has its credentials renewed. On failure the old ones stay. */
+int ufs_reload(struct ufs *ufs, struct error *err);
+
 /* Once nothing of it is in flight. */
 void ufs_close(struct ufs *ufs);
 

@@ -169,6 +169,7 @@ const struct ufs_ops web_ops = {
     .state_size = sizeof(struct web),
     .open = web_access_open,
     .probe = web_probe,
+    .reload = web_access_open,
     .close = web_access_close,
     .stat = web_stat,
     .stat_file = web_stat_file,

@@ -8,20 +8,27 @@
 #include "worker/handover.h"
 #include "worker/loader.h"
 #include "worker/reply.h"
-#include "worker/turnstile.h"
 
 /* How long a read may wait for room: longer than a fill that makes no progress can hold it. */
 #define ROOM_WAIT_MS 60000
 #define ROOM_CHECK_MS 5 /* nothing announces the end of a claim on the roster */
 
+/*
+ * Two workers may each fill replicas from the other. So those fills have room of their own, and
+ * must always leave enough for the fills that they wait for.
+ */
+#define REPLICA_SHARE_OF_CACHE 8
+#define RELAYING_CACHE_BYTES_MIN (8 * BLOCK_BYTES)
+
 struct blocks {
     struct cache *cache;
-    const struct stores *stores;
+    struct stores *stores;
     struct loader *loader;
     struct loop *timers;
     struct event *room_check; /* armed only while reads wait for room */
     struct handover *handover;
-    struct turnstile turnstiles[]; /* one for each store */
+    struct relay *_Atomic relay;
+    struct turnstile replica_turnstile;
 };
 
 struct prefetch {
@@ -41,7 +48,8 @@ struct block_read {
     struct call *call;
     struct range range; /* its strings are the call's */
     enum read_mode mode;
-    const struct store *store;
+    struct store *store;
+    struct relay *relay;
     struct entrant entrant;
     struct cache_request request;
     struct block *pinned;
@@ -64,16 +72,15 @@ static void check_room(evutil_socket_t fd, short what, void *arg)
         arm_room_check(blocks);
 }
 
-int blocks_start(struct cache *cache, const struct stores *stores, struct blocks **out,
-                 struct error *err)
+int blocks_start(struct cache *cache, struct stores *stores, struct blocks **out, struct error *err)
 {
-    struct blocks *blocks = malloc(sizeof *blocks + stores->count * sizeof *blocks->turnstiles);
+    struct blocks *blocks = malloc(sizeof *blocks);
 
     if (!blocks)
         return error_no_memory(err);
     *blocks = (struct blocks){cache, stores, loader_create(cache)};
-    for (size_t i = 0; i < stores->count; i++)
-        turnstile_init(&blocks->turnstiles[i], cache_stats(cache).capacity_bytes / 2);
+    turnstile_init(&blocks->replica_turnstile,
+                   cache_stats(cache).capacity_bytes / REPLICA_SHARE_OF_CACHE);
 
     int rc = loop_start("timers", &blocks->timers, err);
     if (rc == 0) {
@@ -107,6 +114,22 @@ void blocks_free(struct blocks *blocks)
     free(blocks);
 }
 
+void blocks_set_relay(struct blocks *blocks, struct relay *relay)
+{
+    if (cache_stats(blocks->cache).capacity_bytes >= RELAYING_CACHE_BYTES_MIN)
+        blocks->relay = relay;
+}
+
+static struct relay *relay_for(struct blocks *blocks, const struct range *range)
+{
+    return range->is_replica ? blocks->relay : NULL;
+}
+
+static struct turnstile *turnstile_of(const struct block_read *read)
+{
+    return read->relay ? &read->blocks->replica_turnstile : &read->store->turnstile;
+}
+
 static void unpin(struct lease *lease)
 {
     struct block_read *read = CONTAINER_OF(lease, struct block_read, lease);
@@ -118,13 +141,14 @@ static void unpin(struct lease *lease)
 static void start_fill(struct cache_request *request, struct block *block)
 {
     struct block_read *read = CONTAINER_OF(request, struct block_read, request);
-    struct turnstile *turnstile = &read->blocks->turnstiles[read->store->index];
+    struct turnstile *turnstile = turnstile_of(read);
 
     turnstile_fill_began(turnstile, request->size);
     fill_start(&(struct fill_order){.cache = read->blocks->cache,
                                     .block = block,
                                     .id = request->id,
-                                    .ufs = read->store->ufs,
+                                    .store = read->store,
+                                    .relay = read->relay,
                                     .file = &read->range.file,
                                     .ended = turnstile_fill_ended,
                                     .arg = turnstile});
@@ -178,7 +202,7 @@ void blocks_read(struct blocks *blocks, struct call *call)
         reply_malformed(call, "READ");
         return;
     }
-    const struct store *store =
+    struct store *store =
         stores_find(blocks->stores, range.file.store, range.file.path, &call->error);
     if (!store) {
         call_fail(call);
@@ -197,6 +221,7 @@ void blocks_read(struct blocks *blocks, struct call *call)
         .range = range,
         .mode = mode,
         .store = store,
+        .relay = relay_for(blocks, &range),
         .entrant.turn = fetch,
         .request = {.id = id,
                     .size = block_size(&id, range.file.size),
@@ -204,12 +229,12 @@ void blocks_read(struct blocks *blocks, struct call *call)
                     .fill = start_fill,
                     .done = deliver,
                     .repeated = mode == READ_AWAITED},
-        .lease.release = unpin,
+        .lease = {unpin, .pinned_bytes = block_size(&id, range.file.size)},
     };
     if (mode != READ_IF_CACHED && cache_knows(blocks->cache, &id)) {
         fetch(&read->entrant, true);
     } else if (mode != READ_IF_CACHED) {
-        turnstile_enter(&blocks->turnstiles[store->index], &read->entrant);
+        turnstile_enter(turnstile_of(read), &read->entrant);
     } else if (!cache_get_if_there(blocks->cache, &read->request)) {
         free(read);
         call_reply(call, NULL, 0, NULL);
@@ -239,11 +264,11 @@ static int add_ranges(struct blocks *blocks, struct call *call, struct load_grou
     while (body.left > 0) {
         if (!range_get(&body, &range) || range.length > LOAD_RANGE_BYTES_MAX)
             return error_set(&call->error, -EINVAL, "malformed LOAD or PREFETCH call");
-        const struct store *store =
+        struct store *store =
             stores_find(blocks->stores, range.file.store, range.file.path, &call->error);
         if (!store)
             return call->error.code;
-        loader_add(blocks->loader, store->ufs, &range, group);
+        loader_add(blocks->loader, store, relay_for(blocks, &range), &range, group);
     }
     return 0;
 }

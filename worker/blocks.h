@@ -3,16 +3,19 @@
 
 #include "cache/cache.h"
 #include "transport/service.h"
+#include "worker/relay.h"
 #include "worker/stores.h"
 
 struct blocks;
 
 /* `cache` and `stores` outlive it. */
-int blocks_start(struct cache *cache, const struct stores *stores, struct blocks **out,
+int blocks_start(struct cache *cache, struct stores *stores, struct blocks **out,
                  struct error *err);
 
 /* After the cache and the under-stores have stopped. NULL is allowed. */
 void blocks_free(struct blocks *blocks);
+
+void blocks_set_relay(struct blocks *blocks, struct relay *relay);
 
 void blocks_read(struct blocks *blocks, struct call *call);
 void blocks_load(struct blocks *blocks, struct call *call);

@@ -7,6 +7,8 @@
 struct fill {
     struct fill_order order;
     struct ufs_read read;
+    struct opening *opening; /* once the under-store is asked */
+    uint32_t arrived;
     char strings[];
 };
 
@@ -21,6 +23,7 @@ static void bytes_arrived(struct ufs_read *read, const void *bytes, size_t size)
 {
     struct fill *fill = CONTAINER_OF(read, struct fill, read);
 
+    fill->arrived += (uint32_t)size;
     cache_fill_advance(fill->order.cache, fill->order.block, (uint32_t)size);
 }
 
@@ -31,7 +34,9 @@ static void read_ended(struct ufs_read *read)
     if (read->error.code < 0)
         log_debug("fetch block %u of %s: %s", fill->order.id.index, read->file.path,
                   read->error.text);
-    end(&fill->order, (uint32_t)read->length, &read->error);
+    if (fill->opening)
+        opening_let_go(fill->opening);
+    end(&fill->order, block_size(&fill->order.id, read->file.size), &read->error);
     free(fill);
 }
 
@@ -41,12 +46,37 @@ static void catch_passing(struct ufs_read *read, uint64_t offset)
     const struct fill_order *behind = &CONTAINER_OF(read, struct fill, read)->order;
     struct fill_order order = {.cache = behind->cache,
                                .id = block_id_at(behind->id.file, offset),
-                               .ufs = behind->ufs,
+                               .store = behind->store,
                                .file = behind->file};
 
     if (cache_reserve(order.cache, &order.id, block_size(&order.id, order.file->size), false,
                       &order.block) == 0)
         fill_start(&order);
+}
+
+static void ask_store(struct fill *fill)
+{
+    fill->read.done = read_ended;
+    fill->opening = store_hold(fill->order.store, &fill->read.error);
+    if (fill->opening)
+        ufs_read(fill->opening->ufs, &fill->read);
+    else
+        read_ended(&fill->read);
+}
+
+/* The under-store gives whatever the other worker has not. */
+static void relay_ended(struct ufs_read *read)
+{
+    struct fill *fill = CONTAINER_OF(read, struct fill, read);
+
+    if (read->error.code == 0 || read->error.code == -ESTALE) {
+        read_ended(read);
+        return;
+    }
+    read->offset += fill->arrived;
+    read->length -= fill->arrived;
+    read->buffer = (char *)read->buffer + fill->arrived;
+    ask_store(fill);
 }
 
 void fill_start(const struct fill_order *order)
@@ -67,10 +97,15 @@ void fill_start(const struct fill_order *order)
         .length = size,
         .buffer = cache_data(order->cache, order->block),
         .progress = bytes_arrived,
-        .done = read_ended,
+        .done = relay_ended,
         .passing = catch_passing,
     };
     fill->order = *order;
     fill->order.file = &fill->read.file;
-    ufs_read(order->ufs, &fill->read);
+    fill->opening = NULL;
+    fill->arrived = 0;
+    if (order->relay)
+        order->relay->fetch(order->relay, &fill->read);
+    else
+        ask_store(fill);
 }

@@ -18,9 +18,8 @@
 #define HOOK NAMESPACE_ROOT
 
 struct listings {
-    const struct stores *stores;
+    struct stores *stores;
     /* All NULL without a catalog. */
-    struct catalog_source *sources;
     struct names *names;
     struct catalog *catalog;
     struct crew *clerk; /* one thread, so a directory is hooked once; that may wait for the disk */
@@ -29,7 +28,7 @@ struct listings {
 struct inquiry {
     struct listings *listings;
     struct call *call;
-    const struct store *store;
+    struct store *store;
     struct query query; /* its strings are the call's */
     int64_t arrived_ns;
     struct task task;
@@ -46,37 +45,28 @@ struct page {
 static void ask_store(void *upstream, struct query *query)
 {
     const struct listings *listings = upstream;
-    const struct store *store =
-        stores_find(listings->stores, query->store, query->path, &query->error);
+    struct store *store = stores_find(listings->stores, query->store, query->path, &query->error);
 
     if (store)
-        ufs_query(store->ufs, query);
+        store_query(store, query);
     else
         query->done(query);
 }
 
 static int start_catalog(struct listings *listings, const char *state_dir, struct error *err)
 {
-    const struct stores *stores = listings->stores;
-
-    listings->sources = calloc(stores->count, sizeof *listings->sources);
-    if (!listings->sources)
-        return error_no_memory(err);
-    for (size_t i = 0; i < stores->count; i++) {
-        listings->sources[i].store = stores->items[i].source->store;
-        listings->sources[i].ttl_ms = store_ttl_ms(&stores->items[i]);
-    }
-
+    if (mkdir(state_dir, 0700) < 0 && errno != EEXIST)
+        return error_sys(err, -errno, "cannot make %s", state_dir);
     int rc = namespace_create(state_dir, false, &listings->names, err);
     if (rc < 0)
         return rc;
-    const struct catalog_config config = {listings->names, listings->sources, stores->count,
-                                          ask_store, listings};
+    const struct catalog_config config = {listings->names, listings->stores->for_catalog,
+                                          SOURCES_MAX, ask_store, listings};
     rc = catalog_start(&config, &listings->catalog, err);
     return rc < 0 ? rc : crew_start("listings", 1, &listings->clerk, err);
 }
 
-int listings_start(const struct stores *stores, const char *state_dir, struct listings **out,
+int listings_start(struct stores *stores, const char *state_dir, struct listings **out,
                    struct error *err)
 {
     struct listings *listings = calloc(1, sizeof *listings);
@@ -101,7 +91,6 @@ void listings_free(struct listings *listings)
     crew_stop(listings->clerk);
     catalog_stop(listings->catalog);
     namespace_destroy(listings->names);
-    free(listings->sources);
     free(listings);
 }
 
@@ -160,9 +149,9 @@ static bool add_to_page(void *arg, const struct node *node)
 static void send_page(struct inquiry *inquiry, const struct node *directory)
 {
     struct query *query = &inquiry->query;
+    size_t limit = MIN(inquiry->call->reply_limit, CALL_REPLY_MAX);
     /* What is left over holds the entry that passes the limit, and the answer's other fields. */
-    struct page page = {&query->entries,
-                        MAX(inquiry->call->reply_limit, ANSWER_BYTES_MIN) - ANSWER_BYTES_MIN,
+    struct page page = {&query->entries, MAX(limit, ANSWER_BYTES_MIN) - ANSWER_BYTES_MIN,
                         directory->listed_ns};
 
     set_age(inquiry, directory->listed_ns);
@@ -275,11 +264,11 @@ void listings_query(struct listings *listings, struct call *call)
     }
 
     /* A source's own folder is an entry of no directory that the worker may look at. */
-    bool is_top = query->kind == QUERY_STAT && !strcmp(query->path, inquiry->store->source->prefix);
+    bool is_top = query->kind == QUERY_STAT && !strcmp(query->path, inquiry->store->prefix);
     if (listings->catalog && !is_top)
         crew_post(listings->clerk, &inquiry->task);
-    else if (is_top && query->max_age_ms > 0 && inquiry->store->source->kind != SOURCE_LOCAL)
+    else if (is_top && query->max_age_ms > 0 && inquiry->store->kind != SOURCE_LOCAL)
         describe_top(query);
     else
-        ufs_query(inquiry->store->ufs, query);
+        store_query(inquiry->store, query);
 }

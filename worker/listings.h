@@ -7,7 +7,7 @@
 struct listings;
 
 /* `stores` outlives it. With a NULL `state_dir` there is no catalog. */
-int listings_start(const struct stores *stores, const char *state_dir, struct listings **out,
+int listings_start(struct stores *stores, const char *state_dir, struct listings **out,
                    struct error *err);
 
 /* After the under-stores have stopped, once nobody submits. Completes what is left. NULL is

@@ -5,8 +5,6 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#include "worker/fill.h"
-
 #define QUEUED_MAX 4096
 #define FILLS_MAX 320 /* of the under-stores' 512 transfers */
 #define FILL_BYTES_MAX (256 * MIB)
@@ -16,7 +14,8 @@ struct load {
     struct loader *loader;
     struct load_group *group;
     _Atomic unsigned holds; /* one while it is queued, and one for each fill */
-    struct ufs *ufs;
+    struct store *store;
+    struct relay *relay;
     struct file_ref file;
     struct file_key key;
     uint64_t next; /* in the block to fetch next */
@@ -94,7 +93,8 @@ static bool advance(struct loader *loader, struct load *load)
     struct fill_order order = {
         .cache = loader->cache,
         .id = block_id_at(load->key, load->next),
-        .ufs = load->ufs,
+        .store = load->store,
+        .relay = load->relay,
         .file = &load->file,
         .ended = fill_ended,
         .arg = load,
@@ -139,8 +139,8 @@ static void pump(struct loader *loader)
     loader->pumping = false;
 }
 
-void loader_add(struct loader *loader, struct ufs *ufs, const struct range *range,
-                struct load_group *group)
+void loader_add(struct loader *loader, struct store *store, struct relay *relay,
+                const struct range *range, struct load_group *group)
 {
     struct load *load = malloc(sizeof *load + file_ref_bytes(&range->file));
 
@@ -149,7 +149,8 @@ void loader_add(struct loader *loader, struct ufs *ufs, const struct range *rang
     load->loader = loader;
     load->group = group;
     load->holds = 1;
-    load->ufs = ufs;
+    load->store = store;
+    load->relay = relay;
     load->file = file_ref_copy(&range->file, load->strings);
     load->key = file_key_of(&range->file);
     load->next = range->offset;

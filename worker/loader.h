@@ -4,9 +4,7 @@
  */
 #pragma once
 
-#include "cache/cache.h"
-#include "transport/messages.h"
-#include "ufs/ufs.h"
+#include "worker/fill.h"
 
 struct loader;
 
@@ -26,6 +24,6 @@ struct loader *loader_create(struct cache *cache);
 void loader_destroy(struct loader *loader);
 
 /* Any thread; never waits. It is advice: with a full queue or no room, the range is dropped.
- * `group` may be NULL. */
-void loader_add(struct loader *loader, struct ufs *ufs, const struct range *range,
-                struct load_group *group);
+ * `relay` and `group` may be NULL. */
+void loader_add(struct loader *loader, struct store *store, struct relay *relay,
+                const struct range *range, struct load_group *group);

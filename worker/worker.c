@@ -1,6 +1,7 @@
 #include "worker/worker.h"
 
 #include <stdlib.h>
+#include <sys/random.h>
 
 #include "base/units.h"
 #include "worker/blocks.h"
@@ -9,6 +10,7 @@
 
 struct worker {
     struct service service;
+    struct identity identity;
     struct stores stores;
     struct cache *cache;
     struct blocks *blocks;
@@ -31,7 +33,17 @@ static void resolve(struct worker *worker, struct call *call)
         call_fail(call);
         return;
     }
-    offer_put(&reply, &(struct offer){store->source->store, store_ttl_ms(store)});
+    const struct offer offer = store_offer(store);
+    offer_put(&reply, &offer);
+    reply_copy(call, &reply);
+}
+
+static void identify(const struct worker *worker, struct call *call)
+{
+    uint8_t memory[IDENTITY_BYTES_MAX];
+    struct writer reply = writer_over(memory, sizeof memory);
+
+    identity_put(&reply, &worker->identity);
     reply_copy(call, &reply);
 }
 
@@ -89,6 +101,9 @@ static void submit(struct service *service, struct call *call)
     case OP_INFO:
         describe(worker, call);
         break;
+    case OP_IDENTIFY:
+        identify(worker, call);
+        break;
     default:
         error_set(&call->error, -ENOSYS, "warmfs " WARMFS_VERSION " has no call %u", call->op);
         call_fail(call);
@@ -97,7 +112,7 @@ static void submit(struct service *service, struct call *call)
 
 int worker_start(const struct worker_config *config, struct worker **out, struct error *err)
 {
-    const struct cache_config cache = {config->cache_bytes, config->state_dir != NULL, &policy_lru,
+    const struct cache_config cache = {config->cache_bytes, config->shares_arena, &policy_lru,
                                        config->reserve_bytes};
     uint64_t allowed_bytes = memory_allowed_bytes();
 
@@ -111,10 +126,15 @@ int worker_start(const struct worker_config *config, struct worker **out, struct
     if (!worker)
         return error_no_memory(err);
     worker->service.submit = submit;
+    worker->identity = (struct identity){config->id, .capacity_bytes = config->cache_bytes};
 
-    int rc = cache_create(&cache, &worker->cache, err);
+    int rc = getentropy(&worker->identity.instance, sizeof worker->identity.instance) == 0
+                 ? cache_create(&cache, &worker->cache, err)
+                 : error_sys(err, -errno, "cannot get random bytes");
     if (rc == 0)
-        rc = stores_open(&worker->stores, config->sources, err);
+        rc = stores_start(&worker->stores, config->cache_bytes / 2, err);
+    if (rc == 0)
+        rc = worker_set_sources(worker, config->sources, err);
     if (rc == 0)
         rc = blocks_start(worker->cache, &worker->stores, &worker->blocks, err);
     if (rc == 0)
@@ -146,6 +166,26 @@ void worker_free(struct worker *worker)
     stores_close(&worker->stores);
     cache_destroy(worker->cache);
     free(worker);
+}
+
+int worker_set_sources(struct worker *worker, const struct sources *sources, struct error *err)
+{
+    return stores_serve(&worker->stores, sources->items, sources->count, true, err);
+}
+
+int worker_add_source(struct worker *worker, const struct source *source, struct error *err)
+{
+    return stores_serve(&worker->stores, source, 1, false, err);
+}
+
+void worker_set_relay(struct worker *worker, struct relay *relay)
+{
+    blocks_set_relay(worker->blocks, relay);
+}
+
+struct identity worker_identity(const struct worker *worker)
+{
+    return worker->identity;
 }
 
 struct service *worker_service(struct worker *worker)

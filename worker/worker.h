@@ -5,8 +5,9 @@
 #pragma once
 
 #include "base/region.h"
-#include "transport/service.h"
+#include "transport/messages.h"
 #include "ufs/source.h"
+#include "worker/relay.h"
 
 struct worker;
 
@@ -14,12 +15,13 @@ struct worker_config {
     const struct sources *sources; /* outlives the worker */
     uint64_t cache_bytes;
     /*
-     * A worker that serves other processes keeps a namespace in this folder, so that it lists once
-     * for them all, and has an arena that they can map. NULL for one that serves only its own
-     * mount, whose namespace would hold the same names again.
+     * A worker among others keeps a namespace in this folder, so that it lists once for all who
+     * ask. NULL for a mount's only one, whose namespace would hold the same names again.
      */
     const char *state_dir;
     uint64_t reserve_bytes; /* of the cache, committed at the start and not as it fills */
+    bool shares_arena;      /* with other processes */
+    uint64_t id;
 };
 
 /* Blocks while it opens each source. */
@@ -34,5 +36,19 @@ void worker_stop(struct worker *worker);
 /* After worker_stop(), once nobody submits and every lease is released. NULL is allowed. */
 void worker_free(struct worker *worker);
 
+/*
+ * From now on it serves these sources, which outlive it, and no others. It blocks while it opens
+ * those that are new or changed, and rereads the tokens of the rest. Cached blocks stay. On
+ * failure nothing changes. One such call at a time.
+ */
+int worker_set_sources(struct worker *worker, const struct sources *sources, struct error *err);
+
+/* As worker_set_sources(), but it goes on serving the others. */
+int worker_add_source(struct worker *worker, const struct source *source, struct error *err);
+
+/* The relay must have stopped before worker_stop(), and must last until worker_free(). */
+void worker_set_relay(struct worker *worker, struct relay *relay);
+
+struct identity worker_identity(const struct worker *worker);
 struct service *worker_service(struct worker *worker);
 const struct region *worker_arena(const struct worker *worker);

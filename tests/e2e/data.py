@@ -22,6 +22,12 @@ def write_pattern(path, seed, size):
             file.write(generator.randbytes(min(MIB, size - offset)))
 
 
+def fill(origin, files):
+    for name, data in files.items():
+        origin.put(name, data)
+    return files
+
+
 def file_sizes(folder):
     """The size of every file below `folder`, by its name from there."""
     def fail(error):

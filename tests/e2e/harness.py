@@ -62,8 +62,11 @@ class Mount:
         return self.counters()["fuse"]
 
     def worker(self):
-        (worker,) = self.counters()["workers"]
+        (worker,) = self.workers()
         return worker
+
+    def workers(self):
+        return self.counters()["workers"]
 
     def log(self):
         return Path(self.counters()["mounts"][0]["state_dir"], "log").read_text(errors="replace")
@@ -143,8 +146,9 @@ class Warmfs:
         """`args` are those of `warmfs mount` without the mount point."""
         path = at or self.new_folder()
         self.run("mount", *args, path, **options)
-        self._mounts.append(Mount(self, path))
-        return self._mounts[-1]
+        mount = Mount(self, path)
+        self._mounts.append(mount)
+        return mount
 
     def become_ordinary_user(self):
         """From here on commands have no privileges. Root's get a /dev/fuse of their own."""
@@ -221,7 +225,8 @@ class Warmfs:
     def _end_in_order(self):
         for mount in self._mounts:
             if mount.pid in self.processes():
-                wait_until(lambda: not mount.worker().get("pinned_blocks"), "pins to end")
+                wait_until(lambda: not any(worker.get("pinned_blocks") for worker in mount.workers()),
+                           "pins to end")
                 mount.unmount()
         for worker in self._workers:
             if worker.process.returncode is None:

@@ -8,6 +8,7 @@ import zlib
 from contextlib import suppress
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from socketserver import TCPServer
 from urllib.parse import quote, unquote, urlsplit
 
 from origins import Origin
@@ -48,15 +49,20 @@ class Handler(BaseHTTPRequestHandler):
 class Listener(ThreadingHTTPServer):
     request_queue_size = 1024
 
+    def server_bind(self):
+        """Without looking up its own name."""
+        TCPServer.server_bind(self)
+        self.server_port = self.server_address[1]
+
 
 class Mock(Origin):
     """A context manager. A subclass has serve(request)."""
 
-    def __init__(self):
+    def __init__(self, host="127.0.0.1"):
         self.requests = []
-        self._listener = Listener(("127.0.0.1", 0), Handler)
+        self._listener = Listener((host, 0), Handler)
         self._listener.owner = self
-        self.url = f"http://127.0.0.1:{self._listener.server_port}/"
+        self.url = f"http://{host}:{self._listener.server_port}/"
 
     def __enter__(self):
         threading.Thread(target=self._listener.serve_forever, args=[0.02]).start()
@@ -106,8 +112,9 @@ class OddServer(Mock):
 class Relay(Mock):
     """Stands before a real server. It can refuse a share of the requests, and cut some bodies."""
 
-    def __init__(self, url):
-        super().__init__()
+    def __init__(self, url, host="127.0.0.1"):
+        super().__init__(host)
+        self.sent_bytes = []  # of each reply with a file's content
         self._address = urlsplit(url).netloc
         self._random = random.Random(1)
         self.refused_share = self.cut_share = 0
@@ -138,6 +145,8 @@ class Relay(Mock):
             self.cuts += 1
             body = body[:self._random.randrange(len(body))]
             request.close_connection = True
+        if not request.path.endswith("/") and answer.status < 300:
+            self.sent_bytes.append(len(body))
         request.reply(answer.status, body, headers)
 
 

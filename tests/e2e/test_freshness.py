@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from data import drop_page_cache, errno_of, pattern
+from data import drop_page_cache, errno_of, fill, pattern
 from harness import BLOCK
 from odd_server import OddServer, Relay, relayed
 from servers import wait_until
@@ -32,12 +32,6 @@ def relay_for(running):
 def tree_of(mount):
     return {str(path.relative_to(mount.path)): path.read_bytes()
             for path in mount.path.rglob("*") if path.is_file()}
-
-
-def fill(origin, files):
-    for name, data in files.items():
-        origin.put(name, data)
-    return files
 
 
 @either_worker

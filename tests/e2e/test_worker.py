@@ -42,7 +42,8 @@ def test_mounts_need_no_credentials_and_share_one_fetch_and_one_listing(warmfs, 
 def test_a_read_waits_out_a_restart_of_the_worker(warmfs, directory, transport, how):
     directory.put("file", pattern(2, 2 * BLOCK))
     worker = warmfs.worker("--source", directory.url)
-    mount = warmfs.mount(directory.url, "--workers", worker.address, "--transport", transport)
+    mount = warmfs.mount(directory.url, "--workers", worker.address, "--transport", transport,
+                         "--origin-fallback", "off")
     assert os.listdir(mount.path) == ["file"]
     worker.process.send_signal(how)
     assert worker.process.wait() == (0 if how == signal.SIGTERM else -how)
@@ -59,7 +60,8 @@ def test_a_read_waits_out_a_restart_of_the_worker(warmfs, directory, transport, 
 def test_without_its_worker_a_mount_gives_eio_and_logs_why(warmfs, directory):
     worker = warmfs.worker("--source", directory.url)
     state = warmfs.new_folder()
-    mount = warmfs.mount(directory.url, "--workers", worker.address, "--state-dir", state)
+    mount = warmfs.mount(directory.url, "--workers", worker.address, "--state-dir", state,
+                         "--origin-fallback", "off")
     worker.stop()
     with pytest.raises(OSError) as raised:
         (mount / "anything").stat()

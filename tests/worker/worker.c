@@ -181,7 +181,7 @@ Test(worker, nothing_outside_its_sources_is_served)
         if (op == OP_READ)
             put_u8(&body, READ_PLAIN);
         int rc = call_with(op, CALL_REPLY_MAX);
-        cr_assert(rc == -EACCES || rc == -EINVAL, "%u on %s gave %d", op, path, rc);
+        cr_assert(rc == -ENXIO || rc == -EINVAL, "%u on %s gave %d", op, path, rc);
     }
     cr_assert_eq(counter("origin_requests"), 0);
 }

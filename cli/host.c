@@ -1,0 +1,367 @@
+#include "cli/host.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/units.h"
+
+#define RELAY_BUFFER_BYTES (32 * MIB) /* a worker alone receives only replicas */
+#define PINNED_SHARE_OF_CACHE 4       /* by one mount */
+#define STRAGGLERS_MS 2000            /* are waited for once enough workers have answered */
+#define POLL_MS 5
+
+struct reload_call {
+    struct task task;
+    struct host *host;
+    struct call *call;
+};
+
+/* A mount that lay within its own source would wait for itself, and hold itself without end. */
+static int check_not_nested(const struct host *host, const struct sources *sources,
+                            struct error *err)
+{
+    for (size_t i = 0;
+         host->mount_point && settings_have_worker(host->settings) && i < sources->count; i++) {
+        const struct source *source = &sources->items[i];
+        if (source->kind == SOURCE_LOCAL && path_below(source->prefix, host->mount_point + 1))
+            return error_set(err, -EINVAL,
+                             "the mount point %s lies in the source /%s; choose one outside it",
+                             host->mount_point, source->prefix);
+    }
+    return 0;
+}
+
+static void free_editions(struct edition *edition)
+{
+    for (struct edition *earlier; edition; edition = earlier) {
+        earlier = edition->earlier;
+        sources_free(&edition->sources);
+        free(edition);
+    }
+}
+
+/* On failure too, `out` needs freeing. */
+static int read_sources(const struct host *host, struct edition **out, struct error *err)
+{
+    const struct settings *settings = host->settings;
+    const struct strings *flags = &settings->source_flags;
+
+    *out = calloc(1, sizeof **out);
+    if (!*out)
+        return error_no_memory(err);
+    struct sources *sources = &(*out)->sources;
+    int rc = host->mount_source ? sources_add(sources, NULL, host->mount_source, flags, err) : 0;
+    if (rc == 0 && settings->sources_file)
+        rc = sources_read_file(sources, settings->sources_file, flags, err);
+    for (size_t i = 0; rc == 0 && i < settings->source_urls.count; i++)
+        rc = sources_add(sources, NULL, settings->source_urls.items[i], flags, err);
+    return rc;
+}
+
+int host_read(struct host *host, struct error *err)
+{
+    const struct settings *settings = host->settings;
+
+    pthread_mutex_init(&host->lock, NULL);
+    if (!getcwd(host->working_dir, sizeof host->working_dir))
+        strcpy(host->working_dir, "/");
+    int rc = read_sources(host, &host->edition, err);
+    if (rc == 0 && (settings->members.workers || settings->listen))
+        rc = state_load_keys(settings, &host->keys, err);
+    if (rc == 0)
+        sources_note_idle_flags(&host->edition->sources, &settings->source_flags);
+    return rc;
+}
+
+static void run_reload_call(struct task *task)
+{
+    struct reload_call *reload = CONTAINER_OF(task, struct reload_call, task);
+    struct call *call = reload->call;
+
+    int rc = host_reload(reload->host, &call->error);
+    free(reload);
+    if (rc < 0)
+        call_fail(call);
+    else
+        call_reply(call, NULL, 0, NULL);
+}
+
+static void submit(struct service *service, struct call *call)
+{
+    struct host *host = CONTAINER_OF(service, struct host, service);
+
+    if (call->op != OP_RELOAD) {
+        service_submit(worker_service(host->worker), call);
+        return;
+    }
+    struct reload_call *reload = malloc(sizeof *reload);
+    if (reload) {
+        *reload = (struct reload_call){{run_reload_call}, host, call};
+        crew_post(host->reloader, &reload->task);
+    } else {
+        error_no_memory(&call->error);
+        call_fail(call);
+    }
+}
+
+static int start_worker(struct host *host, const struct state_dir *state, struct error *err)
+{
+    const struct settings *settings = host->settings;
+    struct worker_config config = {.sources = &host->edition->sources,
+                                   .cache_bytes = settings->cache_bytes,
+                                   .reserve_bytes = settings->reserve_bytes};
+    char folder[PATH_MAX + 16];
+
+    if (settings->listen) {
+        (void)snprintf(folder, sizeof folder, "%s/worker", state->path);
+        config.state_dir = folder;
+        config.shares_arena = true;
+        if (state_load_identity(state, &config.id, err) < 0)
+            return err->code;
+    }
+    return worker_start(&config, &host->worker, err);
+}
+
+static struct transport_config transport_of(const struct host *host, const char *address)
+{
+    return (struct transport_config){address, host->settings->transport, host->keys,
+                                     &host->settings->rdma};
+}
+
+static void announce(const struct host *host)
+{
+    char offered[32] = "";
+
+    for (enum transport_kind kind = TRANSPORT_RDMA; kind <= TRANSPORT_TCP; kind++) {
+        size_t used = strlen(offered);
+        if (server_offers(host->server, kind))
+            (void)snprintf(offered + used, sizeof offered - used, "%s%s", used > 0 ? ", " : "",
+                           transport_names[kind]);
+    }
+    if (host->settings->no_auth)
+        log_warn("with --no-auth, whoever can reach this worker can read its sources");
+    log_info("listening on %s (%s), with a cache of %s", server_address(host->server), offered,
+             units_size(host->settings->cache_bytes).text);
+}
+
+static int start_server(struct host *host, struct error *err)
+{
+    const struct settings *settings = host->settings;
+    const struct server_config config = {.transport = transport_of(host, settings->listen),
+                                         .service = &host->service,
+                                         .arena = worker_arena(host->worker),
+                                         .pinned_bytes_max =
+                                             settings->cache_bytes / PINNED_SHARE_OF_CACHE};
+    struct addresses bound;
+
+    host->service.submit = submit;
+    int rc = crew_start("warmfs-reload", 1, &host->reloader, err);
+    if (rc == 0)
+        rc = server_start(&config, &host->server, err);
+    if (rc == 0)
+        rc = address_resolve(server_address(host->server), &bound, err);
+    return rc < 0 ? rc
+                  : members_advertised(settings->advertise, bound.items, &host->advertised, err);
+}
+
+static int start_cluster(struct host *host, struct error *err)
+{
+    const struct settings *settings = host->settings;
+    const union address *advertised = host->server ? &host->advertised : NULL;
+    const struct cluster_config config = {.has_members = settings->members.workers,
+                                          .own = host->worker,
+                                          .advertised = advertised,
+                                          .transport = transport_of(host, NULL),
+                                          .buffer_bytes = host->mount_point ? settings->buffer_bytes
+                                                                            : RELAY_BUFFER_BYTES,
+                                          .threads = (unsigned)settings->network_threads,
+                                          .silence_ms = settings->worker_timeout_ms};
+
+    int rc = cluster_start(&config, &host->cluster, err);
+    if (rc < 0 || !config.has_members)
+        return rc;
+    if (host->worker)
+        replica_relay_start(&host->relay, host->cluster);
+    const struct members_config members = {.settings = &settings->members,
+                                           .working_dir = host->working_dir,
+                                           .advertised = advertised,
+                                           .worker_id =
+                                               host->worker ? worker_identity(host->worker).id : 0,
+                                           .changed = cluster_set_members,
+                                           .owner = host->cluster};
+    return members_start(&members, &host->members, err);
+}
+
+int host_start(struct host *host, const struct state_dir *state, struct error *err)
+{
+    const struct settings *settings = host->settings;
+
+    if (check_not_nested(host, &host->edition->sources, err) < 0)
+        return err->code;
+    if (chdir("/") < 0) /* so as to keep no filesystem busy */
+        return error_sys(err, -errno, "cannot change to /");
+    if (settings_have_worker(settings) && start_worker(host, state, err) < 0)
+        return err->code;
+    daemon_hold_signals();
+    if (settings->listen && start_server(host, err) < 0)
+        return err->code;
+    if ((host->mount_point || settings->members.workers) && start_cluster(host, err) < 0)
+        return err->code;
+    return 0;
+}
+
+static int explain_shortfall(struct host *host, struct census census, struct error *err)
+{
+    const struct settings *settings = host->settings;
+
+    if (census.refusing > 0 || members_trouble(host->members, err) == 0)
+        cluster_explain(host->cluster, -ENOTCONN, err);
+    if (settings->wait_workers > 0 && census.refusing == 0)
+        error_wrap(err, "%zu of %ju workers answered in time", census.up,
+                   (uintmax_t)settings->wait_workers);
+    else if (census.members == 0)
+        error_wrap(err, "no worker is known yet (--wait-workers 1 waits for one)");
+    return err->code;
+}
+
+/* Mounts that begin with the same workers place alike, so the origin is read once. */
+int host_await_workers(struct host *host, const struct launcher *launcher, struct error *err)
+{
+    const struct settings *settings = host->settings;
+    size_t wanted = MAX(settings->wait_workers, host->worker ? 0U : 1U);
+    int64_t began_ms = clock_now_ms();
+
+    for (int64_t short_ms = began_ms;; clock_sleep_ms(POLL_MS)) {
+        struct census census = cluster_census(host->cluster);
+        int64_t now_ms = clock_now_ms();
+        bool is_hopeless = settings->wait_workers == 0
+                               ? census.untried == 0
+                               : now_ms - began_ms >= settings->wait_ms ||
+                                     (census.refusing > 0 && census.refusing == census.down &&
+                                      census.up <= (host->worker ? 1U : 0U));
+
+        if (census.up >= wanted && (census.untried == 0 || now_ms - short_ms >= STRAGGLERS_MS))
+            return 0;
+        if (census.up < wanted && is_hopeless)
+            return explain_shortfall(host, census, err);
+        if (census.up < wanted)
+            short_ms = now_ms;
+        if (daemon_stop_is_pending() || daemon_is_abandoned(launcher))
+            return error_set(err, -EINTR, "stopped while waiting for workers");
+    }
+}
+
+/* A mount's one SOURCE is the top of its tree, and cannot change. */
+static int read_again(struct host *host, struct keyring **keys, struct edition **edition,
+                      struct error *err)
+{
+    int rc = chdir(host->working_dir) < 0 && errno != ENOENT
+                 ? error_sys(err, -errno, "cannot change to %s", host->working_dir)
+                 : 0;
+
+    if (rc == 0 && host->keys)
+        rc = state_load_keys(host->settings, keys, err);
+    if (rc == 0 && !host->mount_source)
+        rc = read_sources(host, edition, err);
+    if (chdir("/") < 0)
+        log_warn("cannot change to /");
+    return rc == 0 && *edition ? check_not_nested(host, &(*edition)->sources, err) : rc;
+}
+
+/* The worker goes first, since the mount may ask it about a new source. */
+static int serve_sources(struct host *host, const struct sources *sources, struct error *err)
+{
+    struct error ignored; /* the old under-stores are still open */
+
+    if (host->worker && worker_set_sources(host->worker, sources, err) < 0)
+        return err->code;
+    int rc = host->fs ? fs_set_sources(host->fs, sources, err) : 0;
+    if (rc < 0 && host->worker)
+        (void)worker_set_sources(host->worker, &host->edition->sources, &ignored);
+    return rc;
+}
+
+static int change_sources(struct host *host, struct edition *edition, struct error *err)
+{
+    if (!edition || sources_equal(&edition->sources, &host->edition->sources)) {
+        free_editions(edition);
+        return serve_sources(host, &host->edition->sources, err);
+    }
+    int rc = serve_sources(host, &edition->sources, err);
+    struct edition **place = rc == 0 ? &host->edition : &host->edition->earlier;
+    edition->earlier = *place;
+    *place = edition;
+    return rc;
+}
+
+static int reload(struct host *host, struct error *err)
+{
+    struct edition *edition = NULL;
+    struct keyring *keys = NULL;
+
+    int rc = read_again(host, &keys, &edition, err);
+    if (rc == 0 && host->members)
+        rc = members_reload(host->members, err);
+    if (rc == 0)
+        rc = change_sources(host, edition, err);
+    else
+        free_editions(edition);
+    if (rc == 0 && keys)
+        keyring_replace(host->keys, keys);
+    else
+        keyring_free(keys);
+    return rc;
+}
+
+int host_reload(void *arg, struct error *err)
+{
+    struct host *host = arg;
+
+    pthread_mutex_lock(&host->lock);
+    int rc =
+        host->is_running ? reload(host, err) : error_set(err, -EIO, "it is starting or stopping");
+    pthread_mutex_unlock(&host->lock);
+    if (rc == 0) {
+        log_info("reloaded");
+        return 0;
+    }
+    error_wrap(err, "not reloaded");
+    log_error("%s", err->text);
+    return err->code = -EINVAL;
+}
+
+void host_begin(struct host *host, struct fs *fs)
+{
+    pthread_mutex_lock(&host->lock);
+    host->fs = fs;
+    host->is_running = true;
+    pthread_mutex_unlock(&host->lock);
+    if (host->server)
+        announce(host);
+}
+
+void host_run(struct host *host)
+{
+    struct error logged;
+
+    while (daemon_await_hangup())
+        (void)host_reload(host, &logged);
+    pthread_mutex_lock(&host->lock);
+    host->is_running = false;
+    pthread_mutex_unlock(&host->lock);
+}
+
+void host_close(struct host *host)
+{
+    members_stop(host->members);
+    cluster_stop(host->cluster);
+    worker_stop(host->worker);
+    server_stop(host->server);
+    if (host->reloader)
+        crew_stop(host->reloader);
+    cluster_free(host->cluster);
+    worker_free(host->worker);
+    keyring_free(host->keys);
+    free_editions(host->edition);
+}

@@ -1,0 +1,62 @@
+/*
+ * What a long-running process is made of, mount or worker: its keys and sources, and whichever it
+ * needs of a worker, a server, a cluster and the cluster's members. It also reloads them.
+ */
+#pragma once
+
+#include "base/crew.h"
+#include "cli/daemon.h"
+#include "cli/state.h"
+#include "client/replica.h"
+#include "fs/fs.h"
+#include "transport/server.h"
+
+/* Sources as they were read at one time. Under-stores borrow them, so all last until the end. */
+struct edition {
+    struct sources sources;
+    struct edition *earlier;
+};
+
+/* The caller sets the first part and zeroes the rest. */
+struct host {
+    const struct settings *settings;
+    const char *mount_source; /* a mount's one SOURCE, or NULL */
+    const char *mount_point;  /* NULL for a worker alone */
+
+    char working_dir[PATH_MAX]; /* at the start, which is where relative paths begin */
+    struct keyring *keys;
+    struct worker *worker;
+    struct server *server;
+    union address advertised;
+    struct cluster *cluster;
+    struct members *members;
+    struct replica_relay relay;
+    struct service service; /* the worker's, and RELOAD */
+    struct crew *reloader;
+
+    pthread_mutex_t lock; /* one reload at a time; over the rest */
+    struct edition *edition;
+    struct fs *fs;
+    bool is_running;
+};
+
+/* Reads the sources and keys. It starts no thread that lasts, so the process may still fork. */
+int host_read(struct host *host, struct error *err);
+
+/* Holds signals once the sources are open. On failure too, host_close() is due. */
+int host_start(struct host *host, const struct state_dir *state, struct error *err);
+
+/* Waits for the first answers of the workers, or for as many as --wait-workers says. */
+int host_await_workers(struct host *host, const struct launcher *launcher, struct error *err);
+
+/* All has started, and may be reloaded. `fs` is NULL for a worker alone. host_run() is due. */
+void host_begin(struct host *host, struct fs *fs);
+
+/* Reloads on SIGHUP, and returns on a signal to stop. No reload follows. */
+void host_run(struct host *host);
+
+/* Reads the keys, sources and members again. On failure the old ones stay. It blocks. */
+int host_reload(void *host, struct error *err);
+
+/* Stops and frees all that it has, after the mount has stopped. */
+void host_close(struct host *host);

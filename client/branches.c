@@ -1,0 +1,258 @@
+/* The top of a client's tree: one source as the whole, or each as a subdirectory. */
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <time.h>
+
+#include "base/clock.h"
+#include "client/internal.h"
+#include "client/placement.h"
+#include "client/trip.h"
+
+/* What the workers say of a source, gathered before anything is changed. */
+struct graft {
+    const struct source *source;
+    struct branch *branch; /* the one that shows it already, or NULL */
+    char *store;           /* NULL if a known one could not be asked about */
+    struct offer offer;
+    struct entry top;
+    char *top_version;
+};
+
+static int malformed(struct error *err)
+{
+    return error_set(err, -EIO, "a worker's reply is malformed");
+}
+
+static int resolve(struct client *client, struct graft *graft, struct error *err)
+{
+    const struct source *source = graft->source;
+    uint64_t key = placement_directory_key(source->store, source->prefix, strlen(source->prefix));
+    struct writer body = {0};
+    struct writer reply = {0};
+
+    place_put(&body, &(struct place){source->store, source->prefix});
+    int rc = trip_make(client->cluster, key, OP_RESOLVE, &body, OFFER_BYTES_MAX, &reply, err);
+    struct reader reader = reader_over(reply.data, reply.size);
+    if (rc == 0 && !offer_get(&reader, &graft->offer))
+        rc = malformed(err);
+    if (rc == 0 && !(graft->store = strdup(graft->offer.store)))
+        rc = error_no_memory(err);
+    if (rc == 0 && source->settings.metadata_ttl_ms != SOURCE_TTL_UNSET)
+        graft->offer.ttl_ms = source->settings.metadata_ttl_ms;
+    if (rc == 0 && source->settings.replicas > 0)
+        graft->offer.replicas = (uint8_t)source->settings.replicas;
+    graft->offer.store = graft->store;
+    writer_free(&body);
+    writer_free(&reply);
+    return rc;
+}
+
+int branches_stat_top(struct cluster *cluster, const char *store, const struct source *source,
+                      int64_t max_age_ms, struct entry *out, char **version, struct error *err)
+{
+    struct query query = {QUERY_STAT, store, source->prefix, "", max_age_ms};
+    struct writer body = {0};
+    struct writer reply = {0};
+
+    query_put(&body, &query);
+    int rc =
+        trip_make(cluster, client_query_key(&query), OP_STAT, &body, ANSWER_BYTES_MIN, &reply, err);
+    struct reader reader = reader_over(reply.data, reply.size);
+    if (rc == 0) {
+        bool sound = answer_get(&reader, &query);
+        reader = reader_over(query.entries.data, query.entries.size);
+        if (!sound || !entry_get(&reader, out))
+            rc = malformed(err);
+    }
+    if (rc == -ENOENT || (rc == 0 && !S_ISDIR(out->mode))) {
+        char url[SOURCE_URL_MAX];
+        source_format_url(url, source->store, source->prefix);
+        rc = error_set(err, -ENOENT, "%.400s %s; name a folder that exists", url,
+                       rc == 0 ? "is a file" : "is not there");
+    }
+    if (rc == 0 && !(*version = strdup(out->version)))
+        rc = error_no_memory(err);
+    out->name = out->version = "";
+    query_clear(&query);
+    writer_free(&body);
+    writer_free(&reply);
+    return rc;
+}
+
+static bool has_name_of(const struct branch *branch, const struct source *source)
+{
+    const struct source *shown = branch->source;
+
+    return !branch->is_removed && (!source->name || strcmp(shown->name, source->name) == 0);
+}
+
+static struct branch *find_branch(struct client *client, const struct source *source)
+{
+    for (struct branch *at = client->branches; at < client->branches + client->branch_count; at++) {
+        const struct source *shown = at->source;
+
+        if (has_name_of(at, source) && strcmp(shown->store, source->store) == 0 &&
+            strcmp(shown->prefix, source->prefix) == 0)
+            return at;
+    }
+    return NULL;
+}
+
+/* A source that is shown already stays, with its old terms, if the workers cannot be asked. */
+static int prepare(struct client *client, struct graft *graft, struct error *err)
+{
+    graft->branch = find_branch(client, graft->source);
+    int rc = resolve(client, graft, err);
+    if (graft->branch)
+        return 0;
+    if (rc == 0)
+        rc = branches_stat_top(client->cluster, graft->store, graft->source,
+                               MAX(graft->offer.ttl_ms, 1), &graft->top, &graft->top_version, err);
+    return rc < 0 && graft->source->name ? error_wrap(err, "[%s]", graft->source->name) : rc;
+}
+
+static void set_terms(struct client *client, struct branch *branch, const struct graft *graft)
+{
+    branch->source = graft->source;
+    if (!graft->store)
+        return;
+    branch->replicas = graft->offer.replicas;
+    branch->has_manifest = graft->offer.has_manifest;
+    client->served[branch - client->branches].ttl_ms = graft->offer.ttl_ms;
+}
+
+/* Its name takes the place of any other. */
+static int add_branch(struct client *client, struct graft *graft, struct error *err)
+{
+    const struct source *source = graft->source;
+    uint32_t index = client->branch_count;
+    struct node top = {.ino = source->name ? 0 : NAMESPACE_ROOT,
+                       .parent = NAMESPACE_ROOT,
+                       .source = index,
+                       .entry = graft->top,
+                       .path = source->prefix,
+                       .listed_ns = NODE_NEVER,
+                       .seen_ns = NODE_ALWAYS};
+
+    graft->branch = &client->branches[index];
+    graft->branch->top_version = graft->top_version;
+    client->served[index].store = graft->store;
+    client->served[index].salt = client->salt;
+    set_terms(client, graft->branch, graft);
+    graft->store = graft->top_version = NULL;
+    client->branch_count++;
+
+    top.entry.name = source->name ? source->name : "";
+    int rc = namespace_graft(client->names, &top, err);
+    graft->branch->top_ino = top.ino;
+    return rc;
+}
+
+static int remove_unless_wanted(struct client *client, struct branch *branch,
+                                const struct graft *grafts, const struct tree_change *change,
+                                struct error *err)
+{
+    const struct source *source = branch->source;
+    bool is_replaced = false;
+
+    for (size_t i = 0; i < change->sources->count; i++) {
+        if (grafts[i].branch == branch)
+            return 0;
+        is_replaced |= has_name_of(branch, grafts[i].source);
+    }
+    branch->is_removed = true;
+    if ((!is_replaced &&
+         namespace_forget(client->names, NAMESPACE_ROOT, source->name, NODE_ALWAYS, err) < 0) ||
+        namespace_set_stale(client->names, branch->top_ino, err) < 0)
+        return err->code;
+    change->outdated(change->arg, branch->top_ino);
+    return 0;
+}
+
+static int apply(struct client *client, struct graft *grafts, const struct tree_change *change,
+                 struct error *err)
+{
+    uint32_t old_count = client->branch_count;
+    size_t needed = old_count;
+    int rc = 0;
+
+    for (size_t i = 0; i < change->sources->count; i++)
+        needed += !grafts[i].branch;
+    if (needed > SOURCES_MAX)
+        return error_set(err, -EINVAL, "a mount can have had %d sources since its start",
+                         SOURCES_MAX);
+    for (struct graft *graft = grafts; rc == 0 && graft < grafts + change->sources->count;
+         graft++) {
+        if (graft->branch)
+            set_terms(client, graft->branch, graft);
+        else
+            rc = add_branch(client, graft, err);
+    }
+    for (uint32_t i = 0; rc == 0 && i < old_count; i++)
+        if (!client->branches[i].is_removed)
+            rc = remove_unless_wanted(client, &client->branches[i], grafts, change, err);
+    return rc;
+}
+
+int client_change_tree(struct client *client, const struct tree_change *change, struct error *err)
+{
+    size_t count = change->sources->count;
+    struct graft *grafts = calloc(count, sizeof *grafts);
+    int rc = 0;
+
+    if (!grafts)
+        return error_no_memory(err);
+    for (size_t i = 0; rc == 0 && i < count; i++) {
+        grafts[i].source = &change->sources->items[i];
+        rc = prepare(client, &grafts[i], err);
+    }
+    if (rc == 0)
+        rc = apply(client, grafts, change, err);
+    for (size_t i = 0; i < count; i++) {
+        free(grafts[i].store);
+        free(grafts[i].top_version);
+    }
+    free(grafts);
+    return rc;
+}
+
+/* The directory that holds named sources. No store lists it, so it never gets old. */
+static int graft_top(struct client *client, struct error *err)
+{
+    struct node top = {.ino = NAMESPACE_ROOT,
+                       .parent = NAMESPACE_ROOT,
+                       .source = CLIENT_TOP_SOURCE,
+                       .entry = {.name = "",
+                                 .version = "",
+                                 .mtime_ns = time(NULL) * NS_PER_S,
+                                 .mode = S_IFDIR | 0755,
+                                 .uid = OWNER_UNKNOWN,
+                                 .gid = OWNER_UNKNOWN},
+                       .path = "",
+                       .listed_ns = NODE_ALWAYS,
+                       .seen_ns = NODE_ALWAYS};
+
+    client->served[top.source].store = "";
+    client->served[top.source].ttl_ms = FOREVER_MS;
+    return namespace_graft(client->names, &top, err);
+}
+
+int branches_plant(struct client *client, const struct sources *sources, struct error *err)
+{
+    if (sources->items[0].name && graft_top(client, err) < 0)
+        return err->code;
+    return client_change_tree(client, &(struct tree_change){sources}, err);
+}
+
+void branches_clear(struct client *client)
+{
+    for (uint32_t i = 0; i < client->branch_count; i++) {
+        free((char *)client->served[i].store);
+        free(client->branches[i].top_version);
+    }
+}
+
+const struct source *client_source(const struct client *client, const struct node *node)
+{
+    return node->source == CLIENT_TOP_SOURCE ? NULL : client->branches[node->source].source;
+}

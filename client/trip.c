@@ -1,0 +1,149 @@
+#include "client/trip.h"
+
+/* A call that is there whenever a worker is lost may be the cause. */
+#define LOSSES_MAX 16
+
+struct awaited {
+    struct trip trip;
+    struct latch answered;
+};
+
+static void fail(struct trip *trip)
+{
+    trip->call.data = NULL;
+    trip->call.size = 0;
+    trip->call.lease = NULL;
+    trip->done(trip);
+}
+
+static void give_up(struct trip *trip, int code)
+{
+    if (code == -ECANCELED)
+        error_set(&trip->call.error, code, "shutting down");
+    else
+        cluster_explain(trip->cluster, code, &trip->call.error);
+    fail(trip);
+}
+
+/* The call's error is still the refusal of the last one. */
+static bool is_served_by_none(struct trip *trip)
+{
+    return trip->after > 0 && (trip->is_hasty || cluster_census(trip->cluster).down == 0);
+}
+
+static void set_out(struct trip *trip)
+{
+    struct cluster *cluster = trip->cluster;
+
+    if (cluster_is_stopped(cluster)) {
+        give_up(trip, -ECANCELED);
+        return;
+    }
+    trip->waiter.seen = cluster_generation(cluster);
+    trip->choice = cluster_choose(cluster, trip->key, trip->replicas, trip->after);
+    if (trip->choice.peer && trip->before > 0 && trip->choice.score >= trip->before)
+        trip_end(trip);
+    if (!trip->choice.peer && is_served_by_none(trip)) {
+        trip->call.error.code = -EACCES;
+        fail(trip);
+        return;
+    }
+    if (!trip->choice.peer && !trip->has_tried_last_resort && trip->before == 0) {
+        trip->has_tried_last_resort = true;
+        trip->choice.peer = trip->is_hasty ? cluster_own(cluster) : cluster_last_resort(cluster);
+    }
+    if (trip->choice.peer) {
+        if (trip->aim)
+            trip->aim(trip);
+        peer_submit(trip->choice.peer, &trip->call);
+    } else if (trip->is_hasty) {
+        give_up(trip, -ENOTCONN);
+    } else {
+        cluster_wait(cluster, &trip->waiter);
+    }
+}
+
+static void on_wake(struct cluster_waiter *waiter, int code)
+{
+    struct trip *trip = CONTAINER_OF(waiter, struct trip, waiter);
+
+    trip->after = 0;
+    trip->has_tried_last_resort = false;
+    if (code < 0)
+        give_up(trip, code);
+    else
+        set_out(trip);
+}
+
+static void on_answer(struct call *call)
+{
+    struct trip *trip = CONTAINER_OF(call, struct trip, call);
+    int code = call->error.code;
+    bool is_lost = code == -ENOTCONN || code == -ECANCELED;
+    bool is_last_resort = trip->choice.score == 0;
+
+    if (code < 0)
+        peer_blame(trip->choice.peer, &call->error);
+    if ((!is_lost && code != -ENXIO) ||
+        (is_lost && !is_last_resort && ++trip->losses > LOSSES_MAX)) {
+        trip->done(trip);
+        return;
+    }
+    if (code == -ENXIO && trip->choice.is_replica)
+        trip->replicas = 1;
+    else if (code == -ENXIO && !is_last_resort)
+        trip->after = trip->choice.score;
+    else
+        trip->after = 0;
+    trip_end(trip);
+    set_out(trip);
+}
+
+void trip_start(struct trip *trip)
+{
+    trip->call.done = on_answer;
+    trip->waiter.wake = on_wake;
+    set_out(trip);
+}
+
+void trip_repeat(struct trip *trip)
+{
+    lease_release(trip->call.lease);
+    peer_submit(trip->choice.peer, &trip->call);
+}
+
+void trip_end(struct trip *trip)
+{
+    lease_release(trip->call.lease);
+    trip->call.lease = NULL;
+    peer_let_go(trip->choice.peer);
+    trip->choice = (struct choice){0};
+}
+
+static void end_wait(struct trip *trip)
+{
+    latch_open(&CONTAINER_OF(trip, struct awaited, trip)->answered);
+}
+
+int trip_make(struct cluster *cluster, uint64_t key, enum op op, const struct writer *body,
+              size_t reply_limit, struct writer *reply, struct error *err)
+{
+    struct awaited awaited = {{.call = {.op = (uint16_t)op,
+                                        .body = body->data,
+                                        .body_size = body->size,
+                                        .reply_limit = reply_limit},
+                               .cluster = cluster,
+                               .key = key,
+                               .is_hasty = true,
+                               .done = end_wait},
+                              LATCH_INIT};
+
+    if (body->failed)
+        return error_no_memory(err);
+    trip_start(&awaited.trip);
+    latch_wait(&awaited.answered);
+    *err = awaited.trip.call.error;
+    put_bytes(reply, awaited.trip.call.data, awaited.trip.call.size);
+    trip_end(&awaited.trip);
+    return reply->failed ? error_no_memory(err) : err->code;
+}

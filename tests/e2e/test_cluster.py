@@ -1,0 +1,321 @@
+"""Several workers, on hosts in network namespaces where the network matters."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from data import assert_same_tree, fill, in_parallel, pattern, write_pattern
+from harness import BLOCK, MIB
+from load import Readers
+from network import Network
+from odd_server import Relay, relayed
+from servers import Port, wait_until
+
+PAUSE_LIMIT_S = 3
+SMALL_FILES = {f"{number % 5}/{number}": pattern(number, 5000) for number in range(100)}
+
+
+@pytest.fixture
+def network(running):
+    return running(Network())
+
+
+def origin_on(network, running, folder):
+    """`folder` as the hosts reach it, and the relay that counts what they ask of it."""
+    relay = running(network.switch.call(lambda: Relay(folder.url, network.address)))
+    return relayed(folder, relay), relay
+
+
+def addresses(workers):
+    return ",".join(worker.address for worker in workers)
+
+
+def read_all(mount, files):
+    return dict(zip(files, in_parallel(lambda name: (mount / name).read_bytes(), files)))
+
+
+def await_up(mount, count):
+    wait_until(lambda: sum(worker["up"] for worker in mount.workers()) == count,
+               f"{count} workers to be up")
+
+
+def total(mount, counter):
+    return sum(worker[counter] for worker in mount.workers() if worker["up"])
+
+
+def test_four_nodes_read_the_origin_once_and_a_fifth_takes_a_fifth(
+        warmfs, network, running, new_origin):
+    folder = new_origin("json")
+    fill(folder, {f"{number % 10}/{number}": pattern(number, 2000) for number in range(2400)})
+    write_pattern(folder.root / "large", 1, 24 * BLOCK)
+    os.utime(folder.root / "large", (1e9, 1e9))
+    origin, relay = origin_on(network, running, folder)
+    hosts = [network.add_host() for _ in range(5)]
+    members = warmfs.folder / "members"
+    members.write_text("192.0.2.[1-4]\n")
+
+    def start_worker(host):
+        return warmfs.worker("--source", origin.url, "--cache-size", "256M",
+                             listen=f"{host.address}:7460", under=host.under)
+
+    for host in hosts[:4]:
+        start_worker(host)
+    mounts = [warmfs.mount(origin.url, "--workers", f"@{members}", "--direct-io", under=host.under)
+              for host in hosts[:4]]
+    assert Counter(worker["transport"] for worker in mounts[0].workers()) == {"shm": 1, "tcp": 3}
+    relay.requests.clear()
+    relay.sent_bytes.clear()
+    (size,) = set(in_parallel(lambda mount: assert_same_tree(mount.path, folder.root), mounts))
+    assert size <= sum(relay.sent_bytes) <= 1.05 * size
+    listings = Counter(request for request in relay.requests if request.endswith("/"))
+    assert list(listings.values()) == [1] * 11
+    for worker in mounts[0].workers():
+        assert 0.85 <= worker["blocks"] / (2424 / 4) <= 1.15
+    assert sum(worker["used_bytes"] > BLOCK for worker in mounts[0].workers()) >= 3
+    report = json.loads(warmfs.run("status", mounts[1].path, "--json").stdout)
+    assert report["cached_bytes"] == size
+    assert os.statvfs(mounts[1].path).f_blocks * 4096 == 4 * 256 * MIB
+
+    blocks = [worker["blocks"] for worker in mounts[0].workers()]
+    start_worker(hosts[4])
+    members.write_text("192.0.2.[1-5]\n")
+    await_up(mounts[0], 5)
+    assert_same_tree(mounts[0].path, folder.root)
+    *old, new = [worker["blocks"] for worker in mounts[0].workers()]
+    assert old == blocks and 0.16 <= new / 2424 <= 0.24
+
+    members.write_text("192.0.2.[2-5]\n")
+    await_up(mounts[0], 4)
+    assert_same_tree(mounts[0].path, folder.root)
+
+
+def test_one_large_file_spreads_over_all_workers_by_their_capacity(warmfs, directory):
+    with open(directory.root / "sparse", "wb") as file:
+        file.truncate(200 * BLOCK)
+    workers = [warmfs.worker("--source", directory.url, "--cache-size", size)
+               for size in ["16M", "16M", "96M"]]
+    mount = warmfs.mount(directory.url, "--workers", addresses(workers), "--prefetch", "off",
+                         "--direct-io")
+    with open(mount / "sparse", "rb", buffering=0) as file:
+        assert {os.pread(file.fileno(), 1, block * BLOCK) for block in range(200)} == {b"\0"}
+    *small, large = sorted(worker["misses"] for worker in mount.workers())
+    assert min(small) > 5 and 120 < large < 180
+
+
+@pytest.mark.parametrize("count", [3, 1], ids=["next in rank", "origin"])
+@pytest.mark.parametrize("fault", ["kill", "freeze", "partition"])
+def test_readers_outlast_the_loss_of_a_worker(warmfs, network, running, new_origin, fault, count):
+    folder = new_origin("json")
+    files = fill(folder, SMALL_FILES | {"large": pattern(1, 2 * BLOCK + 5)})
+    origin, _ = origin_on(network, running, folder)
+    reader, *hosts = [network.add_host() for _ in range(count + 1)]
+
+    def start_worker(host):
+        return warmfs.worker("--source", origin.url, listen=f"{host.address}:7460",
+                             under=host.under)
+
+    workers = [start_worker(host) for host in hosts]
+    mount = warmfs.mount(origin.url, "--workers", addresses(workers), "--direct-io",
+                         "--metadata-ttl", "1s", under=reader.under)
+    identity = mount.workers()[0]["id"]
+    process = workers[0].process
+    cause, cure = {
+        "kill": (lambda: (process.kill(), process.wait()), lambda: start_worker(hosts[0])),
+        "freeze": (lambda: process.send_signal(signal.SIGSTOP),
+                   lambda: process.send_signal(signal.SIGCONT)),
+        "partition": (hosts[0].cut_off, hosts[0].reconnect)}[fault]
+
+    with Readers(mount.path, files) as readers:
+        cause()
+        try:
+            readers.go_on()
+            assert not mount.workers()[0]["up"]
+        finally:
+            cure()
+        await_up(mount, count)
+        back = mount.workers()[0]
+        readers.go_on()
+    print(f"the longest pause: {readers.longest_pause_s:.2f} s")
+    assert readers.longest_pause_s <= PAUSE_LIMIT_S
+    assert back["id"] == identity and mount.workers()[0]["hits"] > back["hits"]
+    assert (mount.counters()["fallback"]["read_bytes"] > 0) == (count == 1)
+    assert ("may cost money" in mount.log()) == (count == 1)
+
+
+def test_a_refused_key_rules_out_the_origin(warmfs, directory):
+    directory.put("file", b"data")
+    worker = warmfs.worker("--source", directory.url)
+    mount = warmfs.mount(directory.url, "--workers", worker.address)
+    warmfs.run("keygen", "other")
+    worker.stop()
+    stranger = warmfs.worker("--source", directory.url, "--key-file", "other",
+                             listen=worker.address)
+    wait_until(lambda: "wrong key" in mount.worker().get("error", ""), "the refusal")
+    with ThreadPoolExecutor() as pool:
+        lookups = mount.fuse()["lookups"]
+        reading = pool.submit((mount / "file").read_bytes)
+        wait_until(lambda: mount.fuse()["lookups"] > lookups, "the look-up")
+        stranger.stop()
+        warmfs.worker("--source", directory.url, listen=worker.address)
+        assert reading.result() == b"data"
+    assert not any(mount.counters()["fallback"].values())
+
+
+@pytest.mark.parametrize("lacks", ["credentials", "endpoint", "directory"])
+def test_a_mount_that_cannot_read_the_origin_waits_for_a_worker(
+        warmfs, bucket, directory, lacks):
+    origin = directory if lacks == "directory" else bucket
+    origin.put("file", b"data")
+    worker = warmfs.worker("--source", *origin.source, env=origin.env)
+    mount = warmfs.mount(origin.url, *(origin.flags if lacks == "credentials" else []),
+                         "--workers", worker.address, env=origin.env if lacks == "endpoint" else {})
+    worker.stop()
+    if lacks == "directory":  # another of the same name
+        directory.root.rename(f"{directory.root}-moved")
+        directory.put("file", b"other")
+    with ThreadPoolExecutor() as pool:
+        reading = pool.submit((mount / "file").read_bytes)
+        wait_until(lambda: "cannot fall back" in mount.log(), "the attempt")
+        assert not reading.done()
+        if lacks == "directory":
+            directory.put("file", b"data")
+        warmfs.worker("--source", *origin.source, listen=worker.address, env=origin.env)
+        assert reading.result() == b"data"
+
+
+def test_a_worker_without_the_source_is_passed_over(warmfs, directory, new_origin):
+    files = fill(directory, SMALL_FILES)
+    workers = [warmfs.worker("--source", origin.url)
+               for origin in [directory, new_origin("directory"), new_origin("directory")]]
+    mount = warmfs.mount(directory.url, "--workers", addresses(workers))
+    assert read_all(mount, files) == files and total(mount, "blocks") == len(files)
+    assert "outside this worker's sources" in warmfs.refused(
+        "mount", directory.url, "--workers", addresses(workers[1:]), warmfs.new_folder())
+
+
+def test_nodes_that_read_and_serve_start_in_any_order(warmfs, network, running, new_origin):
+    folder = new_origin("json")
+    files = fill(folder, SMALL_FILES)
+    origin, relay = origin_on(network, running, folder)
+    hosts = [network.add_host() for _ in range(3)]
+    members = ",".join(f"[{host.address6}]:7460" for host in hosts)
+
+    def start_node(host):
+        time.sleep(hosts.index(host) / 2)
+        return warmfs.mount(origin.url, "--listen", "[::]:7460", "--workers", members,
+                            "--wait-workers", "3", "--cache-size", "64M", under=host.under)
+
+    mounts = in_parallel(start_node, hosts)
+    for number, mount in enumerate(mounts):
+        assert [worker["transport"] for worker in mount.workers()] == [
+            "embedded" if other == number else "tcp" for other in range(3)]
+    relay.sent_bytes.clear()
+    assert in_parallel(lambda mount: read_all(mount, files), mounts) == [files] * 3
+    assert sum(relay.sent_bytes) == sum(map(len, files.values()))
+    with Readers(mounts[0].path, files) as readers:
+        mounts[1].unmount()
+        readers.go_on()
+
+
+def test_waiting_for_workers_ends_with_the_count_and_the_cause(warmfs, directory):
+    worker = warmfs.worker("--source", directory.url)
+    with closing(Port()) as closed:
+        flags = [directory.url, "--workers", f"{worker.address},{closed.address}"]
+        message = warmfs.refused("mount", *flags, "--wait-workers", "2", "--wait-timeout", "300ms",
+                                 warmfs.new_folder())
+        assert "1 of 2 workers" in message and closed.address in message
+        assert [worker["up"] for worker in warmfs.mount(*flags).workers()].count(True) == 1
+
+        before = warmfs.processes()
+        with pytest.raises(subprocess.TimeoutExpired):
+            warmfs.run("mount", *flags, "--wait-workers", "2", warmfs.new_folder(), limit_s=1)
+        wait_until(lambda: warmfs.processes() == before, "the abandoned daemon to end")
+
+
+def test_a_worker_with_two_names_counts_once_and_clones_count_apart(warmfs, directory):
+    files = fill(directory, SMALL_FILES)
+    states = [warmfs.new_folder(), warmfs.new_folder()]
+    for state in states:
+        (state / "identity").write_text("warmfs identity 1: 0123456789abcdef\r\n")
+    workers = [warmfs.worker("--source", directory.url, "--state-dir", state, "--cache-size", "64M")
+               for state in states]
+    alias = workers[0].address.replace("127.0.0.1", "[::ffff:127.0.0.1]")
+    mount = warmfs.mount(directory.url, "--workers", f"{addresses(workers)},{alias}")
+    assert read_all(mount, files) == files
+    assert all(worker["blocks"] > 20 for worker in mount.workers())
+    assert os.statvfs(mount.path).f_blocks * 4096 == 128 * MIB
+    assert "have one identity" in mount.log()
+    (states[0] / "identity").write_text("what")
+    workers[0].stop()
+    assert "remove it" in warmfs.refused("worker", "--source", directory.url, "--state-dir",
+                                         states[0], "--listen", "127.0.0.1:0")
+
+
+def test_replicas_are_filled_from_the_first_and_read_near(warmfs, network, running, new_origin):
+    folder = new_origin("json")
+    files = fill(folder, {"model": pattern(1, 12 * BLOCK + 7)} | SMALL_FILES)
+    origin, relay = origin_on(network, running, folder)
+    hosts = [network.add_host() for _ in range(3)]
+    mounts = in_parallel(lambda host: warmfs.mount(
+        origin.url, "--listen", ":7460", "--workers", "192.0.2.[1-3]", "--wait-workers", "3",
+        "--replicas", "3", "--cache-size", "128M", "--direct-io", under=host.under), hosts)
+    relay.sent_bytes.clear()
+    assert in_parallel(lambda mount: read_all(mount, files), mounts) == [files] * 3
+    assert sum(relay.sent_bytes) == sum(map(len, files.values()))
+    assert [worker["blocks"] for worker in mounts[0].workers()] == [13 + len(SMALL_FILES)] * 3
+    hits = [worker["hits"] for worker in mounts[0].workers()]
+    assert read_all(mounts[0], files) == files
+    assert [worker["hits"] for worker in mounts[0].workers()][1:] == hits[1:]
+
+
+def test_a_replica_comes_from_the_origin_if_the_first_cannot_be_asked(warmfs, directory):
+    files = fill(directory, SMALL_FILES)
+    with closing(Port()) as closed:
+        workers = [warmfs.worker("--source", directory.url, "--replicas", "2", "--workers",
+                                 closed.address) for _ in range(2)]
+        for _ in range(2):
+            mount = warmfs.mount(directory.url, "--workers", addresses(workers), "--transport",
+                                 "tcp", "--network-threads", "2")
+            assert read_all(mount, files) == files
+
+
+@pytest.mark.parametrize("transport", ["shm", "tcp"])
+def test_a_stalled_mount_holds_up_no_other(warmfs, directory, transport):
+    data = pattern(3, 16 * BLOCK)
+    fill(directory, {"first": data, "second": data})
+    worker = warmfs.worker("--source", directory.url, "--cache-size", "32M")
+    flags = [directory.url, "--workers", worker.address, "--transport", transport, "--direct-io",
+             "--prefetch", "off", "--origin-fallback", "off", "--worker-timeout", "1m"]
+    stalled, other = warmfs.mount(*flags), warmfs.mount(*flags)
+    with open(stalled / "first", "rb", buffering=0) as file, ThreadPoolExecutor(32) as pool:
+        for block in range(8):
+            os.pread(file.fileno(), 1, block * BLOCK + BLOCK - 1)
+        # Its calls reach the worker together, and it takes none of the replies.
+        worker.process.send_signal(signal.SIGSTOP)
+        reads = [pool.submit(os.pread, file.fileno(), MIB // 2, offset)
+                 for offset in range(0, 8 * BLOCK, BLOCK // 4)]
+        time.sleep(0.5)
+        os.kill(stalled.pid, signal.SIGSTOP)
+        worker.process.send_signal(signal.SIGCONT)
+        try:
+            assert (other / "second").read_bytes() == data
+            assert other.worker()["pinned_blocks"] <= 3
+        finally:
+            os.kill(stalled.pid, signal.SIGCONT)
+        assert [read.result() for read in reads] == [
+            data[offset:offset + MIB // 2] for offset in range(0, 8 * BLOCK, BLOCK // 4)]
+
+
+def test_status_shows_more_workers_than_one_answer_holds(warmfs, directory, running):
+    worker = warmfs.worker("--source", directory.url)
+    closed = [running(closing(Port())) for _ in range(200)]
+    mount = warmfs.mount(directory.url, "--workers", addresses([worker, *closed]))
+    assert {worker["address"] for worker in mount.workers()} == {
+        port.address for port in [worker, *closed]}

@@ -1,0 +1,9 @@
+/* How a worker gets a replica from the worker that ranks first for it. The cluster provides one. */
+#pragma once
+
+#include "ufs/ufs.h"
+
+struct relay {
+    /* As ufs_read() with a buffer, within one block. It fails at once if no worker ranks higher. */
+    void (*fetch)(struct relay *relay, struct ufs_read *read);
+};
