@@ -183,10 +183,9 @@ static int find_ranges(struct parser *parser, const char *pattern, struct range 
         if (count == RANGES_MAX)
             return error_set(parser->err, -EINVAL, "\"%.200s\" has more than %d ranges", pattern,
                              RANGES_MAX);
-        if (size > MEMBERS_MAX || (names *= size) > MEMBERS_MAX) {
-            (void)refuse_as_too_many(parser);
-            return error_wrap(parser->err, "\"%.200s\"", pattern);
-        }
+        if (size > MEMBERS_MAX || (names *= size) > MEMBERS_MAX)
+            return error_set(parser->err, -EINVAL, "\"%.200s\" is too many hosts; the limit is %d",
+                             pattern, MEMBERS_MAX);
         ranges[count++] = range;
     }
     return count;

@@ -92,7 +92,8 @@ static bool tell_owner(struct members *members)
         return false;
     sort_and_drop_repeats(&list);
     size_t size = list.count * sizeof *list.items;
-    bool same = list.count == told->count && (!size || memcmp(list.items, told->items, size) == 0);
+    bool same =
+        list.count == told->count && (!told->items || memcmp(list.items, told->items, size) == 0);
     free(told->items);
     *told = list;
     pthread_mutex_lock(&members->telling);

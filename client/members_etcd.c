@@ -16,6 +16,8 @@
 #define LEASE_S 10
 #define BEAT_MS 2000
 #define RETRY_MS 1000
+/* Each sign-in costs etcd a bcrypt, so a cluster with a wrong password must not hurry. */
+#define RETRY_REFUSED_MS 5000
 #define GRACE_MS 15000
 /* A silent watch that misses only a change of value leaves the count right. */
 #define REREAD_MS 60000
@@ -261,9 +263,10 @@ static void beat(struct etcd_finder *finder, bool afresh)
         interrupt(finder);
     if (rc < 0 && trouble->code == 0)
         *trouble = err;
+    int64_t retry_ms = trouble->code == -EACCES ? RETRY_REFUSED_MS : RETRY_MS;
     /* The odd milliseconds keep a cluster's nodes from coming back in step. */
     finder->beat_due_ms =
-        clock_now_ms() + (finder->watching ? BEAT_MS : RETRY_MS) - clock_now_ns() % (RETRY_MS / 4);
+        clock_now_ms() + (finder->watching ? BEAT_MS : retry_ms) - clock_now_ns() % (RETRY_MS / 4);
 }
 
 static void tend(struct finder *base, bool afresh, struct findings *out)
