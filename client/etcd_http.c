@@ -256,20 +256,33 @@ static int await_call(struct etcd_http *http, const struct etcd_request *request
     return http->call.result == CURLE_OK ? 0 : explain_transfer(http, &http->call, err);
 }
 
+static int make_call(struct etcd_http *http, const struct etcd_request *request, long tls_versions,
+                     struct error *err)
+{
+    end_exchange(http, &http->call);
+    int rc = begin_exchange(http, &http->call, request, err);
+    if (rc < 0)
+        return rc;
+    curl_easy_setopt(http->call.easy, CURLOPT_SSLVERSION, tls_versions);
+    return await_call(http, request, err);
+}
+
 int etcd_http_call(struct etcd_http *http, const struct etcd_request *request, json_t **reply,
                    struct error *err)
 {
     struct exchange *call = &http->call;
     const char *local = NULL;
-    int rc = 0;
+    struct error second;
 
-    /* A server that refuses our certificate may hang up before the request is sent, which hides
-     * its reason. That is a race, so another try may hear it. */
-    for (int tries = 0; tries == 0 || (tries < 4 && call->result == CURLE_SEND_ERROR); tries++) {
-        end_exchange(http, call);
-        rc = begin_exchange(http, call, request, err);
-        if (rc == 0)
-            rc = await_call(http, request, err);
+    int rc = make_call(http, request, CURL_SSLVERSION_TLSv1_2, err);
+    /* Under TLS 1.3 a server that refuses our certificate may hang up while the request is being
+     * sent, which hides its reason. Under 1.2 the reason comes within the handshake. */
+    if (rc == -EHOSTUNREACH && http->config->tls &&
+        (call->result == CURLE_SEND_ERROR || call->result == CURLE_RECV_ERROR)) {
+        rc = make_call(http, request, CURL_SSLVERSION_TLSv1_2 | CURL_SSLVERSION_MAX_TLSv1_2,
+                       &second);
+        if (rc < 0 && rc != -EHOSTUNREACH)
+            *err = second;
     }
     if (rc == 0)
         rc = decode(call, call->received.size, reply, err);
