@@ -13,7 +13,7 @@
 static const struct command fsbench = {
     .name = "fsbench",
     .usage = "  fsbench [SOURCE]\n"
-             "  fsbench read|layers|passthrough|origin ...   (each has its own --help)\n",
+             "  fsbench read|layers|passthrough|origin|placement ...   (each has its own --help)\n",
     .summary =
         "Reads the same files from the origin, and through a new warmfs mount when cold, warm\n"
         "and hot. SOURCE is s3://BUCKET/PREFIX, http(s)://HOST/FOLDER/, a directory, or a\n"

@@ -11,6 +11,10 @@
 #define GETS_PER_RACE 100
 #define RACES_AT_ONCE 2
 
+/* And never more than this share of the bytes, so that many workers' first races do not add up. */
+#define BYTES_PER_RACED_BYTE 25
+#define RACED_BYTES_FREE (64 * KIB)
+
 /* Up to 64 KiB, 256 KiB, 1 MiB, and a block. */
 static int class_of(uint64_t bytes)
 {
@@ -30,6 +34,7 @@ void fellows_note(struct fellows *fellows, uint64_t bytes, int64_t began_ms, int
     class->usual_us = usual_us == 0 ? took_us : usual_us + (took_us - usual_us) / SMOOTHING;
     if (began_ms > class->latest_began_ms)
         class->latest_began_ms = began_ms;
+    fellows->fetched_bytes += bytes;
     if (fellows->debt > 0)
         fellows->debt--;
 }
@@ -50,8 +55,11 @@ bool fellows_allow_race(struct fellows *fellows, uint64_t bytes, int64_t began_m
 {
     if (now_ms - began_ms < patience_ms(fellows, bytes) ||
         fellows->classes[class_of(bytes)].latest_began_ms < began_ms ||
-        fellows->debt > (RACES_AT_ONCE - 1) * GETS_PER_RACE)
+        fellows->debt > (RACES_AT_ONCE - 1) * GETS_PER_RACE ||
+        fellows->raced_bytes + bytes >
+            fellows->fetched_bytes / BYTES_PER_RACED_BYTE + RACED_BYTES_FREE)
         return false;
+    fellows->raced_bytes += bytes;
     fellows->debt += GETS_PER_RACE;
     return true;
 }

@@ -18,6 +18,7 @@ struct fellows {
         _Atomic int64_t latest_began_ms; /* of those that have finished */
     } classes[FELLOWS_CLASSES];
     _Atomic int debt; /* a race adds to it, and each GET that finishes takes one off */
+    _Atomic uint64_t fetched_bytes, raced_bytes;
 };
 
 void fellows_note(struct fellows *fellows, uint64_t bytes, int64_t began_ms, int64_t now_ms);

@@ -225,8 +225,8 @@ class Warmfs:
     def _end_in_order(self):
         for mount in self._mounts:
             if mount.pid in self.processes():
-                wait_until(lambda: not any(worker.get("pinned_blocks") for worker in mount.workers()),
-                           "pins to end")
+                wait_until(lambda: not any(worker.get("pinned_blocks")
+                                           for worker in mount.workers()), "pins to end")
                 mount.unmount()
         for worker in self._workers:
             if worker.process.returncode is None:

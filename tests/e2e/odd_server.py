@@ -140,6 +140,8 @@ class Relay(Mock):
         connection.close()
         headers = {name: value for name, value in answer.getheaders()
                    if name not in ["Transfer-Encoding", "Connection", "Date", "Server"]}
+        if "Location" in headers:  # it may name a port that only the relay can reach
+            headers["Location"] = urlsplit(headers["Location"]).path
         headers.setdefault("Content-Length", len(body))
         if body and self._random.random() < self.cut_share:
             self.cuts += 1

@@ -12,11 +12,11 @@ from contextlib import closing
 import pytest
 
 from data import assert_same_tree, fill, in_parallel, pattern, write_pattern
-from harness import BLOCK, MIB
+from harness import BLOCK, MIB, skip_unavailable
 from load import Readers
 from network import Network
 from odd_server import Relay, relayed
-from servers import Port, wait_until
+from servers import Etcd, Port, Unavailable, wait_until
 
 PAUSE_LIMIT_S = 3
 SMALL_FILES = {f"{number % 5}/{number}": pattern(number, 5000) for number in range(100)}
@@ -294,6 +294,7 @@ def test_a_stalled_mount_holds_up_no_other(warmfs, directory, transport):
     flags = [directory.url, "--workers", worker.address, "--transport", transport, "--direct-io",
              "--prefetch", "off", "--origin-fallback", "off", "--worker-timeout", "1m"]
     stalled, other = warmfs.mount(*flags), warmfs.mount(*flags)
+    open(stalled / "first").close()  # after which a child's close() sends it nothing to wait for
     with open(stalled / "first", "rb", buffering=0) as file, ThreadPoolExecutor(32) as pool:
         for block in range(8):
             os.pread(file.fileno(), 1, block * BLOCK + BLOCK - 1)
@@ -319,3 +320,27 @@ def test_status_shows_more_workers_than_one_answer_holds(warmfs, directory, runn
     mount = warmfs.mount(directory.url, "--workers", addresses([worker, *closed]))
     assert {worker["address"] for worker in mount.workers()} == {
         port.address for port in [worker, *closed]}
+
+
+def test_workers_join_and_leave_through_etcd_and_outlast_it(warmfs, directory, running):
+    files = fill(directory, SMALL_FILES)
+    try:
+        etcd = running(Etcd(warmfs.new_folder(), tls=True, password=True))
+    except Unavailable as reason:
+        skip_unavailable(reason)
+    with ThreadPoolExecutor() as pool:
+        mounting = pool.submit(warmfs.mount, directory.url, *etcd.flags(), "--wait-workers", "2",
+                               "--direct-io", "--origin-fallback", "off")
+        first = warmfs.worker("--source", directory.url, *etcd.flags())
+        node = warmfs.mount(directory.url, *etcd.flags(), "--listen", "127.0.0.1:0",
+                            "--advertise", "lo", "--cache-size", "64M")
+        mount = mounting.result()
+    with Readers(mount.path, files) as readers:
+        warmfs.worker("--source", directory.url, *etcd.flags())
+        await_up(mount, 3)
+        first.stop()
+        wait_until(lambda: len(mount.workers()) == 2 == len(node.workers()), "it to leave")
+        assert sorted(worker["transport"] for worker in node.workers()) == ["embedded", "shm"]
+        etcd.stop()
+        readers.go_on(300)
+        assert [worker["up"] for worker in mount.workers()] == [True, True]

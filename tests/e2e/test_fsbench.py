@@ -153,3 +153,17 @@ def test_an_interrupt_cleans_up(warmfs):
     assert "interrupted" in process.communicate()[1]
     assert process.returncode == -signal.SIGINT
     assert not warmfs.mount_points() and not warmfs.processes()
+
+
+def test_placement_shows_the_balance(warmfs):
+    report = json.loads(warmfs.fsbench("placement", "--workers=4", "--blocks=999", "--json").stdout)
+    assert 0.9 < report["least_share"] < 1 < report["most_share"] < 1.1
+    assert 0.18 < report["moved_share"] < 0.22
+
+
+def test_a_cluster_is_measured_as_a_whole(warmfs, directory):
+    for number in range(40):
+        directory.put(str(number), bytes(10000))
+    workers = ",".join(warmfs.worker("--source", directory.url).address for _ in range(3))
+    report = json.loads(warmfs.fsbench(directory.url, "--workers", workers, "--json").stdout)
+    assert [phase["origin_bytes"] for phase in report["phases"]] == [400000, 400000, 0, 0]

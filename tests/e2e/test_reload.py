@@ -72,7 +72,7 @@ def test_a_bad_file_is_refused_and_the_old_settings_stay(warmfs, new_origin):
 
     for sources, keys, words in [
             (f"[added]\nurl = {added.url}\nrubbish\n", good_key, "line 3"),
-            (f"[added]\nurl = {added.url}\n[none]\nurl = /no/such\n", "another-key-altogether", "["),
+            (f"[added]\nurl = {added.url}\n[none]\nurl = /no/such\n", "a-different-long-key", "["),
             (f"[added]\nurl = {added.url}\n", "short", "under 16")]:
         file.write_text(sources)
         key.write_text(keys)

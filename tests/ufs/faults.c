@@ -248,6 +248,7 @@ Test(fellows, races_are_rationed)
         fellows_note(&fellows, MIB, 5000 + i, 5020 + i);
         cr_assert_not(fellows_allow_race(&fellows, MIB, 4990 + i, 5020 + i));
         races += fellows_allow_race(&fellows, MIB, 1000, 5020 + i);
+        cr_assert(races <= (i + 1) / 20, "races may cost a twentieth of the bytes at most");
     }
     cr_assert(races >= 10 && races <= 12);
 }
