@@ -68,17 +68,18 @@ static void on_answer(struct call *call)
 {
     struct detour *detour = CONTAINER_OF(call, struct detour, call);
     struct call *original = detour->original;
-    void (*done)(struct call *) = original->done;
 
     count_use(detour->fallback, call);
     if (call->error.code == -EACCES)
         call->error.code = -EIO;
     if (call->error.code < 0)
         error_wrap(&call->error, "no worker can be asked, and from this mount");
-    *original = *call;
-    original->done = done;
+    original->data = call->data;
+    original->size = call->size;
+    original->lease = call->lease;
+    original->error = call->error;
     free(detour);
-    done(original);
+    original->done(original);
 }
 
 static void pass_on(struct detour *detour, struct access access)

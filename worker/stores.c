@@ -210,8 +210,10 @@ static void query_answered(struct query *query)
     struct forwarded *forwarded = CONTAINER_OF(query, struct forwarded, query);
     struct query *original = forwarded->original;
 
-    query->done = original->done;
-    *original = *query;
+    original->entries = query->entries;
+    original->next_cursor = query->next_cursor;
+    original->age_ms = query->age_ms;
+    original->error = query->error;
     opening_let_go(forwarded->opening);
     free(forwarded);
     original->done(original);
