@@ -4,6 +4,7 @@
 #include "client/fallback.h"
 #include "client/internal.h"
 #include "client/neighbours.h"
+#include "client/pull.h"
 
 /* Many mounts share a cluster, so each runs ahead as it would with one worker to itself. */
 static int start_readahead(struct client *client, struct error *err)
@@ -14,6 +15,8 @@ static int start_readahead(struct client *client, struct error *err)
 
     int rc = readahead_create(census.up > 0 ? census.capacity_bytes / census.up : own_bytes,
                               &client->readahead, err);
+    if (rc == 0 && cluster_config(client->cluster)->has_members)
+        rc = pull_create(client->cluster, &client->pull, err);
     return rc < 0 ? rc : neighbours_start(client, &client->neighbours, err);
 }
 
@@ -55,6 +58,7 @@ int client_start(const struct client_config *config, struct client **out, struct
 void client_stop(struct client *client)
 {
     cluster_stop(client->cluster);
+    pull_stop(client->pull);
     fallback_stop(client->fallback);
     worker_stop(cluster_config(client->cluster)->own);
     cluster_drain(client->cluster);
@@ -66,6 +70,7 @@ void client_free(struct client *client)
     fallback_free(client->fallback);
     catalog_stop(client->catalog);
     namespace_destroy(client->names);
+    pull_free(client->pull);
     readahead_destroy(client->readahead);
     branches_clear(client);
     free(client);

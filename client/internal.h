@@ -31,7 +31,8 @@ struct client {
     struct branch branches[SOURCES_MAX];
     struct catalog_source served[SOURCES_MAX + 1];
 
-    /* Guesses at what comes next. Both pointers are NULL with prefetch off. */
+    /* Guesses at what comes next. The pointers are NULL with prefetch off. */
+    struct pull *pull; /* and without members */
     struct readahead *readahead;
     struct neighbours *neighbours;
     _Atomic unsigned loads_in_flight;

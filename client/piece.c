@@ -33,14 +33,15 @@ static void on_answer(struct trip *trip)
 {
     struct piece *piece = CONTAINER_OF(trip, struct piece, trip);
     struct call *call = &trip->call;
+    bool is_miss = call->error.code == 0 && call->size == 0 &&
+                   (piece->mode == READ_IF_CACHED || piece->mode == READ_AWAIT);
 
-    if (call->error.code == 0 && call->size == 0 &&
-        (piece->mode == READ_IF_CACHED || piece->mode == READ_AWAIT)) {
+    if (is_miss && !piece->only_if_cached) {
         go_on_after_miss(piece);
         return;
     }
     /* Passed on, a short reply would read as the end of the file. */
-    if (call->error.code == 0 && call->size != piece->length) {
+    if (call->error.code == 0 && !is_miss && call->size != piece->length) {
         error_set(&call->error, -EIO, "it sent %zu bytes for %zu", call->size, piece->length);
         peer_blame(trip->choice.peer, &call->error);
     }

@@ -1,7 +1,8 @@
 /*
- * Turns a read into a piece for each block that it touches, which is one or two, and answers
- * straight from the leased memory. A read never holds one lease while it waits for another, which
- * could deadlock a small cache or pool: the piece that comes first is copied aside and released.
+ * Turns a read into a piece for each block, or each pulled chunk, that it touches, which is one or
+ * two, and answers straight from the leased memory. A read never holds one lease while it waits for
+ * another, which could deadlock a small cache or pool: the piece that comes first is copied aside
+ * and released.
  */
 #include <errno.h>
 #include <stdlib.h>
@@ -11,14 +12,17 @@
 #include "client/internal.h"
 #include "client/neighbours.h"
 #include "client/piece.h"
+#include "client/pull.h"
 #include "client/scatter.h"
 
 #define LOADS_IN_FLIGHT_MAX 256U
 
-_Static_assert(CLIENT_READ_BYTES_MAX <= BLOCK_BYTES, "a read touches two blocks at most");
+_Static_assert(CLIENT_READ_BYTES_MAX <= PULL_CHUNK_BYTES && BLOCK_BYTES % PULL_CHUNK_BYTES == 0,
+               "a read has two pieces at most");
 
 struct part {
     struct piece piece;
+    struct pull_taker taker;
     struct read *read;
     void *copy;
 };
@@ -97,6 +101,20 @@ static void piece_done(struct piece *piece)
         finish(read);
 }
 
+static void take_pulled(struct pull_taker *taker, const void *data, struct lease *lease)
+{
+    struct piece *piece = &CONTAINER_OF(taker, struct part, taker)->piece;
+
+    if (!data) {
+        trip_start(&piece->trip);
+        return;
+    }
+    piece->trip.call.data = data;
+    piece->trip.call.size = piece->length;
+    piece->trip.call.lease = lease;
+    piece_done(piece);
+}
+
 static void load_answered(struct scatter *scatter)
 {
     struct load *load = CONTAINER_OF(scatter, struct load, scatter);
@@ -112,6 +130,8 @@ static void load_ahead(struct client *client, const struct node *file, const str
         readahead_advise(client->readahead, file->ino, read->file.size,
                          (struct stretch){read->offset, read->length}, clock_now_ms());
 
+    if (client->pull)
+        pull_ahead(client->pull, file, read, client_replicas(client, file));
     if (ahead.length == 0 || client->loads_in_flight >= LOADS_IN_FLIGHT_MAX)
         return;
     struct load *load = malloc(sizeof *load);
@@ -127,7 +147,11 @@ static void load_ahead(struct client *client, const struct node *file, const str
 static int start_pieces(struct client *client, const struct node *file, const struct range *whole,
                         client_read_done *done, void *arg)
 {
-    uint64_t first_length = MIN(whole->length, BLOCK_BYTES - whole->offset % BLOCK_BYTES);
+    bool is_pulled =
+        client->pull && (pull_has(client->pull, file->ino, whole->offset) ||
+                         pull_has(client->pull, file->ino, whole->offset + whole->length - 1));
+    uint64_t unit = is_pulled ? PULL_CHUNK_BYTES : BLOCK_BYTES;
+    uint64_t first_length = MIN(whole->length, unit - whole->offset % unit);
     const struct range ranges[] = {
         {whole->file, whole->offset, first_length},
         {whole->file, whole->offset + first_length, whole->length - first_length},
@@ -157,11 +181,17 @@ static int start_pieces(struct client *client, const struct node *file, const st
         piece->missed = piece_missed;
         piece->done = piece_done;
         piece->trip.replicas = client_replicas(client, file);
+        parts[i].taker =
+            (struct pull_taker){file->ino, {ranges[i].offset, ranges[i].length}, take_pulled};
         parts[i].read = read;
         parts[i].copy = NULL;
     }
-    for (int i = 0; i < count; i++) /* the last one may free the read */
-        trip_start(&parts[i].piece.trip);
+    for (int i = 0; i < count; i++) { /* the last one may free the read */
+        if (is_pulled)
+            pull_take(client->pull, &parts[i].taker);
+        else
+            trip_start(&parts[i].piece.trip);
+    }
     return 0;
 }
 

@@ -344,3 +344,27 @@ def test_workers_join_and_leave_through_etcd_and_outlast_it(warmfs, directory, r
         etcd.stop()
         readers.go_on(300)
         assert [worker["up"] for worker in mount.workers()] == [True, True]
+
+
+def test_one_reader_draws_on_the_workers_in_parallel(warmfs, directory):
+    data = pattern(5, 24 * BLOCK + 3)
+    directory.put("file", data)
+    workers = [warmfs.worker("--source", directory.url, "--cache-size", "512M") for _ in range(3)]
+    mount = warmfs.mount(directory.url, "--workers", addresses(workers), "--transport", "tcp",
+                         "--direct-io", "--origin-fallback", "off", "--worker-timeout", "1m")
+    assert (mount / "file").read_bytes() == data
+    hits = total(mount, "hits")
+    with open(mount / "file", "rb", buffering=0) as file:
+        assert b"".join(file.read(MIB // 2) for _ in range(32)) == data[:4 * BLOCK]
+        # The first block takes 8 reads, and each of the next 11 is pulled in 4 chunks.
+        wait_until(lambda: total(mount, "hits") - hits == 8 + 44, "the calls")
+        wait_until(lambda: not total(mount, "pinned_blocks"), "them to be sent")
+        for worker in workers:
+            worker.process.send_signal(signal.SIGSTOP)
+        try:
+            odd_sizes = [BLOCK - 1000, 1000 + MIB // 3, 7 * BLOCK - MIB // 3]
+            assert b"".join(map(file.read, odd_sizes)) == data[4 * BLOCK:12 * BLOCK]
+        finally:
+            for worker in workers:
+                worker.process.send_signal(signal.SIGCONT)
+        assert file.read() == data[12 * BLOCK:]
