@@ -48,7 +48,8 @@ struct query {
     int64_t max_age_ms; /* how old an answer from a cache may be */
     /* Called exactly once, on any thread, perhaps before the query's submission returns. */
     void (*done)(struct query *query);
-    bool is_hurried; /* of a stat in an under-store: a listing waits for it */
+    int64_t listing_ms; /* of a later page: how long ago the first was asked for */
+    bool is_hurried;    /* of a stat in an under-store: a listing waits for it */
 
     struct writer entries;
     char *next_cursor; /* on the heap; NULL on the last page */

@@ -262,7 +262,7 @@ int own_mount_counters(const struct own_mount *mount, struct mount_counters *out
         return rc;
     json_t *counted = json_object(); /* by id, since a worker may have two names */
     *out = (struct mount_counters){number(json_object_get(answer, "fuse"), "read_bytes"),
-                                   number(json_object_get(answer, "fallback"), "read_bytes")};
+                                   number(json_object_get(answer, "fallback"), "origin_bytes")};
     json_array_foreach(json_object_get(answer, "workers"), i, worker) {
         const char *id = json_string_value(json_object_get(worker, "id"));
 

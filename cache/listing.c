@@ -187,6 +187,7 @@ static void record_page(struct errand *errand)
         query->cursor = listing->cursor = query->next_cursor;
         query->next_cursor = NULL;
         query_clear(query);
+        query->listing_ms = node_age_ms(listing->began_ns);
         errand_send(errand);
     }
 }

@@ -9,6 +9,7 @@
 #define RELAY_BUFFER_BYTES (32 * MIB) /* a worker alone receives only replicas */
 #define PINNED_SHARE_OF_CACHE 4       /* by one mount */
 #define STRAGGLERS_MS 2000            /* are waited for once enough workers have answered */
+#define REDIAL_MS 3000
 #define POLL_MS 5
 
 struct reload_call {
@@ -295,22 +296,45 @@ static int change_sources(struct host *host, struct edition *edition, struct err
     return rc;
 }
 
+/* An etcd or a name server that is out of reach is no fault of a file. */
+static int reload_members(struct host *host, struct error *err)
+{
+    int rc = host->members ? members_reload(host->members, err) : 0;
+
+    return rc == -EHOSTUNREACH ? 0 : rc;
+}
+
+/* The workers may take only the new key, and may have to be asked about a new source. */
+static void await_redials(struct host *host)
+{
+    int64_t end_ms = clock_now_ms() + REDIAL_MS;
+
+    while (cluster_census(host->cluster).refusing > 0 && clock_now_ms() < end_ms)
+        clock_sleep_ms(POLL_MS);
+}
+
 static int reload(struct host *host, struct error *err)
 {
     struct edition *edition = NULL;
     struct keyring *keys = NULL;
 
     int rc = read_again(host, &keys, &edition, err);
-    if (rc == 0 && host->members)
-        rc = members_reload(host->members, err);
     if (rc == 0)
-        rc = change_sources(host, edition, err);
-    else
+        rc = reload_members(host, err);
+    if (rc < 0) {
         free_editions(edition);
-    if (rc == 0 && keys)
-        keyring_replace(host->keys, keys);
-    else
         keyring_free(keys);
+        return rc;
+    }
+    bool needs_keys_first = keys && host->fs && cluster_census(host->cluster).refusing > 0;
+    if (needs_keys_first) {
+        keyring_swap(host->keys, keys);
+        await_redials(host);
+    }
+    rc = change_sources(host, edition, err);
+    if (keys && needs_keys_first == (rc < 0)) /* to take them back, or else to take them on */
+        keyring_swap(host->keys, keys);
+    keyring_free(keys);
     return rc;
 }
 

@@ -166,9 +166,10 @@ static void print_report(const json_t *report)
         print_worker(item);
     const json_t *fallback = json_object_get(report, "fallback");
     if (number(fallback, "reads") + number(fallback, "queries") > 0)
-        (void)printf("for want of a worker, %s read and %ju names asked about at the origin\n",
-                     units_size(number(fallback, "read_bytes")).text,
-                     (uintmax_t)number(fallback, "queries"));
+        (void)printf(
+            "for want of a worker, %s read and %ju names asked about at the origin\n",
+            units_size(MAX(number(fallback, "read_bytes"), number(fallback, "origin_bytes"))).text,
+            (uintmax_t)number(fallback, "queries"));
     json_array_foreach(json_object_get(report, "mounts"), i, item) {
         (void)printf("daemon %ju, with its state and log in ", (uintmax_t)number(item, "pid"));
         print_text(item, "state_dir", "\n");

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "client/internal.h"
 #include "client/placement.h"
+#include "client/scatter.h"
 #include "client/trip.h"
 
 /* What the workers say of a source, gathered before anything is changed. */
@@ -16,6 +17,13 @@ struct graft {
     struct offer offer;
     struct entry top;
     char *top_version;
+};
+
+struct comparison {
+    struct scatter scatter;
+    uint64_t inode;
+    atomic_flag has_dissenter;
+    char dissenter[MEMBER_NAME_LENGTH_MAX + 1];
 };
 
 static int malformed(struct error *err)
@@ -47,6 +55,15 @@ static int resolve(struct client *client, struct graft *graft, struct error *err
     return rc;
 }
 
+/* The entry's strings lie in the query. */
+static bool get_top(struct reader reply, struct query *query, struct entry *out)
+{
+    if (!answer_get(&reply, query))
+        return false;
+    reply = reader_over(query->entries.data, query->entries.size);
+    return entry_get(&reply, out);
+}
+
 int branches_stat_top(struct cluster *cluster, const char *store, const struct source *source,
                       int64_t max_age_ms, struct entry *out, char **version, struct error *err)
 {
@@ -57,13 +74,8 @@ int branches_stat_top(struct cluster *cluster, const char *store, const struct s
     query_put(&body, &query);
     int rc =
         trip_make(cluster, client_query_key(&query), OP_STAT, &body, ANSWER_BYTES_MIN, &reply, err);
-    struct reader reader = reader_over(reply.data, reply.size);
-    if (rc == 0) {
-        bool sound = answer_get(&reader, &query);
-        reader = reader_over(query.entries.data, query.entries.size);
-        if (!sound || !entry_get(&reader, out))
-            rc = malformed(err);
-    }
+    if (rc == 0 && !get_top(reader_over(reply.data, reply.size), &query, out))
+        rc = malformed(err);
     if (rc == -ENOENT || (rc == 0 && !S_ISDIR(out->mode))) {
         char url[SOURCE_URL_MAX];
         source_format_url(url, source->store, source->prefix);
@@ -77,6 +89,43 @@ int branches_stat_top(struct cluster *cluster, const char *store, const struct s
     writer_free(&body);
     writer_free(&reply);
     return rc;
+}
+
+static void compare_top(struct scatter *scatter, struct peer *peer, const struct call *call)
+{
+    struct comparison *comparison = CONTAINER_OF(scatter, struct comparison, scatter);
+    struct query answer = {0};
+    struct entry top;
+
+    bool differs = call->error.code == -ENOENT ||
+                   (get_top(reader_over(call->data, call->size), &answer, &top) &&
+                    ufs_directory_inode(top.version) != comparison->inode);
+    if (differs && !atomic_flag_test_and_set(&comparison->has_dissenter))
+        (void)snprintf(comparison->dissenter, sizeof comparison->dissenter, "%s",
+                       peer_member(peer)->name);
+    query_clear(&answer);
+}
+
+/* A worker on which NFS is not mounted would show its share of the names as absent. */
+static int check_all_share(struct cluster *cluster, const struct graft *graft, struct error *err)
+{
+    struct comparison comparison = {{OP_STAT, CALL_SLOW, ANSWER_BYTES_MIN, compare_top},
+                                    ufs_directory_inode(graft->top_version),
+                                    ATOMIC_FLAG_INIT};
+    struct writer body = {0};
+    struct peer *peer;
+
+    query_put(&body, &(struct query){QUERY_STAT, graft->store, graft->source->prefix, "", 1});
+    for (size_t i = 0; (peer = cluster_worker(cluster, i)); i++)
+        scatter_add(&comparison.scatter, peer, &body);
+    scatter_wait(&comparison.scatter);
+    writer_free(&body);
+    if (!*comparison.dissenter)
+        return 0;
+    return error_set(err, -EINVAL,
+                     "/%.400s is not the same directory on %s as on another worker; "
+                     "is it mounted on all of them?",
+                     graft->source->prefix, comparison.dissenter);
 }
 
 static bool has_name_of(const struct branch *branch, const struct source *source)
@@ -108,6 +157,8 @@ static int prepare(struct client *client, struct graft *graft, struct error *err
     if (rc == 0)
         rc = branches_stat_top(client->cluster, graft->store, graft->source,
                                MAX(graft->offer.ttl_ms, 1), &graft->top, &graft->top_version, err);
+    if (rc == 0 && graft->source->kind == SOURCE_LOCAL && cluster_census(client->cluster).up > 1)
+        rc = check_all_share(client->cluster, graft, err);
     return rc < 0 && graft->source->name ? error_wrap(err, "[%s]", graft->source->name) : rc;
 }
 
@@ -117,7 +168,7 @@ static void set_terms(struct client *client, struct branch *branch, const struct
     if (!graft->store)
         return;
     branch->replicas = graft->offer.replicas;
-    branch->has_manifest = graft->offer.has_manifest;
+    branch->view = graft->offer.view;
     client->served[branch - client->branches].ttl_ms = graft->offer.ttl_ms;
 }
 

@@ -40,6 +40,7 @@ struct cluster *client_cluster(const struct client *client);
 /* What it has asked of the origin itself, for want of a worker. */
 struct fallback_counters {
     uint64_t reads, read_bytes, queries;
+    uint64_t origin_bytes; /* whole blocks; 0 where the process's own worker counts them */
 };
 
 struct fallback_counters client_fallback_counters(const struct client *client);

@@ -1,51 +1,19 @@
 /*
- * Keeps a peer for each member, and draws the line-up afresh when it is next needed after any of
- * them has changed. A peer that has left is stopped at once, and freed at a later change of
- * members, when no call holds it.
+ * Starts and stops a cluster, and answers where calls go. The line-up is drawn afresh when it is
+ * next needed after any peer has changed.
  */
-#include "client/cluster.h"
-
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/array.h"
 #include "base/clock.h"
-#include "base/log.h"
-#include "client/lineup.h"
+#include "client/cluster_state.h"
 
 #define SILENCE_DEFAULT_MS 2000
 #define PATIENCE_DEFAULT_MS 20000
-#define REDIAL_PATIENCE_MS 100 /* a connection that was only reset is back within this */
 #define WAITERS_CHECK_MS 250
+#define NUDGES_PER_SILENCE 8
 #define CPUS_PER_THREAD 8U
 #define THREADS_DEFAULT_MAX 8U
-
-TAILQ_HEAD(waiters, cluster_waiter);
-
-struct cluster {
-    struct cluster_config config;
-    uint64_t seed;
-    struct pool *pool;
-    struct loop *loops[CLUSTER_THREADS_MAX];
-    struct event *checker; /* on the first loop; NULL without members */
-    struct peer *own;
-    struct peer *last_resort;
-
-    pthread_mutex_t change_lock; /* one change of members at a time; over these */
-    unsigned started_count;
-    struct peer **retired;
-    size_t retired_count, retired_capacity;
-
-    pthread_mutex_t lock; /* over the rest; `peers` changes under both */
-    _Atomic bool is_stopped;
-    struct peer **peers; /* in order of name */
-    size_t count;
-    struct lineup lineup;
-    _Atomic uint64_t generation;
-    uint64_t drawn_generation;
-    int64_t emptied_ms; /* when the last worker was found to be lost; 0 while one is up */
-    struct waiters waiters;
-};
 
 /* Returns with the lock held. */
 static struct lineup *lock_lineup(struct cluster *cluster)
@@ -105,7 +73,40 @@ void cluster_wait(struct cluster *cluster, struct cluster_waiter *waiter)
         waiter->wake(waiter, code);
 }
 
-static void note_change(void *arg)
+static void nudge_later(struct cluster *cluster)
+{
+    const struct timeval delay = timeval_from_ms(cluster->config.silence_ms / NUDGES_PER_SILENCE);
+
+    evtimer_add(cluster->nudger, &delay);
+}
+
+/*
+ * A channel notices silence only while it awaits something. So while the cluster is in use all are
+ * kept awaiting, or a reader would wait for each worker of a lost rack in turn.
+ */
+static void nudge_all(evutil_socket_t none, short what, void *arg)
+{
+    struct cluster *cluster = arg;
+
+    pthread_mutex_lock(&cluster->lock);
+    for (size_t i = 0; !cluster->is_stopped && i < cluster->count; i++)
+        peer_nudge(cluster->peers[i]);
+    if (--cluster->nudges_left > 0 && !cluster->is_stopped)
+        nudge_later(cluster);
+    pthread_mutex_unlock(&cluster->lock);
+}
+
+/* Under the lock. */
+static void note_use(struct cluster *cluster)
+{
+    if (cluster->count < 2 || cluster->is_stopped)
+        return;
+    if (cluster->nudges_left == 0)
+        nudge_later(cluster);
+    cluster->nudges_left = NUDGES_PER_SILENCE;
+}
+
+void cluster_note_change(void *arg)
 {
     struct cluster *cluster = arg;
 
@@ -114,164 +115,6 @@ static void note_change(void *arg)
     if (!TAILQ_EMPTY(&cluster->waiters))
         event_active(cluster->checker, 0, 0);
     pthread_mutex_unlock(&cluster->lock);
-}
-
-static bool has_address(const struct addresses *addresses, const union address *wanted)
-{
-    for (unsigned i = 0; i < addresses->count; i++)
-        if (strcmp(address_format(&addresses->items[i]).text, address_format(wanted).text) == 0)
-            return true;
-    return false;
-}
-
-/* A host's addresses may come in another order each time. */
-static bool is_same_place(const struct member *one, const struct member *other)
-{
-    bool is_same = one->addresses.count == other->addresses.count;
-
-    for (unsigned i = 0; is_same && i < one->addresses.count; i++)
-        is_same = has_address(&other->addresses, &one->addresses.items[i]);
-    return is_same;
-}
-
-static struct peer *embed_own(struct cluster *cluster, const struct member *member,
-                              const char *reason)
-{
-    struct worker *own = cluster->config.own;
-
-    return peer_embed(member, worker_service(own), worker_identity(own), reason);
-}
-
-/* NULL if out of memory. */
-static struct peer *start_peer(struct cluster *cluster, const struct member *member)
-{
-    const struct cluster_config *config = &cluster->config;
-    const struct peer_config peer_config = {
-        .channel = {.transport = config->transport,
-                    .loop = cluster->loops[cluster->started_count++ % config->threads],
-                    .pool = cluster->pool,
-                    .silence_ms = config->silence_ms,
-                    .patience_ms = REDIAL_PATIENCE_MS},
-        .own = config->own,
-        .changed = note_change,
-        .owner = cluster};
-    struct peer *peer = NULL;
-    struct error err;
-
-    if (config->own && config->advertised && has_address(&member->addresses, config->advertised))
-        return embed_own(cluster, member, "it is this process");
-    if (peer_start(&peer_config, member, &peer, &err) < 0)
-        log_error("cannot use worker %s: %s", member->name, err.text);
-    return peer;
-}
-
-static int compare_with_peer(const void *member, const void *peer)
-{
-    return strcmp(((const struct member *)member)->name,
-                  peer_member(*(struct peer *const *)peer)->name);
-}
-
-static int compare_peers(const void *left, const void *right)
-{
-    return compare_with_peer(peer_member(*(struct peer *const *)left), right);
-}
-
-static struct peer *find_peer(struct peer *const *peers, size_t count, const struct member *member)
-{
-    struct peer *const *found =
-        count > 0 ? bsearch(member, peers, count, sizeof(struct peer *), compare_with_peer) : NULL;
-
-    return found && is_same_place(peer_member(*found), member) ? *found : NULL;
-}
-
-/* Out of memory, it is never freed. */
-static void retire(struct cluster *cluster, struct peer *peer)
-{
-    struct peer **retired = array_make_room(cluster->retired, cluster->retired_count,
-                                            &cluster->retired_capacity, sizeof(struct peer *));
-
-    peer_stop(peer);
-    if (retired) {
-        cluster->retired = retired;
-        cluster->retired[cluster->retired_count++] = peer;
-    }
-}
-
-static void free_unheld(struct cluster *cluster)
-{
-    for (size_t i = cluster->retired_count; i-- > 0;) {
-        if (!peer_is_held(cluster->retired[i])) {
-            peer_free(cluster->retired[i]);
-            cluster->retired[i] = cluster->retired[--cluster->retired_count];
-        }
-    }
-}
-
-/* Takes `peers` and `lineup`. */
-static void install(struct cluster *cluster, struct peer **peers, size_t count,
-                    struct lineup lineup)
-{
-    struct peer **old = cluster->peers;
-    size_t old_count = cluster->count;
-
-    pthread_mutex_lock(&cluster->lock);
-    lineup.has_warned = cluster->lineup.has_warned;
-    lineup_free(&cluster->lineup);
-    cluster->lineup = lineup;
-    cluster->peers = peers;
-    cluster->count = count;
-    cluster->generation++;
-    pthread_mutex_unlock(&cluster->lock);
-    note_change(cluster);
-
-    for (size_t i = 0; i < old_count; i++) {
-        if (find_peer(peers, count, peer_member(old[i])) != old[i]) {
-            log_info("worker %s has left or moved", peer_member(old[i])->name);
-            retire(cluster, old[i]);
-        }
-    }
-    free(old);
-}
-
-static int change_members(struct cluster *cluster, const struct member *list, size_t count,
-                          struct error *err)
-{
-    struct peer **peers = calloc(count + 1, sizeof(struct peer *));
-    struct lineup lineup;
-    size_t kept = 0;
-
-    if (lineup_init(&lineup, count, err) < 0 || !peers) {
-        lineup_free(&lineup);
-        free(peers);
-        return error_no_memory(err);
-    }
-    for (const struct member *member = list; member < list + count; member++) {
-        struct peer *peer = find_peer(cluster->peers, cluster->count, member);
-
-        if (!peer && cluster->count > 0)
-            log_info("worker %s has joined", member->name);
-        if (!peer)
-            peer = cluster->config.has_members
-                       ? start_peer(cluster, member)
-                       : embed_own(cluster, member, "no --workers were given");
-        if (peer)
-            peers[kept++] = peer;
-    }
-    qsort(peers, kept, sizeof(struct peer *), compare_peers);
-    install(cluster, peers, kept, lineup);
-    free_unheld(cluster);
-    return kept == count ? 0 : error_no_memory(err);
-}
-
-void cluster_set_members(void *arg, const struct member *list, size_t count)
-{
-    struct cluster *cluster = arg;
-    struct error err;
-
-    pthread_mutex_lock(&cluster->change_lock);
-    if (!cluster->is_stopped && change_members(cluster, list, count, &err) < 0)
-        log_error("cannot follow a change of workers: %s", err.text);
-    pthread_mutex_unlock(&cluster->change_lock);
 }
 
 static int start_network(struct cluster *cluster, struct error *err)
@@ -286,11 +129,12 @@ static int start_network(struct cluster *cluster, struct error *err)
     if (rc < 0)
         return rc;
     cluster->checker = evtimer_new(loop_base(cluster->loops[0]), check_waiters, cluster);
+    cluster->nudger = evtimer_new(loop_base(cluster->loops[0]), nudge_all, cluster);
     if (config->own)
-        cluster->own = embed_own(cluster, &(struct member){"embedded"}, "");
-    if (!cluster->checker || (config->own && !cluster->own))
+        cluster->own = cluster_embed_own(cluster, &(struct member){"embedded"}, "");
+    if (!cluster->checker || !cluster->nudger || (config->own && !cluster->own))
         return error_no_memory(err);
-    return change_members(cluster, &(struct member){0}, 0, err);
+    return cluster_change_members(cluster, &(struct member){0}, 0, err);
 }
 
 int cluster_start(const struct cluster_config *config, struct cluster **out, struct error *err)
@@ -309,8 +153,9 @@ int cluster_start(const struct cluster_config *config, struct cluster **out, str
     TAILQ_INIT(&cluster->waiters);
     (void)getentropy(&cluster->seed, sizeof cluster->seed); /* it only spreads the load */
 
-    int rc = config->has_members ? start_network(cluster, err)
-                                 : change_members(cluster, &(struct member){"embedded"}, 1, err);
+    int rc = config->has_members
+                 ? start_network(cluster, err)
+                 : cluster_change_members(cluster, &(struct member){"embedded"}, 1, err);
     if (rc < 0) {
         cluster_stop(cluster);
         cluster_free(cluster);
@@ -324,6 +169,8 @@ static void cancel_waiters(void *arg)
 {
     struct cluster *cluster = arg;
 
+    if (cluster->nudger)
+        event_del(cluster->nudger);
     event_del(cluster->checker);
     check_waiters(-1, 0, cluster);
 }
@@ -370,6 +217,8 @@ void cluster_free(struct cluster *cluster)
     peer_free(cluster->last_resort);
     if (cluster->checker)
         event_free(cluster->checker);
+    if (cluster->nudger)
+        event_free(cluster->nudger);
     for (size_t i = 0; i < ARRAY_SIZE(cluster->loops); i++)
         loop_stop(cluster->loops[i]);
     pool_destroy(cluster->pool);
@@ -465,6 +314,7 @@ struct choice cluster_choose(struct cluster *cluster, uint64_t key, unsigned rep
         return (struct choice){after == 0 ? peer_hold(cluster->peers[0]) : NULL, 1};
 
     struct choice choice = lineup_choose(lock_lineup(cluster), key, replicas, after, cluster->seed);
+    note_use(cluster);
     pthread_mutex_unlock(&cluster->lock);
     return choice;
 }

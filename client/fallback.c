@@ -10,6 +10,7 @@
 
 #define CACHE_BYTES (32 * BLOCK_BYTES)
 #define CACHE_SHARE_OF_MEMORY 8
+#define COMMON_INODES 4096
 #define RETRY_MS 10000
 #define WARNING_PERIOD_MS 60000
 
@@ -25,8 +26,8 @@ struct fallback {
     struct service service;
     struct client *client;
     char state_dir[PATH_MAX];
-    struct crew *opener;       /* one thread; only it sets `worker` and `accesses` */
-    struct worker *own_worker; /* if it has had to start one */
+    struct crew *opener;               /* one thread; only it sets `worker` and `accesses` */
+    struct worker *_Atomic own_worker; /* if it has had to start one */
     struct worker *_Atomic worker;
     _Atomic uint64_t reads, read_bytes, queries;
     _Atomic int64_t warned_ms;
@@ -42,6 +43,7 @@ struct detour {
     struct fallback *fallback;
     uint32_t branch;
     struct task task;
+    bool has_names;
 };
 
 static void decline(struct call *call)
@@ -70,8 +72,8 @@ static void on_answer(struct call *call)
     struct call *original = detour->original;
 
     count_use(detour->fallback, call);
-    if (call->error.code == -EACCES)
-        call->error.code = -EIO;
+    if (call->error.code == -EACCES || (call->error.code == -ESTALE && !detour->has_names))
+        call->error.code = -ENOTCONN; /* a worker may fare better */
     if (call->error.code < 0)
         error_wrap(&call->error, "no worker can be asked, and from this mount");
     original->data = call->data;
@@ -86,6 +88,7 @@ static void pass_on(struct detour *detour, struct access access)
 {
     struct call *original = detour->original;
 
+    detour->has_names = access.has_names;
     if (original->op == OP_READ ? access.has_bytes : access.has_names) {
         service_submit(worker_service(detour->fallback->worker), &detour->call);
     } else {
@@ -97,12 +100,13 @@ static void pass_on(struct detour *detour, struct access access)
 static int start_worker(struct fallback *fallback, struct error *err)
 {
     static const struct sources none;
+    struct worker *worker = NULL;
     uint64_t affordable_bytes = MAX(memory_allowed_bytes() / CACHE_SHARE_OF_MEMORY, BLOCK_BYTES);
     const struct worker_config config = {&none, MIN(CACHE_BYTES, affordable_bytes),
                                          fallback->state_dir};
 
-    int rc = worker_start(&config, &fallback->own_worker, err);
-    fallback->worker = fallback->own_worker;
+    int rc = worker_start(&config, &worker, err);
+    fallback->worker = fallback->own_worker = worker;
     return rc;
 }
 
@@ -118,6 +122,16 @@ static int open_origin(struct fallback *fallback, uint32_t index, const struct s
     return fallback->own_worker ? worker_add_source(fallback->own_worker, source, err) : 0;
 }
 
+/* The tops of different disks have the same few inode numbers, so there the times must agree too.
+ */
+static bool is_same_directory(const char *version, const char *other)
+{
+    uint64_t inode = ufs_directory_inode(version);
+
+    return inode == ufs_directory_inode(other) &&
+           (inode >= COMMON_INODES || strcmp(version, other) == 0);
+}
+
 /* A directory of the same name may hold other files on this host. */
 static int check_same_names(struct fallback *fallback, const struct branch *branch,
                             const struct source *source, struct error *err)
@@ -126,15 +140,17 @@ static int check_same_names(struct fallback *fallback, const struct branch *bran
     char *version = NULL;
     struct entry top;
 
-    if (branch->has_manifest != (source->settings.manifest != NULL))
-        return error_set(err, -EINVAL, "the mount and the workers differ in --manifest");
+    if (branch->view != source_view_digest(source))
+        return error_set(err, -EINVAL,
+                         "the mount and the workers differ in --manifest, --header, "
+                         "--bearer-token-file or --allow-links-into");
     if (source->kind != SOURCE_LOCAL)
         return 0;
     int rc = cluster_start(&(struct cluster_config){.own = fallback->worker}, &alone, err);
     if (rc == 0)
         rc = branches_stat_top(alone, source->store, source, 1, &top, &version, err);
-    if (rc == 0 && strcmp(version, branch->top_version) != 0)
-        rc = error_set(err, -EINVAL, "it is not the workers' directory as it was at the mount");
+    if (rc == 0 && !is_same_directory(version, branch->top_version))
+        rc = error_set(err, -EINVAL, "this host's directory is not the workers'");
     cluster_stop(alone);
     cluster_free(alone);
     free(version);
@@ -263,5 +279,7 @@ struct fallback_counters fallback_counters(const struct fallback *fallback)
 {
     if (!fallback)
         return (struct fallback_counters){0};
-    return (struct fallback_counters){fallback->reads, fallback->read_bytes, fallback->queries};
+    const struct worker *own = fallback->own_worker;
+    return (struct fallback_counters){fallback->reads, fallback->read_bytes, fallback->queries,
+                                      own ? worker_origin_bytes(own) : 0};
 }

@@ -13,8 +13,8 @@
 struct branch {
     const struct source *_Atomic source;
     _Atomic unsigned replicas;
-    _Atomic bool has_manifest; /* at the workers */
-    char *top_version;         /* by the workers, when it was added */
+    _Atomic uint64_t view; /* source_view_digest() at the workers */
+    char *top_version;     /* by the workers, when it was added */
     uint64_t top_ino;
     bool is_removed;
 };

@@ -15,6 +15,8 @@ struct peer {
     const char *embedded_reason;
     struct channel *channel; /* NULL if it was embedded from the start, or has no address */
     struct shortcut *shortcut;
+    struct call nudge;
+    _Atomic bool is_nudging;
 
     /* The channel's loop owns these. */
     struct channel *calling; /* `channel`, which is set only once it has started */
@@ -245,6 +247,21 @@ struct peer_route peer_route(struct peer *peer)
         route.trouble = peer->trouble;
     pthread_mutex_unlock(&peer->lock);
     return route;
+}
+
+static void on_nudged(struct call *call)
+{
+    lease_release(call->lease);
+    CONTAINER_OF(call, struct peer, nudge)->is_nudging = false;
+}
+
+void peer_nudge(struct peer *peer)
+{
+    if (peer->embedded || !peer_status(peer).is_up || atomic_exchange(&peer->is_nudging, true))
+        return;
+    peer->nudge =
+        (struct call){.op = OP_IDENTIFY, .reply_limit = IDENTITY_BYTES_MAX, .done = on_nudged};
+    peer_submit(peer, &peer->nudge);
 }
 
 void peer_submit(struct peer *peer, struct call *call)

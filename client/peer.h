@@ -58,6 +58,10 @@ bool peer_is_embedded(const struct peer *peer);
 struct peer_status peer_status(struct peer *peer);
 struct peer_route peer_route(struct peer *peer);
 
+/* Makes a call that does nothing, if it is up and has none such under way, so that silence shows.
+ */
+void peer_nudge(struct peer *peer);
+
 /* Only if it has been seen to be up. */
 void peer_submit(struct peer *peer, struct call *call);
 

@@ -44,7 +44,7 @@ static void set_out(struct trip *trip)
     if (trip->choice.peer && trip->before > 0 && trip->choice.score >= trip->before)
         trip_end(trip);
     if (!trip->choice.peer && is_served_by_none(trip)) {
-        trip->call.error.code = -EACCES;
+        trip->call.error.code = trip->has_asked_another ? -EIO : -EACCES;
         fail(trip);
         return;
     }
@@ -75,6 +75,19 @@ static void on_wake(struct cluster_waiter *waiter, int code)
         set_out(trip);
 }
 
+/* A worker may be alone in not reaching the origin, so a read gets one more opinion. */
+static bool may_ask_another(struct trip *trip)
+{
+    if (trip->call.op != OP_READ || trip->is_hasty || trip->choice.score == 0 ||
+        trip->has_asked_another)
+        return false;
+    trip->has_asked_another = true;
+
+    struct peer *next = cluster_choose(trip->cluster, trip->key, 1, trip->choice.score).peer;
+    peer_let_go(next);
+    return next;
+}
+
 static void on_answer(struct call *call)
 {
     struct trip *trip = CONTAINER_OF(call, struct trip, call);
@@ -84,17 +97,15 @@ static void on_answer(struct call *call)
 
     if (code < 0)
         peer_blame(trip->choice.peer, &call->error);
-    if ((!is_lost && code != -ENXIO) ||
-        (is_lost && !is_last_resort && ++trip->losses > LOSSES_MAX)) {
+    bool is_passed_over = code == -ENXIO || (code == -EIO && may_ask_another(trip));
+    if (is_lost ? !is_last_resort && ++trip->losses > LOSSES_MAX : !is_passed_over) {
         trip->done(trip);
         return;
     }
-    if (code == -ENXIO && trip->choice.is_replica)
+    if (is_passed_over && trip->choice.is_replica)
         trip->replicas = 1;
-    else if (code == -ENXIO && !is_last_resort)
-        trip->after = trip->choice.score;
     else
-        trip->after = 0;
+        trip->after = is_passed_over ? trip->choice.score : 0;
     trip_end(trip);
     set_out(trip);
 }

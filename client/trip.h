@@ -22,8 +22,9 @@ struct trip {
     void (*done)(struct trip *trip);
 
     struct choice choice;
-    double after; /* the score of the last worker that lacked the source */
+    double after; /* the score of the last worker that was passed over */
     unsigned losses;
+    bool has_asked_another;
     bool has_tried_last_resort;
     struct cluster_waiter waiter;
 };

@@ -22,7 +22,7 @@ enum control_question {
     CONTROL_DESCRIBE = 1,
     /*
      * {"fuse": {"reads", "read_bytes", "read_errors", "lookups", "getattrs", "readdirs"},
-     *  "fallback": {"reads", "read_bytes", "queries"},
+     *  "fallback": {"reads", "read_bytes", "origin_bytes", "queries"},
      *  "workers": [{"address", "transport", "transport_reason", "up", "version", "id",
      *               "capacity_bytes", "used_bytes", "blocks", "pinned_blocks", "filling_blocks",
      * "hits", "misses", "evictions", "roster_seats", "origin_requests", "origin_retries",

@@ -160,6 +160,7 @@ static void count(struct fs *fs, fuse_req_t request, fuse_ino_t first)
     set_count(fuse, "readdirs", fs->counters.readdirs);
     set_count(fallback, "reads", spent.reads);
     set_count(fallback, "read_bytes", spent.read_bytes);
+    set_count(fallback, "origin_bytes", spent.origin_bytes);
     set_count(fallback, "queries", spent.queries);
     json_t *answer = json_pack("{s:o, s:o}", "fuse", fuse, "fallback", fallback);
     if (add_workers(client_cluster(fs->client), first, answer, &err) == 0) {

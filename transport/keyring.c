@@ -84,14 +84,13 @@ void keyring_free(struct keyring *keys)
     free(keys);
 }
 
-void keyring_replace(struct keyring *keys, struct keyring *newer)
+void keyring_swap(struct keyring *keys, struct keyring *other)
 {
     pthread_mutex_lock(&keys->lock);
     struct keys old = keys->held;
-    keys->held = newer->held;
+    keys->held = other->held;
     pthread_mutex_unlock(&keys->lock);
-    newer->held = old;
-    keyring_free(newer);
+    other->held = old;
 }
 
 bool keyring_sign(const struct keyring *keys, unsigned index, const void *bytes, size_t size,

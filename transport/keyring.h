@@ -10,8 +10,8 @@ struct keyring;
 
 int keyring_load(const char *file, struct keyring **out, struct error *err);
 
-/* Gives `keys` the keys of `newer`, which is freed. Others may be using `keys` meanwhile. */
-void keyring_replace(struct keyring *keys, struct keyring *newer);
+/* Others may be using `keys` meanwhile, but not `other`. */
+void keyring_swap(struct keyring *keys, struct keyring *other);
 
 /* Wipes the keys from memory. NULL is allowed. */
 void keyring_free(struct keyring *keys);

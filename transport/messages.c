@@ -42,7 +42,7 @@ void offer_put(struct writer *writer, const struct offer *offer)
     put_string(writer, offer->store);
     put_u64(writer, (uint64_t)offer->ttl_ms);
     put_u8(writer, offer->replicas);
-    put_u8(writer, offer->has_manifest);
+    put_u64(writer, offer->view);
 }
 
 bool offer_get(struct reader *reader, struct offer *offer)
@@ -50,7 +50,7 @@ bool offer_get(struct reader *reader, struct offer *offer)
     offer->store = get_string(reader, STORE_LENGTH_MAX);
     offer->ttl_ms = get_duration(reader);
     offer->replicas = get_u8(reader);
-    offer->has_manifest = get_u8(reader);
+    offer->view = get_u64(reader);
     return !reader->failed && offer->replicas > 0;
 }
 
@@ -75,6 +75,7 @@ void query_put(struct writer *writer, const struct query *query)
     put_string(writer, query->path);
     put_string(writer, query->cursor);
     put_u64(writer, (uint64_t)query->max_age_ms);
+    put_u64(writer, (uint64_t)query->listing_ms);
 }
 
 bool query_get(struct reader *reader, struct query *query)
@@ -83,6 +84,7 @@ bool query_get(struct reader *reader, struct query *query)
     query->path = get_path(reader);
     query->cursor = get_string(reader, UINT16_MAX);
     query->max_age_ms = get_duration(reader);
+    query->listing_ms = get_duration(reader);
     return !reader->failed;
 }
 

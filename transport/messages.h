@@ -56,7 +56,7 @@ struct offer {
     const char *store; /* its own name for the store, which later calls must use */
     int64_t ttl_ms;
     uint8_t replicas;
-    bool has_manifest;
+    uint64_t view; /* source_view_digest() */
 };
 
 /* What placement needs to know of a worker. */
@@ -106,7 +106,7 @@ bool offer_get(struct reader *reader, struct offer *offer);
 void identity_put(struct writer *writer, const struct identity *identity);
 bool identity_get(struct reader *reader, struct identity *identity);
 
-/* The question: `store`, `path`, `cursor` and `max_age_ms`. */
+/* The question: `store`, `path`, `cursor`, `max_age_ms` and `listing_ms`. */
 void query_put(struct writer *writer, const struct query *query);
 bool query_get(struct reader *reader, struct query *query);
 

@@ -50,6 +50,11 @@ static void version_of(char out[VERSION_LENGTH_MAX + 1], const struct stat *stat
                    (uint64_t)timespec_to_ns(status->st_ctim));
 }
 
+uint64_t ufs_directory_inode(const char *version)
+{
+    return strtoull(version, NULL, 16);
+}
+
 /*
  * A write moves a file's times as it begins, and a writer through mmap moves them only once for
  * each page until that is written back. So bytes that are read soon after a change may not be the

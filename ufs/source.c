@@ -9,6 +9,7 @@
 #include <string.h>
 #include <strings.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 #include "base/text.h"
 #include "ufs/local_resolve.h"
@@ -305,6 +306,21 @@ bool sources_equal(const struct sources *one, const struct sources *other)
                    a->settings.metadata_ttl_ms == b->settings.metadata_ttl_ms;
     }
     return is_equal;
+}
+
+uint64_t source_view_digest(const struct source *source)
+{
+    const struct source_settings *settings = &source->settings;
+    bool is_web = source->kind == SOURCE_HTTP;
+    uint64_t digest =
+        (settings->manifest ? 1U : 0) + (is_web && settings->bearer_token_file ? 2U : 0);
+
+    for (size_t i = 0; is_web && i < settings->headers.count; i++)
+        digest += XXH3_64bits(settings->headers.items[i], strcspn(settings->headers.items[i], ":"));
+    for (size_t i = 0; source->kind == SOURCE_LOCAL && i < settings->link_targets.count; i++)
+        digest +=
+            XXH3_64bits(settings->link_targets.items[i], strlen(settings->link_targets.items[i]));
+    return digest;
 }
 
 const char *source_endpoint(const struct source *source)

@@ -95,6 +95,9 @@ bool sources_equal(const struct sources *one, const struct sources *other);
 /* Whether an under-store that was opened for one would do for the other. */
 bool source_opens_alike(const struct source *one, const struct source *other);
 
+/* Of the settings that decide which names it shows. No secret goes into it. */
+uint64_t source_view_digest(const struct source *source);
+
 /* The length of a leading "scheme://", or 0. */
 size_t source_scheme_length(const char *url);
 

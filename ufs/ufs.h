@@ -88,4 +88,8 @@ void ufs_close(struct ufs *ufs);
  */
 void ufs_query(struct ufs *ufs, struct query *query);
 
+/* From the version of a directory source's directory. It is the same on every host that mounts it.
+ */
+uint64_t ufs_directory_inode(const char *version);
+
 void ufs_read(struct ufs *ufs, struct ufs_read *read);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/loop.h"
 #include "worker/fill.h"
 #include "worker/handover.h"
@@ -28,6 +29,7 @@ struct blocks {
     struct event *room_check; /* armed only while reads wait for room */
     struct handover *handover;
     struct relay *_Atomic relay;
+    _Atomic bool has_warned; /* of replicas without one */
     struct turnstile replica_turnstile;
 };
 
@@ -51,6 +53,7 @@ struct block_read {
     struct store *store;
     struct relay *relay;
     struct entrant entrant;
+    bool is_counted; /* by its turnstile, until a fill takes that over */
     struct cache_request request;
     struct block *pinned;
     struct lease lease;
@@ -122,6 +125,9 @@ void blocks_set_relay(struct blocks *blocks, struct relay *relay)
 
 static struct relay *relay_for(struct blocks *blocks, const struct range *range)
 {
+    if (range->is_replica && !blocks->relay && !atomic_exchange(&blocks->has_warned, true))
+        log_warn("replicas are fetched from the origin again; to copy them from other workers, "
+                 "give this one --workers and a cache of 32M or more");
     return range->is_replica ? blocks->relay : NULL;
 }
 
@@ -143,7 +149,9 @@ static void start_fill(struct cache_request *request, struct block *block)
     struct block_read *read = CONTAINER_OF(request, struct block_read, request);
     struct turnstile *turnstile = turnstile_of(read);
 
-    turnstile_fill_began(turnstile, request->size);
+    if (!read->is_counted)
+        turnstile_count(turnstile, request->size);
+    read->is_counted = false;
     fill_start(&(struct fill_order){.cache = read->blocks->cache,
                                     .block = block,
                                     .id = request->id,
@@ -154,10 +162,18 @@ static void start_fill(struct cache_request *request, struct block *block)
                                     .arg = turnstile});
 }
 
+static void refund(struct block_read *read)
+{
+    if (read->is_counted)
+        turnstile_refund(turnstile_of(read), read->entrant.size);
+    read->is_counted = false;
+}
+
 static void deliver(struct cache_request *request, struct block *block, const struct error *err)
 {
     struct block_read *read = CONTAINER_OF(request, struct block_read, request);
 
+    refund(read);
     if (!block) {
         reply_error(read->call, err);
         free(read);
@@ -176,11 +192,10 @@ static void deliver(struct cache_request *request, struct block *block, const st
                read->range.length, &read->lease);
 }
 
-static void fetch(struct entrant *entrant, bool admitted)
+static void fetch(struct block_read *read, bool admitted)
 {
     static const struct error hopeless = {-EIO,
                                           "it waited behind fetches from its source that failed"};
-    struct block_read *read = CONTAINER_OF(entrant, struct block_read, entrant);
     struct blocks *blocks = read->blocks;
     struct block_id id = read->request.id;
     bool was_awaited = read->mode == READ_AWAITED;
@@ -191,6 +206,16 @@ static void fetch(struct entrant *entrant, bool admitted)
         arm_room_check(blocks);
     if (was_awaited)
         handover_end(blocks->handover, &id);
+}
+
+static void take_turn(struct entrant *entrant, bool admitted)
+{
+    struct block_read *read = CONTAINER_OF(entrant, struct block_read, entrant);
+
+    read->is_counted = admitted;
+    if (cache_knows(read->blocks->cache, &read->request.id)) /* one before it has begun the fill */
+        refund(read);
+    fetch(read, admitted);
 }
 
 void blocks_read(struct blocks *blocks, struct call *call)
@@ -222,7 +247,7 @@ void blocks_read(struct blocks *blocks, struct call *call)
         .mode = mode,
         .store = store,
         .relay = relay_for(blocks, &range),
-        .entrant.turn = fetch,
+        .entrant = {take_turn, block_size(&id, range.file.size)},
         .request = {.id = id,
                     .size = block_size(&id, range.file.size),
                     .need = (uint32_t)(range.offset % BLOCK_BYTES + range.length),
@@ -232,7 +257,7 @@ void blocks_read(struct blocks *blocks, struct call *call)
         .lease = {unpin, .pinned_bytes = block_size(&id, range.file.size)},
     };
     if (mode != READ_IF_CACHED && cache_knows(blocks->cache, &id)) {
-        fetch(&read->entrant, true);
+        fetch(read, true);
     } else if (mode != READ_IF_CACHED) {
         turnstile_enter(turnstile_of(read), &read->entrant);
     } else if (!cache_get_if_there(blocks->cache, &read->request)) {

@@ -16,6 +16,7 @@
 #include "worker/reply.h"
 
 #define HOOK NAMESPACE_ROOT
+#define TRANSIT_MS 250 /* that a call may have spent on its way */
 
 struct listings {
     struct stores *stores;
@@ -205,6 +206,15 @@ static int hook_directory(struct inquiry *inquiry, const char *path, struct node
     return rc;
 }
 
+/* The first pages may have come from another worker, and the listing here may be an old one. */
+static bool may_go_on_from(const struct inquiry *inquiry, const struct node *directory)
+{
+    const struct query *query = &inquiry->query;
+
+    return directory->listed_ns != NODE_NEVER &&
+           node_age_ms(directory->listed_ns) <= query->max_age_ms + query->listing_ms + TRANSIT_MS;
+}
+
 static void consult_catalog(struct task *task)
 {
     struct inquiry *inquiry = CONTAINER_OF(task, struct inquiry, task);
@@ -222,7 +232,7 @@ static void consult_catalog(struct task *task)
         reply(query);
     else if (query->kind == QUERY_STAT)
         catalog_lookup(catalog, directory.ino, name, query->max_age_ms, name_found, inquiry);
-    else if (*query->cursor && directory.listed_ns != NODE_NEVER)
+    else if (*query->cursor && may_go_on_from(inquiry, &directory))
         send_page(inquiry, &directory);
     else
         catalog_list(catalog, directory.ino, query->max_age_ms, directory_listed, inquiry);

@@ -106,14 +106,15 @@ static void install(struct store *store, struct opening *opening)
         opening->retired_ms = 0;
 }
 
-static void apply_settings(struct store *store, const struct source_settings *settings)
+static void apply_settings(struct store *store, const struct source *source)
 {
+    const struct source_settings *settings = &source->settings;
     int64_t ttl_ms = settings->metadata_ttl_ms;
 
     store->stores->for_catalog[store->index].ttl_ms =
         ttl_ms == SOURCE_TTL_UNSET ? SOURCE_TTL_DEFAULT_MS : ttl_ms;
     store->replicas = (uint8_t)MAX(settings->replicas, 1U);
-    store->has_manifest = settings->manifest != NULL;
+    store->view = source_view_digest(source);
 }
 
 int stores_serve(struct stores *stores, const struct source *sources, size_t count,
@@ -139,7 +140,7 @@ int stores_serve(struct stores *stores, const struct source *sources, size_t cou
     }
     for (size_t i = 0; i < stores->count; i++) {
         if (plans[i].source) {
-            apply_settings(&stores->items[i], &plans[i].source->settings);
+            apply_settings(&stores->items[i], plans[i].source);
             install(&stores->items[i], plans[i].opening);
         }
     }
@@ -239,5 +240,5 @@ void store_query(struct store *store, struct query *query)
 struct offer store_offer(const struct store *store)
 {
     return (struct offer){store->name, store->stores->for_catalog[store->index].ttl_ms,
-                          store->replicas, store->has_manifest};
+                          store->replicas, store->view};
 }

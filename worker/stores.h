@@ -31,7 +31,7 @@ struct store {
 
     struct opening *_Atomic opening; /* NULL while it is not served; changes under the lock */
     _Atomic uint8_t replicas;
-    _Atomic bool has_manifest;
+    _Atomic uint64_t view;
 };
 
 struct stores {

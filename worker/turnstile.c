@@ -22,6 +22,7 @@ static void turn(struct turnstile *turnstile)
         if (!is_hopeless && turnstile->bytes >= turnstile->bytes_max)
             break;
         STAILQ_REMOVE_HEAD(&turnstile->queue, link);
+        turnstile->bytes += is_hopeless ? 0 : first->size;
         pthread_mutex_unlock(&turnstile->lock);
         first->turn(first, !is_hopeless);
         pthread_mutex_lock(&turnstile->lock);
@@ -38,10 +39,18 @@ void turnstile_enter(struct turnstile *turnstile, struct entrant *entrant)
     pthread_mutex_unlock(&turnstile->lock);
 }
 
-void turnstile_fill_began(struct turnstile *turnstile, uint32_t size)
+void turnstile_count(struct turnstile *turnstile, uint32_t size)
 {
     pthread_mutex_lock(&turnstile->lock);
     turnstile->bytes += size;
+    pthread_mutex_unlock(&turnstile->lock);
+}
+
+void turnstile_refund(struct turnstile *turnstile, uint32_t size)
+{
+    pthread_mutex_lock(&turnstile->lock);
+    turnstile->bytes -= size;
+    turn(turnstile);
     pthread_mutex_unlock(&turnstile->lock);
 }
 

@@ -11,6 +11,7 @@ struct entrant {
     /* Exactly once, without the lock: go on, or give up because the fills before it keep failing.
      */
     void (*turn)(struct entrant *entrant, bool admitted);
+    uint32_t size; /* of its block, which is counted from its admission */
     int64_t since_ms;
     STAILQ_ENTRY(entrant) link;
 };
@@ -29,7 +30,9 @@ void turnstile_init(struct turnstile *turnstile, uint64_t bytes_max);
 /* For a read that will start a fill. Its turn comes at once if there is room, and else in order. */
 void turnstile_enter(struct turnstile *turnstile, struct entrant *entrant);
 
-void turnstile_fill_began(struct turnstile *turnstile, uint32_t size);
+/* For a fill that has not entered, and for an entrant that was admitted and starts none. */
+void turnstile_count(struct turnstile *turnstile, uint32_t size);
+void turnstile_refund(struct turnstile *turnstile, uint32_t size);
 
 /* As a fill order's `ended`. */
 void turnstile_fill_ended(void *arg, uint32_t size, bool failed);

@@ -183,6 +183,11 @@ void worker_set_relay(struct worker *worker, struct relay *relay)
     blocks_set_relay(worker->blocks, relay);
 }
 
+uint64_t worker_origin_bytes(const struct worker *worker)
+{
+    return ufs_engine_counters(worker->stores.engine).bytes;
+}
+
 struct identity worker_identity(const struct worker *worker)
 {
     return worker->identity;

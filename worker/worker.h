@@ -49,6 +49,7 @@ int worker_add_source(struct worker *worker, const struct source *source, struct
 /* The relay must have stopped before worker_stop(), and must last until worker_free(). */
 void worker_set_relay(struct worker *worker, struct relay *relay);
 
+uint64_t worker_origin_bytes(const struct worker *worker);
 struct identity worker_identity(const struct worker *worker);
 struct service *worker_service(struct worker *worker);
 const struct region *worker_arena(const struct worker *worker);

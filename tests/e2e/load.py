@@ -19,6 +19,7 @@ class Readers:
         self._stop = threading.Event()
         self._counts = [0] * threads
         self.longest_pause_s = 0
+        self.paused_s = 0  # in all reads that took over a second
 
     def __enter__(self):
         self._pool = ThreadPoolExecutor(self._threads)
@@ -36,7 +37,9 @@ class Readers:
             began = time.monotonic()
             with open(self._folder / name, "rb", buffering=0) as file:
                 got = os.pread(file.fileno(), size, offset)
-            self.longest_pause_s = max(self.longest_pause_s, time.monotonic() - began)
+            took_s = time.monotonic() - began
+            self.longest_pause_s = max(self.longest_pause_s, took_s)
+            self.paused_s += took_s * (took_s > 1)
             if got != data[offset:offset + size]:
                 raise AssertionError(f"wrong bytes in {name} at {offset}")
             self._counts[number] += 1

@@ -1,21 +1,23 @@
 """Several workers, on hosts in network namespaces where the network matters."""
 
+import errno
 import json
 import os
 import signal
 import subprocess
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import pytest
 
-from data import assert_same_tree, fill, in_parallel, pattern, write_pattern
+from data import assert_same_tree, errno_of, fill, in_parallel, pattern, write_pattern
 from harness import BLOCK, MIB, skip_unavailable
 from load import Readers
 from network import Network
-from odd_server import Relay, relayed
+from odd_server import OddServer, Relay, relayed
 from servers import Etcd, Port, Unavailable, wait_until
 
 PAUSE_LIMIT_S = 3
@@ -39,6 +41,17 @@ def addresses(workers):
 
 def read_all(mount, files):
     return dict(zip(files, in_parallel(lambda name: (mount / name).read_bytes(), files)))
+
+
+@contextmanager
+def frozen(*workers):
+    for worker in workers:
+        worker.process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for worker in workers:
+            worker.process.send_signal(signal.SIGCONT)
 
 
 def await_up(mount, count):
@@ -344,6 +357,7 @@ def test_workers_join_and_leave_through_etcd_and_outlast_it(warmfs, directory, r
         etcd.stop()
         readers.go_on(300)
         assert [worker["up"] for worker in mount.workers()] == [True, True]
+        warmfs.run("reload", mount.path)
 
 
 def test_one_reader_draws_on_the_workers_in_parallel(warmfs, directory):
@@ -359,12 +373,101 @@ def test_one_reader_draws_on_the_workers_in_parallel(warmfs, directory):
         # The first block takes 8 reads, and each of the next 11 is pulled in 4 chunks.
         wait_until(lambda: total(mount, "hits") - hits == 8 + 44, "the calls")
         wait_until(lambda: not total(mount, "pinned_blocks"), "them to be sent")
-        for worker in workers:
-            worker.process.send_signal(signal.SIGSTOP)
-        try:
+        with frozen(*workers):
             odd_sizes = [BLOCK - 1000, 1000 + MIB // 3, 7 * BLOCK - MIB // 3]
             assert b"".join(map(file.read, odd_sizes)) == data[4 * BLOCK:12 * BLOCK]
-        finally:
-            for worker in workers:
-                worker.process.send_signal(signal.SIGCONT)
         assert file.read() == data[12 * BLOCK:]
+
+
+def test_workers_that_are_lost_together_cost_one_pause(warmfs, directory):
+    files = fill(directory, SMALL_FILES)
+    workers = [warmfs.worker("--source", directory.url, "--cache-size", "32M") for _ in range(5)]
+    mount = warmfs.mount(directory.url, "--workers", addresses(workers), "--transport", "tcp",
+                         "--direct-io", "--prefetch", "off")
+    with Readers(mount.path, files, threads=1) as readers:
+        with frozen(*workers[1:]):
+            readers.go_on()
+    assert readers.paused_s <= PAUSE_LIMIT_S
+
+
+def test_a_worker_that_cannot_reach_the_origin_is_passed_over(warmfs, running):
+    server = running(OddServer({str(number): b"data" for number in range(30)}))
+    workers = [warmfs.worker("--source", server.url, "--header", f"X-Worker: {number}")
+               for number in range(2)]
+    mount = warmfs.mount(server.url, "--workers", addresses(workers), "--prefetch", "off")
+    os.listdir(mount.path)
+    server.intercept = lambda request: request.headers["X-Worker"] == "0" and request.reply(501)
+    assert read_all(mount, server.files) == server.files
+    server.files["late"] = b"data"
+    server.intercept = lambda request: (
+        request.command == "GET" and request.path != "/" and request.reply(501))
+    assert errno_of((mount / "late").read_bytes) == errno.EIO
+
+
+@pytest.mark.parametrize("status", [403, 404])
+def test_the_origins_no_to_the_mount_itself_is_not_passed_on(warmfs, running, status):
+    server = running(OddServer({"known": b"data", "new": b"data"}))
+    server.intercept = lambda request: (
+        request.path != "/" and not request.headers["X-Key"] and request.reply(status))
+    serving = ["--source", server.url, "--header", "X-Key: secret"]
+    worker = warmfs.worker(*serving)
+    mount = warmfs.mount(server.url, "--workers", worker.address)
+    (mount / "known").stat()
+    worker.stop()
+    with ThreadPoolExecutor() as pool:
+        reading = pool.submit(read_all, mount, server.files)
+        wait_until(lambda: "GET /known" in server.requests, "the attempt")
+        warmfs.worker(*serving, listen=worker.address)
+        assert reading.result() == server.files
+
+
+def test_falling_back_outlasts_a_change_at_the_top_and_shows_its_cost(warmfs, directory):
+    directory.put("file", bytes(BLOCK))
+    worker = warmfs.worker("--source", directory.url)
+    mount = warmfs.mount(directory.url, "--workers", worker.address, "--direct-io")
+    if directory.root.stat().st_ino >= 4096:
+        directory.put("added", b"")
+    worker.stop()
+    with open(mount / "file", "rb", buffering=0) as file:
+        assert os.pread(file.fileno(), 1, BLOCK - 1) == b"\0"
+    spent = mount.counters()["fallback"]
+    assert (spent["read_bytes"], spent["origin_bytes"]) == (1, BLOCK)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can hide a directory from one worker")
+def test_a_directory_that_is_not_mounted_on_one_worker_is_refused(warmfs, directory):
+    directory.put("file", b"data")
+    hidden = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs empty "$0" && exec "$@"',
+              directory.root]
+    workers = [warmfs.worker("--source", directory.url, under=under) for under in [(), hidden]]
+    assert "not the same directory" in warmfs.refused(
+        "mount", directory.url, "--workers", addresses(workers), warmfs.new_folder())
+
+
+def test_replicas_leave_room_for_the_fills_that_they_wait_for(warmfs, running):
+    servers = [running(OddServer({str(number): bytes(BLOCK) for number in range(count)}))
+               for count in [12, 12, 48]]
+    sources = warmfs.folder / "sources.ini"
+    sources.write_text("".join(f"[{number}]\nurl = {server.url}\nreplicas = {1 + number // 2}\n"
+                               for number, server in enumerate(servers)))
+    ports = [running(closing(Port())) for _ in range(2)]
+    flags = ["--sources", sources, "--workers", addresses(ports), "--worker-timeout", "20s"]
+    for port in ports:
+        warmfs.worker(*flags, "--cache-size", "32M", listen=port.address)
+    time.sleep(0.5)  # for the first worker to find the second
+    mount = warmfs.mount(*flags, "--transport", "tcp", "--direct-io", "--prefetch", "off")
+    files = [[running(open(path, "rb", buffering=0)) for path in (mount / str(number)).iterdir()]
+             for number in range(3)]
+    gate = threading.Event()
+    servers[0].intercept = servers[1].intercept = lambda request: not gate.wait(60)
+    with ThreadPoolExecutor(72) as pool:
+        try:
+            reads = [pool.submit(file.read, 1) for file in files[0] + files[1]]
+            wait_until(lambda: total(mount, "filling_blocks") >= 12, "the caches to fill")
+            reads += [pool.submit(file.read, 1) for file in files[2]]
+            wait_until(lambda: mount.fuse()["reads"] == 72, "the other reads")
+        finally:
+            gate.set()
+        assert [read.result() for read in reads] == [b"\0"] * 72
+    for file in sum(files, []):
+        file.close()

@@ -102,8 +102,10 @@ def test_the_key_is_rotated_under_load(warmfs, directory):
             key.write_text(keys)
             worker.process.send_signal(signal.SIGHUP)
             os.kill(mount.pid, signal.SIGHUP)
-            wait_until(lambda: worker.log.read_text().count("info: reloaded") == step ==
-                       mount.log().count("info: reloaded"), "both to reload")
+            wait_until(lambda: worker.log.read_text().count("info: reloaded") == 2 * step - 1 and
+                       mount.log().count("info: reloaded") == step, "both to reload")
+            warmfs.run("reload", worker.address, "--key-file", "old" if step < 3 else "key")
+            warmfs.mount(*flags, "--key-file", "key").unmount()
             readers.go_on()
         assert fetched(mount) == before
         assert "wrong key" in warmfs.refused("mount", *flags, "--key-file", "old",
@@ -133,3 +135,20 @@ def test_another_user_may_not_reload_a_mount(warmfs, directory):
     mount = warmfs.mount(directory.url, "--allow-other")
     stranger = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
     assert "own user and root" in warmfs.refused("reload", mount.path, under=stranger)
+
+
+def test_a_new_key_and_a_new_source_are_taken_together(warmfs, new_origin):
+    first, second = new_origin("directory"), new_origin("directory")
+    file, key = warmfs.folder / "sources.ini", warmfs.folder / "key"
+    flags = ["--sources", file, "--key-file", key]
+    write_sources(file, first=first)
+    key.write_text("the-old-key-of-the-test")
+    worker = warmfs.worker(*flags)
+    mount = warmfs.mount(*flags, "--workers", worker.address)
+    write_sources(file, first=first, second=second)
+    key.write_text("the-new-key-of-the-test")
+    worker.stop()
+    warmfs.worker(*flags, listen=worker.address)
+    wait_until(lambda: "wrong key" in mount.worker().get("error", ""), "the refusal")
+    warmfs.run("reload", mount.path)
+    assert os.listdir(mount / "second") == []

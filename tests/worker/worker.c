@@ -228,3 +228,21 @@ Test(worker, a_directory_is_listed_once_for_all_and_paged_to_fit)
     cr_assert_eq(count_entries("served/many"), 300);
     cr_assert_eq(counter("origin_requests"), 1);
 }
+
+/* As when the first pages came from a worker that has since been lost. */
+Test(worker, a_listing_is_not_continued_from_one_that_is_too_old)
+{
+    struct query page = ask(OP_LIST, "served", "");
+
+    query_clear(&page);
+    write_text(path_in(folder, "served/later"), "");
+    clock_sleep_ms(400);
+    page = ask(OP_LIST, "served", "file");
+    cr_assert_eq(page.entries.size, 0);
+    query_clear(&page);
+
+    page.max_age_ms = 1;
+    query_put(&body, &page);
+    assert_ok(call_with(OP_LIST, CALL_REPLY_MAX), err);
+    cr_assert_not_null(memmem(reply.data, reply.size, "later", strlen("later")));
+}

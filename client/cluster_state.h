@@ -1,0 +1,48 @@
+/* What the cluster's own files share. */
+#pragma once
+
+#include "client/lineup.h"
+
+TAILQ_HEAD(waiters, cluster_waiter);
+
+struct cluster {
+    struct cluster_config config;
+    uint64_t seed;
+    struct pool *pool;
+    struct loop *loops[CLUSTER_THREADS_MAX];
+    struct event *checker; /* on the first loop; NULL without members */
+    struct event *nudger;  /* likewise */
+    struct peer *own;
+    struct peer *last_resort;
+
+    pthread_mutex_t change_lock; /* one change of members at a time; over these */
+    unsigned started_count;
+    struct peer **retired;
+    size_t retired_count, retired_capacity;
+
+    pthread_mutex_t lock; /* over the rest; `peers` changes under both */
+    _Atomic bool is_stopped;
+    struct peer **peers; /* in order of name */
+    size_t count;
+    struct lineup lineup;
+    _Atomic uint64_t generation;
+    uint64_t drawn_generation;
+    int64_t emptied_ms; /* when the last worker was found to be lost; 0 while one is up */
+    struct waiters waiters;
+    unsigned nudges_left;
+};
+
+/* cluster.c */
+
+/* A peer's `changed`. */
+void cluster_note_change(void *cluster);
+
+/* cluster_peers.c */
+
+/* NULL if out of memory. */
+struct peer *cluster_embed_own(struct cluster *cluster, const struct member *member,
+                               const char *reason);
+
+/* Under `change_lock`, or before anybody else has the cluster. */
+int cluster_change_members(struct cluster *cluster, const struct member *list, size_t count,
+                           struct error *err);
