@@ -55,8 +55,8 @@ void host_begin(struct host *host, struct fs *fs);
 /* Reloads on SIGHUP, and returns on a signal to stop. No reload follows. */
 void host_run(struct host *host);
 
-/* Reads the keys, sources and members again. On failure the old ones stay. It blocks. */
-int host_reload(void *host, struct error *err);
+/* Reads the keys, sources and members again. On failure the old ones stay. `arg` is the host. */
+int host_reload(void *arg, struct error *err);
 
 /* Stops and frees all that it has, after the mount has stopped. */
 void host_close(struct host *host);

@@ -216,7 +216,8 @@ static int remove_unless_wanted(struct client *client, struct branch *branch,
          namespace_forget(client->names, NAMESPACE_ROOT, source->name, NODE_ALWAYS, err) < 0) ||
         namespace_set_stale(client->names, branch->top_ino, err) < 0)
         return err->code;
-    change->outdated(change->arg, branch->top_ino);
+    if (change->outdated)
+        change->outdated(change->arg, branch->top_ino);
     return 0;
 }
 

@@ -47,7 +47,8 @@ struct fallback_counters client_fallback_counters(const struct client *client);
 
 struct tree_change {
     const struct sources *sources; /* outlives the client; named if the first ones were */
-    void (*outdated)(void *arg, uint64_t ino); /* the top of a source that is no longer shown */
+    void (*outdated)(void *arg,
+                     uint64_t ino); /* optional: the top of a source that is no longer shown */
     void *arg;
 };
 

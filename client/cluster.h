@@ -37,8 +37,8 @@ void cluster_drain(struct cluster *cluster);
 /* After cluster_stop(), once nobody uses it and every lease is released. NULL is allowed. */
 void cluster_free(struct cluster *cluster);
 
-/* As members_config's `changed`. Those that stay keep their connections. It blocks briefly. */
-void cluster_set_members(void *cluster, const struct member *list, size_t count);
+/* As members_config's `changed`, with the cluster as `arg`. Those that stay keep their links. */
+void cluster_set_members(void *arg, const struct member *list, size_t count);
 
 /*
  * Where calls go while no worker is up, unless one has refused our key. It fails them with

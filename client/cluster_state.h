@@ -34,8 +34,8 @@ struct cluster {
 
 /* cluster.c */
 
-/* A peer's `changed`. */
-void cluster_note_change(void *cluster);
+/* A peer's `changed`; `arg` is the cluster. */
+void cluster_note_change(void *arg);
 
 /* cluster_peers.c */
 

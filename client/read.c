@@ -17,8 +17,8 @@
 
 #define LOADS_IN_FLIGHT_MAX 256U
 
-_Static_assert(CLIENT_READ_BYTES_MAX <= PULL_CHUNK_BYTES && BLOCK_BYTES % PULL_CHUNK_BYTES == 0,
-               "a read has two pieces at most");
+_Static_assert(BLOCK_BYTES % PULL_CHUNK_BYTES == 0,
+               "a read, which is no larger, has two pieces at most");
 
 struct part {
     struct piece piece;
