@@ -106,3 +106,24 @@ bool address_is_loopback(const union address *address)
         return IN6_IS_ADDR_LOOPBACK(&address->v6.sin6_addr);
     return ntohl(address->v4.sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
 }
+
+bool address_is_wildcard(const union address *address)
+{
+    if (is_v6(address))
+        return IN6_IS_ADDR_UNSPECIFIED(&address->v6.sin6_addr);
+    return address->v4.sin_addr.s_addr == htonl(INADDR_ANY);
+}
+
+const void *address_host(const union address *address, size_t *size)
+{
+    *size = is_v6(address) ? sizeof address->v6.sin6_addr : sizeof address->v4.sin_addr;
+    return is_v6(address) ? (const void *)&address->v6.sin6_addr : &address->v4.sin_addr;
+}
+
+bool address_same_host(const union address *one, const union address *other)
+{
+    size_t size;
+    const void *host = address_host(one, &size);
+
+    return is_v6(one) == is_v6(other) && memcmp(host, address_host(other, &size), size) == 0;
+}

@@ -32,3 +32,9 @@ socklen_t address_size(const union address *address);
 uint16_t address_port(const union address *address);
 union address address_with_port(const union address *address, uint16_t port);
 bool address_is_loopback(const union address *address);
+bool address_is_wildcard(const union address *address);
+
+/* The host's 4 or 16 bytes, in network order. */
+const void *address_host(const union address *address, size_t *size);
+
+bool address_same_host(const union address *one, const union address *other);

@@ -1,4 +1,4 @@
-/* Keeps calls waiting in order, and keeps a connection there to send them on. */
+/* Keeps calls waiting in order, and keeps connections there to send them on. */
 #include "transport/channel.h"
 
 #include <errno.h>
@@ -7,15 +7,16 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "transport/connection.h"
 #include "transport/dial.h"
+#include "transport/lanes.h"
 
 #define SILENCE_DEFAULT_MS 5000
 #define PATIENCE_DEFAULT_MS 20000
-#define SILENT_TICKS 5U
 #define IDLE_TICK_MS 15000 /* a quarter of the silence after which a worker drops a mount */
 #define REDIAL_FIRST_MS INT64_C(25)
 #define REDIAL_MAX_MS INT64_C(1000)
+#define MEND_FIRST_MS 250
+#define MEND_MAX_MS 30000
 #define SENDS_MAX 8 /* a call that is there whenever the connection breaks may be the cause */
 
 struct channel {
@@ -34,13 +35,15 @@ struct channel {
     /* The loop's own. */
     bool has_begun;
     struct dial dial;
-    struct connection *connection;
+    struct lanes lanes;
     struct ticket_queue waiting[CALL_CLASSES];
     struct pool_waiter waiter;
     struct event *ticker;
     bool dozing; /* nothing is awaited, so the next tick is a long way off */
     struct event *redialer;
     int64_t redial_ms;
+    int64_t lacking_ms;    /* since when it has had less than it could; else 0 */
+    int64_t mend_ms;       /* when to ask for that again */
     int64_t lost_ms;       /* 0 until it has been */
     struct error trouble;  /* why there is no connection */
     struct latch *opening; /* of channel_open(), until the first dial is done */
@@ -70,7 +73,7 @@ static void fail_waiting(struct channel *channel, int code)
 
 static void pump(struct channel *channel)
 {
-    if (!channel->connection) {
+    if (!lanes_any(&channel->lanes)) {
         if (clock_now_ms() - channel->lost_ms >= channel->patience_ms)
             fail_waiting(channel, -ENOTCONN);
         return;
@@ -78,7 +81,7 @@ static void pump(struct channel *channel)
     /* Prompt calls go last: they cannot be shut out, and a steady stream of them could do that. */
     for (size_t i = CALL_CLASSES; i-- > 0;)
         while (!TAILQ_EMPTY(&channel->waiting[i]) &&
-               connection_send(channel->connection, &channel->waiting[i]))
+               lanes_send(&channel->lanes, &channel->waiting[i]))
             continue;
 }
 
@@ -129,29 +132,43 @@ static void submit(struct service *service, struct call *call)
         fail_ticket(channel, ticket, -ECANCELED);
 }
 
-static void announce_change(struct channel *channel)
+/* Its owner hears of every failed dial, but not of lanes that come and go behind one transport. */
+static void publish_state(struct channel *channel)
 {
+    struct channel_state state = channel_state(channel);
+    const struct channel_state before = state;
+
+    state.up = lanes_any(&channel->lanes);
+    state.queue_pairs = lanes_count_rdma(&channel->lanes);
+    state.trouble = channel->trouble;
+    if (state.up) {
+        state.kind = lanes_kind(&channel->lanes);
+        state.trouble.code = 0;
+        dial_explain(&channel->dial, state.kind, state.reason, sizeof state.reason);
+    }
+    pthread_mutex_lock(&channel->lock);
+    channel->state = state;
+    pthread_mutex_unlock(&channel->lock);
+
+    if (state.up && before.up && state.kind == before.kind)
+        return;
+    if (state.up && (before.up || channel->lost_ms))
+        log_write(before.up && state.kind == TRANSPORT_TCP ? LOG_LEVEL_WARN : LOG_LEVEL_INFO,
+                  "worker %s is %s over %s (%s)", channel->address, before.up ? "now" : "back,",
+                  transport_names[state.kind], state.reason);
     if (channel->changed)
         channel->changed(channel->owner, channel);
 }
 
-/* Puts the unanswered calls back at the head of their queues. */
-static void close_connection(struct channel *channel)
+/* Puts calls back at the head of their queues. One fault may pass a call through every lane. */
+static void requeue(struct channel *channel, struct ticket_queue *unanswered)
 {
-    struct ticket_queue unanswered = TAILQ_HEAD_INITIALIZER(unanswered);
+    unsigned sends_max = SENDS_MAX + dial_queue_pairs_wanted(&channel->dial);
 
-    connection_close(channel->connection, &unanswered);
-    channel->connection = NULL;
-    pthread_mutex_lock(&channel->lock);
-    channel->state.up = false;
-    channel->state.trouble = channel->trouble;
-    pthread_mutex_unlock(&channel->lock);
-    announce_change(channel);
-
-    for (struct ticket *ticket = TAILQ_LAST(&unanswered, ticket_queue), *earlier; ticket;
+    for (struct ticket *ticket = TAILQ_LAST(unanswered, ticket_queue), *earlier; ticket;
          ticket = earlier) {
         earlier = TAILQ_PREV(ticket, ticket_queue, queue);
-        if (ticket->sends < SENDS_MAX)
+        if (ticket->sends < sends_max)
             TAILQ_INSERT_HEAD(&channel->waiting[ticket->class], ticket, queue);
         else
             fail_ticket(channel, ticket, -ENOTCONN);
@@ -168,18 +185,26 @@ static void redial_later(struct channel *channel)
     event_add(channel->redialer, &delay);
 }
 
-static void on_lost(void *owner, const struct error *cause)
+static void on_lost(struct lanes *lanes, struct lane_loss *loss)
 {
-    struct channel *channel = owner;
+    struct channel *channel = CONTAINER_OF(lanes, struct channel, lanes);
 
-    log_warn("lost worker %s: %s", channel->address, cause->text);
-    channel->trouble = *cause;
-    channel->lost_ms =
-        clock_now_ms() - (cause->code == -ETIMEDOUT ? channel->tick_ms * SILENT_TICKS : 0);
-    if (connection_has_served(channel->connection))
+    channel->trouble = loss->cause;
+    dial_note_loss(&channel->dial, loss->rail, &loss->cause);
+    if (loss->had_served)
         channel->redial_ms = REDIAL_FIRST_MS;
-    close_connection(channel);
-    redial_later(channel);
+    if (lanes_any(lanes)) {
+        log_info("lost one %s link to worker %s: %s", transport_names[loss->kind], channel->address,
+                 loss->cause.text);
+    } else {
+        log_warn("lost worker %s: %s", channel->address, loss->cause.text);
+        channel->lost_ms =
+            clock_now_ms() - (loss->was_silent ? channel->tick_ms * LANE_SILENT_TICKS : 0);
+        if (!channel->dial.is_busy)
+            redial_later(channel);
+    }
+    publish_state(channel);
+    requeue(channel, &loss->unanswered);
     pump(channel);
 }
 
@@ -187,7 +212,31 @@ static void on_redial(evutil_socket_t none, short what, void *arg)
 {
     struct channel *channel = arg;
 
-    dial_start(&channel->dial);
+    dial_start(&channel->dial, false);
+}
+
+/*
+ * Asks for what a channel that is up lacks, after a quarter of the time for which it has lacked it.
+ * This rides on the tick, so it wakes no idle process.
+ */
+static void mend(struct channel *channel)
+{
+    int64_t now_ms = clock_now_ms();
+
+    if (channel->dial.is_busy)
+        return;
+    if (!lanes_any(&channel->lanes) ||
+        !dial_lacks(&channel->dial, lanes_stream_kind(&channel->lanes))) {
+        channel->lacking_ms = 0;
+        return;
+    }
+    if (!channel->lacking_ms)
+        channel->lacking_ms = channel->mend_ms = now_ms;
+    if (now_ms < channel->mend_ms)
+        return;
+    uint64_t lacked_ms = (uint64_t)(now_ms - channel->lacking_ms);
+    channel->mend_ms = now_ms + (int64_t)clamp(lacked_ms / 4, MEND_FIRST_MS, MEND_MAX_MS);
+    dial_start(&channel->dial, true);
 }
 
 static bool has_waiting(const struct channel *channel)
@@ -201,63 +250,40 @@ static bool has_waiting(const struct channel *channel)
 static void on_tick(evutil_socket_t none, short what, void *arg)
 {
     struct channel *channel = arg;
-    struct error cause;
 
+    mend(channel);
     /* Each doze ends in a ping, and lasts again once that has been answered. */
-    if (!channel->dozing && channel->connection && connection_is_idle(channel->connection) &&
+    if (!channel->dozing && lanes_any(&channel->lanes) && lanes_are_idle(&channel->lanes) &&
         !has_waiting(channel)) {
         schedule_tick(channel, true);
         return;
     }
     schedule_tick(channel, false);
-    if (channel->connection && connection_tick(channel->connection) >= SILENT_TICKS) {
-        error_set(&cause, -ETIMEDOUT, "no answer for %.1f s",
-                  (double)(channel->tick_ms * SILENT_TICKS) / 1000);
-        on_lost(channel, &cause);
-    }
+    lanes_tick(&channel->lanes, channel->tick_ms);
     pump(channel);
 }
 
-static int adopt(struct channel *channel, struct link *link)
+static int on_linked(struct dial *dial, struct link *link, int rail, struct error *err)
 {
-    const struct connection_config config = {.loop = channel->loop,
-                                             .pool = channel->dial.pool,
-                                             .waiter = &channel->waiter,
-                                             .lost = on_lost,
-                                             .owner = channel};
-    enum transport_kind kind = link->kind;
+    struct channel *channel = CONTAINER_OF(dial, struct channel, dial);
 
-    int rc = connection_open(&config, link, &channel->connection, &channel->trouble);
-    if (rc < 0)
-        return rc;
-    channel->trouble.code = 0;
-    pthread_mutex_lock(&channel->lock);
-    channel->state.up = true;
-    channel->state.trouble.code = 0;
-    channel->state.kind = kind;
-    (void)snprintf(channel->state.reason, sizeof channel->state.reason, "%s", channel->dial.reason);
-    pthread_mutex_unlock(&channel->lock);
-    announce_change(channel);
-    if (channel->lost_ms)
-        log_info("worker %s is back, over %s (%s)", channel->address, transport_names[kind],
-                 channel->dial.reason);
-    return 0;
+    int rc = lanes_add(&channel->lanes, link, rail, err);
+    if (rc == 0) {
+        publish_state(channel);
+        pump(channel);
+    }
+    return rc;
 }
 
-static void on_dialed(struct dial *dial, struct link *link)
+static void on_dialed(struct dial *dial)
 {
     struct channel *channel = CONTAINER_OF(dial, struct channel, dial);
     struct latch *opening = channel->opening;
+    bool connected = lanes_any(&channel->lanes);
 
-    if (!link)
+    if (!connected && dial->error.code < 0)
         channel->trouble = dial->error;
-    bool connected = link && adopt(channel, link) == 0;
-    if (!connected) {
-        pthread_mutex_lock(&channel->lock);
-        channel->state.trouble = channel->trouble;
-        pthread_mutex_unlock(&channel->lock);
-        announce_change(channel);
-    }
+    publish_state(channel);
     channel->opening = NULL;
     if (opening) {
         latch_open(opening);
@@ -283,7 +309,7 @@ static void begin(void *arg)
         return;
     }
     channel->has_begun = true;
-    dial_start(&channel->dial);
+    dial_start(&channel->dial, false);
 }
 
 static struct channel *create(const struct channel_config *config)
@@ -302,7 +328,7 @@ static struct channel *create(const struct channel_config *config)
     channel->changed = config->changed;
     channel->owner = config->owner;
     channel->tick_ms =
-        (config->silence_ms ? config->silence_ms : SILENCE_DEFAULT_MS) / SILENT_TICKS;
+        (config->silence_ms ? config->silence_ms : SILENCE_DEFAULT_MS) / LANE_SILENT_TICKS;
     channel->patience_ms = config->patience_ms ? config->patience_ms : PATIENCE_DEFAULT_MS;
     channel->redial_ms = REDIAL_FIRST_MS;
     channel->state.kind = TRANSPORT_TCP;
@@ -310,7 +336,11 @@ static struct channel *create(const struct channel_config *config)
                                   .pool = config->pool,
                                   .keys = config->transport.keys,
                                   .wanted = config->transport.kind,
+                                  .rdma = rdma_settings_or_defaults(config->transport.rdma),
+                                  .linked = on_linked,
                                   .done = on_dialed};
+    channel->lanes = (struct lanes){
+        .loop = config->loop, .pool = config->pool, .waiter = &channel->waiter, .lost = on_lost};
     pthread_mutex_init(&channel->lock, NULL);
     for (size_t i = 0; i < ARRAY_SIZE(channel->waiting); i++)
         TAILQ_INIT(&channel->waiting[i]);
@@ -369,8 +399,11 @@ static void wind_up(void *arg)
     struct event *events[] = {channel->waiter.wake, channel->redialer, channel->ticker};
 
     dial_destroy(&channel->dial);
-    if (channel->connection)
-        close_connection(channel);
+    if (lanes_any(&channel->lanes)) {
+        lanes_close(&channel->lanes, &channel->waiting[CALL_PROMPT]);
+        channel->trouble.code = 0;
+        publish_state(channel);
+    }
     fail_waiting(channel, -ECANCELED);
     pool_stop_waiting(channel->dial.pool, &channel->waiter);
     for (size_t i = 0; i < ARRAY_SIZE(events); i++)

@@ -3,6 +3,9 @@
  * credit and a buffer in order within their class. A call may take as long as the worker needs
  * while the worker answers pings. When the connection is lost the channel connects again, with
  * back-off, and sends its unanswered calls again: every call is safe to repeat.
+ *
+ * Over RDMA it spreads calls over several queue pairs, and under `auto` keeps TCP in reserve. It is
+ * up while any of them is, and asks again for those that it has lost.
  */
 #pragma once
 
@@ -30,6 +33,7 @@ struct channel_config {
 struct channel_state {
     bool up;
     enum transport_kind kind; /* in use, or last in use; never TRANSPORT_AUTO */
+    unsigned queue_pairs;     /* that carry its calls, if that is RDMA */
     char reason[512];         /* why that one: "asked for", or what ruled the better ones out */
     struct error trouble;     /* why it is down; -EACCES is a matter of keys; 0 in the first dial */
 };

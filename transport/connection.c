@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#define CALL_LOAD_BYTES 1024 /* what a call weighs besides its reply */
+
 struct credit {
     struct ticket *unanswered;
     uint32_t next_free;
@@ -15,6 +17,7 @@ struct connection {
     bool has_served;
     unsigned shared_leases; /* these keep the link, and with it the worker's pins */
     struct ticket_queue sent;
+    uint64_t load;
 
     uint64_t arrivals_seen;
     unsigned quiet_ticks;
@@ -121,6 +124,7 @@ static int take_answer(struct connection *connection, const struct frame *frame,
     struct call *call = ticket->call;
     connection->credits[frame->id].unanswered = NULL;
     connection->has_served = true;
+    connection->load -= CALL_LOAD_BYTES + call->reply_limit;
     TAILQ_REMOVE(&connection->sent, ticket, queue);
 
     if (frame->type == FRAME_SHARED) {
@@ -156,6 +160,9 @@ static int on_frame(struct link *link, const struct frame *frame, size_t payload
     case FRAME_PONG:
         connection->pinged = false;
         return 0;
+    case FRAME_REFUSAL:
+        return error_set(err, -EPROTO, "it ended the link, saying of this mount: %s",
+                         frame->failure.text);
     default:
         return error_set(err, -EPROTO, "it sent a frame of type %d out of turn", frame->type);
     }
@@ -207,8 +214,9 @@ static bool reserve(struct connection *connection, struct ticket *ticket)
         8 * connection->held[call->class] >= eighths_allowed[call->class] * link->credits)
         return false;
     if (call->reply_limit > 0 && !link->arena) {
-        ticket->buffer = pool_take(connection->config.pool, call->reply_limit,
-                                   call->class != CALL_PROMPT, connection->config.waiter);
+        uint64_t reach = link->buffers.size ? link->buffers.size : UINT64_MAX;
+        ticket->buffer = pool_take_within(connection->config.pool, reach, call->reply_limit,
+                                          call->class != CALL_PROMPT, connection->config.waiter);
         if (!ticket->buffer.data)
             return false;
         ticket->pool = connection->config.pool;
@@ -231,6 +239,7 @@ bool connection_send(struct connection *connection, struct ticket_queue *queue)
         return false;
     TAILQ_REMOVE(queue, ticket, queue);
     TAILQ_INSERT_TAIL(&connection->sent, ticket, queue);
+    connection->load += CALL_LOAD_BYTES + call->reply_limit;
     ticket->sends++;
     const struct frame frame = {
         .type = FRAME_CALL,
@@ -243,6 +252,11 @@ bool connection_send(struct connection *connection, struct ticket_queue *queue)
                  .body_size = call->body_size}};
     link_send(connection->link, &frame, NULL);
     return true;
+}
+
+uint64_t connection_load(const struct connection *connection)
+{
+    return connection->load;
 }
 
 /* Ticks are counted, not timed, so that a pause of this process is not blamed on the worker. */

@@ -42,6 +42,9 @@ int connection_open(const struct connection_config *config, struct link *link,
 /* Takes the first of `queue` and sends it. False if it must wait for a credit or a buffer. */
 bool connection_send(struct connection *connection, struct ticket_queue *queue);
 
+/* The bytes that its unanswered calls may bring, and a little for each. */
+uint64_t connection_load(const struct connection *connection);
+
 /* Pings, and returns for how many ticks in a row nothing has arrived. */
 unsigned connection_tick(struct connection *connection);
 

@@ -67,7 +67,7 @@ static bool enqueue(struct link *link, const struct frame *frame, struct payload
     memcpy(outgoing->bytes, packed, size);
     STAILQ_INSERT_TAIL(&link->queue, outgoing, next);
     if (link->queued++ == 0)
-        event_active(link->flusher, 0, 0);
+        link_flush_soon(link);
     return true;
 }
 
@@ -100,6 +100,20 @@ struct target link_target(const struct link *link, const void *buffer)
     return buffer && link->ops->target ? link->ops->target(link, buffer) : (struct target){0};
 }
 
+bool link_may_reply_to(const struct link *link, struct target target, size_t size)
+{
+    uint64_t offset = target.address - link->buffers.address;
+
+    if (!link->ops->target)
+        return target.address == 0 && target.key == 0;
+    return size == 0 || (offset <= link->buffers.size && size <= link->buffers.size - offset);
+}
+
+void link_flush_soon(struct link *link)
+{
+    event_active(link->flusher, 0, 0);
+}
+
 void link_reap(struct link *link)
 {
     event_active(link->reaper, 0, 0);
@@ -113,12 +127,24 @@ void link_fail(struct link *link, const struct error *cause)
     link_reap(link);
 }
 
+/* The refusal gets one chance to leave, since such a peer may never read it. */
+static void reject(struct link *link, const struct error *cause)
+{
+    if (link->explains && cause->code == -EPROTO && link_is_up(link)) {
+        link_send(link, &(struct frame){.type = FRAME_REFUSAL, .failure = {-EINVAL, cause->text}},
+                  NULL);
+        link->ops->flush(link);
+        link->has_refused = true;
+    }
+    link_fail(link, cause);
+}
+
 void link_reject_malformed(struct link *link)
 {
     struct error fault;
 
     error_set(&fault, -EPROTO, "it sent a malformed frame, so it may not be warmfs");
-    link_fail(link, &fault);
+    reject(link, &fault);
 }
 
 void link_deliver(struct link *link, const struct frame *frame, size_t payload_size)
@@ -128,7 +154,7 @@ void link_deliver(struct link *link, const struct frame *frame, size_t payload_s
     if (payload_size > 0 && frame->type != FRAME_REPLY)
         link_reject_malformed(link);
     else if (link->events->frame(link, frame, payload_size, &fault) < 0)
-        link_fail(link, &fault);
+        reject(link, &fault);
 }
 
 void link_halt(struct link *link)

@@ -24,6 +24,12 @@ struct payload {
     void (*sent)(struct payload *payload);
 };
 
+/* Memory of a mount's, by the addresses that it has there. */
+struct window {
+    uint64_t address;
+    uint64_t size;
+};
+
 /* A frame that waits for its turn, packed. */
 struct outgoing {
     STAILQ_ENTRY(outgoing) next;
@@ -61,6 +67,7 @@ struct link {
     enum transport_kind kind;
     uint32_t credits;           /* the most calls that it can have under way */
     const struct region *arena; /* the worker's, if both ends can read it */
+    struct window buffers;      /* the mount's that RDMA Writes can reach; else zeroed */
     struct address_text peer;
     uint64_t arrivals; /* grows whenever anything arrives */
     struct error error;
@@ -68,11 +75,13 @@ struct link {
     /* Set by its owner, before returning to the loop. */
     const struct link_events *events;
     void *owner;
+    bool explains; /* a peer that breaks the protocol is told so before the link ends */
 
     STAILQ_HEAD(, outgoing) queue;
     size_t queued;
     struct event *flusher;
     struct event *reaper;
+    bool has_refused;
     bool halted;
 };
 
@@ -84,6 +93,9 @@ void link_send(struct link *link, const struct frame *frame, struct payload *pay
 int link_admit(struct link *link, struct error *err);
 
 struct target link_target(const struct link *link, const void *buffer);
+
+/* Whether a reply of `size` bytes may be sent to `target`. */
+bool link_may_reply_to(const struct link *link, struct target target, size_t size);
 
 /* Ends the link with `down`, soon. The first cause stands. */
 void link_fail(struct link *link, const struct error *cause);
@@ -118,13 +130,19 @@ struct payload *link_dequeue(struct link *link);
 
 void link_reap(struct link *link);
 
+/* Has `flush` called after the loop's other work in this turn. */
+void link_flush_soon(struct link *link);
+
 struct listener {
     void (*close)(struct listener *listener); /* after its links have been freed */
+    /* Optional: a mount is about to hear the offer, so its part of it is brought up to date. */
+    void (*refresh)(struct listener *listener, struct transport_offer *offer);
 };
 
 struct listen_request {
     struct loop *loop;
     const struct region *arena;
+    const struct rdma_settings *rdma;
     bool required;                /* it was asked for by name */
     union address address;        /* TCP listens first, and fills in a port that was 0 */
     struct transport_offer offer; /* each transport fills in its part */
@@ -135,8 +153,11 @@ struct listen_request {
 struct connect_request {
     struct loop *loop;
     struct pool *pool;
-    const union address *address;
+    const union address *address;        /* for RDMA, a rail's */
     const struct transport_offer *offer; /* NULL for TCP, which is how the offer is learnt */
+    const struct rdma_settings *rdma;
+    unsigned siblings; /* links that the rail has already; -EDQUOT if the device has no more */
+    unsigned turn;     /* picks among this machine's NICs, where several would do */
 };
 
 struct transport_ops {

@@ -1,5 +1,6 @@
 #include "transport/pool.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <event2/event.h>
 #include <pthread.h>
@@ -11,19 +12,42 @@
 #include "base/units.h"
 #include "transport/rdma_memory.h"
 
-/* Of the memlock limit, this much is left for a connection's own queues and rings. */
+/* Of the memlock limit, a quarter and at least this is left for connections' queues and rings. */
 #define MEMLOCK_SPARED (2 * MIB)
+
+/* No buffer straddles two zones, so the first can be registered alone whatever is in use. */
+struct zone {
+    uint64_t start;
+    uint64_t size;
+    uint64_t slow_bytes;
+    struct extents *extents; /* NULL if it is empty */
+};
+
+struct registration {
+    LIST_ENTRY(registration) siblings;
+    struct rdma_memory *memory;
+    unsigned holds;
+};
 
 struct pool {
     struct region region;
 
     pthread_mutex_t lock;
-    uint64_t bytes;
-    uint64_t slow_bytes;
-    struct extents *extents;
+    struct zone zones[2]; /* what fits the memlock limit, and the rest */
     LIST_HEAD(, pool_waiter) waiters;
-    struct rdma_memory registered;
+
+    pthread_mutex_t registry_lock; /* apart, because pinning is slow */
+    LIST_HEAD(, registration) registrations;
+    _Atomic unsigned partial_registrations;
+    bool has_warned;
 };
+
+static uint64_t pinnable_bytes(void)
+{
+    uint64_t limit = MAX(rdma_memlock_limit(), POOL_BYTES_MIN + MEMLOCK_SPARED);
+
+    return round_down(limit - MAX(limit / 4, MEMLOCK_SPARED), MIB);
+}
 
 int pool_create(uint64_t bytes, struct pool **out, struct error *err)
 {
@@ -33,57 +57,70 @@ int pool_create(uint64_t bytes, struct pool **out, struct error *err)
     struct pool *pool = calloc(1, sizeof *pool);
     if (!pool)
         return error_no_memory(err);
-    pool->bytes = round_down(bytes, MIB);
-    int rc = region_create(&pool->region, "warmfs-buffers", pool->bytes, false, err);
-    if (rc < 0) {
-        free(pool);
-        return rc;
-    }
     pthread_mutex_init(&pool->lock, NULL);
-    pool->extents = extents_create(pool->bytes);
-    if (!pool->extents) {
+    pthread_mutex_init(&pool->registry_lock, NULL);
+    bytes = round_down(bytes, MIB);
+    pool->zones[0].size = MIN(bytes, pinnable_bytes());
+    pool->zones[1].start = pool->zones[0].size;
+    pool->zones[1].size = bytes - pool->zones[0].size;
+
+    int rc = region_create(&pool->region, "warmfs-buffers", bytes, false, err);
+    for (struct zone *zone = pool->zones; zone < pool->zones + ARRAY_SIZE(pool->zones); zone++)
+        if (rc == 0 && zone->size > 0 && !(zone->extents = extents_create(zone->size)))
+            rc = error_no_memory(err);
+    if (rc < 0)
         pool_destroy(pool);
-        return error_no_memory(err);
-    }
-    *out = pool;
-    return 0;
+    else
+        *out = pool;
+    return rc;
 }
 
 void pool_destroy(struct pool *pool)
 {
     if (!pool)
         return;
-    rdma_memory_clear(&pool->registered);
-    extents_destroy(pool->extents);
+    assert(LIST_EMPTY(&pool->registrations));
+    for (size_t i = 0; i < ARRAY_SIZE(pool->zones); i++)
+        extents_destroy(pool->zones[i].extents);
     region_destroy(&pool->region);
     pthread_mutex_destroy(&pool->lock);
+    pthread_mutex_destroy(&pool->registry_lock);
     free(pool);
 }
 
 uint64_t pool_bytes(struct pool *pool)
 {
-    pthread_mutex_lock(&pool->lock);
-    uint64_t bytes = pool->bytes;
-    pthread_mutex_unlock(&pool->lock);
-    return bytes;
+    return pool->partial_registrations > 0 ? pool->zones[0].size : pool->region.size;
 }
 
-struct pool_buffer pool_take(struct pool *pool, size_t size, bool slow, struct pool_waiter *waiter)
+struct pool_buffer pool_take_within(struct pool *pool, uint64_t reach, size_t size, bool slow,
+                                    struct pool_waiter *waiter)
 {
     struct pool_buffer buffer = {.slow = slow};
 
     pthread_mutex_lock(&pool->lock);
-    if (!slow || pool->slow_bytes + size <= pool->bytes / 2)
-        buffer.extent = extents_take(pool->extents, size, pool);
-    if (buffer.extent) {
-        buffer.data = pool->region.base + buffer.extent->offset;
-        pool->slow_bytes += slow ? buffer.extent->size : 0;
-    } else if (!waiter->waiting) {
+    /* The first zone comes last, because some links can use no other. */
+    for (size_t i = ARRAY_SIZE(pool->zones); i-- > 0 && !buffer.extent;) {
+        struct zone *zone = &pool->zones[i];
+        if (zone->extents && zone->start < reach &&
+            (!slow || zone->slow_bytes + size <= zone->size / 2))
+            buffer.extent = extents_take(zone->extents, size, zone);
+        if (buffer.extent) {
+            buffer.data = pool->region.base + zone->start + buffer.extent->offset;
+            zone->slow_bytes += slow ? buffer.extent->size : 0;
+        }
+    }
+    if (!buffer.extent && !waiter->waiting) {
         waiter->waiting = true;
         LIST_INSERT_HEAD(&pool->waiters, waiter, link);
     }
     pthread_mutex_unlock(&pool->lock);
     return buffer;
+}
+
+struct pool_buffer pool_take(struct pool *pool, size_t size, bool slow, struct pool_waiter *waiter)
+{
+    return pool_take_within(pool, pool->region.size, size, slow, waiter);
 }
 
 static void unlist(struct pool_waiter *waiter)
@@ -95,8 +132,9 @@ static void unlist(struct pool_waiter *waiter)
 void pool_give(struct pool *pool, struct pool_buffer buffer)
 {
     pthread_mutex_lock(&pool->lock);
-    pool->slow_bytes -= buffer.slow ? buffer.extent->size : 0;
-    extents_give(pool->extents, buffer.extent);
+    struct zone *zone = buffer.extent->owner;
+    zone->slow_bytes -= buffer.slow ? buffer.extent->size : 0;
+    extents_give(zone->extents, buffer.extent);
     for (struct pool_waiter *waiter; (waiter = LIST_FIRST(&pool->waiters));) {
         unlist(waiter);
         event_active(waiter->wake, 0, 0);
@@ -112,57 +150,85 @@ void pool_stop_waiting(struct pool *pool, struct pool_waiter *waiter)
     pthread_mutex_unlock(&pool->lock);
 }
 
-static int register_bytes(struct pool *pool, struct ibv_context *device, uint64_t bytes,
-                          struct error *err)
+static bool is_partial(const struct pool *pool, const struct rdma_memory *memory)
 {
-    return rdma_memory_add(&pool->registered, device, pool->region.base, bytes,
-                           IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE, err);
+    return memory->span.size < pool->region.size;
 }
 
-/* What fits the memlock limit beside a connection, if the pool can still shrink to that. */
-static uint64_t fitting_bytes(const struct pool *pool)
+static int register_most(struct pool *pool, struct rdma_memory_request request,
+                         struct rdma_memory **out, struct error *err)
 {
-    uint64_t limit = MAX(rdma_memlock_limit(), POOL_BYTES_MIN + MEMLOCK_SPARED);
-    bool is_in_use = extents_free_bytes(pool->extents) != pool->bytes ||
-                     !SLIST_EMPTY(&pool->registered.registrations);
+    bool is_split = pool->zones[1].size > 0;
 
-    return is_in_use ? pool->bytes : MIN(pool->bytes, round_down(limit - MEMLOCK_SPARED, MIB));
-}
-
-static int register_less(struct pool *pool, struct ibv_context *device, uint64_t bytes,
-                         struct error *err)
-{
-    struct extents *extents = extents_create(bytes);
-
-    if (!extents)
-        return error_no_memory(err);
-    int rc = register_bytes(pool, device, bytes, err);
-    if (rc < 0) {
-        extents_destroy(extents);
+    request.is_over_budget = is_split && !rdma_may_pass_memlock();
+    int rc = rdma_memory_register(&request, out, err);
+    if (rc != -ENOMEM || !is_split)
         return rc;
-    }
-    log_warn("buffers cut from %s to %s to fit the memlock limit; raise it for more reads at once",
-             units_size(pool->bytes).text, units_size(bytes).text);
-    extents_destroy(pool->extents);
-    pool->extents = extents;
-    pool->bytes = bytes;
-    return 0;
+    request.is_over_budget = false;
+    request.span.size = pool->zones[0].size;
+    rc = rdma_memory_register(&request, out, err);
+    if (rc == 0 && !pool->has_warned)
+        log_warn("RDMA uses %s of the %s of buffers, to fit the memlock limit; raise it for more "
+                 "reads at once",
+                 units_size(request.span.size).text, units_size(pool->region.size).text);
+    pool->has_warned |= rc == 0;
+    return rc;
 }
 
-int pool_register(struct pool *pool, struct ibv_context *device, struct ibv_mr **out,
+/* NULL on failure. */
+static struct registration *find_or_add(struct pool *pool, struct rdma_memory_request request,
+                                        struct error *err)
+{
+    struct registration *registration;
+
+    LIST_FOREACH(registration, &pool->registrations, siblings)
+        if (registration->memory->domain->context == request.device)
+            return registration;
+    registration = calloc(1, sizeof *registration);
+    if (!registration) {
+        error_no_memory(err);
+        return NULL;
+    }
+    if (register_most(pool, request, &registration->memory, err) < 0) {
+        free(registration);
+        return NULL;
+    }
+    pool->partial_registrations += is_partial(pool, registration->memory);
+    LIST_INSERT_HEAD(&pool->registrations, registration, siblings);
+    return registration;
+}
+
+int pool_register(struct pool *pool, struct ibv_context *device, const struct rdma_limits *limits,
+                  const struct rdma_settings *settings, const struct rdma_memory **out,
                   struct error *err)
 {
-    int rc = 0;
+    const struct rdma_memory_request request = {.device = device,
+                                                .limits = limits,
+                                                .settings = settings,
+                                                .span = pool->region,
+                                                .is_target = true};
 
-    pthread_mutex_lock(&pool->lock);
-    if (!rdma_memory_find(&pool->registered, device)) {
-        uint64_t fitting = fitting_bytes(pool);
-        bool may_fit = fitting == pool->bytes || rdma_may_pass_memlock();
-        rc = may_fit ? register_bytes(pool, device, pool->bytes, err) : -ENOMEM;
-        if (rc == -ENOMEM && fitting < pool->bytes)
-            rc = register_less(pool, device, fitting, err);
+    pthread_mutex_lock(&pool->registry_lock);
+    struct registration *registration = find_or_add(pool, request, err);
+    if (registration) {
+        registration->holds++;
+        *out = registration->memory;
     }
-    *out = rdma_memory_find(&pool->registered, device);
-    pthread_mutex_unlock(&pool->lock);
-    return rc;
+    pthread_mutex_unlock(&pool->registry_lock);
+    return registration ? 0 : err->code;
+}
+
+void pool_unregister(struct pool *pool, const struct rdma_memory *memory)
+{
+    pthread_mutex_lock(&pool->registry_lock);
+    struct registration *registration = LIST_FIRST(&pool->registrations);
+    while (registration->memory != memory)
+        registration = LIST_NEXT(registration, siblings);
+    if (--registration->holds == 0) {
+        LIST_REMOVE(registration, siblings);
+        pool->partial_registrations -= is_partial(pool, memory);
+        rdma_memory_free(registration->memory);
+        free(registration);
+    }
+    pthread_mutex_unlock(&pool->registry_lock);
 }

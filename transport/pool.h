@@ -10,7 +10,9 @@
 
 struct pool;
 struct ibv_context;
-struct ibv_mr;
+struct rdma_limits;
+struct rdma_memory;
+struct rdma_settings;
 
 /* Reserves address space; memory is committed as it is used or registered. */
 int pool_create(uint64_t bytes, struct pool **out, struct error *err);
@@ -18,7 +20,7 @@ int pool_create(uint64_t bytes, struct pool **out, struct error *err);
 /* After its channels have closed. NULL is allowed. */
 void pool_destroy(struct pool *pool);
 
-/* The budget, which channel_open() lowers if RDMA needs it to fit the memlock limit. */
+/* The budget, which is lower while RDMA is in use if the memlock limit has room for only part. */
 uint64_t pool_bytes(struct pool *pool);
 
 /* The rest is for channels and links. Any thread. */
@@ -39,11 +41,19 @@ struct pool_buffer {
 /* Zeroed if there is no room just now. Buffers for `slow` calls take half the pool at most. */
 struct pool_buffer pool_take(struct pool *pool, size_t size, bool slow, struct pool_waiter *waiter);
 
+/* As pool_take(), from the first `reach` bytes: the size of a registration. */
+struct pool_buffer pool_take_within(struct pool *pool, uint64_t reach, size_t size, bool slow,
+                                    struct pool_waiter *waiter);
+
 void pool_give(struct pool *pool, struct pool_buffer buffer);
 
 /* Before the waiter's event is freed. */
 void pool_stop_waiting(struct pool *pool, struct pool_waiter *waiter);
 
-/* Opens the pool to RDMA Writes through `device`, shrinking it if that makes it fit memlock. */
-int pool_register(struct pool *pool, struct ibv_context *device, struct ibv_mr **out,
+/* Opens the pool to RDMA Writes through `device`: all of it, or the start that fits memlock. */
+int pool_register(struct pool *pool, struct ibv_context *device, const struct rdma_limits *limits,
+                  const struct rdma_settings *settings, const struct rdma_memory **out,
                   struct error *err);
+
+/* Once for each pool_register(). The last lets go of the device, and unpins the memory. */
+void pool_unregister(struct pool *pool, const struct rdma_memory *memory);

@@ -2,134 +2,223 @@
  * The RDMA transport's connections, made by rdma_cm. It picks the device, port and GID from the IP
  * route, so one code path serves InfiniBand, RoCE and iWARP.
  *
- * A mount resolves the address, then the route, then connects. A worker accepts. Every link has an
- * event channel of its own, so that it can be destroyed without regard to the others.
+ * A mount resolves the address, then the route, then connects. A worker accepts. Any fault ends the
+ * link, be it of the queue pair, the port or the device; what comes next is the channel's to say.
  */
-#include <errno.h>
+#include "transport/rdma.h"
+
+#include <arpa/inet.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/log.h"
-#include "transport/rdma_memory.h"
+#include "transport/rdma_device.h"
+#include "transport/rdma_nics.h"
 #include "transport/rdma_queue.h"
 
 #define RESOLVE_TIMEOUT_MS 2000
-#define BACKLOG 1024
+#define FAREWELL_MS 100
+#define TERMS_BYTES 18
+#define REJECTION_BYTES_MAX 148 /* InfiniBand's, which is the least */
+
+/* 4.096 µs times 2 to this power, 268 ms. With the usual 2 s, one lost packet looks like death. */
+#define ACK_TIMEOUT 16
 
 struct rdma_link {
     struct link link;
+    struct rdma_endpoint endpoint;
     struct loop *loop;
-    struct pool *pool; /* a mount's */
-    struct ibv_mr *memory;
-    struct rdma_event_channel *channel;
-    struct event *news;
+    const struct rdma_settings *settings;
+    struct rdma_hub *hub;
     struct rdma_cm_id *id;
+    struct rdma_tenant tenant;
+    struct rdma_plan plan;
     struct rdma_queue *queue;
-    bool may_send;
-};
+    const struct rdma_memory *memory;
+    bool has_lingered;
 
-struct rdma_listener {
-    struct listener listener;
-    struct listen_request request;
-    struct rdma_event_channel *channel;
-    struct event *news;
-    struct rdma_cm_id *id;
-    struct rdma_memory arena;
+    struct rdma_arena *arena; /* a worker's */
+    struct pool *pool;        /* a mount's */
+    unsigned siblings;
 };
-
-/*
- * There are no RDMA Reads. Credits mean that a receive is always posted, so "receiver not ready" is
- * a fault: it is retried 6 times, where 7 would mean for ever.
- */
-static const struct rdma_conn_param connection_terms = {.retry_count = 7, .rnr_retry_count = 6};
 
 static struct rdma_link *rdma_of(struct link *link)
 {
     return CONTAINER_OF(link, struct rdma_link, link);
 }
 
-static int no_device(struct error *err)
+/*
+ * There are no RDMA Reads. No letter is sent without a receive, so "receiver not ready" is a fault:
+ * it is retried 6 times, where 7 would mean for ever.
+ */
+static struct rdma_conn_param put_terms(const struct rdma_link *rdma, uint8_t bytes[TERMS_BYTES])
 {
-    return error_set(err, -ENODEV,
-                     "this machine has no RDMA device (ibv_devices lists them; a container needs "
-                     "/dev/infiniband)");
+    struct writer writer = writer_over(bytes, TERMS_BYTES);
+
+    put_u16(&writer, (uint16_t)rdma->plan.receives);
+    put_u64(&writer, rdma->link.buffers.address);
+    put_u64(&writer, rdma->link.buffers.size);
+    return (struct rdma_conn_param){.private_data = bytes,
+                                    .private_data_len = TERMS_BYTES,
+                                    .retry_count = 7,
+                                    .rnr_retry_count = 6};
 }
 
-static int open_channel(struct rdma_event_channel **out, struct error *err)
+static int take_terms(struct rdma_link *rdma, const struct rdma_news *news, struct error *err)
 {
-    rdma_prepare_process();
-    *out = rdma_create_event_channel();
-    if (*out)
-        return 0;
-    if (errno == ENODEV || errno == ENOENT || errno == ENOSYS)
-        return no_device(err);
-    return error_sys(err, -errno, "cannot open /dev/infiniband/rdma_cm");
+    struct reader reader = reader_over(news->data, news->data_size);
+    uint32_t receives = get_u16(&reader);
+    struct window buffers;
+
+    buffers.address = get_u64(&reader);
+    buffers.size = get_u64(&reader);
+    if (reader.failed || receives < RDMA_RECEIVES_MIN)
+        return error_set(err, -EPROTO, "the terms of the connection are not warmfs's");
+    if (rdma->arena)
+        rdma->link.buffers = buffers;
+    rdma_queue_open(rdma->queue, receives);
+    return 0;
 }
 
-static int prepare_route(struct rdma_link *rdma, struct error *err)
+/* Before the route is resolved. Where a kernel has neither option, its defaults still work. */
+static void set_options(const struct rdma_link *rdma)
 {
-    int rc = pool_register(rdma->pool, rdma->id->verbs, &rdma->memory, err);
+    uint8_t timeout = ACK_TIMEOUT;
+    uint8_t tos = (uint8_t)rdma->settings->tos;
+
+    rdma_set_option(rdma->id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout, sizeof timeout);
+    if (tos > 0 &&
+        rdma_set_option(rdma->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos, sizeof tos) < 0)
+        log_warn("cannot set --rdma-tos for %s: %s", rdma->link.peer.text, strerror(errno));
+}
+
+static void on_alarm(evutil_socket_t none, short what, void *arg)
+{
+    struct rdma_link *rdma = arg;
+    const char *device = rdma->id->verbs->device->name;
+    struct error fault;
+
+    if (rdma->tenant.trouble == -ENETDOWN)
+        error_set(&fault, -ENETDOWN, "port %u of %s went down", rdma->id->port_num, device);
+    else
+        error_set(&fault, -ENODEV, "the device %s is gone", device);
+    link_fail(&rdma->link, &fault);
+}
+
+static int enter_device(struct rdma_link *rdma, struct error *err)
+{
+    int rc = rdma_device_enter(&rdma->tenant, rdma->id, rdma->loop, on_alarm, rdma, err);
 
     if (rc == 0)
-        rc = rdma_queue_create(&rdma->link, rdma->loop, rdma->id, rdma->memory, &rdma->queue, err);
-    if (rc == 0 && rdma_resolve_route(rdma->id, RESOLVE_TIMEOUT_MS) < 0)
-        rc = error_sys(err, -errno, "no RDMA route leads to it");
+        rc = rdma_plan_queues(rdma->settings, &rdma->tenant.limits, !rdma->pool, &rdma->plan, err);
+    rdma->link.credits = rdma->plan.credits;
+    set_options(rdma);
     return rc;
 }
 
-static int take_news(struct rdma_link *rdma, enum rdma_cm_event_type type, int status,
-                     struct error *err)
+static int make_queue(struct rdma_link *rdma, struct error *err)
 {
-    struct rdma_conn_param terms = connection_terms;
+    const struct rdma_queue_config config = {.link = &rdma->link,
+                                             .hub = rdma->hub,
+                                             .id = rdma->id,
+                                             .memory = rdma->memory,
+                                             .settings = rdma->settings,
+                                             .plan = &rdma->plan};
 
-    switch (type) {
+    return rdma_queue_create(&config, &rdma->queue, err);
+}
+
+static int resolve_route(struct rdma_link *rdma, struct error *err)
+{
+    int rc = enter_device(rdma, err);
+
+    if (rc < 0)
+        return rc;
+    if (rdma->siblings >= rdma->plan.queue_pairs)
+        return error_set(err, -EDQUOT, "%s has only %u queue pairs for each peer",
+                         rdma->id->verbs->device->name, rdma->plan.queue_pairs);
+    if (rdma_resolve_route(rdma->id, RESOLVE_TIMEOUT_MS) < 0)
+        return error_sys(err, -errno, "no RDMA route leads to it");
+    return 0;
+}
+
+static int ask_to_connect(struct rdma_link *rdma, struct error *err)
+{
+    uint8_t bytes[TERMS_BYTES];
+
+    int rc = pool_register(rdma->pool, rdma->id->verbs, &rdma->tenant.limits, rdma->settings,
+                           &rdma->memory, err);
+    if (rc == 0)
+        rc = make_queue(rdma, err);
+    if (rc < 0)
+        return rc;
+    rdma->link.buffers =
+        (struct window){(uintptr_t)rdma->memory->span.base, rdma->memory->span.size};
+    struct rdma_conn_param terms = put_terms(rdma, bytes);
+    return rdma_connect(rdma->id, &terms) < 0 ? error_sys(err, -errno, "cannot connect") : 0;
+}
+
+/* What the queue pair itself says, which is not always what was asked for. */
+static void log_route(const struct rdma_link *rdma)
+{
+    struct ibv_qp_attr state = {0};
+    struct ibv_qp_init_attr shape;
+    char gid[INET6_ADDRSTRLEN] = "";
+
+    ibv_query_qp(rdma->id->qp, &state, IBV_QP_AV, &shape);
+    inet_ntop(AF_INET6, &rdma->id->route.addr.addr.ibaddr.sgid, gid, sizeof gid);
+    log_write(rdma_device_is_news(&rdma->tenant) ? LOG_LEVEL_INFO : LOG_LEVEL_DEBUG,
+              "RDMA with %s by %s port %u, GID %u (%s), traffic class %u, depth %u, inline %u",
+              rdma->link.peer.text, rdma->id->verbs->device->name, rdma->id->port_num,
+              state.ah_attr.grh.sgid_index, gid, state.ah_attr.grh.traffic_class,
+              rdma->plan.credits, rdma->plan.inline_bytes);
+}
+
+static int take_news(struct rdma_link *rdma, const struct rdma_news *news, struct error *err)
+{
+    switch (news->type) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
-        return prepare_route(rdma, err);
+        return resolve_route(rdma, err);
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
-        return rdma_connect(rdma->id, &terms) < 0 ? error_sys(err, -errno, "cannot connect") : 0;
+        return ask_to_connect(rdma, err);
     case RDMA_CM_EVENT_ESTABLISHED:
-        log_debug("RDMA connection with %s on %s port %u", rdma->link.peer.text,
-                  rdma->id->verbs->device->name, rdma->id->port_num);
-        rdma->may_send = true;
-        rdma_queue_flush(rdma->queue);
-        return 0;
+        log_route(rdma);
+        return rdma->pool ? take_terms(rdma, news, err) : 0;
     case RDMA_CM_EVENT_ADDR_ERROR:
     case RDMA_CM_EVENT_ROUTE_ERROR:
-        return error_set(err, -EHOSTUNREACH,
-                         "no RDMA device here has a route to it; use the address of its RDMA port");
+        return error_set(err, -EHOSTUNREACH, "no RDMA device here has a route to %s",
+                         rdma->link.peer.text);
     case RDMA_CM_EVENT_REJECTED:
-        return error_set(err, -ECONNREFUSED,
-                         "it refused the RDMA connection (reason %d); see the worker's log",
-                         status);
+        if (news->data[0])
+            return error_set(err, -ECONNREFUSED, "the worker says: %s", (const char *)news->data);
+        return error_set(err, -ECONNREFUSED, "it refused the RDMA connection (reason %d)",
+                         news->status);
     case RDMA_CM_EVENT_DISCONNECTED:
         return error_set(err, -ECONNRESET, "it closed the connection");
+    case RDMA_CM_EVENT_DEVICE_REMOVAL:
+        return error_set(err, -ENODEV, "the RDMA device is gone");
     case RDMA_CM_EVENT_TIMEWAIT_EXIT:
         return 0;
     default:
-        return error_set(err, -EIO, "%s (status %d)", rdma_event_str(type), status);
+        return error_set(err, -EIO, "%s (status %d)", rdma_event_str(news->type), news->status);
     }
 }
 
-static void on_link_news(evutil_socket_t fd, short what, void *arg)
+static void on_news(struct rdma_endpoint *endpoint, const struct rdma_news *news)
 {
-    struct rdma_link *rdma = arg;
-    struct rdma_cm_event *event;
+    struct rdma_link *rdma = CONTAINER_OF(endpoint, struct rdma_link, endpoint);
     struct error fault;
 
-    while (link_is_up(&rdma->link) && rdma_get_cm_event(rdma->channel, &event) == 0) {
-        enum rdma_cm_event_type type = event->event;
-        int status = event->status;
-        rdma_ack_cm_event(event);
-        if (take_news(rdma, type, status, &fault) < 0)
-            link_fail(&rdma->link, &fault);
-    }
+    if (link_is_up(&rdma->link) && take_news(rdma, news, &fault) < 0)
+        link_fail(&rdma->link, &fault);
 }
 
 static void flush_link(struct link *link)
 {
     struct rdma_link *rdma = rdma_of(link);
 
-    if (rdma->may_send)
+    if (rdma->queue)
         rdma_queue_flush(rdma->queue);
 }
 
@@ -137,20 +226,35 @@ static struct target name_buffer(const struct link *link, const void *buffer)
 {
     const struct rdma_link *rdma = (const struct rdma_link *)link;
 
-    return (struct target){.address = (uintptr_t)buffer, .key = rdma->memory->rkey};
+    return (struct target){.address = (uintptr_t)buffer, .key = rdma->memory->chunks[0]->rkey};
+}
+
+/* Destroying the queue pair at once could overtake a refusal that has just been posted. */
+static bool linger(struct link *link)
+{
+    struct rdma_link *rdma = rdma_of(link);
+    struct timeval delay = timeval_from_ms(FAREWELL_MS);
+
+    if (!link->has_refused || rdma->has_lingered)
+        return false;
+    rdma->has_lingered = true;
+    return event_add(link->reaper, &delay) == 0;
 }
 
 static void halt_link(struct link *link)
 {
     struct rdma_link *rdma = rdma_of(link);
+    /* A transfer can fail a moment before its port is reported down. */
+    bool may_be_cut_off = link->error.code == -EIO || rdma->tenant.trouble == -ENETDOWN;
 
-    if (rdma->news)
-        event_free(rdma->news);
     rdma_queue_destroy(rdma->queue);
-    if (rdma->id)
-        rdma_destroy_id(rdma->id);
-    if (rdma->channel)
-        rdma_destroy_event_channel(rdma->channel);
+    rdma_arena_release(rdma->arena);
+    if (rdma->pool && rdma->memory)
+        pool_unregister(rdma->pool, rdma->memory);
+    if (rdma->id && !(may_be_cut_off && rdma_device_disconnect_later(&rdma->tenant, rdma->id)))
+        rdma_destroy_id(rdma->id); /* which disconnects it */
+    rdma_device_leave(&rdma->tenant);
+    rdma_hub_release(rdma->hub);
 }
 
 static void free_link(struct link *link)
@@ -159,205 +263,106 @@ static void free_link(struct link *link)
 }
 
 /* NULL on failure. */
-static struct rdma_link *create_link(struct loop *loop, const union address *peer,
-                                     struct error *err)
+static struct rdma_link *create_link(struct loop *loop, const struct rdma_settings *settings,
+                                     const union address *peer, struct error *err)
 {
-    static const struct link_ops ops = {
-        .flush = flush_link, .target = name_buffer, .halt = halt_link, .free = free_link};
+    static const struct link_ops ops = {.flush = flush_link,
+                                        .target = name_buffer,
+                                        .linger = linger,
+                                        .halt = halt_link,
+                                        .free = free_link};
     struct rdma_link *rdma = calloc(1, sizeof *rdma);
 
     if (!rdma) {
         error_no_memory(err);
         return NULL;
     }
+    rdma->endpoint.heard = on_news;
     rdma->loop = loop;
+    rdma->settings = settings;
     rdma->link.peer = address_format(peer);
     if (link_init(&rdma->link, &ops, TRANSPORT_RDMA, loop, err) == 0 &&
-        open_channel(&rdma->channel, err) == 0) {
-        rdma->news = rdma_watch(loop, rdma->channel->fd, on_link_news, rdma);
-        if (rdma->news)
-            return rdma;
-        error_no_memory(err);
-    }
+        rdma_hub_hold(loop, &rdma->hub, err) == 0)
+        return rdma;
     link_free(&rdma->link);
     return NULL;
 }
 
+static int resolve_address(struct rdma_link *rdma, const struct connect_request *request,
+                           struct error *err)
+{
+    union address remote = *request->address;
+    union address local;
+    const char *nics = rdma->settings->nics;
+
+    int rc = nics ? rdma_nics_choose_source(nics, &remote, request->turn, &local, err) : 0;
+    if (rc == 0)
+        rc = rdma_hub_create_id(rdma->hub, &rdma->endpoint, &rdma->id, err);
+    if (rc == 0 &&
+        rdma_resolve_addr(rdma->id, nics ? &local.any : NULL, &remote.any, RESOLVE_TIMEOUT_MS) < 0)
+        rc = error_sys(err, -errno, "no RDMA device here has a route to %s", rdma->link.peer.text);
+    return rc;
+}
+
 static int connect_link(const struct connect_request *request, struct link **out, struct error *err)
 {
-    union address address = address_with_port(request->address, request->offer->rdma_port);
-    struct rdma_link *rdma = create_link(request->loop, &address, err);
+    struct rdma_link *rdma = create_link(request->loop, request->rdma, request->address, err);
 
     if (!rdma)
         return err->code;
     rdma->pool = request->pool;
-    if (rdma_create_id(rdma->channel, &rdma->id, NULL, RDMA_PS_TCP) < 0 ||
-        rdma_resolve_addr(rdma->id, NULL, &address.any, RESOLVE_TIMEOUT_MS) < 0) {
-        int rc = error_sys(err, -errno, "no RDMA device here has a route to it");
+    rdma->siblings = request->siblings;
+    int rc = resolve_address(rdma, request, err);
+    if (rc < 0)
         link_free(&rdma->link);
-        return rc;
-    }
-    *out = &rdma->link;
-    return 0;
+    else
+        *out = &rdma->link;
+    return rc;
 }
 
-static int accept_link(struct rdma_listener *listener, struct rdma_link *rdma, struct error *err)
+/* A worker only ever answers, so it need not wait to hear that the connection is established. */
+static int accept_link(struct rdma_link *rdma, struct rdma_arena *arena,
+                       const struct rdma_news *news, struct error *err)
 {
-    struct rdma_conn_param terms = connection_terms;
+    uint8_t bytes[TERMS_BYTES];
 
-    rdma->memory = rdma_memory_find(&listener->arena, rdma->id->verbs);
-    if (!rdma->memory)
-        return error_set(err, -ENODEV, "%s was not up when the worker started; restart it",
-                         rdma->id->verbs->device->name);
-    if (rdma_migrate_id(rdma->id, rdma->channel) < 0)
-        return error_sys(err, -errno, "cannot watch the connection");
-    int rc = rdma_queue_create(&rdma->link, rdma->loop, rdma->id, rdma->memory, &rdma->queue, err);
+    rdma->id = news->id;
+    rdma->id->context = &rdma->endpoint;
+    if (!arena || arena->memory->domain->context != rdma->id->verbs)
+        return error_set(err, -ENODEV, "its cache is not yet registered with that device");
+    arena->holds++;
+    rdma->arena = arena;
+    rdma->memory = arena->memory;
+    int rc = enter_device(rdma, err);
+    if (rc == 0)
+        rc = make_queue(rdma, err);
+    if (rc < 0)
+        return rc;
+    struct rdma_conn_param terms = put_terms(rdma, bytes);
+    rc = take_terms(rdma, news, err);
     if (rc == 0 && rdma_accept(rdma->id, &terms) < 0)
         rc = error_sys(err, -errno, "cannot accept");
     return rc;
 }
 
-static void take_request(struct rdma_listener *listener, struct rdma_cm_id *id)
+void rdma_answer(const struct listen_request *request, struct rdma_arena *arena,
+                 const struct rdma_news *news)
 {
     union address peer;
     struct error fault;
 
-    memcpy(&peer, &id->route.addr.dst_storage, sizeof peer);
-    struct rdma_link *rdma = create_link(listener->request.loop, &peer, &fault);
-    if (rdma) {
-        rdma->id = id;
-        if (accept_link(listener, rdma, &fault) == 0) {
-            listener->request.accepted(listener->request.owner, &rdma->link);
-            return;
-        }
+    memcpy(&peer, &news->id->route.addr.dst_storage, sizeof peer);
+    struct rdma_link *rdma = create_link(request->loop, request->rdma, &peer, &fault);
+    if (rdma && accept_link(rdma, arena, news, &fault) == 0) {
+        request->accepted(request->owner, &rdma->link);
+        return;
     }
     log_warn("refused an RDMA connection from %s: %s", address_format(&peer).text, fault.text);
-    rdma_reject(id, NULL, 0);
+    rdma_reject(news->id, fault.text, (uint8_t)strnlen(fault.text, REJECTION_BYTES_MAX));
     if (rdma)
         link_free(&rdma->link);
     else
-        rdma_destroy_id(id);
+        rdma_destroy_id(news->id);
 }
 
-static void on_listener_news(evutil_socket_t fd, short what, void *arg)
-{
-    struct rdma_listener *listener = arg;
-    struct rdma_cm_event *event;
-
-    while (rdma_get_cm_event(listener->channel, &event) == 0) {
-        enum rdma_cm_event_type type = event->event;
-        struct rdma_cm_id *id = event->id;
-        rdma_ack_cm_event(event);
-        if (type == RDMA_CM_EVENT_CONNECT_REQUEST)
-            take_request(listener, id);
-        else
-            log_warn("the RDMA listener got %s", rdma_event_str(type));
-    }
-}
-
-static bool has_active_port(struct ibv_context *device)
-{
-    struct ibv_device_attr limits;
-    struct ibv_port_attr port;
-
-    if (ibv_query_device(device, &limits) != 0)
-        return false;
-    for (unsigned number = 1; number <= limits.phys_port_cnt; number++)
-        if (ibv_query_port(device, (uint8_t)number, &port) == 0 && port.state == IBV_PORT_ACTIVE)
-            return true;
-    return false;
-}
-
-/*
- * With the device that holds the address, or with every live one if it is a wildcard. Peers get no
- * access; local write is what makes the kernel pin the very pages that the worker will fill.
- */
-static int register_arena(struct rdma_listener *listener, struct error *err)
-{
-    const struct region *arena = listener->request.arena;
-    struct ibv_context **devices = rdma_get_devices(NULL);
-    int rc = error_set(err, -ENETDOWN, "no RDMA port for this address is active; see ibv_devinfo");
-
-    for (size_t i = 0; devices && devices[i]; i++) {
-        if ((listener->id->verbs && devices[i] != listener->id->verbs) ||
-            !has_active_port(devices[i]))
-            continue;
-        rc = rdma_memory_add(&listener->arena, devices[i], arena->base, arena->size,
-                             IBV_ACCESS_LOCAL_WRITE, err);
-        if (rc < 0)
-            break;
-        log_info("registered the cache with %s", devices[i]->device->name);
-    }
-    rdma_free_devices(devices);
-    return rc;
-}
-
-/* The TCP port's number if it is free. iWARP shares TCP's ports, so there it never is. */
-static int bind_listener(struct rdma_listener *listener, struct error *err)
-{
-    union address address = listener->request.address;
-    int code = 0;
-
-    for (int tries = 0; tries < 2; tries++) {
-        if (rdma_create_id(listener->channel, &listener->id, NULL, RDMA_PS_TCP) < 0)
-            return error_sys(err, -errno, "cannot make an RDMA listener");
-        if (rdma_bind_addr(listener->id, &address.any) == 0 &&
-            rdma_listen(listener->id, BACKLOG) == 0)
-            return 0;
-        code = errno;
-        rdma_destroy_id(listener->id);
-        listener->id = NULL;
-        address = address_with_port(&address, 0);
-    }
-    if (code == ENODEV || code == EADDRNOTAVAIL || code == ENOENT)
-        return error_set(err, -ENODEV, "no RDMA device has the address %s; listen on one that does",
-                         address_format(&listener->request.address).text);
-    return error_sys(err, -code, "cannot listen for RDMA");
-}
-
-static void close_listener(struct listener *base)
-{
-    struct rdma_listener *listener = CONTAINER_OF(base, struct rdma_listener, listener);
-
-    if (listener->news)
-        event_free(listener->news);
-    /* Before the last id goes, which may close the device. */
-    rdma_memory_clear(&listener->arena);
-    if (listener->id)
-        rdma_destroy_id(listener->id);
-    if (listener->channel)
-        rdma_destroy_event_channel(listener->channel);
-    free(listener);
-}
-
-static int start_listener(struct listen_request *request, struct listener **out, struct error *err)
-{
-    struct rdma_listener *listener = calloc(1, sizeof *listener);
-
-    if (!listener)
-        return error_no_memory(err);
-    listener->listener.close = close_listener;
-    listener->request = *request;
-    int rc = open_channel(&listener->channel, err);
-    /* Registering would commit the whole cache, for mounts that do better with shm. */
-    if (rc == 0 && !request->required && address_is_loopback(&request->address))
-        rc = error_set(err, -ENODEV, "it listens on a loopback address");
-    if (rc == 0)
-        rc = bind_listener(listener, err);
-    if (rc == 0)
-        rc = register_arena(listener, err);
-    if (rc == 0) {
-        listener->news =
-            rdma_watch(request->loop, listener->channel->fd, on_listener_news, listener);
-        rc = listener->news ? 0 : error_no_memory(err);
-    }
-    if (rc < 0) {
-        close_listener(&listener->listener);
-        return rc;
-    }
-    request->offer.rdma_port = ntohs(rdma_get_src_port(listener->id));
-    *out = &listener->listener;
-    return 0;
-}
-
-const struct transport_ops rdma_ops = {.listen = start_listener, .connect = connect_link};
+const struct transport_ops rdma_ops = {.listen = rdma_start_listener, .connect = connect_link};

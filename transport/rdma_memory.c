@@ -10,54 +10,94 @@
 
 #include "base/units.h"
 
-struct registration {
-    SLIST_ENTRY(registration) link;
-    struct ibv_mr *mr;
-};
-
-struct ibv_mr *rdma_memory_find(const struct rdma_memory *memory, const struct ibv_context *device)
+static int register_chunks(struct rdma_memory *memory, const struct rdma_memory_request *request,
+                           struct error *err)
 {
-    const struct registration *registration;
+    /* Local write is what makes the kernel pin the very pages that a worker will fill. */
+    unsigned access = IBV_ACCESS_LOCAL_WRITE;
 
-    SLIST_FOREACH(registration, &memory->registrations, link)
-        if (registration->mr->context == device)
-            return registration->mr;
-    return NULL;
-}
+    access |= request->is_target ? IBV_ACCESS_REMOTE_WRITE : 0;
+    access |= memory->on_demand ? IBV_ACCESS_ON_DEMAND : 0;
+    /* Nobody looks at the bytes before a completion, which never overtakes them. */
+    access |= request->settings->relaxed_ordering ? IBV_ACCESS_RELAXED_ORDERING : 0;
 
-int rdma_memory_add(struct rdma_memory *memory, struct ibv_context *device, void *base, size_t size,
-                    int access, struct error *err)
-{
-    struct registration *registration = calloc(1, sizeof *registration);
-
-    if (!registration)
-        return error_no_memory(err);
-    struct ibv_pd *domain = ibv_alloc_pd(device);
-    if (!domain) {
-        int code = -errno;
-        free(registration);
-        return error_sys(err, code, "%s gives no protection domain", device->device->name);
+    for (size_t offset = 0; offset < memory->span.size; offset += memory->chunk_bytes) {
+        size_t size = MIN(memory->chunk_bytes, memory->span.size - offset);
+        if (request->abandoned && *request->abandoned)
+            return error_set(err, -ECANCELED, "shutting down");
+        /* A pinned page cannot move, so this is shared memory's last chance of huge pages. */
+        if (!memory->on_demand && memory->span.fd >= 0 && request->settings->huge_pages)
+            region_commit(&memory->span, offset, size);
+        struct ibv_mr *chunk = ibv_reg_mr(memory->domain, memory->span.base + offset, size, access);
+        if (!chunk)
+            return rdma_pin_failure(memory->span.size, err);
+        memory->chunks[memory->chunk_count++] = chunk;
     }
-    registration->mr = ibv_reg_mr(domain, base, size, (unsigned)access);
-    if (!registration->mr) {
-        int rc = rdma_pin_failure(size, err);
-        ibv_dealloc_pd(domain);
-        free(registration);
-        return rc;
-    }
-    SLIST_INSERT_HEAD(&memory->registrations, registration, link);
     return 0;
 }
 
-void rdma_memory_clear(struct rdma_memory *memory)
+static int register_as(const struct rdma_memory_request *request, bool on_demand,
+                       struct rdma_memory **out, struct error *err)
 {
-    for (struct registration *first; (first = SLIST_FIRST(&memory->registrations));) {
-        struct ibv_pd *domain = first->mr->pd;
-        SLIST_REMOVE_HEAD(&memory->registrations, link);
-        ibv_dereg_mr(first->mr);
-        ibv_dealloc_pd(domain);
-        free(first);
+    size_t size = request->span.size;
+    uint64_t chunk_bytes =
+        request->is_target ? size : rdma_plan_chunk_bytes(request->settings, request->limits, size);
+
+    /* Asked first, so that nothing is committed in vain. */
+    if (!on_demand &&
+        (request->is_over_budget || (size > rdma_memlock_limit() && !rdma_may_pass_memlock()))) {
+        errno = ENOMEM;
+        return rdma_pin_failure(size, err);
     }
+    struct rdma_memory *memory =
+        calloc(1, sizeof *memory + (size / chunk_bytes + 1) * sizeof(struct ibv_mr *));
+    if (!memory)
+        return error_no_memory(err);
+    memory->span = request->span;
+    memory->on_demand = on_demand;
+    memory->chunk_bytes = chunk_bytes;
+    memory->domain = ibv_alloc_pd(request->device);
+    int rc = memory->domain ? register_chunks(memory, request, err)
+                            : error_sys(err, -errno, "%s gives no protection domain",
+                                        request->device->device->name);
+    if (rc < 0)
+        rdma_memory_free(memory);
+    else
+        *out = memory;
+    return rc;
+}
+
+int rdma_memory_register(const struct rdma_memory_request *request, struct rdma_memory **out,
+                         struct error *err)
+{
+    bool on_demand = rdma_plan_on_demand(request->settings, request->limits, true);
+
+    int rc = register_as(request, on_demand, out, err);
+    if (rc == -ENOMEM && !on_demand &&
+        rdma_plan_on_demand(request->settings, request->limits, false))
+        rc = register_as(request, true, out, err);
+    return rc;
+}
+
+void rdma_memory_free(struct rdma_memory *memory)
+{
+    if (!memory)
+        return;
+    for (size_t i = 0; i < memory->chunk_count; i++)
+        ibv_dereg_mr(memory->chunks[i]);
+    if (memory->domain)
+        ibv_dealloc_pd(memory->domain);
+    free(memory);
+}
+
+struct ibv_sge rdma_memory_piece(const struct rdma_memory *memory, const void *data, size_t size)
+{
+    size_t offset = (size_t)((const uint8_t *)data - memory->span.base);
+    size_t room = memory->chunk_bytes - offset % memory->chunk_bytes;
+
+    return (struct ibv_sge){.addr = (uintptr_t)data,
+                            .length = (uint32_t)MIN(size, room),
+                            .lkey = memory->chunks[offset / memory->chunk_bytes]->lkey};
 }
 
 static void prepare_once(void)
@@ -82,9 +122,9 @@ uint64_t rdma_memlock_limit(void)
 {
     struct rlimit limit;
 
-    if (getrlimit(RLIMIT_MEMLOCK, &limit) < 0 || limit.rlim_cur == RLIM_INFINITY)
+    if (getrlimit(RLIMIT_MEMLOCK, &limit) < 0 || limit.rlim_max == RLIM_INFINITY)
         return UINT64_MAX;
-    return limit.rlim_cur;
+    return limit.rlim_max;
 }
 
 bool rdma_may_pass_memlock(void)

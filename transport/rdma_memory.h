@@ -1,30 +1,46 @@
-/* Memory that is registered once with each RDMA device, in a protection domain of its own. */
+/* Memory that is registered with one RDMA device, in a protection domain of its own. */
 #pragma once
 
 #include <infiniband/verbs.h>
-#include <stdbool.h>
-#include <sys/queue.h>
 
-#include "base/error.h"
+#include "base/region.h"
+#include "transport/rdma_plan.h"
 
-/* Starts zeroed. Its owner keeps threads apart. */
+/* Its owner keeps threads apart, and counts its users. */
 struct rdma_memory {
-    SLIST_HEAD(, registration) registrations;
+    struct ibv_pd *domain;
+    struct region span;
+    bool on_demand;
+    uint64_t chunk_bytes;
+    size_t chunk_count;
+    struct ibv_mr *chunks[];
 };
 
-/* NULL if it is not registered with `device`. */
-struct ibv_mr *rdma_memory_find(const struct rdma_memory *memory, const struct ibv_context *device);
+struct rdma_memory_request {
+    struct ibv_context *device;
+    const struct rdma_limits *limits;
+    const struct rdma_settings *settings;
+    struct region span;
+    /* Peers may write to it. It is then one chunk, since a call names its buffer by one key. */
+    bool is_target;
+    bool is_over_budget; /* it must not be pinned, even if the memlock limit would just allow it */
+    const _Atomic bool *abandoned; /* optional: ends the work between chunks */
+};
 
-int rdma_memory_add(struct rdma_memory *memory, struct ibv_context *device, void *base, size_t size,
-                    int access, struct error *err);
+/* Takes as long as committing the memory does. -ENOMEM means memlock. Any thread. */
+int rdma_memory_register(const struct rdma_memory_request *request, struct rdma_memory **out,
+                         struct error *err);
 
-/* After the queue pairs in its domains are gone. */
-void rdma_memory_clear(struct rdma_memory *memory);
+/* After the queue pairs in its domain are gone. NULL is allowed. */
+void rdma_memory_free(struct rdma_memory *memory);
+
+/* As much of `size` bytes at `data`, which lie in its span, as one chunk holds. */
+struct ibv_sge rdma_memory_piece(const struct rdma_memory *memory, const void *data, size_t size);
 
 /* Readies the process for verbs: protection across fork(), and all the memlock that it may have. */
 void rdma_prepare_process(void);
 
-/* UINT64_MAX if there is none. */
+/* The most that the process can raise it to. UINT64_MAX if there is none. */
 uint64_t rdma_memlock_limit(void);
 
 /* Whether the process has CAP_IPC_LOCK. In a user namespace, the limit holds all the same. */

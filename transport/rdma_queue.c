@@ -1,41 +1,31 @@
 #include "transport/rdma_queue.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "transport/rdma_memory.h"
+#include "base/clock.h"
+#include "transport/rdma_outbox.h"
 
-#define SLOT_BYTES (WIRE_PREFIX_BYTES + WIRE_FRAME_MAX)
-#define CREDITS_MAX 128U
-#define SPARE_RECEIVES 4U /* for a ping, and for the receive that is being handled */
-#define SENDS_MAX 128U
-#define RECEIVE_TAG (UINT64_C(1) << 32) /* in a work request's id, beside its slot */
+#define COMPLETIONS_PER_POLL 32
+#define RECEIVE_TAG (UINT64_C(1) << 63) /* in a work request's id, beside its slot */
 
 struct rdma_queue {
     struct link *link;
     struct rdma_cm_id *id;
-    const struct ibv_mr *memory;
-    struct ibv_comp_channel *channel;
-    struct ibv_cq *cq;
-    struct event *completions;
+    struct rdma_poller poller;
+    struct rdma_outbox outbox;
 
-    /* Receive slots, then a slot for each send that can be posted. */
-    struct region rings;
+    struct region rings; /* the outbox's stage, then a slot for each receive */
     struct ibv_mr *rings_mr;
-    uint32_t receive_count;
-    uint32_t send_count;
 
-    /* Sends complete in the order of posting, so they are a ring too. */
-    uint64_t posted;
-    uint64_t completed;
-    struct payload *finishes[SENDS_MAX]; /* what each slot's completion lets go of */
-    size_t written;                      /* of the payload of the first of the link's queue */
+    size_t input_size; /* the start of a frame, whose rest is in letters to come */
+    uint8_t input[WIRE_PREFIX_BYTES + WIRE_FRAME_MAX + LETTER_BYTES];
+    struct rdma_posting postings[];
 };
 
 static uint8_t *slot_memory(const struct rdma_queue *queue, uint32_t slot)
 {
-    return (uint8_t *)queue->rings.base + (size_t)slot * SLOT_BYTES;
+    return queue->rings.base + STAGE_BYTES + (size_t)slot * LETTER_BYTES;
 }
 
 static void fail(struct rdma_queue *queue, const char *what, const char *why)
@@ -46,232 +36,222 @@ static void fail(struct rdma_queue *queue, const char *what, const char *why)
     link_fail(queue->link, &fault);
 }
 
-static int post_receive(struct rdma_queue *queue, uint32_t slot)
+/* From 1 to COMPLETIONS_PER_POLL of them. */
+static int post_receives(struct rdma_queue *queue, const uint32_t slots[], unsigned count)
 {
-    struct ibv_sge piece = {.addr = (uintptr_t)slot_memory(queue, slot),
-                            .length = SLOT_BYTES,
-                            .lkey = queue->rings_mr->lkey};
-    struct ibv_recv_wr request = {.wr_id = RECEIVE_TAG | slot, .sg_list = &piece, .num_sge = 1};
+    struct ibv_sge pieces[COMPLETIONS_PER_POLL];
+    struct ibv_recv_wr requests[COMPLETIONS_PER_POLL];
     struct ibv_recv_wr *refused;
 
-    return -ibv_post_recv(queue->id->qp, &request, &refused);
-}
-
-/* Copies up to a slot's worth into the next send slot. */
-static struct ibv_sge stage(struct rdma_queue *queue, const void *bytes, size_t size)
-{
-    uint32_t slot = queue->receive_count + (uint32_t)(queue->posted % queue->send_count);
-    uint32_t length = (uint32_t)MIN(size, (size_t)SLOT_BYTES);
-
-    memcpy(slot_memory(queue, slot), bytes, length);
-    return (struct ibv_sge){.addr = (uintptr_t)slot_memory(queue, slot),
-                            .length = length,
-                            .lkey = queue->rings_mr->lkey};
-}
-
-/* Blocks go straight from the arena. Anything else, such as a listing, goes through the slots. */
-static struct ibv_sge next_piece(struct rdma_queue *queue, const struct payload *payload)
-{
-    const struct region arena = {.base = queue->memory->addr, .size = queue->memory->length};
-
-    if (!region_contains(&arena, payload->data, payload->size))
-        return stage(queue, (const char *)payload->data + queue->written,
-                     payload->size - queue->written);
-    return (struct ibv_sge){.addr = (uintptr_t)payload->data,
-                            .length = (uint32_t)payload->size,
-                            .lkey = queue->memory->lkey};
-}
-
-static void post_next(struct rdma_queue *queue, const struct outgoing *outgoing)
-{
-    const struct payload *payload = outgoing->payload;
-    struct ibv_sge piece;
-    struct ibv_send_wr request = {.sg_list = &piece, .num_sge = 1, .send_flags = IBV_SEND_SIGNALED};
-    struct ibv_send_wr *refused;
-    struct payload *finished = NULL;
-
-    if (payload && queue->written < payload->size) {
-        piece = next_piece(queue, payload);
-        request.opcode = IBV_WR_RDMA_WRITE;
-        request.wr.rdma.remote_addr = payload->target.address + queue->written;
-        request.wr.rdma.rkey = payload->target.key;
-        queue->written += piece.length;
-    } else {
-        piece = stage(queue, outgoing->bytes, outgoing->size);
-        request.opcode = IBV_WR_SEND;
-        queue->written = 0;
-        finished = link_dequeue(queue->link);
+    for (unsigned i = 0; i < count; i++) {
+        pieces[i] = (struct ibv_sge){(uintptr_t)slot_memory(queue, slots[i]), LETTER_BYTES,
+                                     queue->rings_mr->lkey};
+        requests[i] = (struct ibv_recv_wr){.wr_id = RECEIVE_TAG | slots[i],
+                                           .next = i + 1 < count ? &requests[i + 1] : NULL,
+                                           .sg_list = &pieces[i],
+                                           .num_sge = 1};
     }
-    queue->finishes[queue->posted++ % queue->send_count] = finished;
-    int code = ibv_post_send(queue->id->qp, &request, &refused);
-    if (code != 0)
-        fail(queue, "posting", strerror(abs(code)));
+    return -abs(ibv_post_recv(queue->id->qp, requests, &refused));
+}
+
+void rdma_queue_open(struct rdma_queue *queue, uint32_t peer_receives)
+{
+    queue->outbox.peer_receives = peer_receives;
+    queue->outbox.allowance = peer_receives;
+    rdma_queue_flush(queue);
 }
 
 void rdma_queue_flush(struct rdma_queue *queue)
 {
-    struct link *link = queue->link;
-
-    while (link_is_up(link) && !STAILQ_EMPTY(&link->queue) &&
-           queue->posted - queue->completed < queue->send_count)
-        post_next(queue, STAILQ_FIRST(&link->queue));
+    if (queue->outbox.peer_receives == 0)
+        return;
+    int posted = rdma_outbox_flush(&queue->outbox);
+    if (posted < 0)
+        fail(queue, "posting", strerror(-posted));
+    else if (posted > 0)
+        rdma_poller_expect(&queue->poller);
 }
 
-static void finish_oldest_send(struct rdma_queue *queue)
+/* Returns the size of the frame that it took, or 0. */
+static size_t take_frame(struct link *link, const uint8_t *bytes, size_t size)
 {
-    struct payload *payload = queue->finishes[queue->completed++ % queue->send_count];
-
-    if (payload)
-        payload->sent(payload);
-}
-
-static void take_frame(struct rdma_queue *queue, uint32_t slot, size_t size)
-{
-    const uint8_t *bytes = slot_memory(queue, slot);
-    struct link *link = queue->link;
     struct frame frame;
     size_t frame_size;
     size_t payload_size;
 
-    link->arrivals++;
-    if (size < WIRE_PREFIX_BYTES || !wire_read_prefix(bytes, &frame_size, &payload_size) ||
-        frame_size != size - WIRE_PREFIX_BYTES ||
-        !frame_get(bytes + WIRE_PREFIX_BYTES, frame_size, &frame)) {
+    if (size < WIRE_PREFIX_BYTES)
+        return 0;
+    bool valid = wire_read_prefix(bytes, &frame_size, &payload_size);
+    if (valid && size < WIRE_PREFIX_BYTES + frame_size)
+        return 0;
+    if (!valid || !frame_get(bytes + WIRE_PREFIX_BYTES, frame_size, &frame)) {
         link_reject_malformed(link);
-        return;
+        return 0;
     }
     link_deliver(link, &frame, payload_size);
-    int rc = post_receive(queue, slot);
-    if (rc < 0)
-        fail(queue, "posting", strerror(-rc));
+    return WIRE_PREFIX_BYTES + frame_size;
 }
 
-static void take_completion(struct rdma_queue *queue, const struct ibv_wc *completion)
+static void take_letter(struct rdma_queue *queue, uint32_t slot, size_t size)
+{
+    struct reader letter = reader_over(slot_memory(queue, slot), size);
+    struct rdma_outbox *outbox = &queue->outbox;
+    uint32_t returned = get_u16(&letter);
+    size_t at = 0;
+
+    queue->link->arrivals++;
+    if (letter.failed || returned > outbox->peer_receives - outbox->allowance) {
+        link_reject_malformed(queue->link);
+        return;
+    }
+    outbox->allowance += returned;
+    memcpy(queue->input + queue->input_size, letter.next, letter.left);
+    queue->input_size += letter.left;
+    for (size_t taken = 1; taken > 0 && link_is_up(queue->link); at += taken)
+        taken = take_frame(queue->link, queue->input + at, queue->input_size - at);
+    queue->input_size -= at;
+    memmove(queue->input, queue->input + at, queue->input_size);
+}
+
+static void take_failure(struct rdma_queue *queue, enum ibv_wc_status status)
 {
     struct error fault;
 
-    if (completion->status == IBV_WC_WR_FLUSH_ERR) {
+    if (status == IBV_WC_WR_FLUSH_ERR) {
         error_set(&fault, -ECONNRESET, "it closed the connection");
         link_fail(queue->link, &fault);
-    } else if (completion->status != IBV_WC_SUCCESS) {
-        fail(queue, "transfer", ibv_wc_status_str(completion->status));
-    } else if (completion->wr_id & RECEIVE_TAG) {
-        take_frame(queue, (uint32_t)completion->wr_id, completion->byte_len);
+    } else if (status == IBV_WC_REM_ACCESS_ERR) {
+        fail(queue, "transfer", "it named memory outside its own buffers, as its device says");
     } else {
-        finish_oldest_send(queue);
+        fail(queue, "transfer", ibv_wc_status_str(status));
     }
 }
 
-static void on_completions(evutil_socket_t fd, short what, void *arg)
+static bool poll_queue(struct rdma_poller *poller)
 {
-    struct rdma_queue *queue = arg;
-    struct ibv_wc completions[32];
-    struct ibv_cq *cq;
-    void *context;
+    struct rdma_queue *queue = CONTAINER_OF(poller, struct rdma_queue, poller);
+    struct ibv_wc completions[COMPLETIONS_PER_POLL];
+    uint32_t slots[COMPLETIONS_PER_POLL];
+    unsigned emptied = 0;
 
-    if (ibv_get_cq_event(queue->channel, &cq, &context) == 0)
-        ibv_ack_cq_events(cq, 1);
-    else if (errno != EAGAIN)
-        fail(queue, "waiting", strerror(errno));
-    /* Armed before polling, so that nothing can complete unseen in between. */
-    if (ibv_req_notify_cq(queue->cq, 0) != 0)
-        fail(queue, "waiting", "the completion queue cannot be armed");
-
-    /* This ends: the peer has only so many credits until our flush, which runs afterwards. */
-    for (int count = 1; count > 0 && link_is_up(queue->link);) {
-        count = ibv_poll_cq(queue->cq, ARRAY_SIZE(completions), completions);
-        if (count < 0)
-            fail(queue, "polling", "the completion queue is broken");
-        for (int i = 0; i < count && link_is_up(queue->link); i++)
-            take_completion(queue, &completions[i]);
+    if (!link_is_up(queue->link))
+        return false;
+    int count = ibv_poll_cq(poller->cq, COMPLETIONS_PER_POLL, completions);
+    if (count < 0)
+        fail(queue, "polling", "the completion queue is broken");
+    for (int i = 0; i < count && link_is_up(queue->link); i++) {
+        const struct ibv_wc *completion = &completions[i];
+        if (completion->status != IBV_WC_SUCCESS) {
+            take_failure(queue, completion->status);
+        } else if (completion->wr_id & RECEIVE_TAG) {
+            slots[emptied++] = (uint32_t)completion->wr_id;
+            take_letter(queue, (uint32_t)completion->wr_id, completion->byte_len);
+        } else {
+            rdma_outbox_complete(&queue->outbox, completion->wr_id + 1);
+        }
     }
-    if (link_is_up(queue->link))
-        queue->link->ops->flush(queue->link);
+    if (count <= 0 || !link_is_up(queue->link))
+        return false;
+
+    int rc = emptied > 0 ? post_receives(queue, slots, emptied) : 0;
+    if (rc < 0)
+        fail(queue, "posting", strerror(-rc));
+    queue->outbox.owed += emptied;
+    link_flush_soon(queue->link); /* with the answers that this turn of the loop brings */
+    return true;
 }
 
-struct event *rdma_watch(struct loop *loop, int fd, event_callback_fn ready, void *arg)
+static void on_broken(struct rdma_poller *poller)
 {
-    struct event *event = event_new(loop_base(loop), fd, EV_READ | EV_PERSIST, ready, arg);
-
-    if (event && (evutil_make_socket_nonblocking(fd) < 0 || event_add(event, NULL) < 0)) {
-        event_free(event);
-        return NULL;
-    }
-    return event;
+    fail(CONTAINER_OF(poller, struct rdma_queue, poller), "waiting",
+         "the completion queue cannot be armed");
 }
 
-static int choose_depths(struct rdma_queue *queue, struct error *err)
+static int64_t spin_ns_of(const struct rdma_settings *settings)
 {
-    struct ibv_device_attr limits;
-
-    int code = ibv_query_device(queue->id->verbs, &limits);
-    if (code != 0)
-        return error_sys(err, -code, "cannot query the RDMA device");
-    uint32_t depth_max = (uint32_t)MIN(limits.max_qp_wr, limits.max_cqe / 2);
-    if (depth_max < SPARE_RECEIVES + 2)
-        return error_set(err, -ENOTSUP, "the RDMA device's queues hold only %u entries", depth_max);
-    queue->send_count = MIN(SENDS_MAX, depth_max);
-    queue->receive_count = MIN(CREDITS_MAX + SPARE_RECEIVES, depth_max);
-    queue->link->credits = queue->receive_count - SPARE_RECEIVES;
-    return 0;
+    if (settings->polling == RDMA_POLL_BUSY)
+        return INT64_MAX;
+    /* On a lone processor, polling would hold up the very work that it waits for. */
+    if (settings->polling == RDMA_POLL_EVENTS || thread_cpu_count() == 1)
+        return 0;
+    return (int64_t)settings->spin_us * 1000;
 }
 
-static int make_rings(struct rdma_queue *queue, struct error *err)
+static int make_rings(struct rdma_queue *queue, const struct rdma_queue_config *config,
+                      struct error *err)
 {
-    size_t size = (size_t)(queue->receive_count + queue->send_count) * SLOT_BYTES;
+    size_t size = STAGE_BYTES + (size_t)config->plan->receives * LETTER_BYTES;
 
     int rc = region_create(&queue->rings, "warmfs-rings", size, false, err);
     if (rc < 0)
         return rc;
     queue->rings_mr =
-        ibv_reg_mr(queue->memory->pd, queue->rings.base, queue->rings.size, IBV_ACCESS_LOCAL_WRITE);
-    return queue->rings_mr ? 0 : rdma_pin_failure(queue->memory->length + size, err);
+        ibv_reg_mr(config->memory->domain, queue->rings.base, size, IBV_ACCESS_LOCAL_WRITE);
+    return queue->rings_mr ? 0 : rdma_pin_failure(config->memory->span.size + size, err);
 }
 
-static int make_queue_pair(struct rdma_queue *queue, struct loop *loop, struct error *err)
+/* The only way to learn how much a device takes inline is to ask for less until it agrees. */
+static bool make_queue_pair(struct rdma_queue *queue, const struct rdma_queue_config *config)
 {
-    int depth = (int)(queue->send_count + queue->receive_count);
-
-    queue->channel = ibv_create_comp_channel(queue->id->verbs);
-    if (queue->channel)
-        queue->cq = ibv_create_cq(queue->id->verbs, depth, NULL, queue->channel, 0);
-    struct ibv_qp_init_attr shape = {
-        .qp_type = IBV_QPT_RC,
-        .send_cq = queue->cq,
-        .recv_cq = queue->cq,
-        .cap = {.max_send_wr = queue->send_count,
-                .max_recv_wr = queue->receive_count,
-                .max_send_sge = 1,
-                .max_recv_sge = 1},
-    };
-    if (!queue->cq || rdma_create_qp(queue->id, queue->memory->pd, &shape) < 0)
-        return errno == ENOMEM ? rdma_pin_failure(queue->memory->length + queue->rings.size, err)
-                               : error_sys(err, -errno, "cannot make an RDMA queue pair");
-
-    int rc = -ibv_req_notify_cq(queue->cq, 0);
-    for (uint32_t slot = 0; rc == 0 && slot < queue->receive_count; slot++)
-        rc = post_receive(queue, slot);
-    if (rc != 0)
-        return error_sys(err, -abs(rc), "cannot post RDMA receives");
-    queue->completions = rdma_watch(loop, queue->channel->fd, on_completions, queue);
-    return queue->completions ? 0 : error_no_memory(err);
+    for (struct rdma_plan *plan = config->plan;; plan->inline_bytes /= 2) {
+        struct ibv_qp_init_attr shape = {
+            .qp_type = IBV_QPT_RC,
+            .send_cq = queue->poller.cq,
+            .recv_cq = queue->poller.cq,
+            .cap = {.max_send_wr = plan->sends,
+                    .max_recv_wr = plan->receives,
+                    .max_send_sge = 1,
+                    .max_recv_sge = 1,
+                    .max_inline_data = plan->inline_bytes},
+        };
+        if (rdma_create_qp(queue->id, config->memory->domain, &shape) == 0)
+            return true;
+        if (plan->inline_bytes == 0)
+            return false;
+    }
 }
 
-int rdma_queue_create(struct link *link, struct loop *loop, struct rdma_cm_id *id,
-                      struct ibv_mr *memory, struct rdma_queue **out, struct error *err)
+static int make_queues(struct rdma_queue *queue, const struct rdma_queue_config *config,
+                       struct error *err)
 {
-    struct rdma_queue *queue = calloc(1, sizeof *queue);
+    const struct rdma_plan *plan = config->plan;
+
+    if (!rdma_poller_start(&queue->poller, config->hub, queue->id->verbs,
+                           plan->sends + plan->receives) ||
+        !make_queue_pair(queue, config))
+        return errno == ENOMEM
+                   ? rdma_pin_failure(config->memory->span.size + queue->rings.size, err)
+                   : error_sys(err, -errno, "cannot make an RDMA queue pair");
+    for (uint32_t slot = 0; slot < plan->receives; slot++) {
+        int rc = post_receives(queue, &slot, 1);
+        if (rc < 0)
+            return error_sys(err, rc, "cannot post RDMA receives");
+    }
+    queue->outbox = (struct rdma_outbox){.link = config->link,
+                                         .qp = queue->id->qp,
+                                         .plan = *plan,
+                                         .memory = config->memory,
+                                         .stage = queue->rings.base,
+                                         .stage_key = queue->rings_mr->lkey,
+                                         .postings = queue->postings};
+    return 0;
+}
+
+int rdma_queue_create(const struct rdma_queue_config *config, struct rdma_queue **out,
+                      struct error *err)
+{
+    struct rdma_queue *queue =
+        calloc(1, sizeof *queue + config->plan->sends * sizeof *queue->postings);
 
     if (!queue)
         return error_no_memory(err);
-    queue->link = link;
-    queue->id = id;
-    queue->memory = memory;
-    int rc = choose_depths(queue, err);
+    queue->link = config->link;
+    queue->id = config->id;
+    queue->poller = (struct rdma_poller){
+        .poll = poll_queue, .broke = on_broken, .spin_ns = spin_ns_of(config->settings)};
+    int rc = make_rings(queue, config, err);
     if (rc == 0)
-        rc = make_rings(queue, err);
-    if (rc == 0)
-        rc = make_queue_pair(queue, loop, err);
+        rc = make_queues(queue, config, err);
     if (rc < 0)
         rdma_queue_destroy(queue);
     else
@@ -283,21 +263,14 @@ void rdma_queue_destroy(struct rdma_queue *queue)
 {
     if (!queue)
         return;
-    if (queue->completions)
-        event_free(queue->completions);
     if (queue->id->qp) {
-        rdma_disconnect(queue->id);
+        ibv_modify_qp(queue->id->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
         rdma_destroy_qp(queue->id);
     }
-    while (queue->completed < queue->posted)
-        finish_oldest_send(queue);
-    if (queue->cq)
-        ibv_destroy_cq(queue->cq);
-    if (queue->channel)
-        ibv_destroy_comp_channel(queue->channel);
+    rdma_outbox_complete(&queue->outbox, queue->outbox.posted);
+    rdma_poller_stop(&queue->poller);
     if (queue->rings_mr)
         ibv_dereg_mr(queue->rings_mr);
-    if (queue->rings.base)
-        region_destroy(&queue->rings);
+    region_destroy(&queue->rings);
     free(queue);
 }

@@ -5,24 +5,30 @@
  */
 #pragma once
 
-#include <rdma/rdma_cma.h>
-
 #include "transport/link.h"
+#include "transport/rdma_hub.h"
+#include "transport/rdma_memory.h"
 
 struct rdma_queue;
 
-/*
- * Gives `id` a queue pair in the domain of `memory` (a worker's arena or a mount's pool), posts its
- * receives, and sets the link's credits. Frames and failures are reported to `link`.
- */
-int rdma_queue_create(struct link *link, struct loop *loop, struct rdma_cm_id *id,
-                      struct ibv_mr *memory, struct rdma_queue **out, struct error *err);
+struct rdma_queue_config {
+    struct link *link; /* hears of frames and failures */
+    struct rdma_hub *hub;
+    struct rdma_cm_id *id;
+    const struct rdma_memory *memory; /* a worker's arena or a mount's pool */
+    const struct rdma_settings *settings;
+    struct rdma_plan *plan; /* its inline size becomes what the device took */
+};
 
-/* Posts as much of the link's queue as there is room for. Only once it is connected. */
+/* Gives the id a queue pair in the domain of the memory, and posts its receives. */
+int rdma_queue_create(const struct rdma_queue_config *config, struct rdma_queue **out,
+                      struct error *err);
+
+/* It is connected to a peer that has posted so many receives. Nothing is sent before this. */
+void rdma_queue_open(struct rdma_queue *queue, uint32_t peer_receives);
+
+/* Posts as much of the link's queue as there is room for. */
 void rdma_queue_flush(struct rdma_queue *queue);
 
 /* Once this returns, the device reads and writes nothing more for it. NULL is allowed. */
 void rdma_queue_destroy(struct rdma_queue *queue);
-
-/* Makes a verbs descriptor fit for a loop, and watches it. NULL on failure. */
-struct event *rdma_watch(struct loop *loop, int fd, event_callback_fn ready, void *arg);

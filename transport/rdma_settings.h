@@ -3,9 +3,30 @@
 
 #include "base/options.h"
 
+#define RDMA_QUEUE_PAIRS_MAX 16
+
+enum rdma_polling { RDMA_POLL_ADAPTIVE, RDMA_POLL_EVENTS, RDMA_POLL_BUSY };
+enum rdma_paging { RDMA_PAGING_AUTO, RDMA_PAGING_ON, RDMA_PAGING_OFF };
+
+/* What is asked for. rdma_plan.h fits it to a device. */
 struct rdma_settings {
+    const char *nics;     /* devices, interfaces or addresses, between commas; or NULL */
+    uint64_t queue_pairs; /* to each worker; 0 follows its NICs */
     uint64_t queue_depth;
+    uint64_t inline_bytes;
+    uint64_t signal_every;
+    enum rdma_polling polling;
+    uint64_t spin_us;
+    uint64_t tos; /* 0 leaves it to the system */
+    uint64_t chunk_bytes;
+    enum rdma_paging paging;
+    bool relaxed_ordering;
+    bool huge_pages;
+    const char *cpus;
 };
 
 /* Over struct rdma_settings. */
 extern const struct option_spec rdma_options[];
+
+/* `given`, or the defaults if it is NULL. */
+const struct rdma_settings *rdma_settings_or_defaults(const struct rdma_settings *given);

@@ -9,6 +9,7 @@ struct server {
     struct sessions sessions;
     struct listener *listeners[TRANSPORT_TCP + 1];
     struct address_text address;
+    uint8_t kinds; /* that could carry calls at the start */
 };
 
 struct start {
@@ -19,9 +20,14 @@ struct start {
     int rc;
 };
 
-static void on_accepted(void *server, struct link *link)
+static void on_accepted(void *arg, struct link *link)
 {
-    sessions_accept(&((struct server *)server)->sessions, link);
+    struct server *server = arg;
+
+    for (size_t i = 0; link->kind == TRANSPORT_TCP && i < ARRAY_SIZE(server->listeners); i++)
+        if (server->listeners[i] && server->listeners[i]->refresh)
+            server->listeners[i]->refresh(server->listeners[i], &server->sessions.offer);
+    sessions_accept(&server->sessions, link);
 }
 
 static int offer(struct start *start, enum transport_kind kind)
@@ -35,6 +41,11 @@ static int offer(struct start *start, enum transport_kind kind)
     int rc = transport_ops_of(kind)->listen(request, &start->server->listeners[kind], start->err);
     if (rc == 0 && carries_calls)
         request->offer.kinds |= (uint8_t)(1U << kind);
+    bool is_awaited = rc == 0 && kind == TRANSPORT_RDMA && *request->offer.rdma_absence;
+    if (is_awaited)
+        log_info("not serving rdma for now: %s", request->offer.rdma_absence);
+    else if (rc == 0 && carries_calls)
+        start->server->kinds |= (uint8_t)(1U << kind);
     if (rc == 0 || kind == TRANSPORT_TCP)
         return rc;
     if (request->required)
@@ -93,6 +104,7 @@ int server_start(const struct server_config *config, struct server **out, struct
                           .wanted = config->transport.kind,
                           .request = {.loop = server->sessions.loop,
                                       .arena = config->arena,
+                                      .rdma = rdma_settings_or_defaults(config->transport.rdma),
                                       .address = choose_address(&addresses),
                                       .accepted = on_accepted,
                                       .owner = server},
@@ -132,5 +144,5 @@ const char *server_address(const struct server *server)
 
 bool server_offers(const struct server *server, enum transport_kind kind)
 {
-    return server->sessions.offer.kinds & 1U << kind;
+    return server->kinds & 1U << kind;
 }

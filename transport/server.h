@@ -32,4 +32,5 @@ void server_stop(struct server *server);
 /* HOST:PORT, with the port that was bound. */
 const char *server_address(const struct server *server);
 
+/* As of the start. RDMA may come and go later, with its devices. */
 bool server_offers(const struct server *server, enum transport_kind kind);

@@ -147,6 +147,14 @@ static int take_call(struct session *session, const struct frame *frame, struct 
 {
     if (frame->id >= session->credits || session->by_id[frame->id])
         return error_set(err, -EPROTO, "it made a call without a credit");
+    if (!link_may_reply_to(session->link, frame->call.target, frame->call.reply_limit)) {
+        const struct frame failure = {
+            .type = FRAME_FAILURE,
+            .id = frame->id,
+            .failure = {-EINVAL, "the call names memory outside the mount's own buffers"}};
+        link_send(session->link, &failure, NULL);
+        return 0;
+    }
     struct request *request = malloc(sizeof *request + frame->call.body_size);
     if (!request)
         return error_no_memory(err);
@@ -308,6 +316,7 @@ void sessions_accept(struct sessions *sessions, struct link *link)
     handshake_init(&session->handshake, sessions->keys, link->kind, true);
     link->events = &events;
     link->owner = session;
+    link->explains = true;
     LIST_INSERT_HEAD(&sessions->open, session, siblings);
     sessions->count++;
     wake_in(session, HANDSHAKE_MS);

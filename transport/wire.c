@@ -26,6 +26,20 @@ static bool has_id(enum frame_type type)
     return type >= FRAME_CALL && type <= FRAME_RELEASE;
 }
 
+static void put_rails(struct writer *writer, const struct transport_offer *offer)
+{
+    put_u8(writer, offer->rail_count);
+    for (const struct rail_offer *rail = offer->rails; rail < offer->rails + offer->rail_count;
+         rail++) {
+        size_t size;
+        const void *host = address_host(&rail->address, &size);
+        put_u8(writer, rail->up);
+        put_u16(writer, address_port(&rail->address));
+        put_u8(writer, (uint8_t)size);
+        put_bytes(writer, host, size);
+    }
+}
+
 void frame_put(struct writer *writer, const struct frame *frame)
 {
     put_u8(writer, (uint8_t)frame->type);
@@ -49,7 +63,7 @@ void frame_put(struct writer *writer, const struct frame *frame)
     case FRAME_WELCOME:
         put_u32(writer, frame->welcome.credits);
         put_u8(writer, frame->welcome.offer.kinds);
-        put_u16(writer, frame->welcome.offer.rdma_port);
+        put_rails(writer, &frame->welcome.offer);
         put_string(writer, frame->welcome.offer.shm_name);
         put_string(writer, frame->welcome.offer.rdma_absence);
         put_bytes(writer, frame->welcome.signature, SIGNATURE_BYTES);
@@ -95,13 +109,37 @@ static void get_hello(struct reader *reader, struct frame *frame)
         reader->failed = true;
 }
 
+static struct rail_offer get_rail(struct reader *reader)
+{
+    struct rail_offer rail = {.up = get_u8(reader)};
+    uint16_t port = get_u16(reader);
+    uint8_t size = get_u8(reader);
+    union address address = {0};
+
+    if (size == sizeof address.v4.sin_addr) {
+        address.v4.sin_family = AF_INET;
+        get_bytes(reader, &address.v4.sin_addr, size);
+    } else if (size == sizeof address.v6.sin6_addr) {
+        address.v6.sin6_family = AF_INET6;
+        get_bytes(reader, &address.v6.sin6_addr, size);
+    } else {
+        reader->failed = true;
+    }
+    rail.address = address_with_port(&address, port);
+    return rail;
+}
+
 static void get_welcome(struct reader *reader, struct frame *frame)
 {
     struct transport_offer *offer = &frame->welcome.offer;
 
     frame->welcome.credits = get_u32(reader);
     offer->kinds = get_u8(reader);
-    offer->rdma_port = get_u16(reader);
+    offer->rail_count = get_u8(reader);
+    if (offer->rail_count > RAILS_MAX)
+        reader->failed = true;
+    for (unsigned i = 0; i < offer->rail_count && !reader->failed; i++)
+        offer->rails[i] = get_rail(reader);
     get_text(reader, offer->shm_name, sizeof offer->shm_name);
     get_text(reader, offer->rdma_absence, sizeof offer->rdma_absence);
     get_bytes(reader, frame->welcome.signature, SIGNATURE_BYTES);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/bytes.h"
+#include "transport/address.h"
 #include "transport/keyring.h"
 
 /* The protocol versions that this build speaks. */
@@ -14,6 +15,7 @@
 
 #define NONCE_BYTES 32
 #define SHM_NAME_LENGTH_MAX 63
+#define RAILS_MAX 8
 
 enum frame_type {
     FRAME_HELLO = 1,
@@ -36,12 +38,19 @@ struct target {
     uint32_t key;
 };
 
+/* Where one of a worker's NICs listens for RDMA. */
+struct rail_offer {
+    union address address;
+    bool up;
+};
+
 /* What a worker serves on, besides the address that it was reached at. */
 struct transport_offer {
     uint8_t kinds; /* a bit for each enum transport_kind that carries calls */
-    uint16_t rdma_port;
+    uint8_t rail_count;
+    struct rail_offer rails[RAILS_MAX]; /* each keeps its place while the worker runs */
     char shm_name[SHM_NAME_LENGTH_MAX + 1];
-    char rdma_absence[256]; /* why there is no RDMA, if it was not ruled out by choice */
+    char rdma_absence[256]; /* why no rail is up, if it was not ruled out by choice */
 };
 
 /* Pointers lead into the bytes that the frame was decoded from. */

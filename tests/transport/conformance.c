@@ -4,21 +4,6 @@
 
 #include "tests/transport/rig.h"
 
-#define ON(transport, kind, name)          \
-    Test(transport, name)                  \
-    {                                      \
-        struct rig *rig = rig_start(kind); \
-        name(rig);                         \
-        rig_finish(rig);                   \
-    }
-
-#define ON_EVERY_TRANSPORT(name)       \
-    static void name(struct rig *rig); \
-    ON(tcp, TRANSPORT_TCP, name)       \
-    ON(shm, TRANSPORT_SHM, name)       \
-    ON(rdma, TRANSPORT_RDMA, name)     \
-    static void name(struct rig *rig)
-
 #define PATIENT_MS WAIT_LIMIT_MS
 
 ON_EVERY_TRANSPORT(replies_of_every_size_arrive_whole)

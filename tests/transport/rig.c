@@ -79,7 +79,7 @@ struct keyring *keys_of(const char *text)
 void rig_start_server(struct rig *rig, enum transport_kind kind)
 {
     const struct server_config config = {
-        {rig->address, kind, rig->keys}, &rig->service, &rig->arena};
+        {rig->address, kind, rig->keys, rig->options.worker_rdma}, &rig->service, &rig->arena};
     struct error err;
 
     assert_ok(server_start(&config, &rig->server, &err), err);
@@ -96,21 +96,29 @@ void rig_stop_server(struct rig *rig)
 
 struct rig *rig_start(enum transport_kind kind)
 {
-    const char *host =
-        kind == TRANSPORT_RDMA ? require_env("WARMFS_TEST_RDMA_ADDRESS") : "127.0.0.1";
+    return rig_start_with(kind, (struct rig_options){0});
+}
+
+struct rig *rig_start_with(enum transport_kind kind, struct rig_options options)
+{
+    if (!options.host)
+        options.host =
+            kind == TRANSPORT_RDMA ? require_env("WARMFS_TEST_RDMA_ADDRESS") : "127.0.0.1";
+    size_t arena_bytes = MAX(options.arena_bytes, ARENA_BYTES);
     struct rig *rig = calloc(1, sizeof *rig);
     struct error err;
 
+    rig->options = options;
     rig->kind = kind;
     rig->keys = keys_of("the-key-of-the-rig\n");
     rig->service.submit = serve;
     rig->resume = LATCH_INIT;
     pthread_mutex_init(&rig->lock, NULL);
-    (void)snprintf(rig->address, sizeof rig->address, "%s:0", host);
-    assert_ok(region_create(&rig->arena, "arena", ARENA_BYTES, true, &err), err);
-    pattern_fill(ARENA_SEED, 0, rig->arena.base, ARENA_BYTES);
+    (void)snprintf(rig->address, sizeof rig->address, "%s:0", options.host);
+    assert_ok(region_create(&rig->arena, "arena", arena_bytes, !options.without_shm, &err), err);
+    pattern_fill(ARENA_SEED, 0, rig->arena.base, arena_bytes);
     assert_ok(loop_start("channel", &rig->loop, &err), err);
-    assert_ok(pool_create(POOL_BYTES_MIN, &rig->pool, &err), err);
+    assert_ok(pool_create(MAX(options.pool_bytes, POOL_BYTES_MIN), &rig->pool, &err), err);
     rig_start_server(rig, TRANSPORT_AUTO);
     return rig;
 }
@@ -119,6 +127,7 @@ int rig_try_connect(struct rig *rig, struct channel_config config, struct error 
 {
     config.loop = rig->loop;
     config.pool = rig->pool;
+    config.transport.rdma = rig->options.mount_rdma;
     return channel_open(&config, &rig->channel, err);
 }
 
@@ -143,8 +152,10 @@ void rig_finish(struct rig *rig)
     }
     rig_stop_server(rig);
     loop_stop(rig->loop);
-    cr_assert_not_null(pool_take(rig->pool, pool_bytes(rig->pool), false, &waiter).data,
-                       "a buffer was not given back");
+    uint64_t left = pool_bytes(rig->pool);
+    while (left > 0 && pool_take(rig->pool, MIB, false, &waiter).data)
+        left -= MIB;
+    cr_assert_eq(left, 0, "a buffer was not given back");
     pool_destroy(rig->pool);
     region_destroy(&rig->arena);
     keyring_free(rig->keys);
@@ -188,4 +199,22 @@ void rig_round_trip(struct rig *rig, enum rig_op op, struct order order)
     probe_send(rig, &probe, op, order, CALL_PROMPT);
     probe_check(&probe);
     lease_release(probe.call.lease);
+}
+
+void rig_burst(struct rig *rig, size_t count, uint64_t size_max)
+{
+    struct probe *probes = calloc(count, sizeof *probes);
+    uint64_t state = count;
+
+    for (size_t i = 0; i < count; i++) {
+        uint64_t size = random_next(&state) % (i % 4 == 0 ? size_max : 2 * KIB);
+        probe_send(rig, &probes[i], i % 3 ? FROM_ARENA : FROM_HEAP,
+                   (struct order){random_next(&state) % (rig->arena.size - size), size},
+                   CALL_PROMPT);
+    }
+    for (size_t i = 0; i < count; i++) {
+        probe_check(&probes[i]);
+        lease_release(probes[i].call.lease);
+    }
+    free(probes);
 }

@@ -27,7 +27,18 @@ struct order {
     uint64_t size;
 };
 
+/* A zero takes what rig_start() has. */
+struct rig_options {
+    const char *host;
+    const struct rdma_settings *worker_rdma;
+    const struct rdma_settings *mount_rdma;
+    uint64_t arena_bytes;
+    uint64_t pool_bytes;
+    bool without_shm;
+};
+
 struct rig {
+    struct rig_options options;
     enum transport_kind kind;
     struct keyring *keys;
     char address[80];
@@ -53,14 +64,31 @@ struct probe {
     _Atomic bool done;
 };
 
+#define ON_TRANSPORT(transport, kind, name) \
+    Test(transport, name)                   \
+    {                                       \
+        struct rig *rig = rig_start(kind);  \
+        name(rig);                          \
+        rig_finish(rig);                    \
+    }
+
+#define ON_EVERY_TRANSPORT(name)             \
+    static void name(struct rig *rig);       \
+    ON_TRANSPORT(tcp, TRANSPORT_TCP, name)   \
+    ON_TRANSPORT(shm, TRANSPORT_SHM, name)   \
+    ON_TRANSPORT(rdma, TRANSPORT_RDMA, name) \
+    static void name(struct rig *rig)
+
 /* Starts the server, on every transport unless that is RDMA, which needs its own address. */
 struct rig *rig_start(enum transport_kind kind);
+
+struct rig *rig_start_with(enum transport_kind kind, struct rig_options options);
 
 /* On the address that it had, if it had one. */
 void rig_start_server(struct rig *rig, enum transport_kind kind);
 void rig_stop_server(struct rig *rig);
 
-/* With the rig's loop and pool. */
+/* With the rig's loop, pool and RDMA settings. */
 int rig_try_connect(struct rig *rig, struct channel_config config, struct error *err);
 void rig_connect(struct rig *rig, int64_t silence_ms, int64_t patience_ms);
 
@@ -79,3 +107,6 @@ void probe_check(struct probe *probe);
 
 /* One call, checked and released. */
 void rig_round_trip(struct rig *rig, enum rig_op op, struct order order);
+
+/* Makes `count` calls at once, of mixed sizes up to `size_max`, and checks and releases each. */
+void rig_burst(struct rig *rig, size_t count, uint64_t size_max);

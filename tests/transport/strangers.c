@@ -104,7 +104,7 @@ Test(handshake, signatures_cover_the_offer_and_the_transport)
     handshake_init(&mount, keys, TRANSPORT_TCP, false);
     handshake_init(&worker, keys, TRANSPORT_TCP, true);
     assert_ok(meet(&mount, &worker, &welcome, &err), err);
-    welcome.welcome.offer.rdma_port++;
+    welcome.welcome.offer.rail_count++;
     assert_error(handshake_finish(&mount, &welcome, &err), err, -EACCES, "could not prove");
 
     handshake_init(&mount, keys, TRANSPORT_SHM, false);
@@ -183,6 +183,7 @@ static void raw_log_in(struct raw_peer *peer, const struct rig *rig)
 
 static void expect_hang_up(struct raw_peer *peer)
 {
+    cr_assert_eq(raw_receive(peer).type, FRAME_REFUSAL);
     ssize_t size = recv(peer->fd, peer->input, 1, 0);
 
     cr_assert(size == 0 || (size < 0 && errno == ECONNRESET));
@@ -271,6 +272,31 @@ Test(wire, version_1_of_a_call_is_frozen)
 
     cr_assert_eq(wire_pack(packed, &call, 0), sizeof expected);
     cr_assert_arr_eq(packed, expected, sizeof expected);
+}
+
+Test(wire, an_offer_holds_rails_of_both_families_and_no_more_than_fit)
+{
+    const char *const written[] = {"192.0.2.1:7460", "[2001:db8::1]:9"};
+    struct frame welcome = {.type = FRAME_WELCOME, .welcome.offer.rail_count = RAILS_MAX};
+    uint8_t bytes[WIRE_FRAME_MAX];
+    struct writer writer = writer_over(bytes, sizeof bytes);
+    struct addresses found;
+    struct frame decoded;
+    struct error err;
+
+    for (unsigned i = 0; i < RAILS_MAX; i++) {
+        assert_ok(address_resolve(written[i % 2], &found, &err), err);
+        welcome.welcome.offer.rails[i] = (struct rail_offer){found.items[0], i < 3};
+    }
+    frame_put(&writer, &welcome);
+    cr_assert(frame_get(bytes, writer.size, &decoded));
+    for (unsigned i = 0; i < RAILS_MAX; i++) {
+        const struct address_text text = address_format(&decoded.welcome.offer.rails[i].address);
+        cr_assert_str_eq(text.text, written[i % 2]);
+        cr_assert_eq(decoded.welcome.offer.rails[i].up, i < 3);
+    }
+    bytes[6]++; /* the count */
+    cr_assert_not(frame_get(bytes, writer.size, &decoded));
 }
 
 Test(address, forms_that_people_write)
