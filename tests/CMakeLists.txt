@@ -34,8 +34,13 @@ endforeach()
 warmfs_folder_test(ufs ${support}/with_servers.py)
 
 if(TARGET test_transport)
-    warmfs_test(transport_rdma ${support}/with-rdma $<TARGET_FILE:test_transport> --filter "rdma*")
-    set_tests_properties(transport_rdma PROPERTIES LABELS concurrent PROCESSORS 2)
+    add_dependencies(test_transport warmfs) # the crowd's worker
+    warmfs_test(transport_rdma ${support}/with-rdma $<TARGET_FILE:test_transport> --filter "rdma/*")
+    # These add and remove devices, so they never use this machine's own.
+    warmfs_test(transport_rdma_guest ${support}/rdma-vm $<TARGET_FILE:test_transport>
+        --filter "rdma_guest/*")
+    set_tests_properties(transport_rdma transport_rdma_guest
+        PROPERTIES LABELS concurrent PROCESSORS 2)
 endif()
 
 set(wrapper_e2e_rdma ${support}/with-rdma)
