@@ -1,6 +1,8 @@
 """A worker and a mount on one RDMA device, with an ordinary user's limits."""
 
 import os
+import re
+from pathlib import Path
 
 import pytest
 
@@ -45,8 +47,47 @@ def test_a_worker_that_cannot_register_its_cache_says_so(warmfs, directory, list
     flags = ["--source", directory.url, "--cache-size", "16M"]
     line = warmfs.refused("worker", *flags, "--listen", listen, "--transport", "rdma",
                           under=memlock(8 * MIB))
-    assert "too low to register 16.0 MiB" in line and "ulimit -l" in line
+    assert re.search(r"too low to register 16\.\d MiB", line) and "ulimit -l" in line
     worker = warmfs.worker(*flags, listen=listen, under=memlock(8 * MIB))
     assert "memlock limit" in warmfs.refused(
         "mount", directory.url, warmfs.new_folder(), "--workers", worker.address,
         "--transport", "rdma")
+
+
+def processors_of(pid):
+    return {re.search(r"Cpus_allowed_list:\s*(\S+)", (task / "status").read_text())[1]
+            for task in Path(f"/proc/{pid}/task").iterdir()}
+
+
+def lines_about_the_arena(pid, name):
+    return "".join(re.findall(r".*warmfs-arena.*\n(?:[A-Z].*\n)*",
+                              Path(f"/proc/{pid}/{name}").read_text()))
+
+
+def test_the_flags_reach_the_device_and_the_cache_lies_by_the_nic(warmfs, directory, listen):
+    if "WARMFS_TEST_GUEST" not in os.environ:
+        pytest.skip("it needs the two NUMA nodes and the link of a guest of rdma-vm")
+    # Soft-RoCE's link is on no bus, so the worker is shown a sysfs that puts it on node 1.
+    on_node_1 = ["unshare", "--mount", "sh", "-ec",
+                 'mount -t tmpfs net /sys/class/net; mkdir -p $0; echo 1 >$0/numa_node; exec "$@"',
+                 "/sys/class/net/rdma0/device"]
+    write_pattern(directory.root / "file", 3, BLOCK + 1)
+    worker = warmfs.worker("--source", directory.url, "--cache-size", "16M", "--rdma-chunk-size",
+                           "6M", listen="0.0.0.0:0", under=on_node_1)
+    mount = warmfs.mount(directory.url, "--workers", worker.address.replace("0.0.0.0", "127.0.0.1"),
+                         "--transport", "rdma", "--buffer-size", "8M", "--cpus", "0",
+                         "--rdma-nics", "rxe0", "--rdma-tos", "104", "--rdma-queue-depth", "8",
+                         "--rdma-inline", "64", "--rdma-queue-pairs", "2")
+    assert_same_tree(mount.path, directory.root)
+
+    route = r"by rxe0 port 1, GID \d+ \(::ffff:192.0.2.1\), traffic class 104, "
+    assert re.search(route + "depth 8, inline 64", mount.log())
+    assert re.search(route + "depth 128", worker.log.read_text())
+    assert "pinned, chunks 3 of up to 6.0 MiB" in worker.log.read_text()
+    assert (processors_of(mount.pid), processors_of(worker.process.pid)) == ({"0"}, {"1"})
+    pages = lines_about_the_arena(worker.process.pid, "numa_maps")
+    assert "prefer:1" in pages and " N1=" in pages and " N0=" not in pages
+    huge_kib = re.findall(r"ShmemPmdMapped:\s*(\d+)",
+                          lines_about_the_arena(worker.process.pid, "smaps"))
+    assert sum(map(int, huge_kib)) >= 8 * 1024
+    assert "--cpus: " in warmfs.refused("worker", "--source", directory.url, "--cpus", "3-1")

@@ -3,26 +3,120 @@
 import json
 import os
 import re
+import subprocess
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 import pytest
 
-from data import assert_same_tree, write_pattern
-from harness import BLOCK, skip_unavailable
+from data import assert_same_tree, pattern, write_pattern
+from harness import BLOCK, KIB, skip_unavailable
+from servers import wait_until
 
 LIMIT_S = 800
-WORKER = "192.0.2.1:7460"
+WORKER = "198.51.100.1:7460"  # on the link without RDMA, so that TCP outlasts every fault
 WRITE_PACKET_BYTES = 4096
+READ_BYTES = 64 * KIB
+RECOVERY_LIMIT_S = 90
+
+# What breaks, what mends it, and whether RDMA is out meanwhile.
+FAULTS = {
+    "link down": ("ip link set rdma0 down", "ip link set rdma0 up", True),
+    "1% loss": ("tc qdisc add dev rdma0 root netem loss 1%", "tc qdisc del dev rdma0 root", False),
+    "device removal": ("rdma link delete rxe0", "rdma link add rxe0 type rxe netdev rdma0", True),
+}
 
 pytestmark = pytest.mark.time_limit(LIMIT_S)
 
 
-def wait_for(path):
+def mount_flags(share, data):
+    """Of every mount here."""
+    return [data, "--workers", WORKER, "--key-file", share / "key", "--buffer-size", "16M"]
+
+
+def wait_for(*paths):
     deadline = time.monotonic() + LIMIT_S
-    while not path.exists():
-        assert time.monotonic() < deadline, f"the other guest made no {path.name}"
+    while not any(path.exists() for path in paths):
+        assert time.monotonic() < deadline, f"the other guest made no {paths[0].name}"
         time.sleep(0.2)
+
+
+def run_here(command):
+    subprocess.run(command.split(), check=True, timeout=RECOVERY_LIMIT_S)
+
+
+class Orders:
+    """Commands that the second guest has the first run."""
+
+    def __init__(self, share):
+        self._share, self._numbers = share, count()
+
+    def _next(self):
+        number = next(self._numbers)
+        return self._share / f"order{number}", self._share / f"obeyed{number}"
+
+    def give(self, command):
+        order, obeyed = self._next()
+        (self._share / "draft").write_text(command)
+        (self._share / "draft").rename(order)
+        wait_for(obeyed, self._share / "gone")
+        assert obeyed.exists(), "the worker's guest has failed"
+
+    def obey_until(self, end):
+        while True:
+            order, obeyed = self._next()
+            wait_for(order, end)
+            if not order.exists():
+                return
+            run_here(order.read_text())
+            obeyed.touch()
+
+
+class Readers:
+    """Threads that read one file round and round, and compare every byte."""
+
+    def __init__(self, path, expected):
+        self._path, self._expected = path, expected
+        self._lock, self._stop, self._threads = threading.Lock(), threading.Event(), []
+        self.bytes = self.longest_pause_s = 0
+
+    def _read(self, first):
+        with open(self._path, "rb", buffering=0) as file:
+            for offset in count(first, READ_BYTES + 1):
+                offset %= len(self._expected) - READ_BYTES
+                began = time.monotonic()
+                got = os.pread(file.fileno(), READ_BYTES, offset)
+                assert got == self._expected[offset:offset + READ_BYTES], f"wrong at {offset}"
+                with self._lock:
+                    self.bytes += READ_BYTES
+                    self.longest_pause_s = max(self.longest_pause_s, time.monotonic() - began)
+                if self._stop.is_set():
+                    return
+
+    @contextmanager
+    def running(self, threads=3):
+        with ThreadPoolExecutor(threads) as pool:
+            self._threads = [pool.submit(self._read, number * BLOCK) for number in range(threads)]
+            try:
+                yield self
+            finally:
+                self._stop.set()
+        for thread in self._threads:
+            thread.result()
+
+    def await_bytes(self, size):
+        goal = self.bytes + size
+
+        def have_come():
+            for thread in self._threads:
+                assert not thread.done(), thread.exception()
+            return self.bytes >= goal
+
+        wait_until(have_come, "the readers", RECOVERY_LIMIT_S)
 
 
 def rdma_packets_received():
@@ -38,18 +132,14 @@ def be_the_worker(warmfs, share, data):
     try:
         warmfs.run("keygen", share / "key")
         warmfs.worker("--source", data, "--key-file", share / "key", "--cache-size", "128M",
-                      listen=WORKER)
+                      "--rdma-nics", "rdma0", listen=WORKER)
     finally:
         (share / "serving").touch()
-    wait_for(share / "finished")
+    Orders(share).obey_until(share / "finished")
 
 
-def be_the_mount(warmfs, share, data):
-    wait_for(share / "serving")
-    flags = [data, "--workers", WORKER, "--key-file", share / "key", "--buffer-size", "16M"]
-    assert warmfs.mount(*flags).worker()["transport"] == "rdma"
+def check_that_rdma_carries_the_bytes(warmfs, flags, data):
     mount = warmfs.mount(*flags, "--transport", "rdma")
-
     packets, segments = rdma_packets_received(), tcp_segments_received()
     size = assert_same_tree(mount.path, data)
     packets, segments = rdma_packets_received() - packets, tcp_segments_received() - segments
@@ -62,9 +152,54 @@ def be_the_mount(warmfs, share, data):
     assert [(phase["bytes"], phase["errors"], phase["label_holds"])
             for phase in report["phases"]] == [(size, 0, True)] * 4
     assert rdma_packets_received() - packets >= 2 * size // WRITE_PACKET_BYTES
+    mount.unmount()
 
 
-def test_rdma_carries_the_bytes_between_two_hosts(warmfs):
+def await_transport(mount, name):
+    wait_until(lambda: mount.worker()["transport"] == name, name, RECOVERY_LIMIT_S)
+
+
+def ride_out(mount, readers, run, fault):
+    break_it, mend_it, rdma_is_out = FAULTS[fault]
+    run(break_it)
+    if rdma_is_out:
+        await_transport(mount, "tcp")
+        segments = tcp_segments_received()
+        readers.await_bytes(BLOCK // 2)
+        assert tcp_segments_received() - segments > BLOCK // 2 // READ_BYTES // 2
+    else:
+        readers.await_bytes(2 * BLOCK)  # 2,000 packets or more
+    run(mend_it)
+    await_transport(mount, "rdma")
+    packets = rdma_packets_received()
+    readers.await_bytes(BLOCK // 2)
+    assert rdma_packets_received() - packets >= BLOCK // 4 // WRITE_PACKET_BYTES
+
+
+def check_that_readers_ride_out_faults(warmfs, flags, orders):
+    mount = warmfs.mount(*flags, "--direct-io")
+    before = mount.worker()
+    assert before["transport"] == "rdma"
+    with Readers(mount / "large", pattern(1, 4 * BLOCK)).running() as readers:
+        for fault in FAULTS:
+            for end, run in [("mount", run_here), ("worker", orders.give)]:
+                readers.longest_pause_s = 0
+                ride_out(mount, readers, run, fault)
+                print(f"{fault} at the {end}: longest pause {readers.longest_pause_s:.2f} s")
+    after = mount.worker()
+    # The worker served every read from its cache, and the channel to it was never down.
+    assert after["hits"] - before["hits"] >= readers.bytes // READ_BYTES
+    assert after["origin_bytes"] == before["origin_bytes"]
+    assert mount.fuse()["read_errors"] == 0 and "lost worker" not in mount.log()
+
+
+def be_the_mount(warmfs, share, data):
+    wait_for(share / "serving")
+    check_that_rdma_carries_the_bytes(warmfs, mount_flags(share, data), data)
+    check_that_readers_ride_out_faults(warmfs, mount_flags(share, data), Orders(share))
+
+
+def test_rdma_carries_the_bytes_between_two_hosts_and_outlasts_faults(warmfs):
     if "WARMFS_TEST_GUEST" not in os.environ:
         skip_unavailable("run it under tests/support/rdma-vm --pair")
     share = Path(os.environ["WARMFS_TEST_SHARE"])
@@ -74,10 +209,8 @@ def test_rdma_carries_the_bytes_between_two_hosts(warmfs):
     for number in range(50):
         write_pattern(data / "small" / str(number), number, number * 1000)
 
-    if os.environ["WARMFS_TEST_GUEST"] == "1":
-        be_the_worker(warmfs, share, data)
-        return
+    is_worker = os.environ["WARMFS_TEST_GUEST"] == "1"
     try:
-        be_the_mount(warmfs, share, data)
+        (be_the_worker if is_worker else be_the_mount)(warmfs, share, data)
     finally:
-        (share / "finished").touch()
+        (share / ("gone" if is_worker else "finished")).touch()
