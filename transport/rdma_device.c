@@ -34,6 +34,8 @@ struct rdma_device {
     _Atomic bool announced;
     bool removed;
     struct task retirement;
+    const struct ibv_pd
+        *stranded; /* librdmacm's own, which it cannot free once the device is shut */
 };
 
 /* It lasts as long as the process, as librdmacm's devices do. */
@@ -43,6 +45,7 @@ static struct {
     struct rdma_event_channel *channel;
     struct event *news;
     LIST_HEAD(, rdma_device) devices;
+    LIST_HEAD(, rdma_device) retired; /* kept, so that `stranded` is not taken for our leak */
 } watch = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 int rdma_open_channel(struct rdma_event_channel **out, struct error *err)
@@ -142,9 +145,12 @@ static void retire(struct task *task)
     on_settled(-1, 0, device);
     event_free(device->settled);
     event_free(device->faults);
+    device->stranded = device->sentinel->pd;
     let_removal_finish(device->context);
     rdma_destroy_id(device->sentinel); /* last, since it keeps the context alive */
-    free(device);
+    pthread_mutex_lock(&watch.lock);
+    LIST_INSERT_HEAD(&watch.retired, device, siblings);
+    pthread_mutex_unlock(&watch.lock);
 }
 
 static void retire_if_unused(struct rdma_device *device)
