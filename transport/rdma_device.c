@@ -126,16 +126,19 @@ bool rdma_device_disconnect_later(const struct rdma_tenant *tenant, struct rdma_
 {
     struct orphan *orphan = tenant->device ? malloc(sizeof *orphan) : NULL;
 
-    if (!orphan || rdma_migrate_id(id, watch.channel) < 0) {
-        free(orphan);
+    if (!orphan)
         return false;
-    }
     orphan->id = id;
     pthread_mutex_lock(&watch.lock);
-    SLIST_INSERT_HEAD(&tenant->device->orphans, orphan, siblings);
-    await_settling(tenant->device);
+    bool is_taken = rdma_migrate_id(id, watch.channel) == 0;
+    if (is_taken) {
+        SLIST_INSERT_HEAD(&tenant->device->orphans, orphan, siblings);
+        await_settling(tenant->device);
+    } else {
+        free(orphan);
+    }
     pthread_mutex_unlock(&watch.lock);
-    return true;
+    return is_taken;
 }
 
 static void retire(struct task *task)
@@ -178,7 +181,6 @@ static void take_removal(const struct rdma_cm_id *sentinel)
 {
     struct rdma_device *device;
 
-    pthread_mutex_lock(&watch.lock);
     LIST_FOREACH(device, &watch.devices, siblings)
         if (device->sentinel == sentinel)
             break;
@@ -188,11 +190,12 @@ static void take_removal(const struct rdma_cm_id *sentinel)
         raise_alarm(device, 0, -ENODEV);
         retire_if_unused(device);
     }
-    pthread_mutex_unlock(&watch.lock);
 }
 
+/* Under the lock, because other threads hand their ids to this channel. It never waits. */
 static void on_news(evutil_socket_t fd, short what, void *channel)
 {
+    pthread_mutex_lock(&watch.lock);
     for (struct rdma_cm_event *event; rdma_get_cm_event(channel, &event) == 0;) {
         const struct rdma_cm_id *id = event->id;
         bool is_removal = event->event == RDMA_CM_EVENT_DEVICE_REMOVAL;
@@ -200,6 +203,7 @@ static void on_news(evutil_socket_t fd, short what, void *channel)
         if (is_removal)
             take_removal(id);
     }
+    pthread_mutex_unlock(&watch.lock);
 }
 
 /* A queue pair's own faults need no alarm: its receives are flushed, and it sees that. */
