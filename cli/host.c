@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/units.h"
+#include "transport/rdma_host.h"
 
 #define RELAY_BUFFER_BYTES (32 * MIB) /* a worker alone receives only replicas */
 #define PINNED_SHARE_OF_CACHE 4       /* by one mount */
@@ -198,7 +199,9 @@ int host_start(struct host *host, const struct state_dir *state, struct error *e
 {
     const struct settings *settings = host->settings;
 
-    if (check_not_nested(host, &host->edition->sources, err) < 0)
+    if (check_not_nested(host, &host->edition->sources, err) < 0 ||
+        rdma_host_prepare(&settings->rdma, settings->transport, settings->listen,
+                          settings->members.workers, err) < 0)
         return err->code;
     if (chdir("/") < 0) /* so as to keep no filesystem busy */
         return error_sys(err, -errno, "cannot change to /");

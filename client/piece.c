@@ -8,7 +8,7 @@ static void set_mode(struct piece *piece, enum read_mode mode)
 
     piece->mode = mode;
     read_set(piece->body, call->body_size, piece->trip.choice.is_replica, mode);
-    call->class = mode == READ_AWAIT ? CALL_SLOW : CALL_PROMPT;
+    call->class = mode == READ_AWAIT ? piece->waiting_class : CALL_PROMPT;
     call->reply_limit = mode == READ_AWAIT ? 0 : piece->length;
 }
 
@@ -62,5 +62,6 @@ void piece_init(struct piece *piece, struct cluster *cluster, struct file_key ke
                                 .aim = aim,
                                 .done = on_answer},
                        .body = body,
-                       .length = range->length};
+                       .length = range->length,
+                       .waiting_class = CALL_SLOW};
 }

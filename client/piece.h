@@ -4,8 +4,9 @@
 #include "client/trip.h"
 
 struct piece {
-    struct trip trip;    /* its call has the outcome */
-    bool only_if_cached; /* a miss then ends it, with no bytes and no error */
+    struct trip trip;              /* its call has the outcome */
+    bool only_if_cached;           /* a miss then ends it, with no bytes and no error */
+    enum call_class waiting_class; /* of the call that waits out a miss */
     /* Optional: the bytes are not cached. */
     void (*missed)(struct piece *piece);
     /* Exactly once, with all of the bytes or an error. trip_end() is then due. */

@@ -15,6 +15,9 @@
 #define IDLE_TICK_MS 15000 /* a quarter of the silence after which a worker drops a mount */
 #define REDIAL_FIRST_MS INT64_C(25)
 #define REDIAL_MAX_MS INT64_C(1000)
+#define SHUN_FIRST_MS INT64_C(1000)
+#define SHUN_MAX_MS INT64_C(15000) /* less than calls wait for a cluster's last worker */
+#define FORGIVEN_MS 60000
 #define MEND_FIRST_MS 250
 #define MEND_MAX_MS 30000
 #define SENDS_MAX 8 /* a call that is there whenever the connection breaks may be the cause */
@@ -42,6 +45,8 @@ struct channel {
     bool dozing; /* nothing is awaited, so the next tick is a long way off */
     struct event *redialer;
     int64_t redial_ms;
+    int64_t silent_ms;     /* when it last fell silent; 0 if never */
+    int64_t shun_ms;       /* for how long after that it is left alone */
     int64_t lacking_ms;    /* since when it has had less than it could; else 0 */
     int64_t mend_ms;       /* when to ask for that again */
     int64_t lost_ms;       /* 0 until it has been */
@@ -177,12 +182,24 @@ static void requeue(struct channel *channel, struct ticket_queue *unanswered)
 
 static void redial_later(struct channel *channel)
 {
+    int64_t shunned_ms = MAX(channel->silent_ms + channel->shun_ms - clock_now_ms(), 0);
     /* The clock's low bits keep a cluster's mounts from coming back in step. */
-    struct timeval delay =
-        timeval_from_ms(channel->redial_ms + clock_now_ns() / 1000 % channel->redial_ms);
+    struct timeval delay = timeval_from_ms(shunned_ms + channel->redial_ms +
+                                           clock_now_ns() / 1000 % channel->redial_ms);
 
     channel->redial_ms = MIN(2 * channel->redial_ms, REDIAL_MAX_MS);
     event_add(channel->redialer, &delay);
+}
+
+/* A path that passes a handshake but no block, as with a wrong MTU, would cost pause after pause.
+ */
+static void note_silence(struct channel *channel)
+{
+    int64_t now_ms = clock_now_ms();
+    bool is_repeated = channel->silent_ms != 0 && now_ms - channel->silent_ms < FORGIVEN_MS;
+
+    channel->shun_ms = is_repeated ? MIN(MAX(2 * channel->shun_ms, SHUN_FIRST_MS), SHUN_MAX_MS) : 0;
+    channel->silent_ms = now_ms;
 }
 
 static void on_lost(struct lanes *lanes, struct lane_loss *loss)
@@ -200,6 +217,8 @@ static void on_lost(struct lanes *lanes, struct lane_loss *loss)
         log_warn("lost worker %s: %s", channel->address, loss->cause.text);
         channel->lost_ms =
             clock_now_ms() - (loss->was_silent ? channel->tick_ms * LANE_SILENT_TICKS : 0);
+        if (loss->was_silent)
+            note_silence(channel);
         if (!channel->dial.is_busy)
             redial_later(channel);
     }

@@ -206,7 +206,7 @@ int connection_open(const struct connection_config *config, struct link *link,
 static bool reserve(struct connection *connection, struct ticket *ticket)
 {
     static const uint32_t eighths_allowed[CALL_CLASSES] = {
-        [CALL_PROMPT] = 8, [CALL_SLOW] = 6, [CALL_BACKGROUND] = 1};
+        [CALL_PROMPT] = 8, [CALL_SLOW] = 6, [CALL_BACKGROUND] = 1, [CALL_RELAYED] = 1};
     const struct link *link = connection->link;
     const struct call *call = ticket->call;
 

@@ -21,11 +21,13 @@ struct lease {
     size_t pinned_bytes;        /* set by a worker: how much of its cache this holds */
 };
 
-/* A channel queues each class apart, and keeps the later two from taking all credits or buffers. */
+/* A channel queues each class apart, and keeps the later ones from taking all credits or buffers.
+ */
 enum call_class {
     CALL_PROMPT,     /* the worker can answer at once, as a rule */
     CALL_SLOW,       /* it may wait for the origin */
     CALL_BACKGROUND, /* nobody waits for it yet */
+    CALL_RELAYED,    /* slow, and slow calls in the other direction may be waiting for it */
     CALL_CLASSES,
 };
 

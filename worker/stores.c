@@ -176,7 +176,7 @@ struct store *stores_find(struct stores *stores, const char *name, const char *p
 struct store *stores_resolve(struct stores *stores, const struct place *place, struct error *err)
 {
     struct store *exact = stores_find(stores, place->store, place->path, err);
-    const char *match = NULL;
+    const struct store *match = NULL;
 
     if (exact)
         return exact;
@@ -184,14 +184,14 @@ struct store *stores_resolve(struct stores *stores, const struct place *place, s
         if (!at->opening || !source_store_matches(place->store, at->name) ||
             !path_below(at->prefix, place->path))
             continue;
-        if (match && strcmp(match, at->name) != 0) {
+        if (match && strcmp(match->name, at->name) != 0) {
             error_set(err, -EINVAL, "this worker has both %s and %s; choose one with --endpoint",
-                      match, at->name);
+                      match->name, at->name);
             return NULL;
         }
-        match = at->name;
+        match = at;
     }
-    return match ? stores_find(stores, match, place->path, err) : NULL;
+    return match ? stores_find(stores, match->name, place->path, err) : NULL;
 }
 
 struct opening *store_hold(struct store *store, struct error *err)

@@ -3,12 +3,14 @@
 import http.client
 import random
 import re
+import socket
 import threading
 import zlib
 from contextlib import suppress
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from socketserver import TCPServer
+from select import select
+from socketserver import TCPServer, ThreadingTCPServer
 from urllib.parse import quote, unquote, urlsplit
 
 from origins import Origin
@@ -161,3 +163,31 @@ def relayed(origin, relay):
     else:
         through.url = relay.url + urlsplit(origin.url).path[1:]
     return through
+
+
+class NarrowPath(ThreadingTCPServer):
+    """A context manager. Like a wrong MTU, it passes a worker's replies until one is large."""
+
+    daemon_threads = True
+
+    def __init__(self, address):
+        super().__init__(("127.0.0.1", 0), None)
+        self._onward = address.split(":")
+        self.address = "%s:%d" % self.server_address
+
+    def finish_request(self, near, address):
+        with suppress(OSError), socket.create_connection(self._onward) as far:
+            open_ends = [near, far]
+            while data := (end := select(open_ends, [], [])[0][0]).recv(65536):
+                if len(data) > 4000:
+                    open_ends = [near]
+                else:
+                    (far if end is near else near).sendall(data)
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=[0.02]).start()
+        return self
+
+    def __exit__(self, *exception):
+        self.shutdown()
+        self.server_close()

@@ -17,7 +17,7 @@ from data import assert_same_tree, errno_of, fill, in_parallel, pattern, write_p
 from harness import BLOCK, MIB, skip_unavailable
 from load import Readers
 from network import Network
-from odd_server import OddServer, Relay, relayed
+from odd_server import NarrowPath, OddServer, Relay, relayed
 from servers import Etcd, Port, Unavailable, wait_until
 
 PAUSE_LIMIT_S = 3
@@ -471,3 +471,15 @@ def test_replicas_leave_room_for_the_fills_that_they_wait_for(warmfs, running):
         assert [read.result() for read in reads] == [b"\0"] * 72
     for file in sum(files, []):
         file.close()
+
+
+def test_a_worker_that_keeps_falling_silent_is_tried_ever_less(warmfs, directory, running):
+    files = fill(directory, {str(number): pattern(number, 50000) for number in range(30)})
+    workers = [warmfs.worker("--source", directory.url) for _ in range(2)]
+    narrow = running(NarrowPath(workers[0].address))
+    mount = warmfs.mount(directory.url, "--workers", addresses([narrow, workers[1]]),
+                         "--transport", "tcp", "--direct-io", "--worker-timeout", "500ms")
+    with Readers(mount.path, files, threads=1):
+        wait_until(lambda: mount.log().count(f"lost worker {narrow.address}") >= 3, "three losses")
+        time.sleep(1.5)
+        assert mount.log().count(f"lost worker {narrow.address}") == 3

@@ -35,7 +35,8 @@ pytestmark = pytest.mark.time_limit(LIMIT_S)
 
 def mount_flags(share, data):
     """Of every mount here."""
-    return [data, "--workers", WORKER, "--key-file", share / "key", "--buffer-size", "16M"]
+    return [data, "--workers", WORKER, "--key-file", share / "key", "--buffer-size", "16M",
+            "--origin-fallback", "off"]
 
 
 def wait_for(*paths):
