@@ -9,6 +9,8 @@ struct loop {
     struct event_base *base;
     struct event *wake;
     struct task quit;
+    unsigned holds; /* the thread's own, as is the next */
+    bool is_quitting;
     pthread_mutex_t lock; /* guards posted */
     struct task_queue posted;
 };
@@ -50,6 +52,9 @@ static void quit_when_drained(struct task *task)
 {
     struct loop *loop = CONTAINER_OF(task, struct loop, quit);
 
+    loop->is_quitting = loop->holds > 0;
+    if (loop->is_quitting)
+        return;
     pthread_mutex_lock(&loop->lock);
     bool drained = STAILQ_EMPTY(&loop->posted);
     pthread_mutex_unlock(&loop->lock);
@@ -138,6 +143,19 @@ void loop_call(struct loop *loop, void (*function)(void *arg), void *arg)
     assert(!loop_is_current(loop));
     loop_post(loop, &call.task);
     latch_wait(&call.finished);
+}
+
+void loop_hold(struct loop *loop)
+{
+    loop->holds++;
+}
+
+void loop_let_go(struct loop *loop)
+{
+    if (--loop->holds == 0 && loop->is_quitting) {
+        loop->is_quitting = false;
+        loop_post(loop, &loop->quit);
+    }
 }
 
 bool loop_is_current(const struct loop *loop)

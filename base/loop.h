@@ -9,7 +9,7 @@ struct loop;
 
 int loop_start(const char *name, struct loop **out, struct error *err);
 
-/* Runs the tasks still posted, ends the thread and frees the loop. Free its events first. */
+/* Waits for its holds, runs the tasks still posted, and frees it. Free its events first. */
 void loop_stop(struct loop *loop);
 
 /* Events may be added and activated from any thread; their callbacks run on the loop's. */
@@ -20,5 +20,9 @@ void loop_post(struct loop *loop, struct task *task);
 
 /* Runs `function` on the loop, after the tasks already posted, and waits. Any other thread. */
 void loop_call(struct loop *loop, void (*function)(void *arg), void *arg);
+
+/* Keeps it running for a task that another thread is yet to post. Both on the loop. */
+void loop_hold(struct loop *loop);
+void loop_let_go(struct loop *loop);
 
 bool loop_is_current(const struct loop *loop);

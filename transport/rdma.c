@@ -37,6 +37,9 @@ struct rdma_link {
     struct rdma_queue *queue;
     const struct rdma_memory *memory;
     bool has_lingered;
+    struct ibv_qp *wreck; /* while it is being destroyed */
+    struct task teardown;
+    bool is_freed;
 
     struct rdma_arena *arena; /* a worker's */
     struct pool *pool;        /* a mount's */
@@ -241,11 +244,10 @@ static bool linger(struct link *link)
     return event_add(link->reaper, &delay) == 0;
 }
 
-static void halt_link(struct link *link)
+static void release_all(struct rdma_link *rdma)
 {
-    struct rdma_link *rdma = rdma_of(link);
     /* A transfer can fail a moment before its port is reported down. */
-    bool may_be_cut_off = link->error.code == -EIO || rdma->tenant.trouble == -ENETDOWN;
+    bool may_be_cut_off = rdma->link.error.code == -EIO || rdma->tenant.trouble == -ENETDOWN;
 
     rdma_queue_destroy(rdma->queue);
     rdma_arena_release(rdma->arena);
@@ -257,9 +259,54 @@ static void halt_link(struct link *link)
     rdma_hub_release(rdma->hub);
 }
 
+static void finish_teardown(struct task *task)
+{
+    struct rdma_link *rdma = CONTAINER_OF(task, struct rdma_link, teardown);
+
+    rdma->wreck = NULL;
+    release_all(rdma);
+    loop_let_go(rdma->loop);
+    if (rdma->is_freed)
+        free(rdma);
+}
+
+static void destroy_wreck(struct task *task)
+{
+    struct rdma_link *rdma = CONTAINER_OF(task, struct rdma_link, teardown);
+    int64_t began_ms = clock_now_ms();
+
+    ibv_destroy_qp(rdma->wreck);
+    log_debug("destroyed the queue pair to %s in %jd ms", rdma->link.peer.text,
+              (intmax_t)(clock_now_ms() - began_ms));
+    task->run = finish_teardown;
+    loop_post(rdma->loop, task);
+}
+
+/*
+ * Destroying a queue pair is slow on a card, and Soft-RoCE waits up to 50 s for packets that are
+ * stuck in a dead port. The loop's other links, which carry on in its place, cannot wait for that.
+ */
+static void halt_link(struct link *link)
+{
+    struct rdma_link *rdma = rdma_of(link);
+
+    rdma->wreck = rdma_queue_halt(rdma->queue);
+    if (!rdma->wreck) {
+        release_all(rdma);
+        return;
+    }
+    loop_hold(rdma->loop);
+    rdma->teardown.run = destroy_wreck;
+    rdma_device_tear_down(&rdma->teardown);
+}
+
 static void free_link(struct link *link)
 {
-    free(rdma_of(link));
+    struct rdma_link *rdma = rdma_of(link);
+
+    rdma->is_freed = true;
+    if (!rdma->wreck)
+        free(rdma);
 }
 
 /* NULL on failure. */

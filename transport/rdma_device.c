@@ -7,12 +7,14 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/crew.h"
 #include "base/log.h"
 #include "transport/address.h"
 #include "transport/rdma_memory.h"
 #include "transport/rdma_nics.h"
 
 #define SETTLE_MS 1000
+#define WRECKERS_MAX 8
 
 struct orphan {
     SLIST_ENTRY(orphan) siblings;
@@ -42,6 +44,7 @@ struct rdma_device {
 static struct {
     pthread_mutex_t lock; /* over all of this, and the devices */
     struct loop *loop;
+    struct crew *wreckers;
     struct rdma_event_channel *channel;
     struct event *news;
     LIST_HEAD(, rdma_device) devices;
@@ -248,6 +251,8 @@ static int start_watching(struct error *err)
 {
     int rc = watch.loop ? 0 : loop_start("warmfs-rdma", &watch.loop, err);
 
+    if (rc == 0 && !watch.wreckers)
+        rc = crew_start("warmfs-wreck", WRECKERS_MAX, &watch.wreckers, err);
     if (rc == 0 && !watch.channel)
         rc = rdma_open_channel(&watch.channel, err);
     if (rc == 0 && !watch.news)
@@ -357,6 +362,11 @@ void rdma_device_leave(struct rdma_tenant *tenant)
 void rdma_device_clean_up(struct task *task)
 {
     loop_post(watch.loop, task);
+}
+
+void rdma_device_tear_down(struct task *task)
+{
+    crew_post(watch.wreckers, task);
 }
 
 bool rdma_device_is_news(const struct rdma_tenant *tenant)

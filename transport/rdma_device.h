@@ -42,6 +42,9 @@ bool rdma_device_disconnect_later(const struct rdma_tenant *tenant, struct rdma_
 /* Runs `task` on the devices' thread, before any device that has a tenant now is closed. */
 void rdma_device_clean_up(struct task *task);
 
+/* Runs `task`, which may block for a minute, on a thread of its own. Only for a tenant. */
+void rdma_device_tear_down(struct task *task);
+
 bool rdma_port_is_active(const struct rdma_cm_id *id);
 
 /* True once for each device, so that its route is logged once and not for every peer. */

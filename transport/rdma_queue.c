@@ -1,5 +1,6 @@
 #include "transport/rdma_queue.h"
 
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,6 +8,7 @@
 #include "transport/rdma_outbox.h"
 
 #define COMPLETIONS_PER_POLL 32
+#define DRAIN_MS 100
 #define RECEIVE_TAG (UINT64_C(1) << 63) /* in a work request's id, beside its slot */
 
 struct rdma_queue {
@@ -259,15 +261,51 @@ int rdma_queue_create(const struct rdma_queue_config *config, struct rdma_queue 
     return rc;
 }
 
+/* A receive is flushed only when the device has finished with every packet that came before. */
+static bool drain(struct rdma_queue *queue)
+{
+    struct ibv_wc completion;
+
+    if (ibv_modify_qp(queue->id->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR},
+                      IBV_QP_STATE) != 0)
+        return false;
+    (void)post_receives(queue, &(uint32_t){0}, 1); /* if there is no room, others are waiting */
+    for (int64_t end_ms = clock_now_ms() + DRAIN_MS; clock_now_ms() < end_ms;) {
+        int count = ibv_poll_cq(queue->poller.cq, 1, &completion);
+
+        if (count < 0)
+            break;
+        if (count == 0)
+            sched_yield();
+        else if (completion.status == IBV_WC_WR_FLUSH_ERR && (completion.wr_id & RECEIVE_TAG))
+            return true;
+    }
+    return false;
+}
+
+/*
+ * A Write that is cut short may send bytes of a block that has been let go. They are never read,
+ * because its frame would follow it, and a queue pair in error sends no more.
+ */
+struct ibv_qp *rdma_queue_halt(struct rdma_queue *queue)
+{
+    if (!queue)
+        return NULL;
+    struct ibv_qp *drained = queue->outbox.peer_receives > 0 && drain(queue) ? queue->id->qp : NULL;
+    if (drained)
+        queue->id->qp = NULL; /* or librdmacm would use it on the next event */
+    else
+        rdma_destroy_qp(queue->id);
+    rdma_outbox_complete(&queue->outbox, queue->outbox.posted);
+    return drained;
+}
+
 void rdma_queue_destroy(struct rdma_queue *queue)
 {
     if (!queue)
         return;
-    if (queue->id->qp) {
-        ibv_modify_qp(queue->id->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
+    if (queue->id->qp)
         rdma_destroy_qp(queue->id);
-    }
-    rdma_outbox_complete(&queue->outbox, queue->outbox.posted);
     rdma_poller_stop(&queue->poller);
     if (queue->rings_mr)
         ibv_dereg_mr(queue->rings_mr);

@@ -30,5 +30,12 @@ void rdma_queue_open(struct rdma_queue *queue, uint32_t peer_receives);
 /* Posts as much of the link's queue as there is room for. */
 void rdma_queue_flush(struct rdma_queue *queue);
 
-/* Once this returns, the device reads and writes nothing more for it. NULL is allowed. */
+/*
+ * Once this returns, the device writes nothing more for it, and its payloads have been `sent`. The
+ * queue pair that it returns, if any, is the caller's to destroy, on any thread, before the queue.
+ * NULL is allowed.
+ */
+struct ibv_qp *rdma_queue_halt(struct rdma_queue *queue);
+
+/* After rdma_queue_halt(), or if it was never opened. NULL is allowed. */
 void rdma_queue_destroy(struct rdma_queue *queue);

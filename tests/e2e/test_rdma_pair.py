@@ -178,7 +178,7 @@ def ride_out(mount, readers, run, fault):
 
 
 def check_that_readers_ride_out_faults(warmfs, flags, orders):
-    mount = warmfs.mount(*flags, "--direct-io")
+    mount = warmfs.mount(*flags, "--direct-io", "--prefetch", "off")  # so each read is a call
     before = mount.worker()
     assert before["transport"] == "rdma"
     with Readers(mount / "large", pattern(1, 4 * BLOCK)).running() as readers:
