@@ -25,6 +25,9 @@
 /* 4.096 µs times 2 to this power, 268 ms. With the usual 2 s, one lost packet looks like death. */
 #define ACK_TIMEOUT 16
 
+#define RNR_TIMER 12 /* the code for 0.64 ms; rdma_cm leaves it at 655 ms */
+#define RNR_FOR_EVER 7
+
 struct rdma_link {
     struct link link;
     struct rdma_endpoint endpoint;
@@ -52,8 +55,8 @@ static struct rdma_link *rdma_of(struct link *link)
 }
 
 /*
- * There are no RDMA Reads. No letter is sent without a receive, so "receiver not ready" is a fault:
- * it is retried 6 times, where 7 would mean for ever.
+ * There are no RDMA Reads. No letter is sent without a receive, but a card also answers "receiver
+ * not ready" while it pages a buffer in, for as long as that takes. The silence limits bound it.
  */
 static struct rdma_conn_param put_terms(const struct rdma_link *rdma, uint8_t bytes[TERMS_BYTES])
 {
@@ -65,7 +68,7 @@ static struct rdma_conn_param put_terms(const struct rdma_link *rdma, uint8_t by
     return (struct rdma_conn_param){.private_data = bytes,
                                     .private_data_len = TERMS_BYTES,
                                     .retry_count = 7,
-                                    .rnr_retry_count = 6};
+                                    .rnr_retry_count = RNR_FOR_EVER};
 }
 
 static int take_terms(struct rdma_link *rdma, const struct rdma_news *news, struct error *err)
@@ -94,6 +97,18 @@ static void set_options(const struct rdma_link *rdma)
     if (tos > 0 &&
         rdma_set_option(rdma->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos, sizeof tos) < 0)
         log_warn("cannot set --rdma-tos for %s: %s", rdma->link.peer.text, strerror(errno));
+}
+
+/* Once connected, since connecting sets it too. iWARP has no such timer. */
+static void shorten_rnr_timer(const struct rdma_link *rdma)
+{
+    struct ibv_qp_attr state = {.min_rnr_timer = RNR_TIMER};
+
+    if (rdma->id->verbs->device->transport_type != IBV_TRANSPORT_IB)
+        return;
+    int code = ibv_modify_qp(rdma->id->qp, &state, IBV_QP_MIN_RNR_TIMER);
+    if (code != 0)
+        log_debug("cannot set the RNR timer for %s: %s", rdma->link.peer.text, strerror(abs(code)));
 }
 
 static void on_alarm(evutil_socket_t none, short what, void *arg)
@@ -186,6 +201,7 @@ static int take_news(struct rdma_link *rdma, const struct rdma_news *news, struc
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
         return ask_to_connect(rdma, err);
     case RDMA_CM_EVENT_ESTABLISHED:
+        shorten_rnr_timer(rdma);
         log_route(rdma);
         return rdma->pool ? take_terms(rdma, news, err) : 0;
     case RDMA_CM_EVENT_ADDR_ERROR:

@@ -192,7 +192,10 @@ static int make_rings(struct rdma_queue *queue, const struct rdma_queue_config *
     return queue->rings_mr ? 0 : rdma_pin_failure(config->memory->span.size + size, err);
 }
 
-/* The only way to learn how much a device takes inline is to ask for less until it agrees. */
+/*
+ * The only way to learn how much a device takes inline is to ask for less until it agrees. Some
+ * agree to anything, and write back what they gave.
+ */
 static bool make_queue_pair(struct rdma_queue *queue, const struct rdma_queue_config *config)
 {
     for (struct rdma_plan *plan = config->plan;; plan->inline_bytes /= 2) {
@@ -206,8 +209,10 @@ static bool make_queue_pair(struct rdma_queue *queue, const struct rdma_queue_co
                     .max_recv_sge = 1,
                     .max_inline_data = plan->inline_bytes},
         };
-        if (rdma_create_qp(queue->id, config->memory->domain, &shape) == 0)
+        if (rdma_create_qp(queue->id, config->memory->domain, &shape) == 0) {
+            plan->inline_bytes = MIN(plan->inline_bytes, shape.cap.max_inline_data);
             return true;
+        }
         if (plan->inline_bytes == 0)
             return false;
     }
