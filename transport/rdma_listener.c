@@ -120,6 +120,8 @@ static void on_news(struct rdma_endpoint *endpoint, const struct rdma_news *news
         rdma_answer(&rail->listener->request, rail->arena, news);
     else if (news->type == RDMA_CM_EVENT_DEVICE_REMOVAL)
         lose_rail(rail);
+    else if (news->type == RDMA_CM_EVENT_ADDR_CHANGE)
+        rail->listener->survey_after_ms = 0;
     else
         log_info("the RDMA listener got %s", rdma_event_str(news->type));
 }
@@ -170,6 +172,21 @@ static void open_rail(struct rail *rail, const struct rdma_nic *nic)
         close_rail(rail);
 }
 
+/* An id stays with its device and port, but the address may move, as when a bond fails over. */
+static bool has_moved(struct rail *rail)
+{
+    union address address = address_with_port(&rail->nic.address, 0);
+    struct rdma_cm_id *probe;
+    struct error ignored;
+
+    if (rdma_hub_create_id(rail->listener->hub, &rail->endpoint, &probe, &ignored) < 0)
+        return false;
+    bool moved = rdma_bind_addr(probe, &address.any) == 0 && probe->verbs &&
+                 (probe->verbs != rail->id->verbs || probe->port_num != rail->id->port_num);
+    rdma_destroy_id(probe);
+    return moved;
+}
+
 static void take_nic(struct rdma_listener *listener, const struct rdma_nic *nic)
 {
     struct rail *rail = listener->rails;
@@ -182,8 +199,8 @@ static void take_nic(struct rdma_listener *listener, const struct rdma_nic *nic)
         return;
     if (rail == listener->rails + listener->rail_count)
         listener->rails[listener->rail_count++].listener = listener;
-    if (rail->id && !address_same_host(&rail->nic.address, &nic->address))
-        close_rail(rail);
+    if (rail->id && (!address_same_host(&rail->nic.address, &nic->address) || has_moved(rail)))
+        lose_rail(rail);
     if (!rail->id)
         open_rail(rail, nic);
 }

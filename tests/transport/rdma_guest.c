@@ -172,6 +172,26 @@ Test(rdma_guest, calls_are_striped_over_two_nics_and_outlast_both)
     finish_unbroken(&traffic);
 }
 
+/* As when a bond of two cards fails over. */
+Test(rdma_guest, a_worker_follows_its_address_to_another_device)
+{
+    const struct rdma_settings floating = on_nics("10.0.7.1");
+    struct traffic traffic;
+
+    add_nic(7);
+    add_nic(8);
+    connect_by(&traffic, TRANSPORT_AUTO, (struct rig_options){.worker_rdma = &floating});
+    await_queue_pairs(&traffic, 1);
+    set_link(7, "down", &traffic);
+    await_queue_pairs(&traffic, 0);
+    await_shell(start_shell("ip address del 10.0.7.1/24 dev nic7; "
+                            "ip address add 10.0.7.1/24 dev nic8"),
+                &traffic);
+    await_queue_pairs(&traffic, 1);
+    expect_to_carry(&traffic, 8);
+    finish_unbroken(&traffic);
+}
+
 /* Root is held to its memlock limit only without this. Threads that start later inherit it. */
 static void limit_memlock(uint64_t bytes)
 {
