@@ -19,6 +19,7 @@
 struct orphan {
     SLIST_ENTRY(orphan) siblings;
     struct rdma_cm_id *id;
+    int64_t due_ms;
 };
 
 SLIST_HEAD(orphans, orphan);
@@ -103,6 +104,14 @@ static void await_settling(struct rdma_device *device)
     event_add(device->settled, &delay);
 }
 
+/* Under the lock. The timer is not put off, or a steady run of failures would never let it ring. */
+static void keep_orphan(struct rdma_device *device, struct orphan *orphan, bool is_young)
+{
+    SLIST_INSERT_HEAD(&device->orphans, orphan, siblings);
+    if (is_young && !evtimer_pending(device->settled, NULL))
+        await_settling(device);
+}
+
 static void on_settled(evutil_socket_t none, short what, void *arg)
 {
     struct rdma_device *device = arg;
@@ -114,12 +123,13 @@ static void on_settled(evutil_socket_t none, short what, void *arg)
 
     for (struct orphan *orphan = SLIST_FIRST(&orphans), *next; orphan; orphan = next) {
         next = SLIST_NEXT(orphan, siblings);
-        if (device->removed || rdma_port_is_active(orphan->id)) {
+        bool is_young = clock_now_ms() < orphan->due_ms;
+        if (device->removed || (!is_young && rdma_port_is_active(orphan->id))) {
             rdma_destroy_id(orphan->id);
             free(orphan);
         } else {
             pthread_mutex_lock(&watch.lock);
-            SLIST_INSERT_HEAD(&device->orphans, orphan, siblings);
+            keep_orphan(device, orphan, is_young);
             pthread_mutex_unlock(&watch.lock);
         }
     }
@@ -131,15 +141,13 @@ bool rdma_device_disconnect_later(const struct rdma_tenant *tenant, struct rdma_
 
     if (!orphan)
         return false;
-    orphan->id = id;
+    *orphan = (struct orphan){.id = id, .due_ms = clock_now_ms() + SETTLE_MS};
     pthread_mutex_lock(&watch.lock);
     bool is_taken = rdma_migrate_id(id, watch.channel) == 0;
-    if (is_taken) {
-        SLIST_INSERT_HEAD(&tenant->device->orphans, orphan, siblings);
-        await_settling(tenant->device);
-    } else {
+    if (is_taken)
+        keep_orphan(tenant->device, orphan, true);
+    else
         free(orphan);
-    }
     pthread_mutex_unlock(&watch.lock);
     return is_taken;
 }
