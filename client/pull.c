@@ -35,7 +35,6 @@ struct chunk {
 struct pull {
     struct cluster *cluster;
     struct readahead *streams;
-    unsigned count_max;
     _Atomic unsigned count; /* listed */
     pthread_mutex_t lock;
     LIST_HEAD(chunks, chunk) buckets[BUCKETS];
@@ -44,18 +43,24 @@ struct pull {
 
 int pull_create(struct cluster *cluster, struct pull **out, struct error *err)
 {
-    uint64_t buffer_bytes = cluster_buffer_bytes(cluster);
     struct pull *pull = calloc(1, sizeof *pull);
 
     if (!pull)
         return error_no_memory(err);
     pull->cluster = cluster;
-    /* The streams share a quarter, and each has the rest of its current block besides. */
-    pull->count_max = (unsigned)(buffer_bytes / 8 * 3 / PULL_CHUNK_BYTES);
     pthread_mutex_init(&pull->lock, NULL);
     TAILQ_INIT(&pull->oldest_first);
     *out = pull;
-    return readahead_create(buffer_bytes, &pull->streams, err);
+    return readahead_create(cluster_buffer_bytes(cluster), &pull->streams, err);
+}
+
+/*
+ * The streams share a quarter, and each has the rest of its current block besides. It falls when
+ * RDMA starts under a memlock limit, and chunks beyond it could hold every buffer that reads need.
+ */
+static uint64_t count_max(const struct pull *pull)
+{
+    return cluster_buffer_bytes(pull->cluster) / 8 * 3 / PULL_CHUNK_BYTES;
 }
 
 static void let_go(struct chunk *chunk)
@@ -135,6 +140,7 @@ static void on_arrival(struct piece *piece)
     pthread_mutex_lock(&chunk->pull->lock);
     struct pull_taker *first = SLIST_FIRST(&chunk->takers);
     chunk->arrived_ms = clock_now_ms();
+    may_stay = may_stay && chunk->pull->count <= count_max(chunk->pull);
     struct chunk *dropped = !may_stay || chunk->taken_bytes >= piece->length ? unlist(chunk) : NULL;
     pthread_mutex_unlock(&chunk->pull->lock);
 
@@ -154,7 +160,7 @@ static void on_arrival(struct piece *piece)
 static struct chunk *make_room(struct pull *pull)
 {
     struct chunk *oldest = TAILQ_FIRST(&pull->oldest_first);
-    bool is_wanted = pull->count >= pull->count_max && oldest && oldest->arrived_ms != 0 &&
+    bool is_wanted = pull->count >= count_max(pull) && oldest && oldest->arrived_ms != 0 &&
                      clock_now_ms() - oldest->arrived_ms >= ABANDONED_MS;
 
     return is_wanted ? unlist(oldest) : NULL;
@@ -164,7 +170,7 @@ static bool list(struct pull *pull, struct chunk *chunk)
 {
     pthread_mutex_lock(&pull->lock);
     struct chunk *dropped = make_room(pull);
-    bool has_place = pull->count < pull->count_max && !cluster_is_stopped(pull->cluster) &&
+    bool has_place = pull->count < count_max(pull) && !cluster_is_stopped(pull->cluster) &&
                      !find(pull, chunk->ino, chunk->offset);
     if (has_place) {
         chunk->is_listed = true;
@@ -219,10 +225,26 @@ void pull_ahead(struct pull *pull, const struct node *file, const struct range *
     }
 }
 
+/* Those that are still on their way are dropped as they arrive. */
+static void shed_excess(struct pull *pull)
+{
+    for (struct chunk *chunk = NULL; pull->count > count_max(pull); let_go(chunk)) {
+        pthread_mutex_lock(&pull->lock);
+        TAILQ_FOREACH(chunk, &pull->oldest_first, by_age)
+            if (chunk->arrived_ms != 0)
+                break;
+        chunk = unlist(chunk);
+        pthread_mutex_unlock(&pull->lock);
+        if (!chunk)
+            return;
+    }
+}
+
 bool pull_has(struct pull *pull, uint64_t ino, uint64_t offset)
 {
     if (pull->count == 0)
         return false;
+    shed_excess(pull);
     pthread_mutex_lock(&pull->lock);
     bool has = find(pull, ino, offset);
     pthread_mutex_unlock(&pull->lock);

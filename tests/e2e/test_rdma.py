@@ -2,12 +2,14 @@
 
 import os
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from data import assert_same_tree, write_pattern
 from harness import BLOCK, MIB, skip_unavailable
+from servers import wait_until
 
 pytestmark = pytest.mark.time_limit(600)
 
@@ -41,6 +43,20 @@ def test_a_mount_fits_its_buffers_to_the_memlock_limit_or_says_it_cannot(warmfs,
         assert_same_tree(mount.path, directory.root)
     line = warmfs.refused("mount", *flags, warmfs.new_folder(), under=memlock(64 * 1024))
     assert "memlock limit of 64.0 KiB" in line and "ulimit -l" in line
+
+
+def test_pulling_ahead_leaves_buffers_for_reads_when_rdma_starts_late(warmfs, directory, listen):
+    write_pattern(directory.root / "file", 4, 5 * BLOCK)
+    flags = ["--source", directory.url, "--cache-size", "32M", "--transport"]
+    worker = warmfs.worker(*flags, "tcp", listen=listen)
+    mount = warmfs.mount(directory.url, "--workers", worker.address, "--buffer-size", "128M",
+                         "--direct-io", "--origin-fallback", "off", "--worker-timeout", "1m",
+                         under=memlock(8 * MIB))
+    worker.stop()
+    warmfs.worker(*flags, "rdma", listen=worker.address)
+    wait_until(lambda: mount.worker()["transport"] == "rdma", "RDMA")
+    for _ in ["cold", "cached"]:  # run() would wait for ever for a reader that is stuck
+        assert subprocess.Popen(["cmp", mount / "file", directory.root / "file"]).wait(60) == 0
 
 
 def test_a_worker_that_cannot_register_its_cache_says_so(warmfs, directory, listen):
