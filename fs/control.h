@@ -49,12 +49,13 @@ int control_ask(const char *path, enum control_question question, json_t **answe
                 struct error *err);
 
 /*
- * A question is a buffer of this size that begins with `first`, a u64. Its answer is JSON text and
- * a NUL in the same buffer. A failure is {"error": its cause}.
+ * An answer is JSON text and a NUL in a buffer of this size. A failure is {"error": its cause}. For
+ * CONTROL_COUNTERS the asker puts `first`, a u64, at the start of the buffer.
  */
 #define CONTROL_ANSWER_BYTES 16383
-#define CONTROL_IOCTL(question) \
-    _IOC(_IOC_READ | _IOC_WRITE, 0xB7, 0xC0 + (question), CONTROL_ANSWER_BYTES)
+#define CONTROL_IOCTL(question)                                                                  \
+    _IOC(_IOC_READ | ((question) == CONTROL_COUNTERS ? _IOC_WRITE : 0), 0xB7, 0xC0 + (question), \
+         CONTROL_ANSWER_BYTES)
 
 /* A JSON string of any bytes: those that are not UTF-8 are escaped as in the log. */
 json_t *control_text(const char *text);
