@@ -1,6 +1,7 @@
 #include "base/affinity.h"
 
 #include <ctype.h>
+#include <dirent.h>
 #include <limits.h>
 #include <linux/mempolicy.h>
 #include <stdio.h>
@@ -51,6 +52,18 @@ int affinity_parse(const char *text, cpu_set_t *out, struct error *err)
                      text);
 }
 
+/* A library may have started threads already. One that has just ended is no fault. */
+static void confine_others(const cpu_set_t *cpus)
+{
+    DIR *threads = opendir("/proc/self/task");
+
+    if (!threads)
+        return;
+    for (const struct dirent *thread; (thread = readdir(threads));)
+        (void)sched_setaffinity((pid_t)strtol(thread->d_name, NULL, 10), sizeof *cpus, cpus);
+    closedir(threads);
+}
+
 int affinity_confine(const cpu_set_t *cpus, struct error *err)
 {
     cpu_set_t allowed;
@@ -62,6 +75,7 @@ int affinity_confine(const cpu_set_t *cpus, struct error *err)
         return error_set(err, -EINVAL, "this process may run on none of those processors");
     if (sched_setaffinity(0, sizeof allowed, &allowed) < 0)
         return error_sys(err, -errno, "cannot choose processors");
+    confine_others(&allowed);
     return 0;
 }
 

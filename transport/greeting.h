@@ -16,7 +16,11 @@ struct greeting {
     struct error error;           /* once it has failed */
 
     void (*done)(struct greeting *greeting, struct link *link);
-    struct link *link;
+    struct connect_request request;
+    union address address; /* the request's */
+    enum { GREETING_PLAIN, GREETING_QUEUED, GREETING_ADMITTED } stage;
+    TAILQ_ENTRY(greeting) in_queue;
+    struct link *link; /* NULL while it is queued, or if it then could not connect */
     struct event *timer;
     struct handshake handshake;
     bool welcomed;
@@ -25,6 +29,7 @@ struct greeting {
 /*
  * `done` is called from the loop, never from within a link. The link is then the callee's, with its
  * credits agreed, and may wait as it is until it gets events; or it is NULL. NULL on failure.
+ * The request's offer outlives the greeting.
  */
 struct greeting *greeting_start(enum transport_kind kind, const struct connect_request *request,
                                 const struct keyring *keys,
