@@ -103,6 +103,16 @@ static void mark_done(struct call *call)
     CONTAINER_OF(call, struct probe, call)->done = true;
 }
 
+static size_t count_up(const struct member *first, size_t count)
+{
+    size_t up = 0;
+
+    clock_sleep_ms(50); /* an emulated guest has better things to do */
+    for (size_t i = 0; i < count; i++)
+        up += channel_state(first[i].channel).up;
+    return up;
+}
+
 static void join(struct crowd *crowd, struct member *first, size_t count)
 {
     static const uint8_t body[CALL_BODY_MAX];
@@ -112,8 +122,10 @@ static void join(struct crowd *crowd, struct member *first, size_t count)
     assert_ok(address_resolve(crowd->address, &addresses, &err), err);
     for (struct member *member = first; member < first + count; member++)
         assert_ok(channel_start(&crowd->config, &addresses, &member->channel, &err), err);
+    /* They take turns in no set order, so the limit is on the time without progress. */
+    for (size_t up = 0, now = 0; up < count; up = now)
+        wait_until((now = count_up(first, count)) > up);
     for (struct member *member = first; member < first + count; member++) {
-        wait_until(channel_state(member->channel).up);
         for (size_t i = 0; i < ARRAY_SIZE(member->probes); i++) {
             struct call *call = &member->probes[i].call;
             *call = (struct call){OP_INFO, CALL_PROMPT, body, sizeof body, 4096, mark_done};
