@@ -89,15 +89,9 @@ class CloudMinIO(MinIO):
                       self.folder / "certs", self.folder / "data"], log,
                      env=isolated_environment() | settings)
 
-    def _request(self, method, path, body=None, headers=None):
-        connection = http.client.HTTPSConnection(
+    def _connect(self):
+        return http.client.HTTPSConnection(
             self.address, timeout=60, context=ssl.create_default_context(cafile=self.ca))
-        try:
-            connection.request(method, path, body, headers or {})
-            reply = connection.getresponse()
-            return reply.status, reply.read().decode()
-        finally:
-            connection.close()
 
     def call(self, method, name, body=b"", headers=None, query="", service="s3"):
         target = quote(f"/{name}") + query

@@ -103,8 +103,11 @@ class Server:
         except ConnectionError:
             return False
 
+    def _connect(self):
+        return http.client.HTTPConnection(self.address, timeout=600, blocksize=1 << 20)
+
     def _request(self, method, path, body=None, headers=None):
-        connection = http.client.HTTPConnection(self.address, timeout=600, blocksize=1 << 20)
+        connection = self._connect()
         try:
             connection.request(method, path, body, headers or {})
             reply = connection.getresponse()
@@ -385,18 +388,12 @@ class Etcd(Server):
         except (OSError, RuntimeError):
             return False
 
-    def _request(self, method, path, body=None, headers=None):
+    def _connect(self):
         if not self.tls:
-            return super()._request(method, path, body, headers)
+            return super()._connect()
         context = ssl.create_default_context(cafile=self.ca_file)
         context.load_cert_chain(self.cert_file, self.key_file)
-        connection = http.client.HTTPSConnection(self.address, timeout=60, context=context)
-        try:
-            connection.request(method, path, body, headers or {})
-            reply = connection.getresponse()
-            return reply.status, reply.read().decode()
-        finally:
-            connection.close()
+        return http.client.HTTPSConnection(self.address, timeout=60, context=context)
 
     def _post(self, path, fields, headers=None):
         body = json.dumps(fields, default=lambda raw: base64.b64encode(raw).decode())
