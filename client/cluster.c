@@ -9,7 +9,7 @@
 #include "client/cluster_state.h"
 
 #define SILENCE_DEFAULT_MS 2000
-#define PATIENCE_DEFAULT_MS 20000
+#define PATIENCE_MS 20000 /* how long calls wait while no worker is up */
 #define WAITERS_CHECK_MS 250
 #define NUDGES_PER_SILENCE 8
 #define CPUS_PER_THREAD 8U
@@ -56,8 +56,7 @@ void cluster_wait(struct cluster *cluster, struct cluster_waiter *waiter)
 
     lock_lineup(cluster);
     if (waiter->end_ms == 0)
-        waiter->end_ms =
-            (cluster->emptied_ms ? cluster->emptied_ms : now_ms) + cluster->config.patience_ms;
+        waiter->end_ms = (cluster->emptied_ms ? cluster->emptied_ms : now_ms) + PATIENCE_MS;
     if (cluster->is_stopped)
         code = -ECANCELED;
     else if (now_ms >= waiter->end_ms || !cluster->checker)
@@ -146,8 +145,6 @@ int cluster_start(const struct cluster_config *config, struct cluster **out, str
     cluster->config = *config;
     if (config->silence_ms == 0)
         cluster->config.silence_ms = SILENCE_DEFAULT_MS;
-    if (config->patience_ms == 0)
-        cluster->config.patience_ms = PATIENCE_DEFAULT_MS;
     pthread_mutex_init(&cluster->change_lock, NULL);
     pthread_mutex_init(&cluster->lock, NULL);
     TAILQ_INIT(&cluster->waiters);

@@ -23,7 +23,6 @@ struct cluster_config {
     uint64_t buffer_bytes;
     unsigned threads;
     int64_t silence_ms;
-    int64_t patience_ms; /* how long calls wait while no worker is up (20 s) */
 };
 
 int cluster_start(const struct cluster_config *config, struct cluster **out, struct error *err);
