@@ -64,13 +64,18 @@ def test_a_small_file_costs_one_get_and_one_fuse_message(mount_through, transpor
     assert bucket["heads"] == heads
     assert 2500 <= bucket["gets"] <= 2500 * 1.02  # a few stragglers may be raced
 
-    drop_page_cache(mount.path)
-    before = mount.fuse()
-    for name in names:
-        with open(mount / name, "rb", buffering=0) as file:
-            file.read(16 * KIB)
-    after = mount.fuse()
-    assert (after["reads"] - before["reads"], after["lookups"]) == (2500, before["lookups"])
+    def messages_of_a_pass():
+        drop_page_cache(mount.path)
+        before = mount.fuse()
+        for name in names:
+            with open(mount / name, "rb", buffering=0) as file:
+                file.read(16 * KIB)
+        return {kind: mount.fuse()[kind] - before[kind] for kind in ("reads", "lookups")}
+
+    # Dropping pages is advice. A page that stays splits its file's read in two, now and then.
+    passes = [messages_of_a_pass() for _ in range(3)]
+    assert {"reads": 2500, "lookups": 0} in passes
+    assert all(seen["reads"] <= 2505 and seen["lookups"] == 0 for seen in passes), passes
 
 
 def test_reading_some_files_whole_fetches_the_rest_of_their_directory(
