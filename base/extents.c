@@ -152,6 +152,29 @@ struct extent *extents_give(struct extents *extents, struct extent *extent)
     return extent;
 }
 
+struct extent *extents_slide(struct extents *extents, struct extent *hole)
+{
+    struct extent *moved = hole->after;
+
+    assert(!hole->owner && moved && moved->owner);
+    unlist_free(extents, hole);
+    moved->offset = hole->offset;
+    hole->offset += moved->size;
+    moved->before = hole->before;
+    hole->after = moved->after;
+    *(moved->before ? &moved->before->after : &extents->first) = moved;
+    if (hole->after)
+        hole->after->before = hole;
+    moved->after = hole;
+    hole->before = moved;
+    if (hole->after && !hole->after->owner) {
+        unlist_free(extents, hole->after);
+        absorb_next(hole);
+    }
+    list_free(extents, hole);
+    return hole;
+}
+
 uint64_t extents_free_bytes(const struct extents *extents)
 {
     return extents->free_bytes;

@@ -37,4 +37,7 @@ struct extent *extents_take_from(struct extents *extents, struct extent *hole, u
 /* Frees `extent`, and returns the free extent that its space is now part of. */
 struct extent *extents_give(struct extents *extents, struct extent *extent);
 
+/* The extent after `hole` moves to the hole's start. Returns the hole, which now follows it. */
+struct extent *extents_slide(struct extents *extents, struct extent *hole);
+
 uint64_t extents_free_bytes(const struct extents *extents);

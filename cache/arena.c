@@ -1,7 +1,8 @@
 /*
  * Making room. The policy's first few victims usually leave a hole that is large enough, since
  * holes merge. When they do not, as when large files follow small ones, a victim's neighbours go
- * with it. So no space is ever set aside for one size of block.
+ * with it, and as a last resort kept blocks are moved out of the way. So no space is ever set aside
+ * for one size of block.
  */
 #include "cache/arena.h"
 
@@ -10,19 +11,21 @@
 
 #define FIRST_BUCKET_COUNT 1024
 
-/* A block's heap memory. It counts against the capacity where it is a noticeable share. */
-#define BOOKKEEPING_BYTES (sizeof(struct block) + sizeof(struct extent) + 32)
-#define SMALL_BLOCK_BYTES (64 * KIB)
-
-/* Victims evicted alone before neighbours are, and victims whose neighbourhood is then tried. */
+/* Victims evicted alone before neighbours are. */
 #define LONE_VICTIMS 8
-#define NEIGHBOURHOOD_TRIES 256
 
-/* Victims passed over at one go because a mount has read them; it bounds the time under the lock.
- */
-#define REPRIEVES_MAX 1024
+/* Victims whose neighbourhood is then looked at: until so many will do, and at most. */
+#define CLEARINGS_COMPARED 16
+#define CLEARINGS_TRIED 256
+
+/* Reads by the roster are looked for among so many times the bytes that are added. */
+#define SWEEP_FACTOR 4
+
+/* Blocks whose marks are looked at in one go; it bounds the time under the lock. */
+#define MARKS_MAX 1024
 
 struct arena {
+    uint8_t *base;
     uint64_t capacity;
     struct arena_usage usage;
     struct extents *extents;
@@ -31,9 +34,18 @@ struct arena {
     struct policy *policy;
     struct block **buckets;
     size_t bucket_count; /* a power of two */
+    size_t sweep_hand;
 };
 
-struct arena *arena_create(uint64_t capacity, const struct policy_ops *policy,
+/* Extents in a row that would give a hole. */
+struct clearing {
+    struct extent *first;
+    struct extent *last;
+    uint64_t room;
+    uint64_t worth; /* of the worthiest block that would go */
+};
+
+struct arena *arena_create(uint8_t *base, uint64_t capacity, const struct policy_ops *policy,
                            struct roster *roster)
 {
     struct arena *arena = malloc(sizeof *arena);
@@ -41,11 +53,12 @@ struct arena *arena_create(uint64_t capacity, const struct policy_ops *policy,
     if (!arena)
         return NULL;
     *arena = (struct arena){
+        .base = base,
         .capacity = capacity,
         .extents = extents_create(capacity),
         .roster = roster,
         .ops = policy,
-        .policy = policy->create(),
+        .policy = policy->create(capacity),
         .buckets = calloc(FIRST_BUCKET_COUNT, sizeof(struct block *)),
         .bucket_count = FIRST_BUCKET_COUNT,
     };
@@ -114,25 +127,45 @@ struct block *arena_find(const struct arena *arena, const struct block_id *id)
     return block;
 }
 
-void arena_touch(struct arena *arena, struct block *block)
+void arena_touch(struct arena *arena, struct block *block, enum motive motive, uint32_t length)
 {
-    arena->ops->touch(arena->policy, block);
+    block->doomed = false;
+    if (!block->kept)
+        arena->ops->touch(arena->policy, block, motive, length);
 }
 
-void arena_unlist(struct arena *arena, struct block *block)
+void arena_set_kept(struct arena *arena, struct block *block, bool kept)
+{
+    if (block->kept == kept)
+        return;
+    block->kept = kept;
+    block->doomed = false;
+    if (kept) {
+        arena->usage.kept_bytes += block_cost(block->size);
+        arena->ops->remove(arena->policy, block, NULL);
+        block->wants_news = false;
+    } else {
+        arena->usage.kept_bytes -= block_cost(block->size);
+        arena->ops->judge(arena->policy, block, MOTIVE_ORDER);
+        arena->ops->insert(arena->policy, block, MOTIVE_ORDER);
+    }
+    arena->ops->resize(arena->policy, arena->capacity - arena->usage.kept_bytes);
+}
+
+static void unlist(struct arena *arena, struct block *block, const struct block *successor)
 {
     struct block **link = bucket_of(arena, &block->id);
 
     while (*link != block)
         link = &(*link)->next_in_bucket;
     *link = block->next_in_bucket;
-    arena->ops->remove(arena->policy, block);
+    arena->ops->remove(arena->policy, block, successor);
     arena->usage.blocks--;
 }
 
-static uint64_t cost_of(uint32_t size)
+void arena_unlist(struct arena *arena, struct block *block)
 {
-    return round_up(size, EXTENT_GRAIN) + (size < SMALL_BLOCK_BYTES ? BOOKKEEPING_BYTES : 0);
+    unlist(arena, block, NULL);
 }
 
 /* Returns the hole that the block leaves. */
@@ -140,7 +173,7 @@ static struct extent *free_block(struct arena *arena, struct block *block)
 {
     struct extent *hole = extents_give(arena->extents, block->extent);
 
-    arena->usage.bytes -= cost_of(block->size);
+    arena->usage.bytes -= block_cost(block->size);
     free(block);
     return hole;
 }
@@ -150,32 +183,64 @@ void arena_free(struct arena *arena, struct block *block)
     (void)free_block(arena, block);
 }
 
-static struct extent *evict(struct arena *arena, struct block *block)
+static struct extent *evict(struct arena *arena, struct block *block, const struct block *successor)
 {
     arena->usage.evictions++;
-    arena_unlist(arena, block);
+    unlist(arena, block, successor);
     return free_block(arena, block);
 }
 
-/* Once true, it stays so until the cache's lock is dropped. */
-static bool can_evict(struct arena *arena, struct block *block)
+/* Whether nobody reads it. Once true, it stays so until the cache's lock is dropped. */
+static bool is_unused(struct arena *arena, struct block *block)
 {
     if (block->pins == 0 && block->posted)
         block->posted = !roster_withdraw(arena->roster, &block->id, block->extent->offset);
     return block->pins == 0 && !block->posted;
 }
 
-/* Reads by the roster are not announced, so this is where the policy learns of them. */
+bool arena_try_drop(struct arena *arena, struct block *block)
+{
+    if (!is_unused(arena, block))
+        return false;
+    arena_unlist(arena, block);
+    arena_free(arena, block);
+    return true;
+}
+
+/* Reads by the roster are not announced, so this is how the policy learns of them. */
+static bool heed_mark(struct arena *arena, struct block *block)
+{
+    bool was_read = block->posted && roster_take_mark(arena->roster, &block->id);
+
+    if (was_read)
+        arena_touch(arena, block, MOTIVE_READ, block->size);
+    return was_read;
+}
+
+/* Without this, a block that was read long ago would pass for fresh when its turn came. */
+static void sweep_marks(struct arena *arena, uint64_t bytes)
+{
+    uint64_t swept = 0;
+
+    for (int step = 0; step < MARKS_MAX && swept < bytes; step++) {
+        arena->sweep_hand = (arena->sweep_hand + 1) & (arena->bucket_count - 1);
+        for (struct block *block = arena->buckets[arena->sweep_hand]; block;
+             block = block->next_in_bucket) {
+            heed_mark(arena, block);
+            swept += block_cost(block->size);
+        }
+    }
+}
+
 static struct block *next_victim(struct arena *arena, struct block *after)
 {
     for (int reprieves = 0;;) {
         struct block *block = arena->ops->victim(arena->policy, after);
 
-        if (block && block->posted && reprieves < REPRIEVES_MAX &&
-            roster_take_mark(arena->roster, &block->id)) {
-            arena_touch(arena, block);
+        if (block && reprieves < MARKS_MAX && heed_mark(arena, block)) {
             reprieves++;
-        } else if (!block || can_evict(arena, block)) {
+            after = NULL; /* the order may have changed */
+        } else if (!block || is_unused(arena, block)) {
             return block;
         } else {
             after = block;
@@ -183,60 +248,107 @@ static struct block *next_victim(struct arena *arena, struct block *after)
     }
 }
 
-static bool can_clear(struct arena *arena, const struct extent *extent)
+/* A thorough survey may move kept blocks, and looks for claims, which takes blocks off the roster.
+ */
+static bool take_in(struct arena *arena, struct clearing *clearing, const struct extent *extent,
+                    bool is_thorough)
 {
-    return extent && (!extent->owner || can_evict(arena, extent->owner));
+    struct block *block = extent ? extent->owner : NULL;
+
+    if (!extent || (block && (is_thorough ? !is_unused(arena, block) : block->pins || block->kept)))
+        return false;
+    if (block && block->kept)
+        return true;
+    clearing->room += extent->size;
+    if (block)
+        clearing->worth = MAX(clearing->worth, arena->ops->worth(arena->policy, block));
+    return true;
 }
 
-/* Evicts `victim` and its neighbours for a hole of `size`, or evicts nothing and returns NULL. */
-static struct extent *clear_around(struct arena *arena, struct block *victim, uint32_t size)
+static struct clearing survey(struct arena *arena, struct extent *middle, uint32_t size,
+                              bool is_thorough)
 {
-    uint64_t room = 0;
+    struct clearing clearing = {middle, middle};
 
-    for (struct extent *at = victim->extent; room < size && can_clear(arena, at); at = at->after)
-        room += at->size;
-    for (struct extent *at = victim->extent->before; room < size && can_clear(arena, at);
-         at = at->before)
-        room += at->size;
-    if (room < size)
-        return NULL;
-
-    struct extent *hole = evict(arena, victim);
-    while (hole->size < size)
-        hole = evict(arena, (can_clear(arena, hole->after) ? hole->after : hole->before)->owner);
-    return hole;
+    if (!take_in(arena, &clearing, middle, is_thorough))
+        return clearing;
+    while (clearing.room < size && take_in(arena, &clearing, clearing.last->after, is_thorough))
+        clearing.last = clearing.last->after;
+    while (clearing.room < size && take_in(arena, &clearing, clearing.first->before, is_thorough))
+        clearing.first = clearing.first->before;
+    return clearing;
 }
 
-static struct extent *make_hole(struct arena *arena, uint32_t size)
+/* Returns the hole, or changes nothing and returns NULL if a mount is reading there. */
+static struct extent *clear(struct arena *arena, const struct clearing *clearing,
+                            const struct block *successor)
 {
     struct extent *hole = NULL;
-    struct block *victim = NULL;
 
-    for (int i = 0; i < LONE_VICTIMS; i++) {
-        victim = next_victim(arena, NULL);
-        if (!victim)
+    for (struct extent *at = clearing->first; at != clearing->last->after; at = at->after)
+        if (at->owner && !is_unused(arena, at->owner))
             return NULL;
-        hole = evict(arena, victim);
-        if (hole->size >= size)
-            return hole;
-    }
-    victim = NULL;
-    for (int i = 0; i < NEIGHBOURHOOD_TRIES; i++) {
-        victim = next_victim(arena, victim);
-        hole = victim ? clear_around(arena, victim, size) : NULL;
-        if (hole || !victim)
-            break;
+    for (struct extent *at = clearing->first; !hole || hole->size < successor->size;
+         at = hole ? hole->after : at->after) {
+        struct block *block = at->owner;
+
+        if (!block) {
+            hole = at;
+        } else if (!block->kept) {
+            hole = evict(arena, block, successor);
+        } else if (hole) {
+            memmove(arena->base + hole->offset, arena->base + at->offset, block->size);
+            hole = extents_slide(arena->extents, hole);
+        }
     }
     return hole;
+}
+
+static struct extent *clear_neighbourhood(struct arena *arena, const struct block *successor,
+                                          bool is_thorough)
+{
+    struct clearing best = {.worth = UINT64_MAX};
+    struct block *victim = NULL;
+    int compared = 0;
+
+    for (int i = 0; i < CLEARINGS_TRIED && compared < CLEARINGS_COMPARED && best.worth > 0; i++) {
+        victim = arena->ops->victim(arena->policy, victim);
+        if (!victim)
+            break;
+        struct clearing clearing = survey(arena, victim->extent, successor->size, is_thorough);
+        if (clearing.room < successor->size)
+            continue;
+        compared++;
+        if (clearing.worth < best.worth)
+            best = clearing;
+    }
+    return best.first ? clear(arena, &best, successor) : NULL;
+}
+
+static struct extent *make_hole(struct arena *arena, const struct block *successor)
+{
+    struct block *victim = next_victim(arena, NULL);
+    bool is_worthless = victim && arena->ops->worth(arena->policy, victim) == 0;
+
+    for (int i = 0; victim && i < LONE_VICTIMS; i++) {
+        struct extent *hole = evict(arena, victim, successor);
+        if (hole->size >= successor->size)
+            return hole;
+        victim = next_victim(arena, NULL);
+        if (victim && is_worthless && arena->ops->worth(arena->policy, victim) > 0)
+            break;
+    }
+    struct extent *hole = clear_neighbourhood(arena, successor, false);
+    return hole ? hole : clear_neighbourhood(arena, successor, true);
 }
 
 static int place(struct arena *arena, struct block *block, bool may_evict)
 {
-    if (!may_evict && arena->usage.bytes + cost_of(block->size) > arena->capacity)
+    if (!may_evict && arena->usage.bytes + block_cost(block->size) > arena->capacity)
         return -ENOSPC;
     block->extent = extents_take(arena->extents, block->size, block);
     if (!block->extent) {
-        struct extent *hole = may_evict ? make_hole(arena, block->size) : NULL;
+        struct extent *hole = may_evict ? make_hole(arena, block) : NULL;
 
         if (!hole)
             return -ENOSPC;
@@ -244,20 +356,20 @@ static int place(struct arena *arena, struct block *block, bool may_evict)
         if (!block->extent)
             return -ENOMEM;
     }
-    while (arena->usage.bytes + cost_of(block->size) > arena->capacity) {
+    while (arena->usage.bytes + block_cost(block->size) > arena->capacity) {
         struct block *victim = next_victim(arena, NULL);
 
         if (!victim) {
             (void)extents_give(arena->extents, block->extent);
             return -ENOSPC;
         }
-        (void)evict(arena, victim);
+        (void)evict(arena, victim, block);
     }
-    arena->usage.bytes += cost_of(block->size);
+    arena->usage.bytes += block_cost(block->size);
     return 0;
 }
 
-int arena_add(struct arena *arena, const struct block_id *id, uint32_t size, bool may_evict,
+int arena_add(struct arena *arena, const struct block_id *id, uint32_t size, enum motive motive,
               struct block **out)
 {
     struct block *block = malloc(sizeof *block);
@@ -265,8 +377,12 @@ int arena_add(struct arena *arena, const struct block_id *id, uint32_t size, boo
     if (!block)
         return -ENOMEM;
     *block = (struct block){.id = *id, .size = size};
+    if (arena->roster && arena->usage.bytes > arena->capacity / 2)
+        sweep_marks(arena, SWEEP_FACTOR * block_cost(size));
 
-    int rc = place(arena, block, may_evict);
+    int rc = arena->ops->judge(arena->policy, block, motive)
+                 ? place(arena, block, motive != MOTIVE_GUESS)
+                 : -ENOSPC;
     if (rc < 0) {
         free(block);
         return rc;
@@ -274,7 +390,7 @@ int arena_add(struct arena *arena, const struct block_id *id, uint32_t size, boo
     if (++arena->usage.blocks > arena->bucket_count)
         double_buckets(arena);
     link_in_bucket(arena, block);
-    arena->ops->insert(arena->policy, block);
+    arena->ops->insert(arena->policy, block, motive);
     *out = block;
     return 0;
 }
@@ -282,4 +398,9 @@ int arena_add(struct arena *arena, const struct block_id *id, uint32_t size, boo
 struct arena_usage arena_usage(const struct arena *arena)
 {
     return arena->usage;
+}
+
+uint64_t arena_ahead_bytes(const struct arena *arena)
+{
+    return arena->ops->ahead_bytes(arena->policy);
 }

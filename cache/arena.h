@@ -15,23 +15,35 @@ struct arena_usage {
     uint64_t bytes; /* never more than the capacity; small blocks count with their bookkeeping */
     uint64_t blocks;
     uint64_t evictions;
+    uint64_t kept_bytes; /* part of `bytes` */
 };
 
 /* NULL if out of memory. Blocks that are posted on `roster` are withdrawn before they go. */
-struct arena *arena_create(uint64_t capacity, const struct policy_ops *policy,
+struct arena *arena_create(uint8_t *base, uint64_t capacity, const struct policy_ops *policy,
                            struct roster *roster);
 void arena_destroy(struct arena *arena);
 
 struct block *arena_find(const struct arena *arena, const struct block_id *id);
 
-void arena_touch(struct arena *arena, struct block *block);
+/* It is wanted again, by a reader that takes `length` bytes or by an order. */
+void arena_touch(struct arena *arena, struct block *block, enum motive motive, uint32_t length);
 
-/* Adds an empty, unpinned block, evicting others if it may. -ENOSPC if there is no room. */
-int arena_add(struct arena *arena, const struct block_id *id, uint32_t size, bool may_evict,
+/* Adds an empty, unpinned block, evicting others as its motive allows. -ENOSPC if there is no room.
+ * Unpinned blocks may move. */
+int arena_add(struct arena *arena, const struct block_id *id, uint32_t size, enum motive motive,
               struct block **out);
+
+/* A kept block is never evicted. */
+void arena_set_kept(struct arena *arena, struct block *block, bool kept);
+
+/* Frees the block, unless it is in use. */
+bool arena_try_drop(struct arena *arena, struct block *block);
 
 /* The block can no longer be found or evicted, but keeps its space until arena_free(). */
 void arena_unlist(struct arena *arena, struct block *block);
 void arena_free(struct arena *arena, struct block *block);
 
 struct arena_usage arena_usage(const struct arena *arena);
+
+/* How far readers may load ahead, all together. */
+uint64_t arena_ahead_bytes(const struct arena *arena);

@@ -12,12 +12,28 @@ struct block {
     struct block_id id;
     uint32_t size;
     uint32_t filled;    /* bytes from the start that have arrived; they never change again */
-    uint32_t pins : 29; /* one for each reader, and one for the fill while it lasts */
+    uint32_t pins : 27; /* one for each reader, and one for the fill while it lasts */
     uint32_t filling : 1;
     uint32_t failed : 1; /* out of the index, and freed with its last pin */
     uint32_t posted : 1; /* on the roster at some time, so that a mount may have claimed it */
+    uint32_t kept : 1;   /* never evicted, and unknown to the policy */
+    uint32_t doomed : 1; /* dropped while in use: it goes once it is not, unless asked for again */
     struct extent *extent;
     struct block *next_in_bucket;
     SLIST_HEAD(, cache_request) waiters; /* for bytes that have not arrived */
+
+    /* The policy's. */
     TAILQ_ENTRY(block) policy_link;
+    uint64_t used_at;
+    uint32_t read_bytes;
+    uint8_t standing;
+    bool wants_news; /* of every read, so it stays off the roster */
 };
+
+/* The room that a block takes. Its heap memory counts where that is a noticeable share. */
+static inline uint64_t block_cost(uint32_t size)
+{
+    size_t heap_bytes = sizeof(struct block) + sizeof(struct extent) + 32;
+
+    return round_up(size, EXTENT_GRAIN) + (size < 64 * KIB ? heap_bytes : 0);
+}

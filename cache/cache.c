@@ -13,6 +13,10 @@
 #include "cache/arena.h"
 #include "cache/runway.h"
 
+/* What kept blocks must leave to readers: the larger of these. */
+#define READERS_SHARE 10
+#define READERS_BYTES_MIN (2 * BLOCK_BYTES)
+
 STAILQ_HEAD(parked_requests, cache_request);
 SLIST_HEAD(waiting_requests, cache_request);
 
@@ -64,7 +68,8 @@ int cache_create(const struct cache_config *config, struct cache **out, struct e
                            err);
     if (rc == 0 && config->shareable)
         rc = prepare_sharing(cache, err);
-    if (rc == 0 && !(cache->arena = arena_create(bytes, config->policy, cache->roster)))
+    if (rc == 0 &&
+        !(cache->arena = arena_create(cache->region.base, bytes, config->policy, cache->roster)))
         rc = error_no_memory(err);
     if (rc < 0) {
         cache_destroy(cache);
@@ -106,15 +111,16 @@ static void pin(struct cache *cache, struct block *block)
 /* While readers wait for room, mounts have to ask, or their claims could keep it from them. */
 static void post(struct cache *cache, struct block *block)
 {
-    if (cache->roster && block->filled == block->size && STAILQ_EMPTY(&cache->parked) &&
+    if (cache->roster && block->filled == block->size && !block->wants_news && !block->doomed &&
+        STAILQ_EMPTY(&cache->parked) &&
         roster_post(cache->roster, &block->id, block->extent->offset))
         block->posted = true;
 }
 
-static int add_block(struct cache *cache, const struct block_id *id, uint32_t size, bool may_evict,
-                     struct block **out)
+static int add_block(struct cache *cache, const struct block_id *id, uint32_t size,
+                     enum motive motive, struct block **out)
 {
-    int rc = cache->stopped ? -ECANCELED : arena_add(cache->arena, id, size, may_evict, out);
+    int rc = cache->stopped ? -ECANCELED : arena_add(cache->arena, id, size, motive, out);
 
     if (rc == 0) {
         if (cache->runway)
@@ -130,17 +136,19 @@ static int attempt(struct cache *cache, struct cache_request *request, bool may_
                    struct block **out)
 {
     struct block *block = arena_find(cache->arena, &request->id);
+    enum motive motive = request->is_order ? MOTIVE_ORDER : MOTIVE_READ;
     int outcome = OUTCOME_WAITING;
 
-    if (block) {
-        arena_touch(cache->arena, block);
-    } else {
-        int rc = may_add ? add_block(cache, &request->id, request->size, true, &block) : -ENOSPC;
+    if (!block) {
+        int rc = may_add ? add_block(cache, &request->id, request->size, motive, &block) : -ENOSPC;
 
+        if (rc == -ENOSPC)
+            return request->is_order ? -EAGAIN : OUTCOME_NO_ROOM;
         if (rc < 0)
-            return rc == -ENOSPC ? OUTCOME_NO_ROOM : rc;
+            return rc;
         outcome = OUTCOME_FILL;
     }
+    arena_touch(cache->arena, block, motive, request->length);
     *out = block;
     if (block->filled >= request->need) {
         pin(cache, block);
@@ -156,6 +164,8 @@ static void refuse(struct cache_request *request, int code)
 
     if (code == -ENOBUFS)
         error_set(&err, code, "the cache has no room that readers do not hold; raise --cache-size");
+    else if (code == -EAGAIN)
+        error_set(&err, code, "readers hold all the room in the cache");
     else if (code == -ECANCELED)
         error_set(&err, code, "the worker is stopping");
     else
@@ -180,7 +190,7 @@ bool cache_get(struct cache *cache, struct cache_request *request)
     assert(request->need > 0 && request->need <= request->size && request->size <= BLOCK_BYTES);
     pthread_mutex_lock(&cache->lock);
     int outcome = attempt(cache, request, STAILQ_EMPTY(&cache->parked), &block);
-    if (!request->repeated)
+    if (!request->repeated && !request->is_order)
         (*(outcome == OUTCOME_PINNED ? &cache->hits : &cache->misses))++;
     if (outcome == OUTCOME_NO_ROOM) {
         request->parked_ms = clock_now_ms();
@@ -197,7 +207,7 @@ bool cache_get_if_there(struct cache *cache, struct cache_request *request)
     struct block *block = arena_find(cache->arena, &request->id);
     bool is_there = block && block->filled >= request->need;
     if (is_there) {
-        arena_touch(cache->arena, block);
+        arena_touch(cache->arena, block, MOTIVE_READ, request->length);
         pin(cache, block);
         post(cache, block);
         cache->hits++;
@@ -238,6 +248,8 @@ void cache_unpin(struct cache *cache, struct block *block)
         cache->pinned_blocks--;
         if (block->failed)
             arena_free(cache->arena, block);
+        else if (block->doomed)
+            (void)arena_try_drop(cache->arena, block);
         resume_parked(cache);
     }
     pthread_mutex_unlock(&cache->lock);
@@ -275,14 +287,14 @@ void cache_stop(struct cache *cache)
     (void)fail_parked(cache, INT64_MAX, -ECANCELED);
 }
 
-int cache_reserve(struct cache *cache, const struct block_id *id, uint32_t size, bool may_evict,
+int cache_reserve(struct cache *cache, const struct block_id *id, uint32_t size, enum motive motive,
                   struct block **out)
 {
     int rc = -EEXIST;
 
     pthread_mutex_lock(&cache->lock);
     if (!arena_find(cache->arena, id))
-        rc = STAILQ_EMPTY(&cache->parked) ? add_block(cache, id, size, may_evict, out) : -ENOSPC;
+        rc = STAILQ_EMPTY(&cache->parked) ? add_block(cache, id, size, motive, out) : -ENOSPC;
     pthread_mutex_unlock(&cache->lock);
     return rc;
 }
@@ -299,9 +311,61 @@ bool cache_holds(struct cache *cache, const struct block_id *id)
 {
     pthread_mutex_lock(&cache->lock);
     const struct block *block = arena_find(cache->arena, id);
-    bool whole = block && block->filled == block->size;
+    bool whole = block && block->filled == block->size && !block->doomed;
     pthread_mutex_unlock(&cache->lock);
     return whole;
+}
+
+uint64_t cache_cost(uint32_t size)
+{
+    return block_cost(size);
+}
+
+static uint64_t keepable_bytes(const struct cache *cache)
+{
+    return cache->capacity -
+           MIN(MAX(cache->capacity / READERS_SHARE, READERS_BYTES_MIN), cache->capacity);
+}
+
+int cache_keep(struct cache *cache, struct block *block)
+{
+    pthread_mutex_lock(&cache->lock);
+    assert(block->pins > 0 && block->filled == block->size);
+    bool fits = block->kept || arena_usage(cache->arena).kept_bytes + block_cost(block->size) <=
+                                   keepable_bytes(cache);
+    if (fits)
+        arena_set_kept(cache->arena, block, true);
+    pthread_mutex_unlock(&cache->lock);
+    return fits ? 0 : -ENOSPC;
+}
+
+void cache_release(struct cache *cache, const struct block_id *id)
+{
+    pthread_mutex_lock(&cache->lock);
+    struct block *block = arena_find(cache->arena, id);
+    if (block)
+        arena_set_kept(cache->arena, block, false);
+    pthread_mutex_unlock(&cache->lock);
+}
+
+bool cache_keeps(struct cache *cache, const struct block_id *id)
+{
+    pthread_mutex_lock(&cache->lock);
+    const struct block *block = arena_find(cache->arena, id);
+    bool is_kept = block && block->kept;
+    pthread_mutex_unlock(&cache->lock);
+    return is_kept;
+}
+
+int cache_drop(struct cache *cache, const struct block_id *id)
+{
+    pthread_mutex_lock(&cache->lock);
+    struct block *block = arena_find(cache->arena, id);
+    int rc = !block || block->doomed ? -ENOENT : block->kept ? -EPERM : 0;
+    if (block && !block->kept && !arena_try_drop(cache->arena, block))
+        block->doomed = true;
+    pthread_mutex_unlock(&cache->lock);
+    return rc;
 }
 
 static void complete_all(struct cache_request *first, struct block *block, const struct error *err)
@@ -365,6 +429,9 @@ struct cache_stats cache_stats(struct cache *cache)
         .hits = cache->hits + (cache->roster ? roster_hits(cache->roster) : 0),
         .misses = cache->misses,
         .evictions = usage.evictions,
+        .kept_bytes = usage.kept_bytes,
+        .keepable_bytes = keepable_bytes(cache),
+        .ahead_bytes = arena_ahead_bytes(cache->arena),
         .seats = cache->roster ? roster_seats_taken(cache->roster) : 0,
     };
     pthread_mutex_unlock(&cache->lock);

@@ -34,6 +34,8 @@ struct cache_request {
     /* Exactly once: with a pinned block, or with an error that lasts for the call. */
     void (*done)(struct cache_request *request, struct block *block, const struct error *err);
     bool repeated; /* the same read has asked before, so this is neither a hit nor a miss */
+    bool is_order; /* a user's, and no read. Without room it fails with -EAGAIN, and never waits */
+    uint32_t length; /* how many bytes the reader takes, by which a pass over the block is told */
 
     SLIST_ENTRY(cache_request) waiting_link;
     STAILQ_ENTRY(cache_request) parked_link;
@@ -49,7 +51,10 @@ struct cache_stats {
     uint64_t hits;   /* requests whose bytes were there */
     uint64_t misses; /* requests that had to wait */
     uint64_t evictions;
-    uint64_t seats; /* at the roster, taken */
+    uint64_t kept_bytes; /* this and the next are sums of cache_cost() */
+    uint64_t keepable_bytes;
+    uint64_t ahead_bytes; /* how far readers may load ahead just now, all together */
+    uint64_t seats;       /* at the roster, taken */
 };
 
 int cache_create(const struct cache_config *config, struct cache **out, struct error *err);
@@ -81,7 +86,7 @@ void cache_stop(struct cache *cache);
  * Adds a block that nobody waits for yet; the caller must fill it. -EEXIST if it is there or on its
  * way, and -ENOSPC if there is no room or a reader is waiting for room.
  */
-int cache_reserve(struct cache *cache, const struct block_id *id, uint32_t size, bool may_evict,
+int cache_reserve(struct cache *cache, const struct block_id *id, uint32_t size, enum motive motive,
                   struct block **out);
 
 /* Whether the block is there or on its way. */
@@ -89,6 +94,18 @@ bool cache_knows(struct cache *cache, const struct block_id *id);
 
 /* Whether the whole block is there. Asking does not count as using it. */
 bool cache_holds(struct cache *cache, const struct block_id *id);
+
+/* The room that a block of this size takes. */
+uint64_t cache_cost(uint32_t size);
+
+/* Exempts a whole, pinned block from eviction until cache_release(). -ENOSPC if that would leave
+ * readers too little. */
+int cache_keep(struct cache *cache, struct block *block);
+void cache_release(struct cache *cache, const struct block_id *id);
+bool cache_keeps(struct cache *cache, const struct block_id *id);
+
+/* Frees a block: at once, or when its readers let go. -ENOENT, or -EPERM if it is kept. */
+int cache_drop(struct cache *cache, const struct block_id *id);
 
 /* Of a block that is pinned or being filled. */
 uint8_t *cache_data(const struct cache *cache, const struct block *block);

@@ -5,14 +5,18 @@
 
 struct policy {
     TAILQ_HEAD(, block) idlest_first;
+    uint64_t capacity;
+    uint64_t uses;
 };
 
-static struct policy *lru_create(void)
+static struct policy *lru_create(uint64_t capacity)
 {
-    struct policy *lru = malloc(sizeof *lru);
+    struct policy *lru = calloc(1, sizeof *lru);
 
-    if (lru)
+    if (lru) {
         TAILQ_INIT(&lru->idlest_first);
+        lru->capacity = capacity;
+    }
     return lru;
 }
 
@@ -21,20 +25,31 @@ static void lru_destroy(struct policy *lru)
     free(lru);
 }
 
-static void lru_insert(struct policy *lru, struct block *block)
+static void lru_resize(struct policy *lru, uint64_t capacity)
 {
+    lru->capacity = capacity;
+}
+
+static bool lru_judge(struct policy *lru, struct block *block, enum motive motive)
+{
+    return true;
+}
+
+static void lru_insert(struct policy *lru, struct block *block, enum motive motive)
+{
+    block->used_at = ++lru->uses;
     TAILQ_INSERT_TAIL(&lru->idlest_first, block, policy_link);
 }
 
-static void lru_remove(struct policy *lru, struct block *block)
+static void lru_remove(struct policy *lru, struct block *block, const struct block *successor)
 {
     TAILQ_REMOVE(&lru->idlest_first, block, policy_link);
 }
 
-static void lru_touch(struct policy *lru, struct block *block)
+static void lru_touch(struct policy *lru, struct block *block, enum motive motive, uint32_t length)
 {
-    lru_remove(lru, block);
-    lru_insert(lru, block);
+    lru_remove(lru, block, NULL);
+    lru_insert(lru, block, motive);
 }
 
 static struct block *lru_victim(struct policy *lru, struct block *after)
@@ -42,12 +57,25 @@ static struct block *lru_victim(struct policy *lru, struct block *after)
     return after ? TAILQ_NEXT(after, policy_link) : TAILQ_FIRST(&lru->idlest_first);
 }
 
+static uint64_t lru_worth(const struct policy *lru, const struct block *block)
+{
+    return block->used_at;
+}
+
+static uint64_t lru_ahead_bytes(const struct policy *lru)
+{
+    return lru->capacity / 4;
+}
+
 const struct policy_ops policy_lru = {
-    .name = "lru",
     .create = lru_create,
     .destroy = lru_destroy,
+    .resize = lru_resize,
+    .judge = lru_judge,
     .insert = lru_insert,
     .touch = lru_touch,
     .remove = lru_remove,
     .victim = lru_victim,
+    .worth = lru_worth,
+    .ahead_bytes = lru_ahead_bytes,
 };

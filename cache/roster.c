@@ -96,8 +96,7 @@ bool roster_post(struct roster *roster, const struct block_id *id, uint64_t offs
     slot->key[1] = key[1];
     slot->index = id->index;
     slot->offset = offset;
-    /* Unmarked, a block that is loaded ahead would go before all those that have been read. */
-    roster->marks[slot - roster->slots] = true;
+    roster->marks[slot - roster->slots] = false;
     slot->turn++;
     return true;
 }

@@ -20,7 +20,7 @@ void roster_destroy(struct roster *roster);
 /* Lists a whole block, perhaps in another's place. False if no mount has a seat. */
 bool roster_post(struct roster *roster, const struct block_id *id, uint64_t offset);
 
-/* Whether the block has been posted, or read by a mount, since this was last asked. */
+/* Whether the block has been read by a mount since this was last asked. */
 bool roster_take_mark(struct roster *roster, const struct block_id *id);
 
 /* Unlists a block. True if no mount is reading it, and then none can begin to. */

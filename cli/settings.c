@@ -14,6 +14,7 @@
 #define WORKER_TIMEOUT_MS_MIN 100
 #define WORKER_TIMEOUT_MS_MAX 60000
 
+static const char *const eviction_names[] = {"auto", "lru", NULL};
 static const char *const fallback_names[] = {"on", "off", NULL};
 static const char *const prefetch_names[] = {"auto", "off", NULL};
 
@@ -22,6 +23,9 @@ static const struct option_spec serving_options[] = {
      "RAM for blocks: 512M, 64G, or a share of what the cgroup allows", .min = BLOCK_BYTES},
     {"cache-reserve", OPTION_SIZE, FIELD(reserve_bytes), "SIZE", "0",
      "how much of that RAM to take at the start, so that filling it is faster"},
+    {"eviction", OPTION_CHOICE, FIELD(eviction), "auto|lru", "auto",
+     "auto keeps a steady share of data that does not fit; lru keeps the latest",
+     .choices = eviction_names},
     {"transport", OPTION_CHOICE, FIELD(transport), "NAME", "auto",
      "auto (shm, then rdma, then tcp), rdma, shm or tcp", .choices = transport_names},
     {"key-file", OPTION_TEXT, FIELD(key_file), "FILE", NULL,

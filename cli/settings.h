@@ -6,6 +6,7 @@
 #include "client/members.h"
 #include "transport/transport.h"
 #include "ufs/source.h"
+#include "worker/worker.h"
 
 enum fallback_choice { FALLBACK_ON, FALLBACK_OFF };
 enum prefetch { PREFETCH_AUTO, PREFETCH_OFF };
@@ -17,6 +18,7 @@ struct settings {
     /* How reads are served. */
     uint64_t cache_bytes;
     uint64_t reserve_bytes;
+    enum eviction eviction;
     struct members_settings members;
     int64_t worker_timeout_ms;
     uint64_t network_threads;

@@ -253,7 +253,8 @@ void blocks_read(struct blocks *blocks, struct call *call)
                     .need = (uint32_t)(range.offset % BLOCK_BYTES + range.length),
                     .fill = start_fill,
                     .done = deliver,
-                    .repeated = mode == READ_AWAITED},
+                    .repeated = mode == READ_AWAITED,
+                    .length = mode == READ_AWAIT ? 0 : (uint32_t)range.length},
         .lease = {unpin, .pinned_bytes = block_size(&id, range.file.size)},
     };
     if (mode != READ_IF_CACHED && cache_knows(blocks->cache, &id)) {

@@ -49,7 +49,7 @@ static void catch_passing(struct ufs_read *read, uint64_t offset)
                                .store = behind->store,
                                .file = behind->file};
 
-    if (cache_reserve(order.cache, &order.id, block_size(&order.id, order.file->size), false,
+    if (cache_reserve(order.cache, &order.id, block_size(&order.id, order.file->size), MOTIVE_GUESS,
                       &order.block) == 0)
         fill_start(&order);
 }

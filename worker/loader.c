@@ -100,7 +100,8 @@ static bool advance(struct loader *loader, struct load *load)
         .arg = load,
     };
     uint32_t size = block_size(&order.id, load->file.size);
-    int rc = cache_reserve(loader->cache, &order.id, size, !load->group, &order.block);
+    int rc = cache_reserve(loader->cache, &order.id, size,
+                           load->group ? MOTIVE_GUESS : MOTIVE_AHEAD, &order.block);
 
     if (rc < 0 && rc != -EEXIST && load->group)
         load->group->fell_short = true;

@@ -7,12 +7,14 @@
 #include "worker/blocks.h"
 #include "worker/listings.h"
 #include "worker/reply.h"
+#include "worker/tiers.h"
 
 struct worker {
     struct service service;
     struct identity identity;
     struct stores stores;
     struct cache *cache;
+    struct tiers tiers;
     struct blocks *blocks;
     struct listings *listings;
 };
@@ -112,8 +114,9 @@ static void submit(struct service *service, struct call *call)
 
 int worker_start(const struct worker_config *config, struct worker **out, struct error *err)
 {
-    const struct cache_config cache = {config->cache_bytes, config->shares_arena, &policy_lru,
-                                       config->reserve_bytes};
+    const struct cache_config cache = {
+        config->cache_bytes, config->shares_arena,
+        config->eviction == EVICTION_LRU ? &policy_lru : &policy_auto, config->reserve_bytes};
     uint64_t allowed_bytes = memory_allowed_bytes();
 
     if (config->cache_bytes > allowed_bytes)
@@ -131,6 +134,7 @@ int worker_start(const struct worker_config *config, struct worker **out, struct
     int rc = getentropy(&worker->identity.instance, sizeof worker->identity.instance) == 0
                  ? cache_create(&cache, &worker->cache, err)
                  : error_sys(err, -errno, "cannot get random bytes");
+    worker->tiers.cache = worker->cache;
     if (rc == 0)
         rc = stores_start(&worker->stores, config->cache_bytes / 2, err);
     if (rc == 0)

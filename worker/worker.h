@@ -11,6 +11,8 @@
 
 struct worker;
 
+enum eviction { EVICTION_AUTO, EVICTION_LRU };
+
 struct worker_config {
     const struct sources *sources; /* outlives the worker */
     uint64_t cache_bytes;
@@ -22,6 +24,7 @@ struct worker_config {
     uint64_t reserve_bytes; /* of the cache, committed at the start and not as it fills */
     bool shares_arena;      /* with other processes */
     uint64_t id;
+    enum eviction eviction;
 };
 
 /* Blocks while it opens each source. */

@@ -164,7 +164,7 @@ Test(cache, without_room_a_reader_waits_for_an_unpin_or_its_deadline_and_prefetc
     cr_assert_eq(parked.code, -ENOBUFS);
 
     cr_assert(ask(&parked, 2, 1000, 1000));
-    cr_assert_eq(cache_reserve(cache, &other, 1000, true, &reserved), -ENOSPC);
+    cr_assert_eq(cache_reserve(cache, &other, 1000, MOTIVE_AHEAD, &reserved), -ENOSPC);
     cache_unpin(cache, pinned);
     fill(parked.to_fill, 2, 1000);
     cache_unpin(cache, parked.block);

@@ -1,0 +1,129 @@
+/*
+ * A set-associative table. Each note draws a rank: 1 in 4 reaches rank 1, 1 in 16 rank 2, and 1 in
+ * 64 rank 3. A note ages four times more slowly for each rank, and a full bucket loses its oldest.
+ */
+#include "cache/history.h"
+
+#include <stdlib.h>
+
+#include "base/util.h"
+
+#define WAYS 16
+#define RANK_MAX 3
+
+struct entry {
+    uint64_t hash; /* 0 if the entry is free */
+    uint64_t tick : 61;
+    uint64_t rank : 2;
+    uint64_t flag : 1;
+};
+
+struct history_bucket {
+    struct entry entries[WAYS];
+};
+
+_Static_assert(sizeof(struct entry) == HISTORY_ENTRY_BYTES, "callers budget by it");
+
+/* The finaliser of SplitMix64. */
+static uint64_t scramble(uint64_t word)
+{
+    word = (word ^ word >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+    word = (word ^ word >> 27) * UINT64_C(0x94d049bb133111eb);
+    return word ^ word >> 31;
+}
+
+static uint64_t never_zero(uint64_t hash)
+{
+    return hash ? hash : 1;
+}
+
+static struct entry *entries_for(const struct history *history, uint64_t hash)
+{
+    return history->buckets[scramble(hash) & (history->bucket_count - 1)].entries;
+}
+
+/* The entry among those for `hash` that holds `wanted`. */
+static struct entry *find(const struct history *history, uint64_t hash, uint64_t wanted)
+{
+    if (history->bucket_count == 0)
+        return NULL;
+    struct entry *entries = entries_for(history, hash);
+    for (int way = 0; way < WAYS; way++)
+        if (entries[way].hash == wanted)
+            return &entries[way];
+    return NULL;
+}
+
+void history_free(struct history *history)
+{
+    free(history->buckets);
+}
+
+void history_grow(struct history *history, uint64_t entries)
+{
+    struct history grown = {.bucket_count = 1, .notes = history->notes};
+
+    if (entries < MAX(2 * history->bucket_count, 1) * WAYS)
+        return;
+    while (2 * grown.bucket_count * WAYS <= entries)
+        grown.bucket_count *= 2;
+    grown.buckets = calloc(grown.bucket_count, sizeof *grown.buckets);
+    if (!grown.buckets)
+        return;
+    for (uint64_t i = 0; i < history->bucket_count; i++) {
+        const struct entry *old = history->buckets[i].entries;
+
+        for (int way = 0; way < WAYS; way++) /* a bucket only splits, so there is room */
+            if (old[way].hash != 0)
+                *find(&grown, old[way].hash, 0) = old[way];
+    }
+    history_free(history);
+    *history = grown;
+}
+
+static uint64_t age_of(const struct entry *entry, uint64_t now)
+{
+    return (now - (uint64_t)entry->tick) >> (2 * entry->rank);
+}
+
+static struct entry *choose_entry(const struct history *history, uint64_t hash, uint64_t now)
+{
+    struct entry *entries = entries_for(history, hash);
+    struct entry *chosen = entries;
+
+    for (struct entry *entry = entries; entry < entries + WAYS; entry++) {
+        if (entry->hash == hash)
+            return entry;
+        if (chosen->hash != 0 && (entry->hash == 0 || age_of(entry, now) > age_of(chosen, now)))
+            chosen = entry;
+    }
+    return chosen;
+}
+
+void history_note(struct history *history, uint64_t hash, struct recollection what, uint64_t now)
+{
+    uint64_t draw = scramble(++history->notes) | UINT64_C(1) << (2 * RANK_MAX);
+
+    hash = never_zero(hash);
+    if (history->bucket_count > 0)
+        *choose_entry(history, hash, now) =
+            (struct entry){hash, what.tick & (UINT64_MAX >> 3),
+                           (unsigned)__builtin_ctzll(draw) / 2 & RANK_MAX, what.flag};
+}
+
+bool history_recall(const struct history *history, uint64_t hash, struct recollection *out)
+{
+    const struct entry *entry = find(history, never_zero(hash), never_zero(hash));
+
+    if (entry)
+        *out = (struct recollection){entry->tick, entry->flag};
+    return entry;
+}
+
+void history_forget(struct history *history, uint64_t hash)
+{
+    struct entry *entry = find(history, never_zero(hash), never_zero(hash));
+
+    if (entry)
+        entry->hash = 0;
+}
