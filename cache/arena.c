@@ -19,7 +19,7 @@
 #define CLEARINGS_TRIED 256
 
 /* Reads by the roster are looked for among so many times the bytes that are added. */
-#define SWEEP_FACTOR 4
+#define SWEEP_FACTOR 32
 
 /* Blocks whose marks are looked at in one go; it bounds the time under the lock. */
 #define MARKS_MAX 1024
@@ -35,6 +35,7 @@ struct arena {
     struct block **buckets;
     size_t bucket_count; /* a power of two */
     size_t sweep_hand;
+    struct block_id last_cleared_for;
 };
 
 /* Extents in a row that would give a hole. */
@@ -58,7 +59,7 @@ struct arena *arena_create(uint8_t *base, uint64_t capacity, const struct policy
         .extents = extents_create(capacity),
         .roster = roster,
         .ops = policy,
-        .policy = policy->create(capacity),
+        .policy = policy->create(capacity, roster),
         .buckets = calloc(FIRST_BUCKET_COUNT, sizeof(struct block *)),
         .bucket_count = FIRST_BUCKET_COUNT,
     };
@@ -304,6 +305,21 @@ static struct extent *clear(struct arena *arena, const struct clearing *clearing
     return hole;
 }
 
+/*
+ * Large blocks that land at random among small ones leave gaps that no other fits. So clearing goes
+ * on from where it last ended, if what lies there is nearer in worth to `best` than to a new block.
+ */
+static struct clearing prefer_adjoining(struct arena *arena, struct clearing best, uint32_t size)
+{
+    const struct block *last = arena_find(arena, &arena->last_cleared_for);
+
+    if (!last || last->kept || !last->extent->after)
+        return best;
+    struct clearing adjoining = survey(arena, last->extent->after, size, false);
+    uint64_t fresh = MAX(arena->ops->worth(arena->policy, last), best.worth);
+    return adjoining.room >= size && adjoining.worth <= (best.worth + fresh) / 2 ? adjoining : best;
+}
+
 static struct extent *clear_neighbourhood(struct arena *arena, const struct block *successor,
                                           bool is_thorough)
 {
@@ -322,7 +338,12 @@ static struct extent *clear_neighbourhood(struct arena *arena, const struct bloc
         if (clearing.worth < best.worth)
             best = clearing;
     }
-    return best.first ? clear(arena, &best, successor) : NULL;
+    if (!best.first)
+        return NULL;
+    if (best.worth > 0 && !is_thorough)
+        best = prefer_adjoining(arena, best, successor->size);
+    arena->last_cleared_for = successor->id;
+    return clear(arena, &best, successor);
 }
 
 static struct extent *make_hole(struct arena *arena, const struct block *successor)

@@ -25,6 +25,8 @@ struct block {
     /* The policy's. */
     TAILQ_ENTRY(block) policy_link;
     uint64_t used_at;
+    uint64_t came_at;
+    uint64_t used_before; /* in its previous stay, or 0 */
     uint32_t read_bytes;
     uint8_t standing;
     bool wants_news; /* of every read, so it stays off the roster */

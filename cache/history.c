@@ -12,7 +12,9 @@
 #define RANK_MAX 3
 
 struct entry {
-    uint64_t hash; /* 0 if the entry is free */
+    uint64_t hash : 48;       /* 0 if the entry is free */
+    uint64_t gap_digits : 10; /* since the earlier tick, in floating point; 0 if there is none */
+    uint64_t gap_shift : 6;
     uint64_t tick : 61;
     uint64_t rank : 2;
     uint64_t flag : 1;
@@ -32,14 +34,14 @@ static uint64_t scramble(uint64_t word)
     return word ^ word >> 31;
 }
 
-static uint64_t never_zero(uint64_t hash)
+static uint64_t fingerprint(uint64_t hash)
 {
-    return hash ? hash : 1;
+    return MAX(scramble(hash) >> 16, 1);
 }
 
 static struct entry *entries_for(const struct history *history, uint64_t hash)
 {
-    return history->buckets[scramble(hash) & (history->bucket_count - 1)].entries;
+    return history->buckets[hash & (history->bucket_count - 1)].entries;
 }
 
 /* The entry among those for `hash` that holds `wanted`. */
@@ -103,26 +105,39 @@ static struct entry *choose_entry(const struct history *history, uint64_t hash, 
 void history_note(struct history *history, uint64_t hash, struct recollection what, uint64_t now)
 {
     uint64_t draw = scramble(++history->notes) | UINT64_C(1) << (2 * RANK_MAX);
+    uint64_t digits = what.earlier ? MAX(what.tick - what.earlier, 1) : 0;
+    unsigned shift = 0;
 
-    hash = never_zero(hash);
-    if (history->bucket_count > 0)
-        *choose_entry(history, hash, now) =
-            (struct entry){hash, what.tick & (UINT64_MAX >> 3),
-                           (unsigned)__builtin_ctzll(draw) / 2 & RANK_MAX, what.flag};
+    if (history->bucket_count == 0)
+        return;
+    for (; digits >= 1 << 10; shift++)
+        digits = howmany(digits, 2);
+    *choose_entry(history, fingerprint(hash), now) = (struct entry){
+        .hash = fingerprint(hash) & (UINT64_MAX >> 16),
+        .gap_digits = digits & 1023,
+        .gap_shift = shift & 63,
+        .tick = what.tick & (UINT64_MAX >> 3),
+        .rank = (unsigned)__builtin_ctzll(draw) / 2 & RANK_MAX,
+        .flag = what.flag,
+    };
 }
 
 bool history_recall(const struct history *history, uint64_t hash, struct recollection *out)
 {
-    const struct entry *entry = find(history, never_zero(hash), never_zero(hash));
+    const struct entry *entry = find(history, fingerprint(hash), fingerprint(hash));
 
-    if (entry)
-        *out = (struct recollection){entry->tick, entry->flag};
-    return entry;
+    if (!entry)
+        return false;
+    uint64_t gap = (uint64_t)entry->gap_digits << entry->gap_shift;
+    *out = (struct recollection){entry->tick, entry->flag};
+    if (gap > 0)
+        out->earlier = out->tick > gap ? out->tick - gap : 1;
+    return true;
 }
 
 void history_forget(struct history *history, uint64_t hash)
 {
-    struct entry *entry = find(history, never_zero(hash), never_zero(hash));
+    struct entry *entry = find(history, fingerprint(hash), fingerprint(hash));
 
     if (entry)
         entry->hash = 0;

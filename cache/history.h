@@ -1,6 +1,6 @@
 /*
  * When blocks that are no longer held were last asked for, in a table of bounded size. It forgets:
- * nearly all notes outlast a quarter as many later ones as it has entries, and a random sample
+ * nearly all notes outlast an eighth as many later ones as it has entries, and a random sample
  * lasts 4, 16 and 64 times as long. So even a dataset far larger than the table is recognised when
  * it comes round again. Not thread-safe.
  */
@@ -21,7 +21,8 @@ struct history {
 /* Ticks are of any clock that never runs backwards, and are below 2^61. */
 struct recollection {
     uint64_t tick;
-    bool flag; /* the caller's */
+    bool flag;        /* the caller's */
+    uint64_t earlier; /* the tick before, or 0; it comes back up to 0.2% of the gap too early */
 };
 
 void history_free(struct history *history);

@@ -6,6 +6,7 @@
 
 struct block;
 struct policy;
+struct roster;
 
 /* Why a block is wanted. */
 enum motive {
@@ -16,13 +17,14 @@ enum motive {
 };
 
 struct policy_ops {
-    struct policy *(*create)(uint64_t capacity); /* NULL if out of memory */
+    /* NULL if out of memory. `roster`, if there is one, knows of reads that were not announced. */
+    struct policy *(*create)(uint64_t capacity, struct roster *roster);
     void (*destroy)(struct policy *policy);
     /* How much of the cache is the policy's: all that is not kept. */
     void (*resize)(struct policy *policy, uint64_t capacity);
 
-    /* Before room is made for a new block, which may then fail. False refuses it, for
-     * MOTIVE_AHEAD only. */
+    /* Before room is made for a new block, which may then fail. False refuses it, which is only for
+     * blocks that nobody waits for. */
     bool (*judge)(struct policy *policy, struct block *block, enum motive motive);
     void (*insert)(struct policy *policy, struct block *block, enum motive motive);
     /* It is wanted again, by a reader that takes `length` bytes or by an order. */

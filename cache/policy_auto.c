@@ -9,9 +9,13 @@
  *       |                    read again v  | displaced
  *       '------------------------->  resident
  *
- * A block becomes a resident if there is room, or if it has been here before and residents have
- * been idle for much longer than it was away. A scan therefore displaces nothing, and a new dataset
- * displaces the old one in its second and third epochs.
+ * A block becomes a resident if there is room. Otherwise it displaces only a resident that has not
+ * been used since the block's last use but one. Among epochs that cannot happen, whatever their
+ * order: the resident was used in the last epoch, and that use of the block lies in the one before.
+ * So nothing churns, a scan displaces nothing, and a new dataset takes over in its third epoch.
+ *
+ * Where many blocks do earn residence, what is popular is changing. Then it is enough that a
+ * resident has been idle for twice as long as the block was away.
  *
  * The clock counts the bytes that have missed. It stands still while all is well, and needs no word
  * of the hits that mounts take straight from the roster.
@@ -21,6 +25,7 @@
 #include "cache/block.h"
 #include "cache/history.h"
 #include "cache/policy.h"
+#include "cache/roster.h"
 
 /* The least room for visitors, and the most for read-ahead, are this share of the cache. */
 #define VISITORS_SHARE 32
@@ -28,12 +33,11 @@
 /* Room that visitors took from residents is given back at this share of the rate of misses. */
 #define EBB_SHARE 512
 
-/* How many times a newcomer's absence a resident must have been idle; see idleness_needed(). */
-#define IDLE_FACTOR 2
-#define IDLE_FACTOR_OUTRIGHT 32
+/* Popularity is changing while at least this share of recent misses earn residence. */
+#define UNREST_SHARE 32
 
-/* The usual absence is a moving average over about this many blocks. */
-#define ABSENCES_AVERAGED 32
+/* Residents that are passed over at one go because a mount has read them. */
+#define REPRIEVES_MAX 1024
 
 #define FIRST_PATIENCE_BYTES (16 * BLOCK_BYTES)
 
@@ -50,10 +54,11 @@ struct policy {
     uint64_t capacity;
     uint64_t visitors_room; /* what residents must leave; it grows when visitors need more */
     uint64_t patience;      /* how long a visitor waits for the rest of its reads */
-    uint64_t usual_absence; /* of blocks that come back */
+    uint64_t unrest;        /* bytes that earned residence, of the last `capacity` / 4 or so */
     uint64_t usual_cost;    /* of blocks that miss */
     uint64_t now;
     struct history history;
+    struct roster *roster;
 };
 
 static void auto_resize(struct policy *policy, uint64_t capacity)
@@ -62,7 +67,7 @@ static void auto_resize(struct policy *policy, uint64_t capacity)
     policy->visitors_room = capacity / VISITORS_SHARE;
 }
 
-static struct policy *auto_create(uint64_t capacity)
+static struct policy *auto_create(uint64_t capacity, struct roster *roster)
 {
     struct policy *policy = calloc(1, sizeof *policy);
 
@@ -73,6 +78,8 @@ static struct policy *auto_create(uint64_t capacity)
     auto_resize(policy, capacity);
     policy->patience = MIN(capacity / 4, FIRST_PATIENCE_BYTES);
     policy->usual_cost = BLOCK_BYTES;
+    policy->now = 1;
+    policy->roster = roster;
     return policy;
 }
 
@@ -123,23 +130,29 @@ static uint64_t room_left(const struct policy *policy)
     return residents_room(policy) - MIN(policy->bytes[RESIDENT], residents_room(policy));
 }
 
-/*
- * In a shuffle some blocks come back early by chance, and are no better for it. So a block is taken
- * to have been away for as long as is usual, unless it is back very much sooner.
- */
-static uint64_t idleness_needed(const struct policy *policy, uint64_t absence)
+/* The first resident from `block` on that no mount has read unannounced. */
+static struct block *truly_idle(struct policy *policy, struct block *block, int *reprieves)
 {
-    return MIN(IDLE_FACTOR * MAX(absence, policy->usual_absence), IDLE_FACTOR_OUTRIGHT * absence);
+    while (block && block->posted && roster_take_mark(policy->roster, &block->id)) {
+        struct block *next = TAILQ_NEXT(block, policy_link);
+
+        unlink_block(policy, block);
+        link_as_used(policy, block, RESIDENT);
+        block = ++*reprieves < REPRIEVES_MAX ? next : NULL;
+    }
+    return block;
 }
 
-/* Displaces residents that have been idle for so long, if that makes room for `cost`. */
-static bool displace(struct policy *policy, uint64_t cost, uint64_t idleness)
+/* Displaces residents that were last used before `tick`, if that makes room for `cost`. */
+static bool displace(struct policy *policy, uint64_t cost, uint64_t tick)
 {
     uint64_t wanted = cost - MIN(room_left(policy), cost);
     struct block *first_to_stay = TAILQ_FIRST(&policy->idlest_first[RESIDENT]);
+    int reprieves = 0;
 
     for (uint64_t found = 0; found < wanted;) {
-        if (!first_to_stay || policy->now - first_to_stay->used_at < idleness)
+        first_to_stay = truly_idle(policy, first_to_stay, &reprieves);
+        if (!first_to_stay || first_to_stay->used_at >= tick)
             return false;
         found += block_cost(first_to_stay->size);
         first_to_stay = TAILQ_NEXT(first_to_stay, policy_link);
@@ -156,18 +169,28 @@ static bool was_cut_short(const struct policy *policy, const struct recollection
     return last->flag && policy->now - last->tick < policy->capacity / 2;
 }
 
+static uint64_t unrest_span(const struct policy *policy)
+{
+    return MAX(policy->capacity / 4, 2 * BLOCK_BYTES);
+}
+
 static bool earns_residence(struct policy *policy, const struct block *block, enum motive motive)
 {
+    uint64_t cost = block_cost(block->size);
     struct recollection last;
 
-    if (motive == MOTIVE_ORDER || block_cost(block->size) <= room_left(policy))
+    if (motive == MOTIVE_ORDER || cost <= room_left(policy))
         return true;
     if (motive == MOTIVE_GUESS ||
         !history_recall(&policy->history, block_id_hash(&block->id), &last) ||
         was_cut_short(policy, &last))
         return false;
-    return displace(policy, block_cost(block->size),
-                    idleness_needed(policy, policy->now - last.tick + block_cost(block->size)));
+    if (displace(policy, cost, last.earlier)) {
+        policy->unrest += cost;
+        return true;
+    }
+    return policy->unrest > unrest_span(policy) / UNREST_SHARE &&
+           displace(policy, cost, last.tick - MIN(policy->now - last.tick, last.tick));
 }
 
 static uint64_t expected_bytes_max(const struct policy *policy)
@@ -179,33 +202,29 @@ static bool auto_judge(struct policy *policy, struct block *block, enum motive m
 {
     give_up_on_overdue(policy, BEGUN);
     give_up_on_overdue(policy, EXPECTED);
-    if (earns_residence(policy, block, motive))
+    if (earns_residence(policy, block, motive)) {
         block->standing = RESIDENT;
-    else
-        block->standing = motive == MOTIVE_AHEAD ? EXPECTED : motive == MOTIVE_READ ? BEGUN : SPENT;
-    return block->standing != EXPECTED ||
-           policy->bytes[EXPECTED] + block_cost(block->size) <= expected_bytes_max(policy);
+        return true;
+    }
+    block->standing = motive == MOTIVE_READ ? BEGUN : EXPECTED;
+    return motive == MOTIVE_READ ||
+           (motive == MOTIVE_AHEAD &&
+            policy->bytes[EXPECTED] + block_cost(block->size) <= expected_bytes_max(policy));
 }
 
-static uint64_t average_in(uint64_t average, uint64_t sample)
-{
-    return (average * (ABSENCES_AVERAGED - 1) + sample) / ABSENCES_AVERAGED;
-}
-
-static void learn_from_return(struct policy *policy, const struct block *block)
+static void recall(struct policy *policy, struct block *block)
 {
     uint64_t hash = block_id_hash(&block->id);
     struct recollection last;
 
+    block->used_before = 0;
     if (!history_recall(&policy->history, hash, &last))
         return;
     history_forget(&policy->history, hash);
-    uint64_t absence = policy->now - last.tick;
+    block->used_before = was_cut_short(policy, &last) ? last.earlier : last.tick;
     if (was_cut_short(policy, &last))
-        policy->patience = MIN(MAX(policy->patience, 2 * absence), policy->capacity / 2);
-    else
-        policy->usual_absence =
-            policy->usual_absence ? average_in(policy->usual_absence, absence) : absence;
+        policy->patience =
+            MIN(MAX(policy->patience, 2 * (policy->now - last.tick)), policy->capacity / 2);
 }
 
 static uint64_t ebb(uint64_t level, uint64_t cost, uint64_t floor)
@@ -218,36 +237,39 @@ static void auto_insert(struct policy *policy, struct block *block, enum motive 
     uint64_t cost = block_cost(block->size);
     uint64_t least = policy->capacity / VISITORS_SHARE;
 
-    if (motive != MOTIVE_ORDER)
-        learn_from_return(policy, block);
+    recall(policy, block);
     policy->now += cost;
-    policy->usual_cost = MAX(average_in(policy->usual_cost, cost), 1);
+    policy->usual_cost = howmany(policy->usual_cost * 31 + cost, 32);
+    policy->unrest -= howmany(policy->unrest, unrest_span(policy) / cost);
     policy->visitors_room = ebb(policy->visitors_room, cost, least);
     policy->patience = ebb(policy->patience, cost, MAX(least, 2 * BLOCK_BYTES));
     block->read_bytes = 0;
+    block->came_at = policy->now;
     link_as_used(policy, block, block->standing);
+}
+
+/* Readers that are in step with each other prove nothing. A visitor that outstays the rest does. */
+static bool earns_promotion(struct policy *policy, const struct block *visitor)
+{
+    uint64_t cost = block_cost(visitor->size);
+
+    return cost <= room_left(policy) ||
+           (policy->now - visitor->came_at > 2 * policy->visitors_room &&
+            displace(policy, cost, visitor->came_at));
 }
 
 static void auto_touch(struct policy *policy, struct block *block, enum motive motive,
                        uint32_t length)
 {
-    enum standing standing = RESIDENT;
+    bool was_read = block->read_bytes >= block->size;
 
     unlink_block(policy, block);
-    if (block->standing != RESIDENT && motive != MOTIVE_ORDER) {
-        /* Readers in step with each other prove nothing, so it gets no credit for being early. */
-        uint64_t absence = MAX(policy->now - block->used_at, policy->usual_absence);
-
-        if (block->read_bytes < block->size ||
-            !displace(policy, block_cost(block->size),
-                      IDLE_FACTOR * MAX(absence, policy->visitors_room))) {
-            block->read_bytes = MIN(block->read_bytes + length, block->size);
-            standing = block->read_bytes < block->size ? BEGUN : SPENT;
-        }
-    } else {
-        block->read_bytes = block->size;
-    }
-    link_as_used(policy, block, standing);
+    block->read_bytes = MIN(block->read_bytes + length, block->size);
+    if (block->standing == RESIDENT || motive == MOTIVE_ORDER ||
+        (was_read && earns_promotion(policy, block)))
+        link_as_used(policy, block, RESIDENT);
+    else
+        link_as_used(policy, block, block->read_bytes < block->size ? BEGUN : SPENT);
 }
 
 static void remember(struct policy *policy, const struct block *block)
@@ -255,7 +277,8 @@ static void remember(struct policy *policy, const struct block *block)
     history_grow(&policy->history, MIN(policy->capacity / policy->usual_cost * HISTORY_PER_BLOCK,
                                        policy->capacity / HISTORY_SHARE / HISTORY_ENTRY_BYTES));
     history_note(&policy->history, block_id_hash(&block->id),
-                 (struct recollection){block->used_at, .flag = block->wants_news}, policy->now);
+                 (struct recollection){block->used_at, block->wants_news, block->used_before},
+                 policy->now);
 }
 
 static void auto_remove(struct policy *policy, struct block *block, const struct block *successor)

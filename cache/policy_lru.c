@@ -9,7 +9,7 @@ struct policy {
     uint64_t uses;
 };
 
-static struct policy *lru_create(uint64_t capacity)
+static struct policy *lru_create(uint64_t capacity, struct roster *roster)
 {
     struct policy *lru = calloc(1, sizeof *lru);
 

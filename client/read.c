@@ -115,6 +115,16 @@ static void take_pulled(struct pull_taker *taker, const void *data, struct lease
     piece_done(piece);
 }
 
+static void heed_room(struct scatter *scatter, struct peer *peer, const struct call *call)
+{
+    struct reader reply = reader_over(call->data, call->size);
+    uint64_t ahead_bytes = get_u64(&reply);
+
+    if (!reply.failed)
+        readahead_limit(CONTAINER_OF(scatter, struct load, scatter)->client->readahead,
+                        ahead_bytes);
+}
+
 static void load_answered(struct scatter *scatter)
 {
     struct load *load = CONTAINER_OF(scatter, struct load, scatter);
@@ -138,7 +148,8 @@ static void load_ahead(struct client *client, const struct node *file, const str
     if (!load)
         return;
     client->loads_in_flight++;
-    *load = (struct load){{OP_LOAD, CALL_BACKGROUND, .done = load_answered}, client};
+    *load = (struct load){
+        {OP_LOAD, CALL_BACKGROUND, PREFETCH_REPLY_BYTES_MAX, heed_room, load_answered}, client};
     scatter_add_range(&load->scatter, client->cluster, file->key, client_replicas(client, file),
                       &(struct range){read->file, ahead.offset, ahead.length});
     scatter_end(&load->scatter);

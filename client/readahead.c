@@ -38,6 +38,7 @@ struct stream {
 
 struct readahead {
     uint64_t budget_bytes;
+    _Atomic uint64_t limit_bytes;
     pthread_mutex_t lock;
     uint64_t uses;
     int64_t period;
@@ -52,9 +53,15 @@ int readahead_create(uint64_t cache_bytes, struct readahead **out, struct error 
     if (!readahead)
         return error_no_memory(err);
     readahead->budget_bytes = cache_bytes / 4;
+    readahead->limit_bytes = UINT64_MAX;
     pthread_mutex_init(&readahead->lock, NULL);
     *out = readahead;
     return 0;
+}
+
+void readahead_limit(struct readahead *readahead, uint64_t bytes)
+{
+    readahead->limit_bytes = bytes;
 }
 
 void readahead_destroy(struct readahead *readahead)
@@ -89,7 +96,10 @@ static uint64_t take_share(struct readahead *readahead, struct stream *stream)
     stop_sharing(readahead, stream);
     stream->counted_period = readahead->period;
     readahead->sharers[0]++;
-    return readahead->budget_bytes / (readahead->sharers[0] + readahead->sharers[1]);
+
+    unsigned sharers = readahead->sharers[0] + readahead->sharers[1];
+    uint64_t limit_bytes = readahead->limit_bytes;
+    return MIN(readahead->budget_bytes / sharers, MAX(limit_bytes / sharers, BLOCK_BYTES));
 }
 
 static struct stream *find_stream(struct readahead *readahead, uint64_t ino, uint64_t offset)

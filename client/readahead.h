@@ -20,6 +20,9 @@ struct stretch {
 /* All streams together run ahead by no more than a quarter of `cache_bytes`. */
 int readahead_create(uint64_t cache_bytes, struct readahead **out, struct error *err);
 
+/* A worker whose cache is full has less room than that. Each stream may still ask for a block. */
+void readahead_limit(struct readahead *readahead, uint64_t bytes);
+
 /* NULL is allowed. */
 void readahead_destroy(struct readahead *readahead);
 

@@ -6,7 +6,7 @@ set(pytest /usr/bin/python3 -B -m pytest -q)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
 add_library(tests_support OBJECT ${support_sources})
-target_link_libraries(tests_support PUBLIC PkgConfig::criterion)
+target_link_libraries(tests_support PUBLIC PkgConfig::criterion m)
 
 # warmfs_test(NAME COMMAND...) has ctest run COMMAND, which exits with 77 if it cannot run here.
 function(warmfs_test name)

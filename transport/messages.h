@@ -15,7 +15,7 @@ enum op {
     OP_STAT = 2,      /* query -> answer */
     OP_LIST = 3,      /* query -> answer */
     OP_READ = 4,      /* range, within one block, and u8 read_mode -> its bytes */
-    OP_LOAD = 5,      /* ranges -> nothing, at once; the worker fetches them if it has room */
+    OP_LOAD = 5,      /* ranges -> u64, at once: how far readers may load ahead; it is advice */
     OP_RESIDENT = 6,  /* spans -> u64: how many of their bytes the worker holds */
     OP_INFO = 7,      /* nothing -> info */
     OP_PREFETCH = 8,  /* ranges -> u8: all were fetched into free room; evicts nothing */

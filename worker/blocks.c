@@ -301,10 +301,16 @@ static int add_ranges(struct blocks *blocks, struct call *call, struct load_grou
 
 void blocks_load(struct blocks *blocks, struct call *call)
 {
-    if (add_ranges(blocks, call, NULL) < 0)
+    uint8_t memory[sizeof(uint64_t)];
+    struct writer reply = writer_over(memory, sizeof memory);
+
+    if (add_ranges(blocks, call, NULL) < 0) {
         call_fail(call);
-    else
-        call_reply(call, NULL, 0, NULL);
+        return;
+    }
+    if (call->reply_limit >= sizeof memory) /* a caller may not want to know */
+        put_u64(&reply, cache_stats(blocks->cache).ahead_bytes);
+    reply_copy(call, &reply);
 }
 
 void blocks_prefetch(struct blocks *blocks, struct call *call)

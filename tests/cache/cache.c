@@ -171,6 +171,74 @@ Test(cache, without_room_a_reader_waits_for_an_unpin_or_its_deadline_and_prefetc
     destroy();
 }
 
+static void keep(uint32_t number, uint32_t size)
+{
+    struct block *block = get(number, size);
+
+    cr_assert_eq(cache_keep(cache, block), 0);
+    cache_unpin(cache, block);
+}
+
+Test(cache, kept_blocks_stay_until_released_and_leave_readers_room)
+{
+    struct block_id first = id_of(1);
+
+    create(4 * BLOCK_BYTES);
+    keep(1, BLOCK_BYTES);
+    keep(2, BLOCK_BYTES);
+    keep(2, BLOCK_BYTES);
+    struct block *third = get(3, 1);
+    cr_assert_eq(cache_keep(cache, third), -ENOSPC);
+    cache_unpin(cache, third);
+    cr_assert_eq(cache_drop(cache, &first), -EPERM);
+    for (uint32_t number = 10; number < 20; number++)
+        cache_unpin(cache, get(number, BLOCK_BYTES));
+    cr_assert(holds(1) && holds(2));
+    cache_release(cache, &first);
+    for (uint32_t number = 20; number < 23; number++)
+        cache_unpin(cache, get(number, BLOCK_BYTES));
+    cr_assert(!holds(1) && holds(2));
+    destroy();
+}
+
+Test(cache, small_kept_blocks_move_aside_for_a_large_one_and_keep_their_bytes)
+{
+    enum { SIZE = 100000, COUNT = 160 };
+
+    create(4 * BLOCK_BYTES);
+    for (uint32_t number = 0; number < COUNT; number++)
+        if (number % 3 == 1)
+            keep(number, SIZE + number);
+        else
+            cache_unpin(cache, get(number, SIZE));
+    struct block *large[] = {get(1000, BLOCK_BYTES), get(1001, BLOCK_BYTES)};
+    for (uint32_t number = 1; number < COUNT; number += 3) {
+        cr_assert(holds(number));
+        cache_unpin(cache, get(number, SIZE + number));
+    }
+    cache_unpin(cache, large[0]);
+    cache_unpin(cache, large[1]);
+    destroy();
+}
+
+Test(cache, a_dropped_block_goes_when_its_reader_lets_go_unless_another_comes)
+{
+    create(BLOCK_BYTES);
+    for (uint32_t number = 0; number < 2; number++) {
+        struct block_id id = id_of(number);
+        struct block *block = get(number, 1000);
+
+        cr_assert_eq(cache_drop(cache, &id), 0);
+        cr_assert_not(holds(number));
+        if (number == 1)
+            cache_unpin(cache, get(number, 1000));
+        cr_assert(pattern_matches(number, 0, cache_data(cache, block), 1000));
+        cache_unpin(cache, block);
+        cr_assert_eq(cache_stats(cache).blocks, number);
+    }
+    destroy();
+}
+
 static _Atomic int wrong_blocks;
 
 static void fill_at_once(struct cache_request *request, struct block *block)
