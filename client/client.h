@@ -78,16 +78,6 @@ typedef void client_read_done(void *arg, const struct read_result *result);
 void client_read(struct client *client, const struct node *file, uint64_t offset, size_t size,
                  client_read_done *done, void *arg);
 
-struct usage {
-    uint64_t files;
-    uint64_t bytes;
-    uint64_t cached_bytes;
-};
-
-/* Adds up a node and all below it. Blocks while it lists; ends with -EINTR if `is_cancelled`. */
-int client_usage(struct client *client, uint64_t ino, bool (*is_cancelled)(void *arg), void *arg,
-                 struct usage *out, struct error *err);
-
 struct refresh_request {
     uint64_t ino;
     bool (*is_cancelled)(void *arg);

@@ -97,3 +97,34 @@ int control_ask(const char *path, enum control_question question, json_t **answe
         *answer = whole;
     return rc;
 }
+
+static json_t *fetch_parts(const char *path, uint64_t ticket, size_t length)
+{
+    char *text = malloc(length + CONTROL_ANSWER_BYTES);
+    size_t size = 0;
+
+    while (text && size < length) {
+        struct writer asked = writer_over(text + size, CONTROL_ANSWER_BYTES);
+
+        put_u64(&asked, ticket);
+        if (fetch(path, CONTROL_PART, text + size) < 0 || text[size] == '\0')
+            break;
+        size += strnlen(text + size, CONTROL_ANSWER_BYTES);
+    }
+    json_t *whole = text ? json_loadb(text, size, 0, NULL) : NULL;
+    free(text);
+    return whole;
+}
+
+int control_ask_usage(const char *path, uint64_t items_max, json_t **answer, struct error *err)
+{
+    json_int_t ticket;
+    json_int_t length;
+
+    int rc = ask_once(path, CONTROL_USAGE, items_max, answer, err);
+    if (rc < 0 || json_unpack(*answer, "{s:I, s:I}", "ticket", &ticket, "length", &length) < 0)
+        return rc;
+    json_decref(*answer);
+    *answer = fetch_parts(path, (uint64_t)ticket, (size_t)length);
+    return *answer ? 0 : error_set(err, -EAGAIN, "%s: the answer was cut short; ask again", path);
+}

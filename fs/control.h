@@ -33,12 +33,18 @@ enum control_question {
      * control_ask() does so.
      */
     CONTROL_COUNTERS = 2,
-    /* {"files", "bytes", "cached_bytes"} of this path and all below it, listing what it must. */
+    /*
+     * What docs/commands.md gives for one of status's "paths", less "path" and "source", listing
+     * what it must. The asker's number is how many children or blocks it wants. A long answer is
+     * {"ticket", "length"} instead. See control_ask_usage().
+     */
     CONTROL_USAGE = 3,
     /* {}, once this path and all below it show what the origin held when the question was asked. */
     CONTROL_REFRESH = 4,
     /* {}, once the daemon has read its files again. Only for its own user and root. */
     CONTROL_RELOAD = 5,
+    /* The next part of the text of a long answer. The asker's number is its ticket. */
+    CONTROL_PART = 16,
 };
 
 /* The kernel rounds a time-out up to its clock's next tick but one. */
@@ -48,13 +54,19 @@ enum control_question {
 int control_ask(const char *path, enum control_question question, json_t **answer,
                 struct error *err);
 
+#define CONTROL_USAGE_ITEMS_MAX 100000
+
+int control_ask_usage(const char *path, uint64_t items_max, json_t **answer, struct error *err);
+
 /*
- * An answer is JSON text and a NUL in a buffer of this size. A failure is {"error": its cause}. For
- * CONTROL_COUNTERS the asker puts `first`, a u64, at the start of the buffer.
+ * An answer is JSON text and a NUL in a buffer of this size. A failure is {"error": its cause}.
+ * Where a question takes a number, the asker puts it, as a u64, at the start of the buffer.
  */
 #define CONTROL_ANSWER_BYTES 16383
-#define CONTROL_IOCTL(question)                                                                  \
-    _IOC(_IOC_READ | ((question) == CONTROL_COUNTERS ? _IOC_WRITE : 0), 0xB7, 0xC0 + (question), \
+#define CONTROL_TAKES_INPUT(question) \
+    ((question) == CONTROL_COUNTERS || (question) == CONTROL_USAGE || (question) == CONTROL_PART)
+#define CONTROL_IOCTL(question)                                                                 \
+    _IOC(_IOC_READ | (CONTROL_TAKES_INPUT(question) ? _IOC_WRITE : 0), 0xB7, 0xC0 + (question), \
          CONTROL_ANSWER_BYTES)
 
 /* A JSON string of any bytes: those that are not UTF-8 are escaped as in the log. */

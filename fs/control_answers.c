@@ -7,10 +7,16 @@
 #include "client/reports.h"
 #include "fs/control.h"
 #include "fs/internal.h"
+#include "fs/usage_answer.h"
 #include "ufs/source_flags.h"
 
 #define WORKERS_ASKED_AT_ONCE 48 /* about as many as an answer can hold */
 #define OTHER_COUNTERS_BYTES 1024
+
+struct usage_errand {
+    struct task task;
+    struct usage_request wanted;
+};
 
 /* Takes `answer`. */
 static void reply(fuse_req_t request, json_t *answer)
@@ -178,20 +184,60 @@ static bool is_unwanted(void *request)
     return fs->stopping || fuse_req_interrupted(request);
 }
 
-static void add_up(struct fs *fs, fuse_req_t request, fuse_ino_t ino)
+/* As reply(), but one that is too long is put on the shelf. */
+static void reply_at_length(struct fs *fs, fuse_req_t request, json_t *answer)
 {
-    struct usage usage;
-    struct error err;
+    char *text = answer ? json_dumps(answer, JSON_COMPACT) : NULL;
+    size_t size = text ? strlen(text) : 0;
 
-    if (client_usage(fs->client, ino, is_unwanted, request, &usage, &err) < 0) {
-        reply_error(request, &err);
+    if (size < CONTROL_ANSWER_BYTES) {
+        free(text);
+        reply(request, answer);
         return;
     }
-    json_t *answer = json_object();
-    set_count(answer, "files", usage.files);
-    set_count(answer, "bytes", usage.bytes);
-    set_count(answer, "cached_bytes", usage.cached_bytes);
-    reply(request, answer);
+    json_decref(answer);
+    uint64_t ticket = shelf_put(&fs->shelf, text);
+    reply(request,
+          ticket ? json_pack("{s:I, s:I}", "ticket", (json_int_t)ticket, "length", (json_int_t)size)
+                 : NULL);
+}
+
+static void give_part(struct fs *fs, fuse_req_t request, uint64_t ticket)
+{
+    char text[CONTROL_ANSWER_BYTES];
+    size_t size = shelf_take(&fs->shelf, ticket, text, sizeof text - 1);
+
+    text[size] = '\0';
+    fuse_reply_ioctl(request, 0, text, size + 1);
+}
+
+static void add_up(struct task *task)
+{
+    struct usage_errand *errand = CONTAINER_OF(task, struct usage_errand, task);
+    fuse_req_t request = errand->wanted.arg;
+    struct fs *fs = fuse_req_userdata(request);
+    struct usage_report report;
+    struct error err;
+
+    if (usage_gather(fs->client, &errand->wanted, &report, &err) < 0)
+        reply_error(request, &err);
+    else
+        reply_at_length(fs, request, usage_answer(&report));
+    usage_report_free(&report);
+    free(errand);
+}
+
+static void start_adding_up(struct fs *fs, fuse_req_t request, fuse_ino_t ino, uint64_t items_max)
+{
+    struct usage_errand *errand = malloc(sizeof *errand);
+
+    if (!errand) {
+        fuse_reply_err(request, ENOMEM);
+        return;
+    }
+    *errand = (struct usage_errand){
+        {add_up}, {ino, MIN(items_max, CONTROL_USAGE_ITEMS_MAX), is_unwanted, request}};
+    crew_post(fs->walkers, &errand->task);
 }
 
 static void drop_attributes(void *request, uint64_t ino)
@@ -241,7 +287,10 @@ void fs_ioctl(fuse_req_t request, fuse_ino_t ino, unsigned command, void *arg,
         fs_hand_over(fs->chores, request, get_u64(&asked), count);
         break;
     case CONTROL_IOCTL(CONTROL_USAGE):
-        fs_hand_over(fs->walkers, request, ino, add_up);
+        start_adding_up(fs, request, ino, get_u64(&asked));
+        break;
+    case CONTROL_IOCTL(CONTROL_PART):
+        give_part(fs, request, get_u64(&asked));
         break;
     case CONTROL_IOCTL(CONTROL_REFRESH):
         fs_hand_over(fs->walkers, request, ino, refresh);

@@ -41,6 +41,7 @@ int fs_mount(const struct fs_config *config, struct client *client, struct fs **
     }
     fs->client = client;
     fs->config = *config;
+    shelf_init(&fs->shelf);
     int rc = start(fs, err);
     if (rc < 0)
         fs_stop(fs);
@@ -80,5 +81,6 @@ void fs_stop(struct fs *fs)
     crew_stop(fs->notifier);
     client_free(fs->client);
     gateway_close(fs->gateway);
+    shelf_clear(&fs->shelf);
     free(fs);
 }

@@ -6,6 +6,7 @@
 #include "base/crew.h"
 #include "fs/fs.h"
 #include "fs/gateway.h"
+#include "fs/shelf.h"
 
 struct fs_counters {
     _Atomic uint64_t reads, read_bytes, read_errors, lookups, getattrs, readdirs;
@@ -23,6 +24,7 @@ struct fs {
     struct crew *chores;   /* asks the workers short questions */
     struct crew *walkers;  /* adds up and refreshes trees, which may take minutes */
 
+    struct shelf shelf;
     struct fs_counters counters;
 };
 

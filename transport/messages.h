@@ -16,7 +16,7 @@ enum op {
     OP_LIST = 3,      /* query -> answer */
     OP_READ = 4,      /* range, within one block, and u8 read_mode -> its bytes */
     OP_LOAD = 5,      /* ranges -> u64, at once: how far readers may load ahead; it is advice */
-    OP_RESIDENT = 6,  /* spans -> u64: how many of their bytes the worker holds */
+    OP_RESIDENT = 6,  /* spans -> u64 bytes held, and for each block a u8 of tiers */
     OP_INFO = 7,      /* nothing -> info */
     OP_PREFETCH = 8,  /* ranges -> u8: all were fetched into free room; evicts nothing */
     OP_SEAT = 9,      /* nothing -> a seat at the roster, for as long as the lease; shm only */
@@ -43,6 +43,7 @@ enum read_mode {
 #define OFFER_BYTES_MAX 1024
 #define ANSWER_BYTES_MIN 2048
 #define PREFETCH_REPLY_BYTES_MAX 512
+#define RESIDENT_REPLY_BYTES_MAX (8 + RESIDENT_BLOCKS_MAX)
 #define INFO_BYTES_MAX 4096
 
 /* A folder, as a mount names it. A query and a range begin with one too. */

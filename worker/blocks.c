@@ -326,45 +326,6 @@ void blocks_prefetch(struct blocks *blocks, struct call *call)
     load_group_let_go(&prefetch->group);
 }
 
-static uint64_t resident_bytes(struct cache *cache, const struct span *span)
-{
-    uint64_t end = span->offset + span->length;
-    uint64_t bytes = 0;
-    struct file_key key;
-
-    memcpy(key.bytes, span->key, sizeof key.bytes);
-    for (uint64_t offset = span->offset; offset < end; offset += BLOCK_BYTES) {
-        struct block_id id = block_id_at(key, offset);
-
-        if (cache_holds(cache, &id))
-            bytes += block_size(&id, end);
-    }
-    return bytes;
-}
-
-void blocks_resident(struct blocks *blocks, struct call *call)
-{
-    struct reader body = reader_over(call->body, call->body_size);
-    uint64_t block_count = 0;
-    uint64_t bytes = 0;
-    uint8_t memory[sizeof bytes];
-    struct writer reply = writer_over(memory, sizeof memory);
-    struct span span;
-
-    while (body.left > 0) {
-        bool valid = span_get(&body, &span);
-
-        block_count += howmany(span.length, BLOCK_BYTES);
-        if (!valid || block_count > RESIDENT_BLOCKS_MAX) {
-            reply_malformed(call, "RESIDENT");
-            return;
-        }
-        bytes += resident_bytes(blocks->cache, &span);
-    }
-    put_u64(&reply, bytes);
-    reply_copy(call, &reply);
-}
-
 static void end_loan(struct lease *lease)
 {
     struct seat_loan *loan = CONTAINER_OF(lease, struct seat_loan, lease);

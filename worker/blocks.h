@@ -20,5 +20,4 @@ void blocks_set_relay(struct blocks *blocks, struct relay *relay);
 void blocks_read(struct blocks *blocks, struct call *call);
 void blocks_load(struct blocks *blocks, struct call *call);
 void blocks_prefetch(struct blocks *blocks, struct call *call);
-void blocks_resident(struct blocks *blocks, struct call *call);
 void blocks_lend_seat(struct blocks *blocks, struct call *call);

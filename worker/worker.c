@@ -7,6 +7,7 @@
 #include "worker/blocks.h"
 #include "worker/listings.h"
 #include "worker/reply.h"
+#include "worker/resident.h"
 #include "worker/tiers.h"
 
 struct worker {
@@ -95,7 +96,7 @@ static void submit(struct service *service, struct call *call)
         blocks_load(worker->blocks, call);
         break;
     case OP_RESIDENT:
-        blocks_resident(worker->blocks, call);
+        resident_answer(&worker->tiers, call);
         break;
     case OP_SEAT:
         blocks_lend_seat(worker->blocks, call);

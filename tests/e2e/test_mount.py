@@ -241,8 +241,8 @@ def test_status_adds_up_each_path(warmfs, mount_through, transport, bucket):
     report = json.loads(warmfs.run("status", mount / "a", mount / "c", "--json").stdout)
     assert [report[key] for key in ["schema", "files", "bytes", "cached_bytes"]] == [
         1, 3, BLOCK + 1008, 1000]
-    assert report["paths"][1] == {"path": str(mount / "c"), "source": f"{bucket.url}c",
-                                  "files": 1, "bytes": 7, "cached_bytes": 0}
+    assert report["paths"][1].items() >= {"path": str(mount / "c"), "source": f"{bucket.url}c",
+                                          "files": 1, "bytes": 7, "cached_bytes": 0}.items()
     (worker,) = report["workers"]
     assert worker["up"] and f"warmfs {worker['version']}\n" == warmfs.run("--version").stdout
     assert "3 files, 4.0 MiB, of which 1000 B cached" in warmfs.run("status", mount.path).stdout

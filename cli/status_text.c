@@ -1,0 +1,158 @@
+#include "cli/status_text.h"
+
+#include <limits.h>
+#include <stdbool.h>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "base/util.h"
+
+static uint64_t number(const json_t *object, const char *key)
+{
+    return (uint64_t)json_integer_value(json_object_get(object, key));
+}
+
+static bool is_set(const json_t *object, const char *key)
+{
+    return json_is_true(json_object_get(object, key));
+}
+
+static void print_text(const json_t *object, const char *key, const char *then)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    char escaped[4 * PATH_MAX];
+
+    text_escape(escaped, sizeof escaped, text ? text : "several sources");
+    (void)printf("%s%s", escaped, then);
+}
+
+/* Rounded down, so that 100% means all of it. */
+static unsigned percent_cached(const json_t *usage)
+{
+    uint64_t bytes = number(usage, "bytes");
+    uint64_t cached = number(usage, "cached_bytes");
+
+    return cached < bytes ? MIN((unsigned)(100.0 * (double)cached / (double)bytes), 99U) : 100;
+}
+
+static void print_usage(const json_t *usage)
+{
+    uint64_t files = number(usage, "files");
+
+    if (!json_object_get(usage, "files"))
+        return;
+    (void)printf("  %ju file%s, %s, of which %s cached (%u%%)\n", (uintmax_t)files,
+                 files == 1 ? "" : "s", units_size(number(usage, "bytes")).text,
+                 units_size(number(usage, "cached_bytes")).text, percent_cached(usage));
+    if (number(usage, "cached_bytes") > 0)
+        (void)printf("  %s in RAM, %s on disk, %s pinned\n",
+                     units_size(number(usage, "ram_bytes")).text,
+                     units_size(number(usage, "disk_bytes")).text,
+                     units_size(number(usage, "pinned_bytes")).text);
+}
+
+static void print_shares(const json_t *rows, const char *title, const char *key)
+{
+    json_t *row;
+    size_t i;
+
+    if (json_array_size(rows) > 0)
+        (void)printf("  %6s %11s %11s %11s %11s  %s\n", "cached", "size", "RAM", "disk", "pinned",
+                     title);
+    json_array_foreach(rows, i, row) {
+        (void)printf("  %5u%% %11s %11s %11s %11s  ", percent_cached(row),
+                     units_size(number(row, "bytes")).text,
+                     units_size(number(row, "ram_bytes")).text,
+                     units_size(number(row, "disk_bytes")).text,
+                     units_size(number(row, "pinned_bytes")).text);
+        print_text(row, key, is_set(row, "directory") ? "/\n" : "\n");
+    }
+}
+
+static void print_blocks(const json_t *blocks)
+{
+    static const char *const places[] = {"not cached", "RAM", "disk", "RAM and disk"};
+    json_t *block;
+    size_t i;
+
+    if (json_array_size(blocks) > 0)
+        (void)printf("  %6s %11s  %-12s %-6s  %s\n", "block", "size", "tier", "pinned", "worker");
+    json_array_foreach(blocks, i, block) {
+        (void)printf("  %6zu %11s  %-12s %-6s  ", i, units_size(number(block, "bytes")).text,
+                     places[is_set(block, "ram") + 2 * is_set(block, "disk")],
+                     is_set(block, "pinned") ? "yes" : "no");
+        if (json_is_string(json_object_get(block, "worker")))
+            print_text(block, "worker", "\n");
+        else
+            (void)puts("none is up");
+    }
+}
+
+static void print_path(const json_t *path)
+{
+    const json_t *workers = json_object_get(path, "workers");
+
+    print_text(path, "path", ": ");
+    print_text(path, "source", "\n");
+    print_usage(path);
+    print_shares(json_object_get(path, "children"), "name", "name");
+    print_blocks(json_object_get(path, "blocks"));
+    if (number(path, "left_out") > 0)
+        (void)printf("  and %ju more; see --limit\n", (uintmax_t)number(path, "left_out"));
+    if (json_array_size(workers) > 1)
+        print_shares(workers, "worker", "address");
+}
+
+static void print_worker(const json_t *worker)
+{
+    (void)fputs("worker ", stdout);
+    print_text(worker, "address", "");
+    if (is_set(worker, "up") &&
+        !json_equal(json_object_get(worker, "address"), json_object_get(worker, "transport"))) {
+        (void)fputs(" over ", stdout);
+        print_text(worker, "transport", " (");
+        print_text(worker, "transport_reason", ")");
+    }
+    if (!is_set(worker, "up")) {
+        (void)fputs("\n  down: ", stdout);
+        print_text(worker, "error", "\n");
+        return;
+    }
+    (void)printf("\n  %s of %s used, %ju hits, %ju misses, %s from the origin\n",
+                 units_size(number(worker, "used_bytes")).text,
+                 units_size(number(worker, "capacity_bytes")).text,
+                 (uintmax_t)number(worker, "hits"), (uintmax_t)number(worker, "misses"),
+                 units_size(number(worker, "origin_bytes")).text);
+    if (number(worker, "disk_capacity_bytes") > 0)
+        (void)printf("  %s of %s used on disk, %ju hits, %ju errors\n",
+                     units_size(number(worker, "disk_used_bytes")).text,
+                     units_size(number(worker, "disk_capacity_bytes")).text,
+                     (uintmax_t)number(worker, "disk_hits"),
+                     (uintmax_t)number(worker, "disk_errors"));
+}
+
+void status_print(const json_t *report)
+{
+    const json_t *paths = json_object_get(report, "paths");
+    json_t *item;
+    size_t i;
+
+    json_array_foreach(paths, i, item)
+        print_path(item);
+    if (json_array_size(paths) > 1 && json_object_get(report, "files")) {
+        (void)puts("in all");
+        print_usage(report);
+    }
+    json_array_foreach(json_object_get(report, "workers"), i, item)
+        print_worker(item);
+    const json_t *fallback = json_object_get(report, "fallback");
+    if (number(fallback, "reads") + number(fallback, "queries") > 0)
+        (void)printf(
+            "for want of a worker, %s read and %ju names asked about at the origin\n",
+            units_size(MAX(number(fallback, "read_bytes"), number(fallback, "origin_bytes"))).text,
+            (uintmax_t)number(fallback, "queries"));
+    json_array_foreach(json_object_get(report, "mounts"), i, item) {
+        (void)printf("daemon %ju, with its state and log in ", (uintmax_t)number(item, "pid"));
+        print_text(item, "state_dir", "\n");
+    }
+}
