@@ -96,9 +96,9 @@ def epochs(programs: Path) -> None:
             (IMAGES, "lru", False)]:
         print(f"{shape.name:8}{way:10}{'same order' if repeats_order else 'shuffled':12}", end="")
         for share in [0.25, 0.5, 0.75]:
-            with job(programs, shape, {"data": shape.files(1 / share)}, way) as run:
-                hits = min(run.epochs("data", LAST_EPOCH, repeats_order)[2:])
-                fits = shape.cache_bytes / run.usage("data")[1]
+            with job(programs, shape, {"files": shape.files(1 / share)}, way) as run:
+                hits = min(run.epochs("files", LAST_EPOCH, repeats_order)[2:])
+                fits = shape.cache_bytes / run.usage("files")[1]
             print(f"  {hits:.3f} of {fits:.2f} ({hits / fits:.2f})", end="", flush=True)
         print()
 
@@ -125,8 +125,8 @@ def zipf(programs: Path) -> None:
     print("\nHit rates of 40,000 Zipf reads of 110 KB files, of which a tenth fits")
     for skew in [0.8, 1.0]:
         for way in ["embedded", "lru"]:
-            with job(programs, IMAGES, {"data": IMAGES.files(10)}, way) as run:
-                paths = run.files("data")
+            with job(programs, IMAGES, {"files": IMAGES.files(10)}, way) as run:
+                paths = run.files("files")
                 generator = random.Random(1)
                 generator.shuffle(paths)
                 weights = [rank ** -skew for rank in range(1, len(paths) + 1)]

@@ -76,7 +76,7 @@ static struct policy *auto_create(uint64_t capacity, struct roster *roster)
     for (int i = 0; i < STANDINGS; i++)
         TAILQ_INIT(&policy->idlest_first[i]);
     auto_resize(policy, capacity);
-    policy->patience = MIN(capacity / 4, FIRST_PATIENCE_BYTES);
+    policy->patience = MAX(MIN(capacity / 4, FIRST_PATIENCE_BYTES), policy->visitors_room);
     policy->usual_cost = BLOCK_BYTES;
     policy->now = 1;
     policy->roster = roster;
@@ -113,10 +113,10 @@ static void give_up_on(struct policy *policy, struct block *block)
     policy->bytes[SPENT] += block_cost(block->size);
 }
 
-static void give_up_on_overdue(struct policy *policy, enum standing standing)
+static void give_up_on_overdue(struct policy *policy, enum standing standing, uint64_t patience)
 {
     for (struct block *block; (block = TAILQ_FIRST(&policy->idlest_first[standing])) &&
-                              policy->now - block->used_at > policy->patience;)
+                              policy->now - block->used_at > patience;)
         give_up_on(policy, block);
 }
 
@@ -200,8 +200,8 @@ static uint64_t expected_bytes_max(const struct policy *policy)
 
 static bool auto_judge(struct policy *policy, struct block *block, enum motive motive)
 {
-    give_up_on_overdue(policy, BEGUN);
-    give_up_on_overdue(policy, EXPECTED);
+    give_up_on_overdue(policy, BEGUN, policy->patience);
+    give_up_on_overdue(policy, EXPECTED, policy->patience + expected_bytes_max(policy));
     if (earns_residence(policy, block, motive)) {
         block->standing = RESIDENT;
         return true;
@@ -281,19 +281,23 @@ static void remember(struct policy *policy, const struct block *block)
                  policy->now);
 }
 
+/* A visitor has evicted a resident. Were its place filled again, the next would do the same. */
+static void yield_room(struct policy *policy, uint64_t cost)
+{
+    uint64_t vacated = policy->capacity - MIN(policy->bytes[RESIDENT], policy->capacity);
+    uint64_t wanted = MIN(policy->visitors_room + cost, vacated);
+
+    policy->visitors_room = MIN(MAX(policy->visitors_room, wanted), policy->capacity / 2);
+}
+
 static void auto_remove(struct policy *policy, struct block *block, const struct block *successor)
 {
     unlink_block(policy, block);
     if (!successor)
         return;
     remember(policy, block);
-    /* Were its place filled again, the next visitor would evict another resident, and so on. */
     if (block->standing == RESIDENT && successor->standing != RESIDENT)
-        policy->visitors_room =
-            MIN(MAX(policy->visitors_room,
-                    MIN(policy->visitors_room + block_cost(block->size),
-                        policy->capacity - MIN(policy->bytes[RESIDENT], policy->capacity))),
-                policy->capacity / 2);
+        yield_room(policy, block_cost(block->size));
 }
 
 static struct block *auto_victim(struct policy *policy, struct block *after)
