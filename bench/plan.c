@@ -153,12 +153,12 @@ int plan_mount_args(const struct plan *plan, const char *source, uint64_t data_b
     uint64_t salt;
     int rc = 0;
 
-    /* A worker that was there before us may hold these files. Under a new salt it does not. */
-    if (settings->members.workers)
+    /* A worker or a disk cache that was there before us may hold these files, under no salt. */
+    if (settings->members.workers || settings->disk_folders.count > 0)
         rc = getrandom(&salt, sizeof salt, 0) == sizeof salt
                  ? strings_add(out, err, "--cache-salt=%ju", (uintmax_t)(salt >> 1 | 1))
                  : error_sys(err, -errno, "cannot get random bytes");
-    else
+    if (rc == 0 && !settings->members.workers)
         rc = strings_add(out, err, "--cache-reserve=%ju",
                          (uintmax_t)plan_reserve_bytes(plan, data_bytes));
     const struct strings *given[] = {&settings->source_flags, &settings->mount_flags,

@@ -107,6 +107,23 @@ static void submit(struct service *service, struct call *call)
     }
 }
 
+/* `folders` gets their whole names, and needs freeing on failure too. */
+static int configure_disk(const struct host *host, const struct state_dir *state,
+                          struct strings *folders, struct disk_config *disk, struct error *err)
+{
+    const struct strings *given = &host->settings->disk_folders;
+
+    for (size_t i = 0; i < given->count; i++) {
+        bool is_whole = given->items[i][0] == '/';
+
+        if (strings_add(folders, err, "%s%s%s", is_whole ? "" : host->working_dir,
+                        is_whole ? "" : "/", given->items[i]) < 0)
+            return err->code;
+    }
+    *disk = (struct disk_config){folders->items, folders->count, .index_dir = state->path};
+    return settings_disk_size(host->settings, &disk->bytes, &disk->percent, err);
+}
+
 static int start_worker(struct host *host, const struct state_dir *state, struct error *err)
 {
     const struct settings *settings = host->settings;
@@ -123,7 +140,13 @@ static int start_worker(struct host *host, const struct state_dir *state, struct
         if (state_load_identity(state, &config.id, err) < 0)
             return err->code;
     }
-    return worker_start(&config, &host->worker, err);
+
+    struct strings disk_folders = {0};
+    int rc = configure_disk(host, state, &disk_folders, &config.disk, err);
+    if (rc == 0)
+        rc = worker_start(&config, &host->worker, err);
+    strings_free(&disk_folders);
+    return rc;
 }
 
 static struct transport_config transport_of(const struct host *host, const char *address)

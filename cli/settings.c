@@ -7,6 +7,8 @@
 #include <unistd.h>
 
 #include "base/file_ref.h"
+#include "base/units.h"
+#include "cache/disk.h"
 #include "client/cluster.h"
 
 #define FIELD(member) .offset = offsetof(struct settings, member)
@@ -26,6 +28,10 @@ static const struct option_spec serving_options[] = {
     {"eviction", OPTION_CHOICE, FIELD(eviction), "auto|lru", "auto",
      "auto keeps a steady share of data that does not fit; lru keeps the latest",
      .choices = eviction_names},
+    {"disk-cache", OPTION_LIST, FIELD(disk_folders), "DIR", NULL,
+     "a folder on a local disk, for a tier under RAM that outlasts restarts; may repeat"},
+    {"disk-cache-size", OPTION_TEXT, FIELD(disk_size), "SIZE", NULL,
+     "for all those folders together, or a share of their free space (default: 50%)"},
     {"transport", OPTION_CHOICE, FIELD(transport), "NAME", "auto",
      "auto (shm, then rdma, then tcp), rdma, shm or tcp", .choices = transport_names},
     {"key-file", OPTION_TEXT, FIELD(key_file), "FILE", NULL,
@@ -158,8 +164,52 @@ int settings_mode(const char *text)
     return *text && !*end && mode >= 0 && mode <= ACCESSPERMS ? (int)mode : -EINVAL;
 }
 
+int settings_disk_size(const struct settings *settings, uint64_t *bytes, unsigned *percent,
+                       struct error *err)
+{
+    const char *text = settings->disk_size ? settings->disk_size : "50%";
+    uint64_t bytes_min = settings->disk_folders.count * DISK_FOLDER_BYTES_MIN;
+    char *end;
+
+    *bytes = *percent = 0;
+    if (strchr(text, '%')) {
+        long number = strtol(text, &end, 10);
+
+        if (strcmp(end, "%") != 0 || number < 1 || number > 100)
+            return error_set(err, -EINVAL, "--disk-cache-size: a share is from 1%% to 100%%");
+        *percent = (unsigned)number;
+        return 0;
+    }
+    if (units_parse_size(text, bytes, err) < 0)
+        return error_wrap(err, "--disk-cache-size");
+    if (*bytes < bytes_min)
+        return error_set(err, -EINVAL, "--disk-cache-size must be at least %s for each folder",
+                         units_size(DISK_FOLDER_BYTES_MIN).text);
+    return 0;
+}
+
+static int check_disk(const struct settings *settings, struct error *err)
+{
+    uint64_t bytes;
+    unsigned percent;
+
+    if (settings->disk_folders.count == 0)
+        return settings->disk_size ? error_set(err, -EINVAL, "--disk-cache-size needs --disk-cache")
+                                   : 0;
+    for (size_t i = 0; i < settings->disk_folders.count; i++) {
+        if (!*settings->disk_folders.items[i])
+            return error_set(err, -EINVAL, "--disk-cache needs a folder");
+    }
+    if (!settings_have_worker(settings))
+        return error_set(err, -EINVAL,
+                         "--disk-cache is for a worker; give it to the workers, or add --listen");
+    return settings_disk_size(settings, &bytes, &percent, err);
+}
+
 int settings_check(const struct settings *settings, bool is_mount, struct error *err)
 {
+    if (check_disk(settings, err) < 0)
+        return err->code;
     if (settings->no_auth && settings->key_file)
         return error_set(err, -EINVAL, "give --key-file or --no-auth, not both");
     if (!settings->members.workers && !settings->listen && settings->transport != TRANSPORT_AUTO)
@@ -186,5 +236,6 @@ void settings_free(struct settings *settings)
     strings_free(&settings->source_flags);
     strings_free(&settings->mount_flags);
     strings_free(&settings->source_urls);
+    strings_free(&settings->disk_folders);
     strings_free(&settings->process_flags);
 }

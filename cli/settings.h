@@ -18,6 +18,8 @@ struct settings {
     /* How reads are served. */
     uint64_t cache_bytes;
     uint64_t reserve_bytes;
+    struct strings disk_folders;
+    const char *disk_size;
     enum eviction eviction;
     struct members_settings members;
     int64_t worker_timeout_ms;
@@ -58,6 +60,10 @@ size_t settings_for_worker(struct settings *settings, struct option_group groups
 
 /* Permissions in octal, or -EINVAL. */
 int settings_mode(const char *text);
+
+/* What --disk-cache-size says: bytes or a percentage, and the other is 0. */
+int settings_disk_size(const struct settings *settings, uint64_t *bytes, unsigned *percent,
+                       struct error *err);
 
 /* Refuses flags that contradict each other. */
 int settings_check(const struct settings *settings, bool is_mount, struct error *err);

@@ -21,6 +21,9 @@
 #define REPLICA_SHARE_OF_CACHE 8
 #define RELAYING_CACHE_BYTES_MIN (8 * BLOCK_BYTES)
 
+/* So have fills from the disk, which need not wait behind those from a stalled origin. */
+#define DISK_SHARE_OF_CACHE 4
+
 struct blocks {
     struct cache *cache;
     struct stores *stores;
@@ -31,6 +34,8 @@ struct blocks {
     struct relay *_Atomic relay;
     _Atomic bool has_warned; /* of replicas without one */
     struct turnstile replica_turnstile;
+    struct disk *disk;
+    struct turnstile disk_turnstile;
 };
 
 struct prefetch {
@@ -52,6 +57,7 @@ struct block_read {
     enum read_mode mode;
     struct store *store;
     struct relay *relay;
+    bool is_on_disk;
     struct entrant entrant;
     bool is_counted; /* by its turnstile, until a fill takes that over */
     struct cache_request request;
@@ -75,13 +81,16 @@ static void check_room(evutil_socket_t fd, short what, void *arg)
         arm_room_check(blocks);
 }
 
-int blocks_start(struct cache *cache, struct stores *stores, struct blocks **out, struct error *err)
+int blocks_start(struct cache *cache, struct disk *disk, struct stores *stores, struct blocks **out,
+                 struct error *err)
 {
     struct blocks *blocks = malloc(sizeof *blocks);
 
     if (!blocks)
         return error_no_memory(err);
-    *blocks = (struct blocks){cache, stores, loader_create(cache)};
+    *blocks = (struct blocks){cache, stores, loader_create(cache, disk), .disk = disk};
+    turnstile_init(&blocks->disk_turnstile,
+                   cache_stats(cache).capacity_bytes / DISK_SHARE_OF_CACHE);
     turnstile_init(&blocks->replica_turnstile,
                    cache_stats(cache).capacity_bytes / REPLICA_SHARE_OF_CACHE);
 
@@ -133,6 +142,8 @@ static struct relay *relay_for(struct blocks *blocks, const struct range *range)
 
 static struct turnstile *turnstile_of(const struct block_read *read)
 {
+    if (read->is_on_disk)
+        return &read->blocks->disk_turnstile;
     return read->relay ? &read->blocks->replica_turnstile : &read->store->turnstile;
 }
 
@@ -153,6 +164,7 @@ static void start_fill(struct cache_request *request, struct block *block)
         turnstile_count(turnstile, request->size);
     read->is_counted = false;
     fill_start(&(struct fill_order){.cache = read->blocks->cache,
+                                    .disk = read->blocks->disk,
                                     .block = block,
                                     .id = request->id,
                                     .store = read->store,
@@ -260,6 +272,7 @@ void blocks_read(struct blocks *blocks, struct call *call)
     if (mode != READ_IF_CACHED && cache_knows(blocks->cache, &id)) {
         fetch(read, true);
     } else if (mode != READ_IF_CACHED) {
+        read->is_on_disk = blocks->disk && disk_holding(blocks->disk, &id) != DISK_ABSENT;
         turnstile_enter(turnstile_of(read), &read->entrant);
     } else if (!cache_get_if_there(blocks->cache, &read->request)) {
         free(read);

@@ -2,14 +2,15 @@
 #pragma once
 
 #include "cache/cache.h"
+#include "cache/disk.h"
 #include "transport/service.h"
 #include "worker/relay.h"
 #include "worker/stores.h"
 
 struct blocks;
 
-/* `cache` and `stores` outlive it. */
-int blocks_start(struct cache *cache, struct stores *stores, struct blocks **out,
+/* `cache`, `disk` and `stores` outlive it. `disk` may be NULL. */
+int blocks_start(struct cache *cache, struct disk *disk, struct stores *stores, struct blocks **out,
                  struct error *err);
 
 /* After the cache and the under-stores have stopped. NULL is allowed. */

@@ -7,6 +7,10 @@
 struct fill {
     struct fill_order order;
     struct ufs_read read;
+    union {
+        struct disk_read recall;
+        struct disk_write write;
+    };
     struct opening *opening; /* once the under-store is asked */
     uint32_t arrived;
     char strings[];
@@ -17,6 +21,44 @@ static void end(const struct fill_order *order, uint32_t size, const struct erro
     cache_fill_end(order->cache, order->block, err);
     if (order->ended)
         order->ended(order->arg, size, err->code < 0);
+}
+
+/* A block that is dropped on its way to the disk must not turn up there afterwards. */
+static bool is_still_held(struct disk_write *write)
+{
+    const struct fill_order *order = &CONTAINER_OF(write, struct fill, write)->order;
+
+    return cache_holds(order->cache, &order->id);
+}
+
+static void written(struct disk_write *write, int result)
+{
+    struct fill *fill = CONTAINER_OF(write, struct fill, write);
+
+    if (!write->is_urgent)
+        fill->order.ended = NULL; /* write_through() has seen to it */
+    end(&fill->order, write->size, &fill->read.error);
+    free(fill);
+}
+
+/* Returns whether the disk has taken the fill over. */
+static bool write_through(struct fill *fill)
+{
+    const struct fill_order order = fill->order;
+    uint32_t size = fill->arrived;
+
+    if (!order.disk || order.caller_writes || fill->read.error.code < 0)
+        return false;
+    fill->write = (struct disk_write){.id = order.id,
+                                      .size = size,
+                                      .data = cache_data(order.cache, order.block),
+                                      .is_wanted = is_still_held,
+                                      .done = written};
+
+    enum disk_write_answer answer = disk_write(order.disk, &fill->write);
+    if (answer == DISK_WRITE_QUEUED && order.ended)
+        order.ended(order.arg, size, false);
+    return answer != DISK_WRITE_REFUSED;
 }
 
 static void bytes_arrived(struct ufs_read *read, const void *bytes, size_t size)
@@ -36,6 +78,8 @@ static void read_ended(struct ufs_read *read)
                   read->error.text);
     if (fill->opening)
         opening_let_go(fill->opening);
+    if (write_through(fill))
+        return;
     end(&fill->order, block_size(&fill->order.id, read->file.size), &read->error);
     free(fill);
 }
@@ -45,6 +89,7 @@ static void catch_passing(struct ufs_read *read, uint64_t offset)
 {
     const struct fill_order *behind = &CONTAINER_OF(read, struct fill, read)->order;
     struct fill_order order = {.cache = behind->cache,
+                               .disk = behind->disk,
                                .id = block_id_at(behind->id.file, offset),
                                .store = behind->store,
                                .file = behind->file};
@@ -79,6 +124,28 @@ static void relay_ended(struct ufs_read *read)
     ask_store(fill);
 }
 
+static void ask_afar(struct fill *fill)
+{
+    if (fill->order.relay)
+        fill->order.relay->fetch(fill->order.relay, &fill->read);
+    else
+        ask_store(fill);
+}
+
+/* Readers hear of no byte until the whole block has passed its check. */
+static void recalled(struct disk_read *recall, bool is_good)
+{
+    struct fill *fill = CONTAINER_OF(recall, struct fill, recall);
+
+    if (!is_good) {
+        ask_afar(fill);
+        return;
+    }
+    cache_fill_advance(fill->order.cache, fill->order.block, recall->size);
+    end(&fill->order, recall->size, &fill->read.error);
+    free(fill);
+}
+
 void fill_start(const struct fill_order *order)
 {
     uint32_t size = block_size(&order->id, order->file->size);
@@ -104,8 +171,7 @@ void fill_start(const struct fill_order *order)
     fill->order.file = &fill->read.file;
     fill->opening = NULL;
     fill->arrived = 0;
-    if (order->relay)
-        order->relay->fetch(order->relay, &fill->read);
-    else
-        ask_store(fill);
+    fill->recall = (struct disk_read){order->id, size, fill->read.buffer, recalled};
+    if (!order->disk || !disk_read(order->disk, &fill->recall))
+        ask_afar(fill);
 }

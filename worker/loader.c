@@ -26,6 +26,7 @@ struct load {
 
 struct loader {
     struct cache *cache;
+    struct disk *disk;
     uint64_t fill_bytes_max;
     pthread_mutex_t lock; /* guards all below */
     STAILQ_HEAD(, load) queue;
@@ -35,13 +36,14 @@ struct loader {
     bool pumping; /* a thread is in pump() */
 };
 
-struct loader *loader_create(struct cache *cache)
+struct loader *loader_create(struct cache *cache, struct disk *disk)
 {
     struct loader *loader = calloc(1, sizeof *loader);
 
     if (!loader)
         return NULL;
     loader->cache = cache;
+    loader->disk = disk;
     loader->fill_bytes_max =
         MIN(cache_stats(cache).capacity_bytes / FILL_SHARE_OF_CACHE, FILL_BYTES_MAX);
     pthread_mutex_init(&loader->lock, NULL);
@@ -92,6 +94,7 @@ static bool advance(struct loader *loader, struct load *load)
 {
     struct fill_order order = {
         .cache = loader->cache,
+        .disk = loader->disk,
         .id = block_id_at(load->key, load->next),
         .store = load->store,
         .relay = load->relay,

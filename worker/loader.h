@@ -17,8 +17,8 @@ struct load_group {
 
 void load_group_let_go(struct load_group *group);
 
-/* NULL if out of memory. */
-struct loader *loader_create(struct cache *cache);
+/* NULL if out of memory. `disk` may be NULL. */
+struct loader *loader_create(struct cache *cache, struct disk *disk);
 
 /* After the cache and the under-stores have stopped. NULL is allowed. */
 void loader_destroy(struct loader *loader);

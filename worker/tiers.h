@@ -5,12 +5,17 @@
 #pragma once
 
 #include "cache/cache.h"
+#include "cache/disk.h"
 #include "worker/relay.h"
 #include "worker/stores.h"
 
 struct tiers {
     struct cache *cache;
+    struct disk *disk;   /* NULL if there is none */
+    bool is_disk_larger; /* so that blocks are kept there */
 };
+
+void tiers_init(struct tiers *tiers, struct cache *cache, struct disk *disk);
 
 /* Bits. */
 enum tier {
@@ -52,12 +57,16 @@ struct tiers_order {
 
     struct tiers *tiers;
     struct cache_request request;
+    struct block *block;
+    struct disk_write write;
+    bool is_on_disk;
 };
 
 /*
  * Makes a block resident, in place of whatever is idlest; one that is resident counts as just used.
  * It never waits. Each order in flight holds a block of RAM and a transfer, so the caller bounds
- * them.
+ * them. With a disk, it ends once the block is there, unless the disk fails; a block that is there
+ * already is read only into free RAM.
  */
 void tiers_fetch(struct tiers *tiers, struct tiers_order *order);
 
@@ -66,3 +75,9 @@ void tiers_release(struct tiers *tiers, const struct block_id *id);
 
 /* Drops a block from every tier. -ENOENT if none holds it, and -EPERM if it is kept. */
 int tiers_drop(struct tiers *tiers, const struct block_id *id);
+
+/* Calls back once the orders that have ended would outlast a crash. Any thread, perhaps at once. */
+void tiers_settle(struct tiers *tiers, struct disk_barrier *barrier);
+
+/* The disk spares what was kept before the start until this says that it has been ordered again. */
+void tiers_end_replay(struct tiers *tiers);

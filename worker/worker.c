@@ -10,11 +10,15 @@
 #include "worker/resident.h"
 #include "worker/tiers.h"
 
+#define DISK_BACKLOG_SHARE_OF_CACHE 8
+#define DISK_BACKLOG_BYTES_MAX GIB
+
 struct worker {
     struct service service;
     struct identity identity;
     struct stores stores;
     struct cache *cache;
+    struct disk *disk;
     struct tiers tiers;
     struct blocks *blocks;
     struct listings *listings;
@@ -50,6 +54,22 @@ static void identify(const struct worker *worker, struct call *call)
     reply_copy(call, &reply);
 }
 
+static void describe_disk(struct info *info, struct disk_stats disk)
+{
+    info_add(info, "disk_capacity_bytes", disk.capacity_bytes);
+    info_add(info, "disk_used_bytes", disk.used_bytes);
+    info_add(info, "disk_kept_bytes", disk.kept_bytes);
+    info_add(info, "disk_blocks", disk.blocks);
+    info_add(info, "disk_hits", disk.hits);
+    info_add(info, "disk_read_bytes", disk.read_bytes);
+    info_add(info, "disk_written_bytes", disk.written_bytes);
+    info_add(info, "disk_queued_bytes", disk.queued_bytes);
+    info_add(info, "disk_skipped_writes", disk.skipped_writes);
+    info_add(info, "disk_evictions", disk.evictions);
+    info_add(info, "disk_errors", disk.errors);
+    info_add(info, "disk_failed_folders", disk.failed_folders);
+}
+
 static void describe(struct worker *worker, struct call *call)
 {
     struct cache_stats cache = cache_stats(worker->cache);
@@ -70,6 +90,8 @@ static void describe(struct worker *worker, struct call *call)
     info_add(&info, "origin_requests", origin.requests);
     info_add(&info, "origin_retries", origin.retries);
     info_add(&info, "origin_bytes", origin.bytes);
+    if (worker->disk)
+        describe_disk(&info, disk_stats(worker->disk));
     info_put(&reply, &info);
     reply_copy(call, &reply);
 }
@@ -113,6 +135,25 @@ static void submit(struct service *service, struct call *call)
     }
 }
 
+static bool is_in_ram(void *cache, const struct block_id *id)
+{
+    return cache_holds(cache, id);
+}
+
+static int start_tiers(struct worker *worker, const struct worker_config *config, struct error *err)
+{
+    struct disk_config disk = config->disk;
+
+    disk.backlog_bytes =
+        MIN(config->cache_bytes / DISK_BACKLOG_SHARE_OF_CACHE, DISK_BACKLOG_BYTES_MAX);
+    disk.is_in_ram = is_in_ram;
+    disk.arg = worker->cache;
+    if (disk.folder_count > 0 && disk_start(&disk, &worker->disk, err) < 0)
+        return err->code;
+    tiers_init(&worker->tiers, worker->cache, worker->disk);
+    return 0;
+}
+
 int worker_start(const struct worker_config *config, struct worker **out, struct error *err)
 {
     const struct cache_config cache = {
@@ -135,13 +176,14 @@ int worker_start(const struct worker_config *config, struct worker **out, struct
     int rc = getentropy(&worker->identity.instance, sizeof worker->identity.instance) == 0
                  ? cache_create(&cache, &worker->cache, err)
                  : error_sys(err, -errno, "cannot get random bytes");
-    worker->tiers.cache = worker->cache;
+    if (rc == 0)
+        rc = start_tiers(worker, config, err);
     if (rc == 0)
         rc = stores_start(&worker->stores, config->cache_bytes / 2, err);
     if (rc == 0)
         rc = worker_set_sources(worker, config->sources, err);
     if (rc == 0)
-        rc = blocks_start(worker->cache, &worker->stores, &worker->blocks, err);
+        rc = blocks_start(worker->cache, worker->disk, &worker->stores, &worker->blocks, err);
     if (rc == 0)
         rc = listings_start(&worker->stores, config->state_dir, &worker->listings, err);
     if (rc < 0) {
@@ -160,6 +202,7 @@ void worker_stop(struct worker *worker)
     if (worker->cache)
         cache_stop(worker->cache);
     stores_stop(&worker->stores);
+    disk_stop(worker->disk);
 }
 
 void worker_free(struct worker *worker)
@@ -169,6 +212,7 @@ void worker_free(struct worker *worker)
     listings_free(worker->listings);
     blocks_free(worker->blocks);
     stores_close(&worker->stores);
+    disk_free(worker->disk);
     cache_destroy(worker->cache);
     free(worker);
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/region.h"
+#include "cache/disk.h"
 #include "transport/messages.h"
 #include "ufs/source.h"
 #include "worker/relay.h"
@@ -25,6 +26,8 @@ struct worker_config {
     bool shares_arena;      /* with other processes */
     uint64_t id;
     enum eviction eviction;
+    struct disk_config
+        disk; /* its folders, size and index; with no folders there is no disk tier */
 };
 
 /* Blocks while it opens each source. */

@@ -1,0 +1,298 @@
+/*
+ * Finds the next segment to fill: an empty one, else one that is half empty, else the idlest.
+ * Blocks that must stay, because they are kept or because nothing is being displaced, are moved to
+ * the segment's start. They keep their entries and checksums, so a move that is cut short costs
+ * the one block that was on its way.
+ */
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/units.h"
+#include "cache/disk_state.h"
+
+#define TRIES_MAX 16 /* victims that turn out to be in use, for one block */
+
+enum plan { PLAN_NONE, PLAN_EMPTY, PLAN_COMPACT, PLAN_DISPLACE };
+
+struct choice {
+    enum plan plan;
+    uint32_t number;
+};
+
+/* Whether `bytes` would be free if only `staying` remained. Entry numbers run out too. */
+static bool would_free(const struct volume *volume, const struct segment *segment, uint32_t staying,
+                       uint32_t bytes)
+{
+    uint32_t segment_bytes = volume->files.segment_bytes;
+
+    return staying == 0 ||
+           (staying + bytes <= segment_bytes && segment->count < segment_bytes / DISK_GRAIN);
+}
+
+static bool is_idler(const struct volume *volume, uint32_t number, uint32_t other)
+{
+    return other == DISK_NO_SEGMENT ||
+           volume->segments[number].used_ms < volume->segments[other].used_ms;
+}
+
+/* Under the lock. Only an order is worth moving more than it frees. */
+static struct choice choose(struct volume *volume, uint32_t size, int64_t idle_ms)
+{
+    uint32_t half = volume->files.segment_bytes / 2;
+    bool may_grow = clock_now_ms() >= volume->grow_ms;
+    uint32_t sparse = DISK_NO_SEGMENT;
+    uint32_t for_miss = DISK_NO_SEGMENT;
+    uint32_t for_order = DISK_NO_SEGMENT;
+
+    for (uint32_t number = 0; number < volume->files.segment_count; number++) {
+        const struct segment *segment = &volume->segments[number];
+        uint32_t pinned = segment->kept_bytes + segment->reserved_bytes;
+
+        if (segment->live_bytes == 0 && (segment->is_allocated || may_grow))
+            return (struct choice){PLAN_EMPTY, number};
+        if (segment->live_bytes == 0)
+            continue;
+        if (would_free(volume, segment, segment->live_bytes, half))
+            sparse = number;
+        if (would_free(volume, segment, pinned, half) && is_idler(volume, number, for_miss))
+            for_miss = number;
+        if (would_free(volume, segment, pinned, disk_room_for(size)) &&
+            is_idler(volume, number, for_order))
+            for_order = number;
+    }
+    if (sparse != DISK_NO_SEGMENT)
+        return (struct choice){PLAN_COMPACT, sparse};
+    if (volume->grow_ms != 0 && may_grow)
+        volume->grow_ms = 0; /* nothing is left to allocate */
+
+    volume->idlest_ms =
+        for_miss == DISK_NO_SEGMENT ? DISK_NEVER : volume->segments[for_miss].used_ms;
+    if (idle_ms == 0 && for_order != DISK_NO_SEGMENT)
+        return (struct choice){PLAN_DISPLACE, for_order};
+    if (idle_ms > 0 && volume->disk->config.clock_ms() - volume->idlest_ms >= idle_ms)
+        return (struct choice){PLAN_DISPLACE, for_miss};
+    volume->is_full = true;
+    volume->is_stuck = idle_ms == 0;
+    return (struct choice){PLAN_NONE};
+}
+
+/* Returns 1, 0 if the filesystem is full, or a negative errno. */
+static int allocate(struct volume *volume, uint32_t number)
+{
+    struct segment *segment = &volume->segments[number];
+
+    if (segment->is_allocated)
+        return 1;
+    int rc = disk_files_allocate(&volume->files, number);
+    if (rc < 0 && rc != -ENOSPC && rc != -EDQUOT && rc != -EFBIG)
+        return rc;
+
+    pthread_mutex_lock(&volume->disk->lock);
+    segment->is_allocated = rc == 0;
+    volume->allocated_count += rc == 0;
+    volume->grow_ms = rc == 0 ? 0 : clock_now_ms() + volume->disk->config.rest_ms;
+    pthread_mutex_unlock(&volume->disk->lock);
+    if (rc < 0)
+        volume_report(
+            volume, TROUBLE_SPACE, "its filesystem is full, so it stays at %s",
+            units_size((uint64_t)volume->allocated_count * volume->files.segment_bytes).text);
+    return rc == 0;
+}
+
+/* A row for each entry; one that is damaged has the size 0. */
+static int read_rows(const struct volume *volume, uint32_t number, struct disk_row *rows)
+{
+    const struct segment *segment = &volume->segments[number];
+    uint8_t *entries = volume_scratch(volume);
+    int rc = disk_files_read_contents(&volume->files,
+                                      disk_entry_offset(volume->files.segment_bytes, number, 0),
+                                      entries, (size_t)segment->count * DISK_ENTRY_BYTES);
+
+    for (uint32_t i = 0; rc == 0 && i < segment->count; i++) {
+        struct disk_entry *entry = &rows[i].entry;
+
+        rows[i].place = (struct disk_place){volume->number, number, segment->generation, i};
+        if (!disk_entry_get(entries + (size_t)i * DISK_ENTRY_BYTES, number, i, entry) ||
+            (uint64_t)entry->offset + disk_room_for(entry->size) > volume->files.segment_bytes)
+            entry->size = 0;
+    }
+    return rc;
+}
+
+/* Blocks that readers find in RAM are in use, though the disk never hears of it. */
+static bool is_read_from_ram(struct volume *volume, uint32_t number, const struct disk_row *rows)
+{
+    struct disk *disk = volume->disk;
+    struct segment *segment = &volume->segments[number];
+    uint32_t bytes = 0;
+
+    for (uint32_t i = 0; disk->config.is_in_ram && i < segment->count; i++) {
+        pthread_mutex_lock(&disk->lock);
+        if (!disk->is_abandoned && segment->states[i] == ENTRY_LIVE &&
+            disk->config.is_in_ram(disk->config.arg, &rows[i].entry.id))
+            bytes += disk_room_for(rows[i].entry.size);
+        pthread_mutex_unlock(&disk->lock);
+    }
+    pthread_mutex_lock(&disk->lock);
+    bool is_used = bytes > 0 && bytes + segment->hit_bytes >= segment->live_bytes / 2;
+    if (is_used)
+        volume_mark_used(volume, number);
+    pthread_mutex_unlock(&disk->lock);
+    return is_used;
+}
+
+/* Under the lock. Ends the entries that go, and copies their rows to `gone`. Returns how many. */
+static size_t sift(struct volume *volume, struct choice choice, const struct disk_row *rows,
+                   struct disk_row *gone)
+{
+    struct segment *segment = &volume->segments[choice.number];
+    size_t count = 0;
+
+    volume_uncount(volume, choice.number);
+    for (uint32_t i = 0; i < segment->count; i++) {
+        uint8_t state = segment->states[i];
+        bool is_displaced = choice.plan == PLAN_DISPLACE && state == ENTRY_LIVE;
+
+        segment->states[i] = 0;
+        volume->disk->counted.evictions += is_displaced;
+        if (rows[i].entry.size > 0 && (state & ENTRY_LIVE) && !is_displaced)
+            disk_set_state(volume->disk, &rows[i].place, rows[i].entry.size, state);
+        else if (rows[i].entry.size > 0)
+            gone[count++] = rows[i];
+    }
+    if (segment->live_bytes == 0) {
+        free(segment->states);
+        segment->states = NULL;
+        segment->count = segment->end = 0;
+        segment->generation++;
+    }
+    segment->is_moving = segment->live_bytes > 0;
+    return count;
+}
+
+static bool is_live(struct disk *disk, const struct disk_row *row)
+{
+    pthread_mutex_lock(&disk->lock);
+    bool answer = *disk_state_at(disk, &row->place) & ENTRY_LIVE;
+    pthread_mutex_unlock(&disk->lock);
+    return answer;
+}
+
+static int move_block(struct volume *volume, struct disk_row *row, uint32_t offset)
+{
+    const struct disk_files *files = &volume->files;
+    struct disk *disk = volume->disk;
+    uint32_t number = row->place.segment;
+    uint32_t room = disk_room_for(row->entry.size);
+    uint8_t entry[DISK_ENTRY_BYTES];
+    struct disk_place replaced;
+    struct error err;
+
+    volume_note_progress(volume);
+    int rc = disk_files_read(files, number, row->entry.offset, volume_scratch(volume), room);
+    if (rc == 0 || rc == -ENODATA) /* damage is for the next reader to find */
+        rc = disk_files_write(files, number, offset, volume_scratch(volume), room);
+    row->entry.offset = offset;
+    disk_entry_put(entry, number, row->place.number, &row->entry);
+    if (rc == 0)
+        rc = disk_files_write_contents(
+            files, disk_entry_offset(files->segment_bytes, number, row->place.number), entry,
+            sizeof entry);
+
+    pthread_mutex_lock(&disk->publishing);
+    if (rc == 0 && is_live(disk, row)) /* or else the row may be that of a newer copy */
+        rc = disk_index_put(disk->index, row, 1, &replaced, &err);
+    pthread_mutex_unlock(&disk->publishing);
+    return rc;
+}
+
+/* Entries are in the order of their offsets, so no block lands on one that has yet to move. */
+static int move_together(struct volume *volume, uint32_t number, struct disk_row *rows)
+{
+    struct segment *segment = &volume->segments[number];
+    uint64_t moved_bytes = 0;
+    uint32_t end = 0;
+    int rc = 0;
+
+    for (uint32_t i = 0; rc == 0 && i < segment->count; i++) {
+        if (!is_live(volume->disk, &rows[i]))
+            continue;
+        if (rows[i].entry.offset > end) {
+            rc = move_block(volume, &rows[i], end);
+            moved_bytes += rows[i].entry.size;
+        }
+        end = MAX(end, rows[i].entry.offset + disk_room_for(rows[i].entry.size));
+    }
+    pthread_mutex_lock(&volume->disk->lock);
+    volume->disk->counted.written_bytes += moved_bytes;
+    if (rc == 0)
+        segment->end = end;
+    pthread_mutex_unlock(&volume->disk->lock);
+    return rc;
+}
+
+/* `rows` has room for twice the segment's entries. Returns 1, 0 to choose again, or an errno. */
+static int clear(struct volume *volume, struct choice choice, bool is_order, struct disk_row *rows)
+{
+    struct disk *disk = volume->disk;
+    struct segment *segment = &volume->segments[choice.number];
+    struct disk_row *gone = rows + segment->count;
+    struct error ignored; /* a row that stays in the index is known for stale by its state */
+
+    int rc = read_rows(volume, choice.number, rows);
+    if (rc < 0)
+        return rc;
+    if (choice.plan == PLAN_DISPLACE && !is_order && is_read_from_ram(volume, choice.number, rows))
+        return 0;
+
+    pthread_mutex_lock(&disk->lock);
+    size_t gone_count = sift(volume, choice, rows, gone);
+    pthread_mutex_unlock(&disk->lock);
+    if (gone_count > 0)
+        (void)disk_index_remove(disk->index, gone, gone_count, &ignored);
+    rc = volume_write_heads(volume); /* before their bytes are overwritten */
+    if (rc == 0)
+        rc = move_together(volume, choice.number, rows);
+
+    pthread_mutex_lock(&disk->lock);
+    segment->is_moving = false;
+    if (rc == 0) {
+        volume->open = choice.number;
+        volume->is_full = volume->is_stuck = false;
+        volume_mark_used(volume, choice.number);
+    }
+    pthread_mutex_unlock(&disk->lock);
+    return rc < 0 ? rc : 1;
+}
+
+static int carry_out(struct volume *volume, struct choice choice, bool is_order)
+{
+    volume_note_progress(volume);
+    int rc = allocate(volume, choice.number);
+    if (rc <= 0)
+        return rc;
+
+    struct disk_row *rows = calloc(2 * volume->segments[choice.number].count + 1, sizeof *rows);
+    rc = rows ? clear(volume, choice, is_order, rows) : -ENOMEM;
+    free(rows);
+    return rc;
+}
+
+int volume_make_room(struct volume *volume, uint32_t size, int64_t idle_ms)
+{
+    for (int tries = 0; !volume_fits(volume, disk_room_for(size), 1); tries++) {
+        struct choice choice = {PLAN_NONE};
+
+        pthread_mutex_lock(&volume->disk->lock);
+        if (tries < TRIES_MAX && volume_may_have_room(volume, size, idle_ms))
+            choice = choose(volume, size, idle_ms);
+        pthread_mutex_unlock(&volume->disk->lock);
+        if (choice.plan == PLAN_NONE)
+            return 0;
+
+        int rc = carry_out(volume, choice, idle_ms == 0);
+        if (rc < 0)
+            return rc;
+    }
+    return 1;
+}
