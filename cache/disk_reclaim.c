@@ -35,44 +35,60 @@ static bool is_idler(const struct volume *volume, uint32_t number, uint32_t othe
            volume->segments[number].used_ms < volume->segments[other].used_ms;
 }
 
-/* Under the lock. Only an order is worth moving more than it frees. */
-static struct choice choose(struct volume *volume, uint32_t size, int64_t idle_ms)
+/* Each is a segment, or DISK_NO_SEGMENT. */
+struct survey {
+    uint32_t empty;
+    uint32_t sparse;
+    uint32_t for_miss;
+    uint32_t for_order; /* only an order is worth moving more than it frees */
+};
+
+/* Under the lock. It leaves its findings for those who queue writes too. The open segment is left
+ * out while it `is_filling`. */
+static struct survey survey(struct volume *volume, uint32_t size, bool is_filling)
 {
+    struct survey found = {DISK_NO_SEGMENT, DISK_NO_SEGMENT, DISK_NO_SEGMENT, DISK_NO_SEGMENT};
     uint32_t half = volume->files.segment_bytes / 2;
     bool may_grow = clock_now_ms() >= volume->grow_ms;
-    uint32_t sparse = DISK_NO_SEGMENT;
-    uint32_t for_miss = DISK_NO_SEGMENT;
-    uint32_t for_order = DISK_NO_SEGMENT;
 
     for (uint32_t number = 0; number < volume->files.segment_count; number++) {
         const struct segment *segment = &volume->segments[number];
         uint32_t pinned = segment->kept_bytes + segment->reserved_bytes;
 
-        if (segment->live_bytes == 0 && (segment->is_allocated || may_grow))
-            return (struct choice){PLAN_EMPTY, number};
-        if (segment->live_bytes == 0)
+        if ((is_filling && number == volume->open) || (!segment->is_allocated && !may_grow))
             continue;
+        if (segment->live_bytes == 0) {
+            found.empty = number;
+            break;
+        }
         if (would_free(volume, segment, segment->live_bytes, half))
-            sparse = number;
-        if (would_free(volume, segment, pinned, half) && is_idler(volume, number, for_miss))
-            for_miss = number;
+            found.sparse = number;
+        if (would_free(volume, segment, pinned, half) && is_idler(volume, number, found.for_miss))
+            found.for_miss = number;
         if (would_free(volume, segment, pinned, disk_room_for(size)) &&
-            is_idler(volume, number, for_order))
-            for_order = number;
+            is_idler(volume, number, found.for_order))
+            found.for_order = number;
     }
-    if (sparse != DISK_NO_SEGMENT)
-        return (struct choice){PLAN_COMPACT, sparse};
-    if (volume->grow_ms != 0 && may_grow)
-        volume->grow_ms = 0; /* nothing is left to allocate */
-
+    volume->is_full = found.empty == DISK_NO_SEGMENT && found.sparse == DISK_NO_SEGMENT;
+    volume->is_stuck = volume->is_full && found.for_order == DISK_NO_SEGMENT;
     volume->idlest_ms =
-        for_miss == DISK_NO_SEGMENT ? DISK_NEVER : volume->segments[for_miss].used_ms;
-    if (idle_ms == 0 && for_order != DISK_NO_SEGMENT)
-        return (struct choice){PLAN_DISPLACE, for_order};
+        found.for_miss == DISK_NO_SEGMENT ? DISK_NEVER : volume->segments[found.for_miss].used_ms;
+    return found;
+}
+
+/* Under the lock. */
+static struct choice choose(struct volume *volume, uint32_t size, int64_t idle_ms)
+{
+    struct survey found = survey(volume, size, false);
+
+    if (found.empty != DISK_NO_SEGMENT)
+        return (struct choice){PLAN_EMPTY, found.empty};
+    if (found.sparse != DISK_NO_SEGMENT)
+        return (struct choice){PLAN_COMPACT, found.sparse};
+    if (idle_ms == 0 && found.for_order != DISK_NO_SEGMENT)
+        return (struct choice){PLAN_DISPLACE, found.for_order};
     if (idle_ms > 0 && volume->disk->config.clock_ms() - volume->idlest_ms >= idle_ms)
-        return (struct choice){PLAN_DISPLACE, for_miss};
-    volume->is_full = true;
-    volume->is_stuck = idle_ms == 0;
+        return (struct choice){PLAN_DISPLACE, found.for_miss};
     return (struct choice){PLAN_NONE};
 }
 
@@ -258,8 +274,10 @@ static int clear(struct volume *volume, struct choice choice, bool is_order, str
     segment->is_moving = false;
     if (rc == 0) {
         volume->open = choice.number;
-        volume->is_full = volume->is_stuck = false;
         volume_mark_used(volume, choice.number);
+        (void)survey(volume, BLOCK_BYTES, true);
+        volume->is_stuck = false;
+        volume->idlest_ms = MIN(volume->idlest_ms, segment->used_ms);
     }
     pthread_mutex_unlock(&disk->lock);
     return rc < 0 ? rc : 1;

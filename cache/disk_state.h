@@ -236,7 +236,7 @@ int volume_write_heads(struct volume *volume);
  */
 int volume_make_room(struct volume *volume, uint32_t size, int64_t idle_ms);
 
-static inline bool volume_fits(const struct volume *volume, uint32_t bytes, uint32_t blocks)
+static inline bool volume_fits(const struct volume *volume, uint64_t bytes, uint32_t blocks)
 {
     if (volume->open == DISK_NO_SEGMENT)
         return false;

@@ -38,7 +38,8 @@ static int64_t note_miss(struct disk *disk, const struct disk_write *write)
 
 static bool may_have_free_room(const struct volume *volume, uint32_t size)
 {
-    return !volume->is_full || volume_fits(volume, disk_room_for(size), 1) ||
+    return !volume->is_full ||
+           volume_fits(volume, volume->writer.queued_bytes + disk_room_for(size), 1) ||
            (volume->grow_ms != 0 && clock_now_ms() >= volume->grow_ms);
 }
 
