@@ -50,13 +50,25 @@ void latch_wait(struct latch *latch)
     pthread_mutex_unlock(&latch->lock);
 }
 
-bool latch_wait_ms(struct latch *latch, int64_t timeout_ms)
+static struct timespec deadline_in(int64_t ms)
 {
     struct timespec now;
 
     (void)clock_gettime(CLOCK_MONOTONIC, &now);
-    int64_t end_ns = timespec_to_ns(now) + timeout_ms * NS_PER_MS;
-    const struct timespec end = {end_ns / NS_PER_S, end_ns % NS_PER_S};
+    int64_t end_ns = timespec_to_ns(now) + ms * NS_PER_MS;
+    return (struct timespec){end_ns / NS_PER_S, end_ns % NS_PER_S};
+}
+
+void cond_wait_ms(pthread_cond_t *cond, pthread_mutex_t *lock, int64_t ms)
+{
+    const struct timespec end = deadline_in(ms);
+
+    (void)pthread_cond_clockwait(cond, lock, CLOCK_MONOTONIC, &end);
+}
+
+bool latch_wait_ms(struct latch *latch, int64_t timeout_ms)
+{
+    const struct timespec end = deadline_in(timeout_ms);
 
     pthread_mutex_lock(&latch->lock);
     for (int rc = 0; !latch->open && rc == 0;)

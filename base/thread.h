@@ -22,6 +22,9 @@ int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void
 /* How many processors this process may run on. */
 unsigned thread_cpu_count(void);
 
+/* As pthread_cond_wait(), for `ms` at most. */
+void cond_wait_ms(pthread_cond_t *cond, pthread_mutex_t *lock, int64_t ms);
+
 /* Turns a completion into a wait. The waiter may free it as soon as latch_wait() returns. */
 struct latch {
     pthread_mutex_t lock;

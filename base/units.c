@@ -1,5 +1,7 @@
 #include "base/units.h"
 
+#include <ctype.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -37,6 +39,39 @@ static long double size_unit(const char *unit)
              strcasecmp(rest, "ib") == 0))
             return (long double)(KIB << (10 * i));
     }
+    return 0;
+}
+
+/* The bytes a second in one `unit`, or 0. */
+static long double rate_unit(const char *unit)
+{
+    static const char *const endings[] = {"", "B", "B/s", "/s"};
+    const char *letter = *unit ? strchr("KMG", toupper((unsigned char)*unit)) : NULL;
+    bool is_binary = letter && unit[1] == 'i';
+    long double scale = 1;
+
+    if (!letter)
+        return *unit ? 0 : 1e6;
+    for (ptrdiff_t power = *letter == 'K' ? 1 : *letter == 'M' ? 2 : 3; power > 0; power--)
+        scale *= is_binary ? 1024 : 1000;
+    for (size_t i = 0; i < ARRAY_SIZE(endings); i++) /* "Mb/s" may mean bits, so case matters */
+        if (strcmp(unit + 1 + is_binary, endings[i]) == 0)
+            return scale;
+    return 0;
+}
+
+int units_parse_rate(const char *text, uint64_t *bytes_per_s, struct error *err)
+{
+    long double number;
+    const char *unit = split_number(text, &number);
+    long double rate = unit ? number * rate_unit(unit) : 0;
+
+    if (rate < 1 || rate > 1e12)
+        return error_set(err, -EINVAL,
+                         "'%s' is not a rate; write MB/s, above 0 and up to 1000000, or like 500k "
+                         "or 2GB/s",
+                         text);
+    *bytes_per_s = (uint64_t)(rate + 0.5);
     return 0;
 }
 

@@ -8,7 +8,7 @@
 #include "base/array.h"
 #include "base/thread.h"
 #include "bench/interrupt.h"
-#include "bench/progress.h"
+#include "cli/progress.h"
 
 #define LISTINGS_AT_ONCE 32
 

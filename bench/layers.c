@@ -15,11 +15,11 @@
 #include "bench/dataset.h"
 #include "bench/interrupt.h"
 #include "bench/machine.h"
-#include "bench/progress.h"
 #include "bench/stack.h"
 #include "bench/table.h"
 #include "bench/team.h"
 #include "cli/daemon.h"
+#include "cli/progress.h"
 
 #define ROUNDS_MAX 99
 #define NO_BASE LAYER_KINDS

@@ -11,8 +11,8 @@
 #include "base/clock.h"
 #include "base/thread.h"
 #include "bench/interrupt.h"
-#include "bench/progress.h"
 #include "bench/team.h"
+#include "cli/progress.h"
 
 #define READ_BYTES MIB
 #define DROPPING_THREADS 32

@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/thread.h"
 #include "bench/interrupt.h"
-#include "bench/progress.h"
+#include "cli/progress.h"
 
 struct shared {
     const struct team *team;

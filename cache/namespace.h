@@ -15,7 +15,15 @@
 #define NAMESPACE_FORMAT 1
 #define NAMESPACE_ROOT 1
 
+#define NAMESPACE_SERIAL_BITS 40
+
 struct names;
+
+/* An inode number without its epoch. They count up from 0, so they can index a table. */
+static inline uint64_t namespace_serial(uint64_t ino)
+{
+    return ino == NAMESPACE_ROOT ? 0 : ino % (UINT64_C(1) << NAMESPACE_SERIAL_BITS) + 1;
+}
 
 /* Entries of one directory, and what is needed to make nodes of them. */
 struct sighting {

@@ -8,6 +8,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "cache/namespace.h"
+
 /* Address space only: the file grows as it is used, by about 200 bytes a name. */
 #define NAME_ROW_BYTES (3 * sizeof(uint64_t) + 1)
 #define MAP_BYTES (256 * GIB)
@@ -15,7 +17,6 @@
 #define READERS_MAX 1024
 
 /* An inode number is an epoch above a counter, and fits a directory offset's 63 bits. */
-#define COUNTER_BITS 40
 #define EPOCH_BITS 12
 
 struct key {
@@ -120,7 +121,7 @@ static int create_tables(struct tables *tables, uint64_t format)
     if (code == 0)
         code = put_meta(tables, txn, "epoch", epoch);
     if (code == 0)
-        code = put_meta(tables, txn, "next_ino", epoch << COUNTER_BITS);
+        code = put_meta(tables, txn, "next_ino", epoch << NAMESPACE_SERIAL_BITS);
     if (code == 0)
         return mdb_txn_commit(txn);
     mdb_txn_abort(txn);

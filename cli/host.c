@@ -129,6 +129,7 @@ static int start_worker(struct host *host, const struct state_dir *state, struct
     const struct settings *settings = host->settings;
     struct worker_config config = {.sources = &host->edition->sources,
                                    .cache_bytes = settings->cache_bytes,
+                                   .pins_dir = state->path,
                                    .reserve_bytes = settings->reserve_bytes,
                                    .eviction = settings->eviction};
     char folder[PATH_MAX + 16];

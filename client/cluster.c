@@ -305,6 +305,20 @@ struct peer *cluster_worker(struct cluster *cluster, size_t index)
     return peer;
 }
 
+size_t cluster_contenders(struct cluster *cluster, struct peer **peers, struct contender *out,
+                          size_t room)
+{
+    const struct lineup *lineup = lock_lineup(cluster);
+    size_t count = MIN(lineup->census.up, room);
+
+    for (size_t i = 0; i < count; i++) {
+        peers[i] = peer_hold(lineup->workers[i].peer);
+        out[i] = lineup->contenders[i];
+    }
+    pthread_mutex_unlock(&cluster->lock);
+    return count;
+}
+
 struct choice cluster_choose(struct cluster *cluster, uint64_t key, unsigned replicas, double after)
 {
     if (!cluster->config.has_members) /* nothing changes, so readers need not meet at the lock */

@@ -68,6 +68,12 @@ size_t cluster_peers(struct cluster *cluster, size_t first, struct peer **out, s
 /* The workers that are up, by index, each held; NULL after the last. */
 struct peer *cluster_worker(struct cluster *cluster, size_t index);
 
+struct contender;
+
+/* Up to `room` of them, each held, and what placement knows of each. Returns how many. */
+size_t cluster_contenders(struct cluster *cluster, struct peer **peers, struct contender *out,
+                          size_t room);
+
 struct choice {
     struct peer *peer; /* held; NULL if there is none */
     double score;

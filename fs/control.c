@@ -1,6 +1,7 @@
 /* The asking side of control questions. */
 #include "fs/control.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
@@ -30,8 +31,7 @@ json_t *control_text(const char *text)
     return string;
 }
 
-/* The filesystem is checked first, so that no device is ever opened or sent our ioctl. */
-static int fetch(const char *path, enum control_question question, char *text)
+int control_open(const char *path)
 {
     struct statfs filesystem;
 
@@ -40,21 +40,26 @@ static int fetch(const char *path, enum control_question question, char *text)
     if (filesystem.f_type != FUSE_SUPER_MAGIC)
         return -ENOTTY;
     int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    return fd < 0 ? -errno : fd;
+}
+
+/* `fd` may be control_open()'s failure. */
+static int fetch(int fd, enum control_question question, char *text)
+{
     if (fd < 0)
-        return -errno;
+        return fd;
     int rc = ioctl(fd, CONTROL_IOCTL(question), text) < 0 ? -errno : 0;
-    close(fd);
     return rc == -ENOSYS || rc == -EINVAL || rc == -EOPNOTSUPP ? -ENOTTY : rc;
 }
 
-static int ask_once(const char *path, enum control_question question, uint64_t first,
-                    json_t **answer, struct error *err)
+int control_call(int fd, const char *path, enum control_question question,
+                 const struct writer *fields, json_t **answer, struct error *err)
 {
     char text[CONTROL_ANSWER_BYTES + 1] = "";
-    struct writer asked = writer_over(text, sizeof text);
 
-    put_u64(&asked, first);
-    int rc = fetch(path, question, text);
+    assert(!fields->failed && fields->size <= CONTROL_ANSWER_BYTES);
+    memcpy(text, fields->data, fields->size);
+    int rc = fetch(fd, question, text);
     if (rc == -ENOTCONN)
         return error_set(err, rc, "the daemon behind %s has ended; unmount it and mount it again",
                          path);
@@ -70,6 +75,20 @@ static int ask_once(const char *path, enum control_question question, uint64_t f
         json_decref(object);
     else
         *answer = object;
+    return rc;
+}
+
+static int ask_once(const char *path, enum control_question question, uint64_t first,
+                    json_t **answer, struct error *err)
+{
+    uint8_t memory[sizeof first];
+    struct writer fields = writer_over(memory, sizeof memory);
+    int fd = control_open(path);
+
+    put_u64(&fields, first);
+    int rc = control_call(fd, path, question, &fields, answer, err);
+    if (fd >= 0)
+        close(fd);
     return rc;
 }
 
@@ -101,16 +120,19 @@ int control_ask(const char *path, enum control_question question, json_t **answe
 static json_t *fetch_parts(const char *path, uint64_t ticket, size_t length)
 {
     char *text = malloc(length + CONTROL_ANSWER_BYTES);
+    int fd = control_open(path);
     size_t size = 0;
 
     while (text && size < length) {
         struct writer asked = writer_over(text + size, CONTROL_ANSWER_BYTES);
 
         put_u64(&asked, ticket);
-        if (fetch(path, CONTROL_PART, text + size) < 0 || text[size] == '\0')
+        if (fetch(fd, CONTROL_PART, text + size) < 0 || text[size] == '\0')
             break;
         size += strnlen(text + size, CONTROL_ANSWER_BYTES);
     }
+    if (fd >= 0)
+        close(fd);
     json_t *whole = text ? json_loadb(text, size, 0, NULL) : NULL;
     free(text);
     return whole;

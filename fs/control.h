@@ -7,6 +7,7 @@
 #include <jansson.h>
 #include <sys/ioctl.h>
 
+#include "base/bytes.h"
 #include "base/error.h"
 
 /* The numbers are part of the interface between releases. */
@@ -43,8 +44,36 @@ enum control_question {
     CONTROL_REFRESH = 4,
     /* {}, once the daemon has read its files again. Only for its own user and root. */
     CONTROL_RELOAD = 5,
+
+    /*
+     * A load, pin, unpin or free is a job (client/job.h), which only the user who opened it can
+     * reach. The asker puts the fields that are given here at the start of the buffer.
+     *
+     * u8 enum job_kind, u8 is_list -> {"job"}. Only the daemon's own user and root may do more
+     * than load.
+     */
+    CONTROL_JOB_OPEN = 6,
+    /* u64 job, string what the asker calls this very path, u16 count, that many strings: paths
+     * from here -> {} */
+    CONTROL_JOB_ADD = 7,
+    /*
+     * u64 job, u8 enum control_step, u64 bytes a second -> {"phase": enum job_phase, "misfit": text
+     * or null, "fault": text or null, and each field of struct job_counts}, within a moment. The
+     * job pauses unless it is asked about, and ends with the process that opened it.
+     */
+    CONTROL_JOB_STEP = 8,
+    /* u64 job, u32 index -> {"path" or "worker", "cause"}, or {} after the last that is named */
+    CONTROL_JOB_FAILURE = 9,
+
     /* The next part of the text of a long answer. The asker's number is its ticket. */
     CONTROL_PART = 16,
+};
+
+enum control_step {
+    CONTROL_STEP_PLAN,
+    CONTROL_STEP_GO,
+    CONTROL_STEP_CANCEL,
+    CONTROL_STEP_CLOSE, /* cancels it too, and it can be asked about no more */
 };
 
 /* The kernel rounds a time-out up to its clock's next tick but one. */
@@ -58,13 +87,23 @@ int control_ask(const char *path, enum control_question question, json_t **answe
 
 int control_ask_usage(const char *path, uint64_t items_max, json_t **answer, struct error *err);
 
+/* Opens a file or directory in some FUSE mount, and otherwise fails with -ENOTTY. No device is ever
+ * opened. */
+int control_open(const char *path);
+
+/* For a question with fields, by what control_open() gave, even a failure. `path` is for errors. */
+int control_call(int fd, const char *path, enum control_question question,
+                 const struct writer *fields, json_t **answer, struct error *err);
+
 /*
  * An answer is JSON text and a NUL in a buffer of this size. A failure is {"error": its cause}.
  * Where a question takes a number, the asker puts it, as a u64, at the start of the buffer.
  */
 #define CONTROL_ANSWER_BYTES 16383
-#define CONTROL_TAKES_INPUT(question) \
-    ((question) == CONTROL_COUNTERS || (question) == CONTROL_USAGE || (question) == CONTROL_PART)
+#define CONTROL_TAKES_INPUT(question)                                 \
+    ((question) == CONTROL_COUNTERS || (question) == CONTROL_USAGE || \
+     (question) == CONTROL_PART ||                                    \
+     ((question) >= CONTROL_JOB_OPEN && (question) <= CONTROL_JOB_FAILURE))
 #define CONTROL_IOCTL(question)                                                                 \
     _IOC(_IOC_READ | (CONTROL_TAKES_INPUT(question) ? _IOC_WRITE : 0), 0xB7, 0xC0 + (question), \
          CONTROL_ANSWER_BYTES)

@@ -18,8 +18,7 @@ struct usage_errand {
     struct usage_request wanted;
 };
 
-/* Takes `answer`. */
-static void reply(fuse_req_t request, json_t *answer)
+void fs_reply(fuse_req_t request, json_t *answer)
 {
     char text[CONTROL_ANSWER_BYTES];
     size_t size = answer ? json_dumpb(answer, text, sizeof text, JSON_COMPACT) : 0;
@@ -33,9 +32,9 @@ static void reply(fuse_req_t request, json_t *answer)
     fuse_reply_ioctl(request, 0, text, size + 1);
 }
 
-static void reply_error(fuse_req_t request, const struct error *err)
+void fs_reply_error(fuse_req_t request, const struct error *err)
 {
-    reply(request, json_pack("{s:o}", "error", control_text(err->text)));
+    fs_reply(request, json_pack("{s:o}", "error", control_text(err->text)));
 }
 
 static json_t *array_of(const struct strings *strings)
@@ -47,7 +46,7 @@ static json_t *array_of(const struct strings *strings)
     return array;
 }
 
-static bool is_trusted(fuse_req_t request)
+bool fs_is_trusted(fuse_req_t request)
 {
     return fuse_req_ctx(request)->uid == 0 || fuse_req_ctx(request)->uid == geteuid();
 }
@@ -80,7 +79,7 @@ static void describe(struct fs *fs, fuse_req_t request, fuse_ino_t ino)
     struct error err;
 
     if (namespace_get(client_names(fs->client), ino, &found, &err) < 0) {
-        reply_error(request, &err);
+        fs_reply_error(request, &err);
         return;
     }
     const struct source *source = client_source(fs->client, &found.node);
@@ -88,14 +87,14 @@ static void describe(struct fs *fs, fuse_req_t request, fuse_ino_t ino)
     json_t *withheld = json_array();
     if (source) {
         source_format_url(url, source->store, found.node.path);
-        tell_source_flags(source, is_trusted(request), told, withheld);
+        tell_source_flags(source, fs_is_trusted(request), told, withheld);
     }
-    reply(request, json_pack("{s:o, s:o, s:o, s:o, s:o, s:i, s:s}",              //
-                             "source", source ? control_text(url) : json_null(), //
-                             "source_flags", told, "withheld_flags", withheld,   //
-                             "mount_flags", array_of(fs->config.mount_flags),    //
-                             "state_dir", control_text(fs->config.state_dir),    //
-                             "pid", getpid(), "version", WARMFS_VERSION));
+    fs_reply(request, json_pack("{s:o, s:o, s:o, s:o, s:o, s:i, s:s}",              //
+                                "source", source ? control_text(url) : json_null(), //
+                                "source_flags", told, "withheld_flags", withheld,   //
+                                "mount_flags", array_of(fs->config.mount_flags),    //
+                                "state_dir", control_text(fs->config.state_dir),    //
+                                "pid", getpid(), "version", WARMFS_VERSION));
 }
 
 static void set_count(json_t *object, const char *name, uint64_t value)
@@ -170,10 +169,10 @@ static void count(struct fs *fs, fuse_req_t request, fuse_ino_t first)
     set_count(fallback, "queries", spent.queries);
     json_t *answer = json_pack("{s:o, s:o}", "fuse", fuse, "fallback", fallback);
     if (add_workers(client_cluster(fs->client), first, answer, &err) == 0) {
-        reply(request, answer);
+        fs_reply(request, answer);
     } else {
         json_decref(answer);
-        reply_error(request, &err);
+        fs_reply_error(request, &err);
     }
 }
 
@@ -184,7 +183,7 @@ static bool is_unwanted(void *request)
     return fs->stopping || fuse_req_interrupted(request);
 }
 
-/* As reply(), but one that is too long is put on the shelf. */
+/* As fs_reply(), but one that is too long is put on the shelf. */
 static void reply_at_length(struct fs *fs, fuse_req_t request, json_t *answer)
 {
     char *text = answer ? json_dumps(answer, JSON_COMPACT) : NULL;
@@ -192,14 +191,14 @@ static void reply_at_length(struct fs *fs, fuse_req_t request, json_t *answer)
 
     if (size < CONTROL_ANSWER_BYTES) {
         free(text);
-        reply(request, answer);
+        fs_reply(request, answer);
         return;
     }
     json_decref(answer);
     uint64_t ticket = shelf_put(&fs->shelf, text);
-    reply(request,
-          ticket ? json_pack("{s:I, s:I}", "ticket", (json_int_t)ticket, "length", (json_int_t)size)
-                 : NULL);
+    fs_reply(request, ticket ? json_pack("{s:I, s:I}", "ticket", (json_int_t)ticket, "length",
+                                         (json_int_t)size)
+                             : NULL);
 }
 
 static void give_part(struct fs *fs, fuse_req_t request, uint64_t ticket)
@@ -220,7 +219,7 @@ static void add_up(struct task *task)
     struct error err;
 
     if (usage_gather(fs->client, &errand->wanted, &report, &err) < 0)
-        reply_error(request, &err);
+        fs_reply_error(request, &err);
     else
         reply_at_length(fs, request, usage_answer(&report));
     usage_report_free(&report);
@@ -252,24 +251,24 @@ static void refresh(struct fs *fs, fuse_req_t request, fuse_ino_t ino)
     struct error err;
 
     if (client_refresh(fs->client, &wanted, &err) < 0) {
-        reply_error(request, &err);
+        fs_reply_error(request, &err);
         return;
     }
     fs_wait_out_absences(absent_until_ms);
-    reply(request, json_object());
+    fs_reply(request, json_object());
 }
 
 static void reload(struct fs *fs, fuse_req_t request, fuse_ino_t ino)
 {
     struct error err;
 
-    int rc = is_trusted(request)
+    int rc = fs_is_trusted(request)
                  ? fs->config.reload(fs->config.owner, &err)
                  : error_set(&err, -EACCES, "only the mount's own user and root may reload it");
     if (rc < 0)
-        reply_error(request, &err);
+        fs_reply_error(request, &err);
     else
-        reply(request, json_object());
+        fs_reply(request, json_object());
 }
 
 void fs_ioctl(fuse_req_t request, fuse_ino_t ino, unsigned command, void *arg,
@@ -297,6 +296,12 @@ void fs_ioctl(fuse_req_t request, fuse_ino_t ino, unsigned command, void *arg,
         break;
     case CONTROL_IOCTL(CONTROL_RELOAD):
         fs_hand_over(fs->walkers, request, ino, reload);
+        break;
+    case CONTROL_IOCTL(CONTROL_JOB_OPEN):
+    case CONTROL_IOCTL(CONTROL_JOB_ADD):
+    case CONTROL_IOCTL(CONTROL_JOB_STEP):
+    case CONTROL_IOCTL(CONTROL_JOB_FAILURE):
+        jobs_answer(fs->jobs, request, ino, command, &asked);
         break;
     default:
         fuse_reply_err(request, ENOTTY);

@@ -26,6 +26,8 @@ static int start(struct fs *fs, struct error *err)
         rc = crew_start("warmfs-chore", CHORE_THREADS, &fs->chores, err);
     if (rc == 0)
         rc = crew_start("warmfs-walk", WALKER_THREADS, &fs->walkers, err);
+    if (rc == 0)
+        rc = jobs_start(fs, &fs->jobs, err);
     return rc < 0 ? rc : gateway_open(&gateway, &fs->gateway, err);
 }
 
@@ -74,8 +76,10 @@ int fs_set_sources(struct fs *fs, const struct sources *sources, struct error *e
 void fs_stop(struct fs *fs)
 {
     fs->stopping = true;
+    jobs_stop(fs->jobs);
     gateway_stop(fs->gateway);
     client_stop(fs->client);
+    jobs_free(fs->jobs);
     crew_stop(fs->walkers);
     crew_stop(fs->chores);
     crew_stop(fs->notifier);

@@ -1,11 +1,13 @@
 /* What the mount's own files share. */
 #pragma once
 
+#include <jansson.h>
 #include <stdatomic.h>
 
 #include "base/crew.h"
 #include "fs/fs.h"
 #include "fs/gateway.h"
+#include "fs/jobs.h"
 #include "fs/shelf.h"
 
 struct fs_counters {
@@ -25,6 +27,7 @@ struct fs {
     struct crew *walkers;  /* adds up and refreshes trees, which may take minutes */
 
     struct shelf shelf;
+    struct jobs *jobs;
     struct fs_counters counters;
 };
 
@@ -44,3 +47,13 @@ void fs_wait_out_absences(int64_t absent_until_ms);
 void fs_ioctl(fuse_req_t request, fuse_ino_t ino, unsigned command, void *arg,
               struct fuse_file_info *file, unsigned flags, const void *input, size_t input_size,
               size_t output_size);
+
+/* Takes `answer`. */
+void fs_reply(fuse_req_t request, json_t *answer);
+void fs_reply_error(fuse_req_t request, const struct error *err);
+
+/* Whether it comes from the daemon's own user or root. */
+bool fs_is_trusted(fuse_req_t request);
+
+/* As the kernel is shown them. */
+struct stat fs_attributes(const struct fs *fs, const struct node *node);

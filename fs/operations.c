@@ -52,7 +52,7 @@ static void reply_failure(fuse_req_t request, const char *action, const struct e
     fuse_reply_err(request, is_about_name || code == ESTALE || code == EACCES ? code : EIO);
 }
 
-static struct stat attributes_of(const struct fs *fs, const struct node *node)
+struct stat fs_attributes(const struct fs *fs, const struct node *node)
 {
     const struct entry *entry = &node->entry;
     struct timespec time = {entry->mtime_ns / NS_PER_S, entry->mtime_ns % NS_PER_S};
@@ -88,7 +88,7 @@ static struct fuse_entry_param entry_of(const struct fs *fs, const struct node *
                                         int64_t valid_ms)
 {
     return (struct fuse_entry_param){.ino = entry_is_bare(&node->entry) ? 0 : node->ino,
-                                     .attr = attributes_of(fs, node),
+                                     .attr = fs_attributes(fs, node),
                                      .attr_timeout = node->stale ? 0 : to_seconds(FOREVER_MS),
                                      .entry_timeout = to_seconds(valid_ms)};
 }
@@ -127,7 +127,7 @@ static void on_getattr(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info
     } else if (found.node.stale && !file) { /* a read of an open file may go on to its end */
         fuse_reply_err(request, ESTALE);    /* on which the kernel looks the path up again */
     } else {
-        struct stat attributes = attributes_of(fs, &found.node);
+        struct stat attributes = fs_attributes(fs, &found.node);
         fuse_reply_attr(request, &attributes, found.node.stale ? 0 : to_seconds(FOREVER_MS));
     }
 }

@@ -22,6 +22,15 @@ enum op {
     OP_SEAT = 9,      /* nothing -> a seat at the roster, for as long as the lease; shm only */
     OP_IDENTIFY = 10, /* nothing -> identity */
     OP_RELOAD = 11,   /* nothing -> nothing, once the process has read its files again */
+
+    /* orders.h has the parts of these. */
+    OP_ROOM = 12,   /* nothing -> room */
+    OP_SURVEY = 13, /* order of blocks -> outcomes: what the worker has of them */
+    OP_FETCH = 14,  /* order of blocks -> outcomes, once each is resident or has failed */
+    OP_PIN = 15,    /* order of blocks -> outcomes, once they are on record; fetches nothing */
+    OP_UNPIN = 16,  /* order of places -> outcomes */
+    OP_FREE = 17,   /* order of ranges -> outcomes */
+    OP_SETTLE = 18, /* an order's head -> one outcome, once ended orders would outlast a crash */
 };
 
 /*

@@ -8,6 +8,7 @@
 #include "worker/listings.h"
 #include "worker/reply.h"
 #include "worker/resident.h"
+#include "worker/steward.h"
 #include "worker/tiers.h"
 
 #define DISK_BACKLOG_SHARE_OF_CACHE 8
@@ -22,6 +23,7 @@ struct worker {
     struct tiers tiers;
     struct blocks *blocks;
     struct listings *listings;
+    struct steward *steward;
 };
 
 static void resolve(struct worker *worker, struct call *call)
@@ -82,6 +84,7 @@ static void describe(struct worker *worker, struct call *call)
     info_add(&info, "used_bytes", cache.used_bytes);
     info_add(&info, "blocks", cache.blocks);
     info_add(&info, "pinned_blocks", cache.pinned_blocks);
+    info_add(&info, "pinned_bytes", steward_pinned_bytes(worker->steward));
     info_add(&info, "filling_blocks", cache.filling_blocks);
     info_add(&info, "hits", cache.hits);
     info_add(&info, "misses", cache.misses);
@@ -119,6 +122,15 @@ static void submit(struct service *service, struct call *call)
         break;
     case OP_RESIDENT:
         resident_answer(&worker->tiers, call);
+        break;
+    case OP_ROOM:
+    case OP_SURVEY:
+    case OP_FETCH:
+    case OP_PIN:
+    case OP_UNPIN:
+    case OP_FREE:
+    case OP_SETTLE:
+        steward_submit(worker->steward, call);
         break;
     case OP_SEAT:
         blocks_lend_seat(worker->blocks, call);
@@ -186,6 +198,10 @@ int worker_start(const struct worker_config *config, struct worker **out, struct
         rc = blocks_start(worker->cache, worker->disk, &worker->stores, &worker->blocks, err);
     if (rc == 0)
         rc = listings_start(&worker->stores, config->state_dir, &worker->listings, err);
+    if (rc == 0)
+        rc = steward_start(&(struct steward_config){&worker->tiers, &worker->stores,
+                                                    config->cache_bytes, config->pins_dir},
+                           &worker->steward, err);
     if (rc < 0) {
         worker_stop(worker);
         worker_free(worker);
@@ -203,12 +219,14 @@ void worker_stop(struct worker *worker)
         cache_stop(worker->cache);
     stores_stop(&worker->stores);
     disk_stop(worker->disk);
+    steward_stop(worker->steward);
 }
 
 void worker_free(struct worker *worker)
 {
     if (!worker)
         return;
+    steward_free(worker->steward);
     listings_free(worker->listings);
     blocks_free(worker->blocks);
     stores_close(&worker->stores);
@@ -219,7 +237,10 @@ void worker_free(struct worker *worker)
 
 int worker_set_sources(struct worker *worker, const struct sources *sources, struct error *err)
 {
-    return stores_serve(&worker->stores, sources->items, sources->count, true, err);
+    int rc = stores_serve(&worker->stores, sources->items, sources->count, true, err);
+
+    steward_note_sources(worker->steward);
+    return rc;
 }
 
 int worker_add_source(struct worker *worker, const struct source *source, struct error *err)
@@ -230,6 +251,7 @@ int worker_add_source(struct worker *worker, const struct source *source, struct
 void worker_set_relay(struct worker *worker, struct relay *relay)
 {
     blocks_set_relay(worker->blocks, relay);
+    steward_set_relay(worker->steward, relay);
 }
 
 uint64_t worker_origin_bytes(const struct worker *worker)

@@ -27,7 +27,8 @@ struct worker_config {
     uint64_t id;
     enum eviction eviction;
     struct disk_config
-        disk; /* its folders, size and index; with no folders there is no disk tier */
+        disk;             /* its folders, size and index; with no folders there is no disk tier */
+    const char *pins_dir; /* where users' pins outlast it; NULL if it takes none */
 };
 
 /* Blocks while it opens each source. */

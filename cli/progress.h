@@ -22,5 +22,8 @@ struct progress progress_start(const char *label, enum progress_unit unit, uint6
 /* Call it as often as you like, from one thread. */
 void progress_show(struct progress *progress, uint64_t done);
 
+/* As progress_show(), with `text` behind the bar in place of the amount. */
+void progress_draw(struct progress *progress, uint64_t done, const char *text);
+
 /* Wipes the line. */
 void progress_end(const struct progress *progress);

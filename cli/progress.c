@@ -1,4 +1,4 @@
-#include "bench/progress.h"
+#include "cli/progress.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -12,6 +12,9 @@
 
 #define BAR "=============================="
 #define BAR_WIDTH ((int)sizeof BAR - 1)
+#define BAR_WIDTH_MIN 10
+#define LABEL_WIDTH 10
+#define TEXT_WIDTH 58 /* what the bar leaves for all that follows it */
 #define WIPE "\r\033[K"
 
 struct progress progress_start(const char *label, enum progress_unit unit, uint64_t total)
@@ -34,30 +37,40 @@ static int terminal_columns(void)
     return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
 
-void progress_show(struct progress *progress, uint64_t done)
+void progress_draw(struct progress *progress, uint64_t done, const char *text)
 {
     const int64_t now_ms = clock_now_ms();
+    int label_width = *progress->label ? LABEL_WIDTH : 0;
     char bar[BAR_WIDTH + 16] = "";
-    char amount[64];
-    char line[160];
+    char line[240];
 
     if (!progress->visible || now_ms - progress->drawn_ms < PROGRESS_PERIOD_MS / 2)
         return;
     progress->drawn_ms = now_ms;
+    int columns = terminal_columns() - 1; /* a line that wraps cannot be redrawn */
     if (progress->total > 0) {
         double share = (double)MIN(done, progress->total) / (double)progress->total;
+        int width = MAX(MIN(columns - label_width - TEXT_WIDTH, BAR_WIDTH), BAR_WIDTH_MIN);
 
-        (void)snprintf(bar, sizeof bar, "[%-*.*s] %3d%%  ", BAR_WIDTH, (int)(share * BAR_WIDTH),
-                       BAR, (int)(share * 100));
+        (void)snprintf(bar, sizeof bar, "[%-*.*s] %3d%%  ", width, (int)(share * width), BAR,
+                       (int)(share * 100));
     }
+    (void)snprintf(line, sizeof line, "%-*s%s%s", label_width, progress->label, bar, text);
+    (void)fprintf(stderr, WIPE "%.*s", columns, line);
+}
+
+void progress_show(struct progress *progress, uint64_t done)
+{
+    char amount[64];
+
+    if (!progress->visible)
+        return;
     if (progress->unit == PROGRESS_BYTES)
         (void)snprintf(amount, sizeof amount, "%s  %.0f MB/s", units_size(done).text,
-                       (double)done / 1000 / (double)MAX(now_ms - progress->start_ms, 1));
+                       (double)done / 1000 / (double)MAX(clock_now_ms() - progress->start_ms, 1));
     else
         (void)snprintf(amount, sizeof amount, "%" PRIu64 " files", done);
-    (void)snprintf(line, sizeof line, "%-9s %s%s", progress->label, bar, amount);
-    /* A line that wraps cannot be redrawn. */
-    (void)fprintf(stderr, WIPE "%.*s", terminal_columns() - 1, line);
+    progress_draw(progress, done, amount);
 }
 
 void progress_end(const struct progress *progress)

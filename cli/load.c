@@ -1,0 +1,231 @@
+/* warmfs load, pin, unpin and free. The mounts' daemons do the work, and this watches them. */
+#include <signal.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/units.h"
+#include "cli/command.h"
+#include "cli/errands.h"
+#include "cli/gauge.h"
+#include "cli/lines.h"
+#include "cli/load_report.h"
+
+#define UNDO_WAIT_MS 5000 /* for a pin that is interrupted; its daemon goes on if need be */
+
+struct choices {
+    const char *from;
+    const char *max_rate;
+    bool json;
+};
+
+struct run {
+    struct errands errands;
+    struct gauge gauge;
+    uint64_t bytes_per_s;
+    sigset_t signals; /* held while it works, so that it can end the jobs first */
+    struct load_report report;
+};
+
+/* Those that fetch nothing begin at the second. */
+static const struct option_spec options[] = {
+    {"max-rate", OPTION_TEXT, offsetof(struct choices, max_rate), "MB_PER_S", NULL,
+     "fetch no faster than this; 500k and 2G work too"},
+    {"from", OPTION_TEXT, offsetof(struct choices, from), "FILE", NULL,
+     "take the paths from this list, one on each line; - is standard input"},
+    {"json", OPTION_SWITCH, offsetof(struct choices, json), NULL, NULL, "print a JSON object"},
+    {0},
+};
+
+static int add_line(void *errands, char *line, struct error *err)
+{
+    return errands_add(errands, line, err);
+}
+
+static int gather(struct errands *errands, const char *list, const struct strings *paths,
+                  struct error *err)
+{
+    for (size_t i = 0; i < paths->count; i++)
+        if (errands_add(errands, paths->items[i], err) < 0)
+            return err->code;
+    return list ? lines_read(list, add_line, errands, err) : 0;
+}
+
+/* One that is ignored, as under nohup, stays so. */
+static void hold_signals(struct run *run)
+{
+    static const int ending[] = {SIGINT, SIGTERM, SIGHUP};
+    struct sigaction action;
+
+    (void)sigemptyset(&run->signals);
+    for (size_t i = 0; i < ARRAY_SIZE(ending); i++)
+        if (sigaction(ending[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
+            (void)sigaddset(&run->signals, ending[i]);
+    (void)sigprocmask(SIG_BLOCK, &run->signals, NULL);
+}
+
+static bool is_interrupted(const struct run *run)
+{
+    sigset_t pending;
+
+    (void)sigpending(&pending);
+    (void)sigandset(&pending, &pending, &run->signals);
+    return !sigisemptyset(&pending);
+}
+
+/* Until every job has come as far as `phase`. */
+static int follow(struct run *run, enum control_step step, enum job_phase phase, struct error *err)
+{
+    struct job_status *status = &run->report.status;
+    int rc;
+
+    while ((rc = errands_step(&run->errands, step, run->bytes_per_s, status, err)) == 0 &&
+           status->phase < phase) {
+        if (is_interrupted(run)) {
+            rc = error_set(err, -EINTR, "interrupted; what has been fetched stays cached");
+            break;
+        }
+        gauge_show(&run->gauge, run->report.kind, status);
+    }
+    gauge_wipe(&run->gauge);
+    return rc;
+}
+
+static void cancel(struct run *run)
+{
+    int64_t end_ms = clock_now_ms() + (run->report.kind == JOB_PIN ? UNDO_WAIT_MS : 0);
+    struct error ignored; /* the jobs end with this process anyway */
+    struct job_status status;
+
+    while (errands_step(&run->errands, CONTROL_STEP_CANCEL, 0, &status, &ignored) == 0 &&
+           status.phase < JOB_ENDED && clock_now_ms() < end_ms)
+        continue;
+}
+
+static void announce(const struct run *run)
+{
+    const struct job_status *status = &run->report.status;
+    const struct job_counts *counts = &status->counts;
+
+    if (run->report.kind != JOB_LOAD && run->report.kind != JOB_PIN)
+        return;
+    if (status->misfit.code < 0) {
+        say("the data cannot fit: %s", status->misfit.text);
+        if (run->errands.is_list)
+            say("going through the whole list in order, so its end will displace its start");
+        else
+            say("loading only what fits, which is %s more", units_size(counts->due_bytes).text);
+    }
+    if (counts->workers_down > 0)
+        say("with %s down, blocks go to the others; run this again once all are back",
+            count_of(counts->workers_down, "worker").text);
+}
+
+/* No job goes ahead unless all can, so a pin that one mount refuses changes nothing in any. */
+static int steer(struct run *run, struct error *err)
+{
+    struct load_report *report = &run->report;
+
+    if (follow(run, CONTROL_STEP_PLAN, JOB_READY, err) < 0)
+        return err->code;
+    report->fits = report->status.misfit.code == 0;
+    if (report->status.error.code < 0) {
+        *err = report->status.error;
+        return err->code;
+    }
+    announce(run);
+    return follow(run, CONTROL_STEP_GO, JOB_ENDED, err);
+}
+
+static int carry_out(struct run *run, const struct choices *choices, const struct strings *paths)
+{
+    struct load_report *report = &run->report;
+    int64_t began_ns = clock_now_ns();
+    struct error err;
+
+    int rc = gather(&run->errands, choices->from, paths, &err);
+    hold_signals(run);
+    run->gauge = gauge_start();
+    if (rc == 0)
+        rc = steer(run, &err);
+    if (rc < 0) {
+        report->status.error = err;
+        cancel(run);
+    }
+    report->seconds = (double)(clock_now_ns() - began_ns) / NS_PER_S;
+    report->failures = errands_failures(&run->errands);
+    errands_close(&run->errands);
+
+    int status = load_report_print(report, choices->json);
+    json_decref(report->failures);
+    (void)fflush(stdout);
+    (void)sigprocmask(SIG_UNBLOCK, &run->signals, NULL); /* so a shell sees why it ended */
+    return status;
+}
+
+static int run_kind(const struct command *command, char *const *args, enum job_kind kind)
+{
+    struct choices choices = {0};
+    const struct option_group groups[] = {
+        {"Options", options + (kind == JOB_UNPIN || kind == JOB_FREE), &choices}, {0}};
+    struct run run = {.errands.kind = kind, .report = {kind, .fits = true}};
+    struct strings paths = {0};
+    struct error err;
+
+    int status = command_parse(command, groups, args, &paths);
+    if (status == COMMAND_CONTINUE && (paths.count > 0) == (choices.from != NULL))
+        status = misused(choices.from ? "give either PATH or --from, not both"
+                                      : "give a PATH in a mount, or --from FILE");
+    if (status == COMMAND_CONTINUE && choices.max_rate &&
+        units_parse_rate(choices.max_rate, &run.bytes_per_s, &err) < 0)
+        status = misused("--max-rate: %s", err.text);
+    run.errands.is_list = choices.from != NULL;
+    if (status == COMMAND_CONTINUE)
+        status = carry_out(&run, &choices, &paths);
+    strings_free(&paths);
+    return status;
+}
+
+static int run(const struct command *command, char *const *args)
+{
+    enum job_kind kind = command == &load_command    ? JOB_LOAD
+                         : command == &pin_command   ? JOB_PIN
+                         : command == &unpin_command ? JOB_UNPIN
+                                                     : JOB_FREE;
+
+    return run_kind(command, args, kind);
+}
+
+const struct command load_command = {
+    .name = "load",
+    .usage = "  warmfs load PATH... | --from FILE\n",
+    .summary = "Has the workers fetch each path and all below it; a list is loaded in its order.\n"
+               "Exits with 0 only if all of it is then cached. Run it again to resume.",
+    .run = run,
+};
+
+const struct command pin_command = {
+    .name = "pin",
+    .usage = "  warmfs pin PATH... | --from FILE\n",
+    .summary =
+        "Loads each path and all below it, and keeps that cached until it is unpinned, across\n"
+        "restarts too. More than fits is refused. Run it again to follow changes at the origin.",
+    .run = run,
+};
+
+const struct command unpin_command = {
+    .name = "unpin",
+    .usage = "  warmfs unpin PATH... | --from FILE\n",
+    .summary =
+        "Releases the pins under each path, on every worker, even of files that have changed or\n"
+        "gone. The data stays cached until something takes its place.",
+    .run = run,
+};
+
+const struct command free_command = {
+    .name = "free",
+    .usage = "  warmfs free PATH... | --from FILE\n",
+    .summary =
+        "Drops each path and all below it from every worker, and from this mount's page cache.\n"
+        "Pinned files stay in the workers.",
+    .run = run,
+};

@@ -1,0 +1,83 @@
+"""What the tests of load, pin, unpin and free share."""
+
+import json
+import time
+
+from data import pattern
+from harness import BLOCK
+from servers import wait_until
+
+TREE = {"a/large": pattern(1, 2 * BLOCK + 5), "a/empty": b"", "ab/one block": pattern(2, BLOCK),
+        **{f"a/{number % 3}/{number}": pattern(number, 3000) for number in range(60)}}
+TREE_BYTES = sum(map(len, TREE.values()))
+AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+
+
+def blocks(folder, count, seed=0):
+    """Files of one block each."""
+    base = pattern(seed, BLOCK - 4)
+    return {f"{folder}/{number:02}": base + number.to_bytes(4, "big") for number in range(count)}
+
+
+def order(warmfs, *args, status=0, **options):
+    """The command's report, with what it said under "stderr"."""
+    result = warmfs.run(*args, "--json", check=False, **options)
+    assert result.returncode == status, result.stderr
+    report = json.loads(result.stdout)
+    assert (report["schema"], report["complete"]) == (1, status == 0)
+    return report | {"stderr": result.stderr}
+
+
+def failures(report):
+    return {failure.get("path") or failure["worker"]: failure["cause"]
+            for failure in report["failures"]}
+
+
+def cached(warmfs, *paths):
+    return json.loads(warmfs.run("status", *paths, "--json").stdout)["cached_bytes"]
+
+
+def total(mount, counter):
+    return sum(worker[counter] for worker in mount.workers() if worker["up"])
+
+
+def await_up(mount, count):
+    wait_until(lambda: sum(worker["up"] for worker in mount.workers()) == count,
+               f"{count} workers to be up")
+
+
+def await_steady(measure, what):
+    """Returns the value once it has stayed the same for a second."""
+    seen = {}
+
+    def is_steady():
+        value = measure()
+        return time.monotonic() - seen.setdefault(value, time.monotonic()) > 1
+
+    wait_until(is_steady, what)
+    return measure()
+
+
+class Cluster:
+    """Workers that keep their addresses and state across restarts, and a mount on them."""
+
+    def __init__(self, warmfs, origin, count, *flags, cache_size="64M", transport="tcp"):
+        self._warmfs, self._origin = warmfs, origin
+        self._flags = ["--source", *origin.source, "--cache-size", cache_size, *flags]
+        self._states = [warmfs.new_folder() for _ in range(count)]
+        self.workers = [self._start(state, "127.0.0.1:0") for state in self._states]
+        self.addresses = ",".join(worker.address for worker in self.workers)
+        self.mount = warmfs.mount(*origin.source, "--workers", self.addresses,
+                                  "--transport", transport, "--origin-fallback", "off")
+
+    def _start(self, state, listen, *flags):
+        return self._warmfs.worker(*self._flags, *flags, "--state-dir", state, listen=listen,
+                                   env=self._origin.env)
+
+    def kill(self, index):
+        self.workers[index].process.kill()
+        self.workers[index].process.wait()
+
+    def revive(self, index, *flags):
+        self.workers[index] = self._start(self._states[index], self.workers[index].address, *flags)
+        await_up(self.mount, sum(worker.process.poll() is None for worker in self.workers))
