@@ -4,6 +4,9 @@
 
 #include "base/bytes.h"
 
+/* The same hash with this processor's widest vectors, where the library is built with that. */
+extern XXH128_hash_t XXH3_128bits_dispatch(const void *input, size_t size) __attribute__((weak));
+
 static const char magic[16] = "warmfs disk";
 
 void disk_label_put(uint8_t out[DISK_LABEL_BYTES], struct disk_label label)
@@ -106,7 +109,8 @@ static struct disk_sum sum_of(const void *bytes, size_t size)
     XXH128_canonical_t digest;
     struct disk_sum sum;
 
-    XXH128_canonicalFromHash(&digest, XXH3_128bits(bytes, size));
+    XXH128_canonicalFromHash(&digest, XXH3_128bits_dispatch ? XXH3_128bits_dispatch(bytes, size)
+                                                            : XXH3_128bits(bytes, size));
     memcpy(sum.bytes, digest.digest, sizeof sum.bytes);
     return sum;
 }

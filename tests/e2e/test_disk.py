@@ -5,12 +5,15 @@ import random
 import signal
 import stat
 import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
 
 from data import drop_page_cache, fill, in_parallel, pattern
 from harness import BLOCK, KIB, MIB, skip_unavailable
+from odd_server import OddServer
 from servers import wait_until
 
 LITTLE_RAM = ["--cache-size", "16M"]
@@ -133,6 +136,61 @@ def test_crashes_amid_writes_give_no_wrong_byte_and_no_damage(warmfs, web_folder
     mount = warmfs.mount(*flags)
     assert fetched(mount, files) < size_of(files)
     assert mount.worker()["disk_errors"] == 0
+
+
+def test_shuffled_epochs_do_not_rewrite_it_yet_a_new_dataset_takes_over(warmfs, web_folder):
+    old, new = (fill(web_folder, {f"{name}/{n}": pattern(f"{name}{n}", 256 * KIB)
+                                  for n in range(256)}) for name in ["old", "new"])
+    mount = warmfs.mount(web_folder.url, "--cache-size", "4M", "--prefetch", "off",
+                         *flags_for(warmfs.new_folder(), size="32M"))
+    check(mount, old)
+    written = settled(mount)["disk_written_bytes"]
+    assert written >= 32 * MIB
+    assert sum(fetched(mount, old) for _ in range(3)) <= (3 * 32 + 16) * MIB
+    assert settled(mount)["disk_written_bytes"] - written <= 16 * MIB  # one segment
+    assert any(fetched(mount, new) <= 34 * MIB for _ in range(10))
+
+
+def test_what_is_on_the_disk_is_read_while_the_origin_stalls(warmfs, running):
+    files = dataset(large=3, small=10)
+    stalled = {f"stalled-{n}": pattern(n, BLOCK) for n in range(3)}
+    server = running(OddServer({name.replace("/", "-"): data
+                                for name, data in (files | stalled).items()}))
+    mount = warmfs.mount(server.url, *LITTLE_RAM, "--prefetch", "off",
+                         *flags_for(warmfs.new_folder()))
+    files = {name.replace("/", "-"): data for name, data in files.items()}
+    check(mount, files)
+    before = settled(mount)["disk_read_bytes"]
+
+    flowing = threading.Event()
+    server.intercept = lambda request: request.command == "GET" and not flowing.wait()
+    with ThreadPoolExecutor(len(stalled)) as pool:
+        try:
+            reads = [pool.submit((mount / name).read_bytes) for name in stalled]
+            wait_until(lambda: mount.worker()["filling_blocks"] == 2, "half of the RAM to be held")
+            check(mount, files)
+            assert mount.worker()["disk_read_bytes"] > before
+            assert not any(read.done() for read in reads)
+        finally:
+            flowing.set()
+        assert [read.result() for read in reads] == list(stalled.values())
+
+
+def test_load_and_free_outlast_a_crash(warmfs, web_folder):
+    kept, freed = dataset(small=20, prefix="kept/"), dataset(large=1, small=20, prefix="freed/")
+    fill(web_folder, kept | freed)
+    flags = [web_folder.url, *LITTLE_RAM, *flags_for(warmfs.new_folder())]
+    mount = warmfs.mount(*flags)
+    warmfs.run("load", mount.path)
+    warmfs.run("free", mount / "freed")
+    kill(warmfs, mount)
+
+    mount = warmfs.mount(*flags, "--prefetch", "off")
+    warmfs.run("pin", mount / "kept")
+    worker = settled(mount)
+    assert (worker["origin_bytes"], worker["disk_written_bytes"]) == (0, 0)
+    assert 0 < worker["disk_read_bytes"] <= 16 * MIB  # only into free RAM
+    assert (fetched(mount, kept), fetched(mount, freed)) == (0, size_of(freed))
 
 
 def flip_bytes(path):

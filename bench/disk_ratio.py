@@ -1,0 +1,134 @@
+"""Reads from the disk tier through a real mount, against fio on the same disk.
+
+The mount's RAM cache is a small part of the dataset, and only bytes that came from the disk count.
+fio reads the tier's own data file with direct I/O, so both meet the same blocks of the device.
+They take turns, and a ratio is the median of the rounds' own ratios.
+"""
+
+import argparse
+import json
+import signal
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from peers import KIB, MIB, Bench, Contender, drop_page_cache
+from products import Failure, Mounted, mounted, run_together, warmfs
+
+READERS = 32  # of the tier, in each folder
+
+
+@dataclass
+class Workload:
+    files: int
+    size: int
+    ram: int
+    threads: int  # that read the mount
+    depth: int  # of fio: as many reads as the tier can have in flight for those threads
+
+    @property
+    def request(self) -> int:
+        return min(self.size, MIB)
+
+
+WORKLOADS = {"large": Workload(8, 256 * MIB, 256 * MIB, 2, READERS),
+             "medium": Workload(8000, 108 * KIB, 32 * MIB, 8, 8),
+             "small": Workload(30000, 16 * KIB, 16 * MIB, 8, 8)}
+
+
+def counters(bench: Bench, mount: Mounted) -> Any:
+    """Those of the worker, once it is at rest."""
+    command = [bench.programs / "warmfs", "status", "--no-walk", "--json", mount.point]
+    deadline = time.monotonic() + bench.limit_s
+    while time.monotonic() < deadline:
+        worker = json.loads(run_together([command], bench.limit_s)[0])["workers"][0]
+        if worker["filling_blocks"] == 0:
+            return worker
+        time.sleep(0.05)
+    raise Failure("the worker does not come to rest")
+
+
+def read_mount(bench: Bench, mount: Mounted, workload: Workload) -> tuple[float, str]:
+    before = counters(bench, mount)
+    result = bench.read(mount, "--order=shuffled", f"--threads={workload.threads}")
+    after = counters(bench, mount)
+    drop_page_cache(mount)
+    if fetched := after["origin_bytes"] - before["origin_bytes"]:
+        raise Failure(f"not warm: {fetched} bytes came from the origin")
+    disk_bytes = after["disk_read_bytes"] - before["disk_read_bytes"]
+    share = disk_bytes / (workload.files * workload.size)
+    return result["mb_per_s"] * min(share, 1), f"{share:.1f} of it from the disk"
+
+
+def read_fio(bench: Bench, file: Path, workload: Workload, *flags: str,
+             huge_pages: bool = False) -> tuple[float, str]:
+    output = run_together([[
+        "env", f"GLIBC_TUNABLES=glibc.malloc.hugetlb={int(huge_pages)}",
+        "fio", "--name=disk", "--filename=" + str(file).replace(":", "\\:"), "--readonly",
+        "--rw=randread", "--direct=1", f"--bs={workload.request}", "--randrepeat=0",
+        f"--size={workload.files * workload.size}", "--group_reporting", "--output-format=json",
+        *flags]], bench.limit_s)[0]
+    return json.loads(output)["jobs"][0]["read"]["bw_bytes"] / 1e6, ""
+
+
+def compare(bench: Bench, folder: Path, workload: Workload) -> None:
+    data_bytes = workload.files * workload.size
+    with ExitStack() as stack:
+        cloud = stack.enter_context(
+            bench.cloud(workload.files, workload.size, "--origin-delay=0", "--origin-rate=0"))
+        contenders: dict[str, Contender] = {}
+        for flags in [[], ["--direct-io"]] if workload.size > MIB else [[]]:
+            cache = Path(stack.enter_context(TemporaryDirectory(prefix="warmfs-", dir=folder)))
+            product = warmfs(f"--cache-size={workload.ram}", f"--disk-cache={cache}",
+                             f"--disk-cache-size={2 * data_bytes}", *flags)
+            mount = stack.enter_context(mounted(product, bench.programs, cloud, data_bytes))
+            bench.read(mount, "--keep-page-cache")
+            drop_page_cache(mount)
+            contenders[" ".join(["warmfs", *flags])] = partial(read_mount, bench, mount, workload)
+
+        fio = partial(read_fio, bench, cache / "warmfs-disk/data-0", workload)
+        libaio = partial(fio, "--ioengine=libaio", f"--iodepth={workload.depth}")
+        yardsticks: dict[str, Contender] = {"fio": libaio}
+        if workload.size > MIB:  # the tier's buffers have them, and some devices care
+            yardsticks["fio huge pages"] = partial(libaio, huge_pages=True)
+        else:
+            yardsticks["fio threads"] = partial(
+                fio, "--ioengine=psync", "--thread", f"--numjobs={workload.depth}",
+                f"--io_size={data_bytes // workload.depth}")
+        bench.compare(f"{workload.files:,} x {workload.size // KIB:,} KiB shuffled, "
+                      f"{workload.threads} threads; fio with {workload.depth} x "
+                      f"{workload.request // KIB:,} KiB in flight (MB/s)",
+                      contenders | yardsticks, *yardsticks)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="bench/disk-ratio", description=__doc__)
+    parser.add_argument("folder", type=Path, metavar="DIR", help="on the disk, with 5 GiB free")
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD",
+                        help=f"{', '.join(WORKLOADS)} (default: all)")
+    parser.add_argument("--programs", type=Path, default=Path(__file__).parents[1] / "build/bin",
+                        help="the folder of warmfs and fsbench")
+    parser.add_argument("--repeat", type=int, default=5, help="rounds (default: 5)")
+    args = parser.parse_args()
+    if unknown := set(args.workloads) - set(WORKLOADS):
+        parser.error(f"there is no workload {unknown.pop()}")
+    if args.repeat < 1:
+        parser.error("--repeat must be at least 1")
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it unmounts too
+    try:
+        for name in args.workloads or WORKLOADS:
+            compare(Bench(args.programs.resolve(), args.repeat, 120), args.folder.resolve(),
+                    WORKLOADS[name])
+    except (Failure, OSError) as failure:
+        parser.exit(1, f"bench/disk-ratio: {failure}\n")
+    except KeyboardInterrupt:
+        parser.exit(130)
+
+
+if __name__ == "__main__":
+    main()
