@@ -52,16 +52,25 @@ def counters(bench: Bench, mount: Mounted) -> Any:
     raise Failure("the worker does not come to rest")
 
 
+def read_all(bench: Bench, mount: Mounted, workload: Workload) -> float:
+    rate: float = bench.read(mount, "--order=shuffled", f"--threads={workload.threads}")["mb_per_s"]
+    drop_page_cache(mount)
+    return rate
+
+
+def read_ram(bench: Bench, mount: Mounted, workload: Workload) -> tuple[float, str]:
+    return read_all(bench, mount, workload), "what the mount allows with no disk at all"
+
+
 def read_mount(bench: Bench, mount: Mounted, workload: Workload) -> tuple[float, str]:
     before = counters(bench, mount)
-    result = bench.read(mount, "--order=shuffled", f"--threads={workload.threads}")
+    rate = read_all(bench, mount, workload)
     after = counters(bench, mount)
-    drop_page_cache(mount)
     if fetched := after["origin_bytes"] - before["origin_bytes"]:
         raise Failure(f"not warm: {fetched} bytes came from the origin")
     disk_bytes = after["disk_read_bytes"] - before["disk_read_bytes"]
     share = disk_bytes / (workload.files * workload.size)
-    return result["mb_per_s"] * min(share, 1), f"{share:.1f} of it from the disk"
+    return rate * min(share, 1), f"{share:.1f} of it from the disk"
 
 
 def read_fio(bench: Bench, file: Path, workload: Workload, *flags: str,
@@ -81,14 +90,18 @@ def compare(bench: Bench, folder: Path, workload: Workload) -> None:
         cloud = stack.enter_context(
             bench.cloud(workload.files, workload.size, "--origin-delay=0", "--origin-rate=0"))
         contenders: dict[str, Contender] = {}
-        for flags in [[], ["--direct-io"]] if workload.size > MIB else [[]]:
+        variants: list[list[str]] = [[], ["--direct-io"]] if workload.size > MIB else [[]]
+        for flags in variants:
             cache = Path(stack.enter_context(TemporaryDirectory(prefix="warmfs-", dir=folder)))
             product = warmfs(f"--cache-size={workload.ram}", f"--disk-cache={cache}",
                              f"--disk-cache-size={2 * data_bytes}", *flags)
             mount = stack.enter_context(mounted(product, bench.programs, cloud, data_bytes))
-            bench.read(mount, "--keep-page-cache")
-            drop_page_cache(mount)
+            read_all(bench, mount, workload)
             contenders[" ".join(["warmfs", *flags])] = partial(read_mount, bench, mount, workload)
+
+        in_ram = stack.enter_context(mounted(warmfs(), bench.programs, cloud, data_bytes))
+        read_ram(bench, in_ram, workload)
+        contenders["warmfs, all in RAM"] = partial(read_ram, bench, in_ram, workload)
 
         fio = partial(read_fio, bench, cache / "warmfs-disk/data-0", workload)
         libaio = partial(fio, "--ioengine=libaio", f"--iodepth={workload.depth}")
