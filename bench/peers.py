@@ -121,6 +121,18 @@ def warm_small(bench: Bench) -> None:
          "rclone")
 
 
+def curl_ranges(bench: Bench, cloud: Cloud, keeps: bool) -> tuple[float, str]:
+    command = ["curl", "--parallel", "--parallel-immediate", "--parallel-max", "32"]
+    with TemporaryDirectory(prefix="warmfs-peers-", dir="/dev/shm") as folder:
+        for offset in range(0, GIB, RANGE_BYTES):
+            command += ["-fsS", "-o", f"{folder}/{offset}" if keeps else "/dev/null",
+                        "-r", f"{offset}-{offset + RANGE_BYTES - 1}",
+                        f"{cloud.url}/data/files/0000/0000000.bin", "--next"]
+        start = time.monotonic()
+        run_together([command[:-1]], bench.limit_s)
+        return GIB / 1e6 / (time.monotonic() - start), "32 ranges at once"
+
+
 def cold_large(bench: Bench) -> None:
     def read(product: Product, *flags: str, readers: int = 1) -> tuple[float, str]:
         with mounted(product, bench.programs, cloud, GIB) as mount:
@@ -131,17 +143,6 @@ def cold_large(bench: Bench) -> None:
             fetched = cloud.counters()["bytes"] - before
         return GIB / 1e6 / seconds, f"origin bytes {fetched / GIB:.3f} x the file"
 
-    def curl(keeps: bool) -> tuple[float, str]:
-        command = ["curl", "--parallel", "--parallel-immediate", "--parallel-max", "32"]
-        with TemporaryDirectory(prefix="warmfs-peers-", dir="/dev/shm") as folder:
-            for offset in range(0, GIB, RANGE_BYTES):
-                command += ["-fsS", "-o", f"{folder}/{offset}" if keeps else "/dev/null",
-                            "-r", f"{offset}-{offset + RANGE_BYTES - 1}",
-                            f"{cloud.url}/data/files/0000/0000000.bin", "--next"]
-            start = time.monotonic()
-            run_together([command[:-1]], bench.limit_s)
-            return GIB / 1e6 / (time.monotonic() - start), "32 ranges at once"
-
     with bench.cloud(1, GIB) as cloud:
         bench.compare("Cold, one reader of 1 GiB (MB/s)", {
             "warmfs": partial(read, warmfs()),
@@ -149,8 +150,8 @@ def cold_large(bench: Bench) -> None:
             "warmfs --cache-reserve": partial(read, warmfs_reserved),
             "warmfs, 4 processes mapping": partial(read, warmfs(), "--order=mmap", readers=4),
             "warmfs --direct-io": partial(read, warmfs("--direct-io")),
-            "curl": partial(curl, keeps=False),
-            "curl to tmpfs": partial(curl, keeps=True),
+            "curl": partial(curl_ranges, bench, cloud, keeps=False),
+            "curl to tmpfs": partial(curl_ranges, bench, cloud, keeps=True),
             "rclone without a cache": partial(read, rclone_uncached),
             **{name: partial(read, product) for name, product in PEERS.items()}},
             "curl", "curl to tmpfs", f"{BEST_PEER}|rclone without a cache", "warmfs")
@@ -168,6 +169,56 @@ def cold_small(bench: Bench) -> None:
         bench.compare(f"Cold, {SMALL_FILES:,} x 16 KiB shuffled, 32 threads (files/s)",
                       {name: partial(read, product)
                        for name, product in ({"warmfs": warmfs()} | PEERS).items()}, "rclone")
+
+
+def load(bench: Bench, cloud: Cloud, product: Product, data_bytes: int) -> float:
+    """The seconds that the whole command takes on a new mount, listing and checking included."""
+    with mounted(product, bench.programs, cloud, data_bytes) as mount:
+        start = time.monotonic()
+        run_together([[bench.programs / "warmfs", "load", mount.point / "files"]], bench.limit_s)
+        return time.monotonic() - start
+
+
+LOADERS: dict[str, Product] = {"warmfs load": warmfs(), "warmfs load, shm": warmfs_shm(),
+                               "warmfs load --cache-reserve": warmfs_reserved}
+
+
+def load_large(bench: Bench) -> None:
+    def run(product: Product) -> tuple[float, str]:
+        before = cloud.counters()["bytes"]
+        seconds = load(bench, cloud, product, GIB)
+        return GIB / 1e6 / seconds, f"origin bytes {(cloud.counters()['bytes'] - before) / GIB:.3f}"
+
+    with bench.cloud(1, GIB) as cloud:
+        bench.compare("Load of 1 GiB (MB/s)", {
+            **{name: partial(run, product) for name, product in LOADERS.items()},
+            "curl": partial(curl_ranges, bench, cloud, keeps=False),
+            "curl to tmpfs": partial(curl_ranges, bench, cloud, keeps=True)},
+            "curl", "curl to tmpfs")
+
+
+def load_small(bench: Bench) -> None:
+    def run(product: Product) -> tuple[float, str]:
+        before = cloud.counters()["gets"]
+        seconds = load(bench, cloud, product, SMALL_FILES * 16 * KIB)
+        return SMALL_FILES / seconds, f"{cloud.counters()['gets'] - before:,} GETs"
+
+    def curl() -> tuple[float, str]:
+        command = ["curl", "--parallel", "--parallel-immediate", "--parallel-max", "256", "-fsS"]
+        for folder in range(SMALL_FILES // 1000):
+            command += ["-o", "/dev/null", f"{cloud.url}/data/files/{folder:04}/"
+                        f"[{folder * 1000:07}-{folder * 1000 + 999:07}].bin"]
+        before, start = cloud.counters()["bytes"], time.monotonic()
+        run_together([command], bench.limit_s)
+        seconds = time.monotonic() - start
+        if cloud.counters()["bytes"] - before != SMALL_FILES * 16 * KIB:
+            raise Failure("it did not fetch every file")
+        return SMALL_FILES / seconds, "256 connections, and no listing"
+
+    with bench.cloud(SMALL_FILES, 16 * KIB) as cloud:
+        bench.compare(f"Load of {SMALL_FILES:,} x 16 KiB (files/s)", {
+            **{name: partial(run, product) for name, product in LOADERS.items()}, "curl": curl},
+            "curl")
 
 
 def heap_beyond_cache(bench: Bench, mount: Mounted) -> int:
@@ -198,7 +249,8 @@ def million(bench: Bench) -> None:
 
 
 WORKLOADS = {"warm-large": warm_large, "warm-small": warm_small, "cold-large": cold_large,
-             "cold-small": cold_small, "million": million}
+             "cold-small": cold_small, "load-large": load_large, "load-small": load_small,
+             "million": million}
 
 
 def main() -> None:

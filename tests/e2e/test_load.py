@@ -184,7 +184,8 @@ def test_what_is_displaced_meanwhile_is_fetched_again(warmfs, running):
     for name in server.files:
         (mount / name).stat()
     may_answer = threading.Event()
-    server.intercept = lambda request: request.path == "/late" and not may_answer.wait(60)
+    server.intercept = lambda request: (
+        is_download(request) and request.path == "/late" and not may_answer.wait(60))
     process, log = warmfs.start("load", mount.path)
     try:
         wait_until(lambda: cached(warmfs, mount / "early"), "the first file")
@@ -192,7 +193,7 @@ def test_what_is_displaced_meanwhile_is_fetched_again(warmfs, running):
     finally:
         may_answer.set()
     assert process.wait(60) == 0, log.read_text()
-    assert cached(warmfs, mount.path) == 11
+    assert (cached(warmfs, mount.path), server.requests.count("GET /early")) == (11, 2)
 
 
 def test_max_rate_and_the_progress_on_a_terminal_and_off(warmfs, mount_through, directory):
