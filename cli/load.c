@@ -81,7 +81,7 @@ static int follow(struct run *run, enum control_step step, enum job_phase phase,
     while ((rc = errands_step(&run->errands, step, run->bytes_per_s, status, err)) == 0 &&
            status->phase < phase) {
         if (is_interrupted(run)) {
-            rc = error_set(err, -EINTR, "interrupted; what has been fetched stays cached");
+            rc = error_set(err, -EINTR, "interrupted");
             break;
         }
         gauge_show(&run->gauge, run->report.kind, status);
@@ -90,15 +90,21 @@ static int follow(struct run *run, enum control_step step, enum job_phase phase,
     return rc;
 }
 
-static void cancel(struct run *run)
+/* Jobs that have got to their end first stand, and are reported as they are. */
+static void cancel(struct run *run, const struct error *cause)
 {
     int64_t end_ms = clock_now_ms() + (run->report.kind == JOB_PIN ? UNDO_WAIT_MS : 0);
     struct error ignored; /* the jobs end with this process anyway */
     struct job_status status;
+    int rc;
 
-    while (errands_step(&run->errands, CONTROL_STEP_CANCEL, 0, &status, &ignored) == 0 &&
-           status.phase < JOB_ENDED && clock_now_ms() < end_ms)
-        continue;
+    do
+        rc = errands_step(&run->errands, CONTROL_STEP_CANCEL, 0, &status, &ignored);
+    while (rc == 0 && status.phase < JOB_ENDED && clock_now_ms() < end_ms);
+    if (rc == 0 && cause->code == -EINTR && status.phase == JOB_ENDED && status.error.code == 0)
+        run->report.status = status;
+    else
+        run->report.status.error = *cause;
 }
 
 static void announce(const struct run *run)
@@ -147,10 +153,8 @@ static int carry_out(struct run *run, const struct choices *choices, const struc
     run->gauge = gauge_start();
     if (rc == 0)
         rc = steer(run, &err);
-    if (rc < 0) {
-        report->status.error = err;
-        cancel(run);
-    }
+    if (rc < 0)
+        cancel(run, &err);
     report->seconds = (double)(clock_now_ns() - began_ns) / NS_PER_S;
     report->failures = errands_failures(&run->errands);
     errands_close(&run->errands);

@@ -129,6 +129,8 @@ static void say_failures(const struct load_report *report)
         say("and %" PRIu64 " more", status->counts.failures - named);
     if (status->error.code < 0)
         say("%s%s", report->kind == JOB_PIN ? "not pinned: " : "", status->error.text);
+    else if (report->kind == JOB_PIN && status->counts.missing_files > 0)
+        say("the missing files are pinned too, and the workers keep trying to fetch them");
 }
 
 int load_report_print(const struct load_report *report, bool as_json)

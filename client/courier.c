@@ -9,6 +9,7 @@
 #define STREAM_CALLS 48U
 #define RDMA_CALLS 12U
 #define CALLS_IN_ALL 1024U
+#define SHARE_OF_BUFFERS 16
 
 /* Of one worker. It is enough to keep its fetches going, and ends soon after the job does. */
 #define FETCH_WINDOW_BYTES (48 * BLOCK_BYTES)
@@ -36,6 +37,8 @@ struct inquiry {
 void courier_init(struct courier *courier, struct cluster *cluster)
 {
     *courier = (struct courier){.cluster = cluster};
+    courier->calls_max = (unsigned)clamp(
+        cluster_buffer_bytes(cluster) / SHARE_OF_BUFFERS / ORDER_REPLY_BYTES, 1, CALLS_IN_ALL);
     pthread_mutex_init(&courier->lock, NULL);
     pthread_cond_init(&courier->answered_one, NULL);
     STAILQ_INIT(&courier->answered);
@@ -194,10 +197,8 @@ static void hear(struct courier *courier, struct consignment *sent)
     struct error *err = &sent->call.error;
     bool has_failed = err->code < 0;
 
-    if (is_loss(err->code)) {
+    if (is_loss(err->code))
         err->code = -ENOTCONN;
-        courier->is_outdated = true;
-    }
     if (has_failed)
         peer_blame(depot->peer, err);
     else
@@ -214,6 +215,7 @@ static void hear(struct courier *courier, struct consignment *sent)
             peer_blame(depot->peer, err);
         }
         outcome.cause = err->text;
+        courier->is_outdated |= outcome.code == -ENOTCONN;
         courier->heard(courier->owner, depot, &sent->dockets[i], &outcome);
     }
 }
@@ -251,7 +253,7 @@ static void send_open(struct courier *courier, struct depot *depot)
         return;
     depot->open = NULL;
     hear_answers(courier, 0);
-    while (depot->calls >= depot->calls_max || courier->calls >= CALLS_IN_ALL)
+    while (depot->calls >= depot->calls_max || courier->calls >= courier->calls_max)
         await_answer(courier);
     depot->calls++;
     courier->calls++;

@@ -50,7 +50,7 @@ struct courier {
     struct order_head head;
     courier_heard *heard;
     void *owner;
-    unsigned calls;
+    unsigned calls, calls_max;
 
     pthread_mutex_t lock; /* over `answered` */
     pthread_cond_t answered_one;

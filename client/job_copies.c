@@ -8,6 +8,7 @@
 
 #define NO_WORKER_WAIT_MS 10000
 #define NO_WORKER_CHECK_MS 20
+#define RECAST_PAUSE_MS 100 /* a worker that is stopping says so before it is seen to be down */
 
 void copies_send(struct loading *loading, const struct copy *copy)
 {
@@ -140,6 +141,7 @@ static int draw_workers(struct loading *loading, struct error *err)
 
     if (courier->count > 0 && !courier_is_outdated(courier))
         return courier_ask_rooms(courier, err);
+    clock_sleep_ms(courier->count > 0 ? RECAST_PAUSE_MS * (int64_t)loading->recasts : 0);
     loading->has_pinned_all = false;
     for (int64_t end_ms = clock_now_ms() + NO_WORKER_WAIT_MS;; clock_sleep_ms(NO_WORKER_CHECK_MS)) {
         if (job_check(job, err) < 0 || courier_draw(courier, err) < 0)

@@ -26,7 +26,7 @@ struct post {
     struct job *job;
     uint64_t id;
     struct rights rights;
-    bool is_guest;
+    bool is_guest, is_pin;
     int process;        /* a pidfd, or -1 */
     unsigned questions; /* being answered; under the lock, as is the next */
     bool is_closed;
@@ -159,6 +159,7 @@ static int open_job(struct jobs *jobs, fuse_req_t request, struct reader *fields
     *post = (struct post){.jobs = jobs,
                           .rights = rights_of(request),
                           .is_guest = is_guest,
+                          .is_pin = kind == JOB_PIN,
                           .process = open_process(fuse_req_ctx(request)->pid)};
     const struct job_config config = {
         jobs->fs->client,   kind,    is_list,         mount->state_dir,
@@ -331,7 +332,7 @@ int jobs_start(struct fs *fs, struct jobs **out, struct error *err)
     return rc;
 }
 
-/* Returns whether all have ended. */
+/* Returns whether every pin has ended. */
 static bool cancel_all(struct jobs *jobs)
 {
     bool have_ended = true;
@@ -340,7 +341,7 @@ static bool cancel_all(struct jobs *jobs)
     pthread_mutex_lock(&jobs->lock);
     LIST_FOREACH(post, &jobs->posts, link) {
         job_cancel(post->job);
-        have_ended &= job_has_ended(post->job);
+        have_ended &= !post->is_pin || job_has_ended(post->job);
     }
     pthread_mutex_unlock(&jobs->lock);
     return have_ended;

@@ -5,7 +5,7 @@
 #define BARE_OUTCOME_BYTES 13
 
 /* The indexes are part of the wire format. */
-static const int outcome_codes[] = {0, -EIO, -ESTALE, -EACCES, -ENOSPC, -ENXIO};
+static const int outcome_codes[] = {0, -EIO, -ESTALE, -EACCES, -ENOSPC, -ENXIO, -ENOTCONN};
 
 void order_head_put(struct writer *writer, const struct order_head *head)
 {

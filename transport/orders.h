@@ -32,7 +32,8 @@ enum {
 };
 
 struct outcome {
-    int code; /* 0, -ESTALE, -EACCES, -ENOSPC or -ENXIO; any other travels as -EIO */
+    /* 0, -ESTALE, -EACCES, -ENOSPC, -ENXIO, or -ENOTCONN if it is stopping. Others become -EIO. */
+    int code;
     uint8_t flags;
     uint64_t bytes; /* of a SURVEY, the room that the block takes; else those released or freed */
     const char *cause; /* borrowed, and perhaps empty */

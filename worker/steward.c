@@ -53,11 +53,11 @@ struct steward {
     bool is_stopped;
 };
 
-static const struct error stopping = {-ECANCELED, "the worker is stopping"};
-
 static void fail_item(struct item *item, const struct error *err)
 {
-    item->outcome.code = err->code == -ENOENT ? -ESTALE : err->code;
+    int code = err->code;
+
+    item->outcome.code = code == -ENOENT ? -ESTALE : code == -ECANCELED ? -ENOTCONN : code;
     item->outcome.cause = item->cause = strdup(err->text);
 }
 
@@ -69,8 +69,6 @@ static void finish(struct order *order, const struct error *err)
     struct call *call = order->call;
 
     for (size_t i = 0; i < order->count; i++) {
-        if (order->items[i].outcome.code == -ECANCELED)
-            err = &stopping;
         outcome_put(&reply, &order->items[i].outcome);
         free(order->items[i].cause);
     }
@@ -308,6 +306,14 @@ static bool post(struct steward *steward, struct order *order)
     return is_running;
 }
 
+/* A call's own failure has no status that would send the asker to another worker. */
+static void turn_away(struct order *order)
+{
+    for (size_t i = 0; i < order->count; i++)
+        order->items[i].outcome = (struct outcome){-ENOTCONN, .cause = "it is stopping"};
+    finish(order, NULL);
+}
+
 static void tell_room(struct steward *steward, struct call *call)
 {
     const struct tiers_room tiers = tiers_room(steward->tiers);
@@ -339,7 +345,7 @@ void steward_submit(struct steward *steward, struct call *call)
     else if (!order)
         reply_no_memory(call);
     else if (!post(steward, order))
-        finish(order, &stopping);
+        turn_away(order);
 }
 
 static void release(void *tiers, const struct block_id *block)

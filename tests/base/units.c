@@ -41,3 +41,22 @@ Test(units, a_duration_needs_its_unit)
     cr_assert_lt(units_parse_duration("5", &ms, &err), 0);
     cr_assert_lt(units_parse_duration("-1s", &ms, &err), 0);
 }
+
+Test(units, rates_are_decimal_and_never_bits)
+{
+    const struct {
+        const char *text;
+        uint64_t bytes_per_s;
+    } cases[] = {{"100", 100000000}, {"0.5", 500000},          {"500k", 500000},
+                 {"20M", 20000000},  {"1.5 GB/s", 1500000000}, {"2MiB/s", 2 * MIB}};
+    const char *const bad[] = {"", "0", "-1", "M", "5Mb/s", "5Mbps", "5%", "50000000", "nan"};
+    uint64_t rate;
+    struct error err;
+
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        assert_ok(units_parse_rate(cases[i].text, &rate, &err), err);
+        cr_assert_eq(rate, cases[i].bytes_per_s, "%s", cases[i].text);
+    }
+    for (size_t i = 0; i < ARRAY_SIZE(bad); i++)
+        cr_assert_lt(units_parse_rate(bad[i], &rate, &err), 0, "%s", bad[i]);
+}

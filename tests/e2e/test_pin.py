@@ -10,7 +10,7 @@ import pytest
 from data import fill, pattern
 from harness import BLOCK, MIB
 from odd_server import OddServer
-from orders import (TREE, TREE_BYTES, Cluster, await_up, blocks, cached, failures, order, total)
+from orders import TREE, TREE_BYTES, Cluster, await_up, blocks, cached, failures, order, total
 from servers import wait_until
 
 
@@ -31,7 +31,8 @@ def test_pins_withstand_readers_loads_and_free_until_they_are_released(warmfs, m
     assert "room for 16.0 MiB beside 16.0 MiB of other pins" in order(
         warmfs, "load", mount / "other", status=1)["stderr"]
     assert "left 4 pinned files" in warmfs.run("free", mount.path).stdout
-    assert cached(warmfs, mount.path) == cached(warmfs, mount / "kept", mount / "kept too") == 4 * BLOCK
+    assert cached(warmfs, mount.path) == 4 * BLOCK
+    assert cached(warmfs, mount / "kept", mount / "kept too") == 4 * BLOCK
 
     assert warmfs.run("unpin", mount / "kept").stdout == "unpinned 12.0 MiB\n"
     assert warmfs.run("unpin", mount / "kept").stdout == "nothing was pinned there\n"
@@ -51,6 +52,16 @@ def test_more_than_fits_is_refused_before_anything_happens(warmfs, mount_through
     assert order(warmfs, "pin", mount / "a", mount / "b/00", mount / "b/01")["fits"]
     assert pinned(mount) == 6 * BLOCK
     assert len((mount / "b/02").read_bytes()) == BLOCK
+
+
+def test_pins_that_race_for_the_same_room_leave_none_half_pinned(warmfs, mount_through, directory):
+    fill(directory, blocks("a", 4) | blocks("b", 4, 1))
+    mount = mount_through("tcp", directory, cache_size="32M")
+    for _ in range(5):
+        racers = {name: warmfs.start("pin", mount / name)[0] for name in "ab"}
+        winners = [name for name, process in racers.items() if process.wait(60) == 0]
+        assert len(winners) <= 1 and pinned(mount) == len(winners) * 4 * BLOCK
+        order(warmfs, "unpin", mount.path)
 
 
 def test_one_full_worker_refuses_for_the_whole_cluster(warmfs, directory):

@@ -6,7 +6,7 @@
 
 #include "base/thread.h"
 #include "tests/support/support.h"
-#include "transport/messages.h"
+#include "transport/orders.h"
 
 #define FILE_BYTES (2 * BLOCK_BYTES + 5)
 
@@ -245,4 +245,42 @@ Test(worker, a_listing_is_not_continued_from_one_that_is_too_old)
     query_put(&body, &page);
     assert_ok(call_with(OP_LIST, CALL_REPLY_MAX), err);
     cr_assert_not_null(memmem(reply.data, reply.size, "later", strlen("later")));
+}
+
+static int order_range(uint16_t op, struct file_ref file, uint64_t offset, uint64_t length)
+{
+    order_head_put(&body, &(struct order_head){0});
+    range_put(&body, &(struct range){file, offset, length});
+    return call_with(op, ORDER_REPLY_BYTES);
+}
+
+static struct outcome only_outcome(void)
+{
+    struct reader reader = reader_over(reply.data, reply.size);
+    struct outcome outcome;
+
+    cr_assert(outcome_get(&reader, &outcome) && reader.left == 0);
+    return outcome;
+}
+
+Test(worker, orders_are_for_whole_blocks_under_its_sources)
+{
+    struct file_ref file = served_file();
+
+    assert_error(order_range(OP_FETCH, file, 1, 4), err, -EINVAL, "malformed");
+    assert_error(order_range(OP_FETCH, file, 0, 4), err, -EINVAL, "malformed");
+    assert_error(order_range(OP_SURVEY, file, 0, FILE_BYTES), err, -EINVAL, "malformed");
+    assert_error(call_with(OP_FREE, ORDER_REPLY_BYTES), err, -EINVAL, "malformed");
+    assert_error(order_range(OP_PIN, file, 0, BLOCK_BYTES), err, -ENOSYS, "no folder");
+
+    assert_ok(order_range(OP_FETCH, file, 2 * BLOCK_BYTES, 5), err);
+    cr_assert_eq(only_outcome().flags, OUTCOME_RESIDENT | OUTCOME_FETCHED);
+    file.path = path_of("served-not/file");
+    assert_ok(order_range(OP_FETCH, file, 0, BLOCK_BYTES), err);
+    cr_assert_eq(only_outcome().code, -ENXIO);
+    cr_assert_eq(counter("origin_bytes"), 5);
+
+    worker_stop(worker);
+    assert_ok(order_range(OP_SURVEY, file, 0, BLOCK_BYTES), err);
+    cr_assert_eq(only_outcome().code, -ENOTCONN);
 }
