@@ -175,6 +175,11 @@ struct extent *extents_slide(struct extents *extents, struct extent *hole)
     return hole;
 }
 
+struct extent *extents_first(const struct extents *extents)
+{
+    return extents->first;
+}
+
 uint64_t extents_free_bytes(const struct extents *extents)
 {
     return extents->free_bytes;

@@ -40,4 +40,6 @@ struct extent *extents_give(struct extents *extents, struct extent *extent);
 /* The extent after `hole` moves to the hole's start. Returns the hole, which now follows it. */
 struct extent *extents_slide(struct extents *extents, struct extent *hole);
 
+struct extent *extents_first(const struct extents *extents);
+
 uint64_t extents_free_bytes(const struct extents *extents);

@@ -128,11 +128,11 @@ struct block *arena_find(const struct arena *arena, const struct block_id *id)
     return block;
 }
 
-void arena_touch(struct arena *arena, struct block *block, enum motive motive, uint32_t length)
+void arena_touch(struct arena *arena, struct block *block, const struct want *want)
 {
     block->doomed = false;
     if (!block->kept)
-        arena->ops->touch(arena->policy, block, motive, length);
+        arena->ops->touch(arena->policy, block, want);
 }
 
 void arena_set_kept(struct arena *arena, struct block *block, bool kept)
@@ -147,8 +147,8 @@ void arena_set_kept(struct arena *arena, struct block *block, bool kept)
         block->wants_news = false;
     } else {
         arena->usage.kept_bytes -= block_cost(block->size);
-        arena->ops->judge(arena->policy, block, MOTIVE_ORDER);
-        arena->ops->insert(arena->policy, block, MOTIVE_ORDER);
+        arena->ops->judge(arena->policy, block, &(struct want){MOTIVE_ORDER});
+        arena->ops->insert(arena->policy, block, &(struct want){MOTIVE_ORDER});
     }
     arena->ops->resize(arena->policy, arena->capacity - arena->usage.kept_bytes);
 }
@@ -214,7 +214,7 @@ static bool heed_mark(struct arena *arena, struct block *block)
     bool was_read = block->posted && roster_take_mark(arena->roster, &block->id);
 
     if (was_read)
-        arena_touch(arena, block, MOTIVE_READ, block->size);
+        arena_touch(arena, block, &(struct want){MOTIVE_READ, 0, block->size});
     return was_read;
 }
 
@@ -249,33 +249,28 @@ static struct block *next_victim(struct arena *arena, struct block *after)
     }
 }
 
-/* A thorough survey may move kept blocks, and looks for claims, which takes blocks off the roster.
- */
-static bool take_in(struct arena *arena, struct clearing *clearing, const struct extent *extent,
-                    bool is_thorough)
+static bool take_in(const struct arena *arena, struct clearing *clearing,
+                    const struct extent *extent)
 {
-    struct block *block = extent ? extent->owner : NULL;
+    const struct block *block = extent ? extent->owner : NULL;
 
-    if (!extent || (block && (is_thorough ? !is_unused(arena, block) : block->pins || block->kept)))
+    if (!extent || (block && (block->pins > 0 || block->kept)))
         return false;
-    if (block && block->kept)
-        return true;
     clearing->room += extent->size;
     if (block)
         clearing->worth = MAX(clearing->worth, arena->ops->worth(arena->policy, block));
     return true;
 }
 
-static struct clearing survey(struct arena *arena, struct extent *middle, uint32_t size,
-                              bool is_thorough)
+static struct clearing survey(const struct arena *arena, struct extent *middle, uint32_t size)
 {
     struct clearing clearing = {middle, middle};
 
-    if (!take_in(arena, &clearing, middle, is_thorough))
+    if (!take_in(arena, &clearing, middle))
         return clearing;
-    while (clearing.room < size && take_in(arena, &clearing, clearing.last->after, is_thorough))
+    while (clearing.room < size && take_in(arena, &clearing, clearing.last->after))
         clearing.last = clearing.last->after;
-    while (clearing.room < size && take_in(arena, &clearing, clearing.first->before, is_thorough))
+    while (clearing.room < size && take_in(arena, &clearing, clearing.first->before))
         clearing.first = clearing.first->before;
     return clearing;
 }
@@ -315,13 +310,12 @@ static struct clearing prefer_adjoining(struct arena *arena, struct clearing bes
 
     if (!last || last->kept || !last->extent->after)
         return best;
-    struct clearing adjoining = survey(arena, last->extent->after, size, false);
+    struct clearing adjoining = survey(arena, last->extent->after, size);
     uint64_t fresh = MAX(arena->ops->worth(arena->policy, last), best.worth);
     return adjoining.room >= size && adjoining.worth <= (best.worth + fresh) / 2 ? adjoining : best;
 }
 
-static struct extent *clear_neighbourhood(struct arena *arena, const struct block *successor,
-                                          bool is_thorough)
+static struct extent *clear_neighbourhood(struct arena *arena, const struct block *successor)
 {
     struct clearing best = {.worth = UINT64_MAX};
     struct block *victim = NULL;
@@ -331,7 +325,7 @@ static struct extent *clear_neighbourhood(struct arena *arena, const struct bloc
         victim = arena->ops->victim(arena->policy, victim);
         if (!victim)
             break;
-        struct clearing clearing = survey(arena, victim->extent, successor->size, is_thorough);
+        struct clearing clearing = survey(arena, victim->extent, successor->size);
         if (clearing.room < successor->size)
             continue;
         compared++;
@@ -340,10 +334,52 @@ static struct extent *clear_neighbourhood(struct arena *arena, const struct bloc
     }
     if (!best.first)
         return NULL;
-    if (best.worth > 0 && !is_thorough)
+    if (best.worth > 0)
         best = prefer_adjoining(arena, best, successor->size);
     arena->last_cleared_for = successor->id;
     return clear(arena, &best, successor);
+}
+
+static uint64_t kept_bytes_of(const struct extent *extent)
+{
+    return extent->owner && ((const struct block *)extent->owner)->kept ? extent->size : 0;
+}
+
+/* A block that is still `posted` off the roster has been found claimed, and perhaps still is. */
+static bool is_in_the_way(struct arena *arena, struct block *block)
+{
+    return block &&
+           (block->pins > 0 || (block->posted && !roster_lists(arena->roster, &block->id) &&
+                                !is_unused(arena, block)));
+}
+
+/* The last resort, which looks through the whole arena for where the least has to be moved. */
+static struct extent *clear_anywhere(struct arena *arena, const struct block *successor)
+{
+    struct clearing best = {0};
+    struct clearing window = {extents_first(arena->extents)};
+    uint64_t least_moved = UINT64_MAX;
+    uint64_t moved = 0;
+
+    for (struct extent *at = window.first; at && least_moved > successor->size; at = at->after) {
+        if (is_in_the_way(arena, at->owner)) {
+            window = (struct clearing){at->after};
+            moved = 0;
+            continue;
+        }
+        window.last = at;
+        window.room += at->size - kept_bytes_of(at);
+        moved += kept_bytes_of(at);
+        for (; window.room >= successor->size; window.first = window.first->after) {
+            if (moved < least_moved) {
+                best = window;
+                least_moved = moved;
+            }
+            window.room -= window.first->size - kept_bytes_of(window.first);
+            moved -= kept_bytes_of(window.first);
+        }
+    }
+    return best.first ? clear(arena, &best, successor) : NULL;
 }
 
 static struct extent *make_hole(struct arena *arena, const struct block *successor)
@@ -359,8 +395,8 @@ static struct extent *make_hole(struct arena *arena, const struct block *success
         if (victim && is_worthless && arena->ops->worth(arena->policy, victim) > 0)
             break;
     }
-    struct extent *hole = clear_neighbourhood(arena, successor, false);
-    return hole ? hole : clear_neighbourhood(arena, successor, true);
+    struct extent *hole = clear_neighbourhood(arena, successor);
+    return hole ? hole : clear_anywhere(arena, successor);
 }
 
 static int place(struct arena *arena, struct block *block, bool may_evict)
@@ -390,8 +426,8 @@ static int place(struct arena *arena, struct block *block, bool may_evict)
     return 0;
 }
 
-int arena_add(struct arena *arena, const struct block_id *id, uint32_t size, enum motive motive,
-              struct block **out)
+int arena_add(struct arena *arena, const struct block_id *id, uint32_t size,
+              const struct want *want, struct block **out)
 {
     struct block *block = malloc(sizeof *block);
 
@@ -401,8 +437,8 @@ int arena_add(struct arena *arena, const struct block_id *id, uint32_t size, enu
     if (arena->roster && arena->usage.bytes > arena->capacity / 2)
         sweep_marks(arena, SWEEP_FACTOR * block_cost(size));
 
-    int rc = arena->ops->judge(arena->policy, block, motive)
-                 ? place(arena, block, motive != MOTIVE_GUESS)
+    int rc = arena->ops->judge(arena->policy, block, want)
+                 ? place(arena, block, want->motive != MOTIVE_GUESS)
                  : -ENOSPC;
     if (rc < 0) {
         free(block);
@@ -411,7 +447,7 @@ int arena_add(struct arena *arena, const struct block_id *id, uint32_t size, enu
     if (++arena->usage.blocks > arena->bucket_count)
         double_buckets(arena);
     link_in_bucket(arena, block);
-    arena->ops->insert(arena->policy, block, motive);
+    arena->ops->insert(arena->policy, block, want);
     *out = block;
     return 0;
 }

@@ -25,13 +25,12 @@ void arena_destroy(struct arena *arena);
 
 struct block *arena_find(const struct arena *arena, const struct block_id *id);
 
-/* It is wanted again, by a reader that takes `length` bytes or by an order. */
-void arena_touch(struct arena *arena, struct block *block, enum motive motive, uint32_t length);
+void arena_touch(struct arena *arena, struct block *block, const struct want *want);
 
 /* Adds an empty, unpinned block, evicting others as its motive allows. -ENOSPC if there is no room.
  * Unpinned blocks may move. */
-int arena_add(struct arena *arena, const struct block_id *id, uint32_t size, enum motive motive,
-              struct block **out);
+int arena_add(struct arena *arena, const struct block_id *id, uint32_t size,
+              const struct want *want, struct block **out);
 
 /* A kept block is never evicted. */
 void arena_set_kept(struct arena *arena, struct block *block, bool kept);

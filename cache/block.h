@@ -28,7 +28,9 @@ struct block {
     uint64_t came_at;
     uint64_t used_before; /* in its previous stay, or 0 */
     uint32_t read_bytes;
+    uint32_t read_end; /* of the latest read */
     uint8_t standing;
+    bool is_on_trial;
     bool wants_news; /* of every read, so it stays off the roster */
 };
 

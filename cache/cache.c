@@ -118,9 +118,9 @@ static void post(struct cache *cache, struct block *block)
 }
 
 static int add_block(struct cache *cache, const struct block_id *id, uint32_t size,
-                     enum motive motive, struct block **out)
+                     const struct want *want, struct block **out)
 {
-    int rc = cache->stopped ? -ECANCELED : arena_add(cache->arena, id, size, motive, out);
+    int rc = cache->stopped ? -ECANCELED : arena_add(cache->arena, id, size, want, out);
 
     if (rc == 0) {
         if (cache->runway)
@@ -132,15 +132,21 @@ static int add_block(struct cache *cache, const struct block_id *id, uint32_t si
     return rc;
 }
 
+static struct want want_of(const struct cache_request *request)
+{
+    return (struct want){request->is_order ? MOTIVE_ORDER : MOTIVE_READ, request->offset,
+                         request->length};
+}
+
 static int attempt(struct cache *cache, struct cache_request *request, bool may_add,
                    struct block **out)
 {
     struct block *block = arena_find(cache->arena, &request->id);
-    enum motive motive = request->is_order ? MOTIVE_ORDER : MOTIVE_READ;
+    const struct want want = want_of(request);
     int outcome = OUTCOME_WAITING;
 
     if (!block) {
-        int rc = may_add ? add_block(cache, &request->id, request->size, motive, &block) : -ENOSPC;
+        int rc = may_add ? add_block(cache, &request->id, request->size, &want, &block) : -ENOSPC;
 
         if (rc == -ENOSPC)
             return request->is_order ? -EAGAIN : OUTCOME_NO_ROOM;
@@ -148,7 +154,7 @@ static int attempt(struct cache *cache, struct cache_request *request, bool may_
             return rc;
         outcome = OUTCOME_FILL;
     }
-    arena_touch(cache->arena, block, motive, request->length);
+    arena_touch(cache->arena, block, &want);
     *out = block;
     if (block->filled >= request->need) {
         pin(cache, block);
@@ -207,7 +213,9 @@ bool cache_get_if_there(struct cache *cache, struct cache_request *request)
     struct block *block = arena_find(cache->arena, &request->id);
     bool is_there = block && block->filled >= request->need;
     if (is_there) {
-        arena_touch(cache->arena, block, MOTIVE_READ, request->length);
+        const struct want want = want_of(request);
+
+        arena_touch(cache->arena, block, &want);
         pin(cache, block);
         post(cache, block);
         cache->hits++;
@@ -294,7 +302,8 @@ int cache_reserve(struct cache *cache, const struct block_id *id, uint32_t size,
 
     pthread_mutex_lock(&cache->lock);
     if (!arena_find(cache->arena, id))
-        rc = STAILQ_EMPTY(&cache->parked) ? add_block(cache, id, size, motive, out) : -ENOSPC;
+        rc = STAILQ_EMPTY(&cache->parked) ? add_block(cache, id, size, &(struct want){motive}, out)
+                                          : -ENOSPC;
     pthread_mutex_unlock(&cache->lock);
     return rc;
 }

@@ -35,7 +35,8 @@ struct cache_request {
     void (*done)(struct cache_request *request, struct block *block, const struct error *err);
     bool repeated; /* the same read has asked before, so this is neither a hit nor a miss */
     bool is_order; /* a user's, and no read. Without room it fails with -EAGAIN, and never waits */
-    uint32_t length; /* how many bytes the reader takes, by which a pass over the block is told */
+    /* What the reader takes, by which the policy follows a pass over the block. */
+    uint32_t offset, length;
 
     SLIST_ENTRY(cache_request) waiting_link;
     STAILQ_ENTRY(cache_request) parked_link;

@@ -15,9 +15,9 @@ struct entry {
     uint64_t hash : 48;       /* 0 if the entry is free */
     uint64_t gap_digits : 10; /* since the earlier tick, in floating point; 0 if there is none */
     uint64_t gap_shift : 6;
-    uint64_t tick : 61;
+    uint64_t tick : 54;
     uint64_t rank : 2;
-    uint64_t flag : 1;
+    uint64_t mark : 8;
 };
 
 struct history_bucket {
@@ -39,48 +39,56 @@ static uint64_t fingerprint(uint64_t hash)
     return MAX(scramble(hash) >> 16, 1);
 }
 
-static struct entry *entries_for(const struct history *history, uint64_t hash)
+static struct entry *entries_for(const struct history_table *table, uint64_t hash)
 {
-    return history->buckets[hash & (history->bucket_count - 1)].entries;
+    return table->buckets[hash & (table->bucket_count - 1)].entries;
 }
 
-/* The entry among those for `hash` that holds `wanted`. */
-static struct entry *find(const struct history *history, uint64_t hash, uint64_t wanted)
+static struct entry *find_in(const struct history_table *table, uint64_t hash)
 {
-    if (history->bucket_count == 0)
+    if (table->bucket_count == 0)
         return NULL;
-    struct entry *entries = entries_for(history, hash);
+    struct entry *entries = entries_for(table, hash);
     for (int way = 0; way < WAYS; way++)
-        if (entries[way].hash == wanted)
+        if (entries[way].hash == hash)
             return &entries[way];
     return NULL;
 }
 
+static struct entry *find(const struct history *history, uint64_t hash)
+{
+    struct entry *entry = find_in(&history->table, fingerprint(hash));
+
+    return entry ? entry : find_in(&history->outgrown, fingerprint(hash));
+}
+
+static void drop_outgrown(struct history *history)
+{
+    free(history->outgrown.buckets);
+    history->outgrown = (struct history_table){0};
+}
+
 void history_free(struct history *history)
 {
-    free(history->buckets);
+    drop_outgrown(history);
+    free(history->table.buckets);
 }
 
 void history_grow(struct history *history, uint64_t entries)
 {
-    struct history grown = {.bucket_count = 1, .notes = history->notes};
+    struct history_table grown = {.bucket_count = 1};
 
-    if (entries < MAX(2 * history->bucket_count, 1) * WAYS)
+    if (entries < MAX(2 * history->table.bucket_count, 1) * WAYS)
         return;
     while (2 * grown.bucket_count * WAYS <= entries)
         grown.bucket_count *= 2;
     grown.buckets = calloc(grown.bucket_count, sizeof *grown.buckets);
     if (!grown.buckets)
         return;
-    for (uint64_t i = 0; i < history->bucket_count; i++) {
-        const struct entry *old = history->buckets[i].entries;
-
-        for (int way = 0; way < WAYS; way++) /* a bucket only splits, so there is room */
-            if (old[way].hash != 0)
-                *find(&grown, old[way].hash, 0) = old[way];
-    }
-    history_free(history);
-    *history = grown;
+    drop_outgrown(history);
+    history->outgrown = history->table;
+    history->outgrown_until = history->notes + grown.bucket_count * WAYS;
+    history->table = grown;
 }
 
 static uint64_t age_of(const struct entry *entry, uint64_t now)
@@ -90,7 +98,7 @@ static uint64_t age_of(const struct entry *entry, uint64_t now)
 
 static struct entry *choose_entry(const struct history *history, uint64_t hash, uint64_t now)
 {
-    struct entry *entries = entries_for(history, hash);
+    struct entry *entries = entries_for(&history->table, hash);
     struct entry *chosen = entries;
 
     for (struct entry *entry = entries; entry < entries + WAYS; entry++) {
@@ -108,28 +116,33 @@ void history_note(struct history *history, uint64_t hash, struct recollection wh
     uint64_t digits = what.earlier ? MAX(what.tick - what.earlier, 1) : 0;
     unsigned shift = 0;
 
-    if (history->bucket_count == 0)
+    if (history->table.bucket_count == 0)
         return;
+    if (history->notes > history->outgrown_until)
+        drop_outgrown(history);
+    struct entry *outdated = find_in(&history->outgrown, fingerprint(hash));
+    if (outdated)
+        outdated->hash = 0;
     for (; digits >= 1 << 10; shift++)
         digits = howmany(digits, 2);
     *choose_entry(history, fingerprint(hash), now) = (struct entry){
         .hash = fingerprint(hash) & (UINT64_MAX >> 16),
         .gap_digits = digits & 1023,
         .gap_shift = shift & 63,
-        .tick = what.tick & (UINT64_MAX >> 3),
+        .tick = what.tick & (UINT64_MAX >> 10),
         .rank = (unsigned)__builtin_ctzll(draw) / 2 & RANK_MAX,
-        .flag = what.flag,
+        .mark = what.mark,
     };
 }
 
 bool history_recall(const struct history *history, uint64_t hash, struct recollection *out)
 {
-    const struct entry *entry = find(history, fingerprint(hash), fingerprint(hash));
+    const struct entry *entry = find(history, hash);
 
     if (!entry)
         return false;
     uint64_t gap = (uint64_t)entry->gap_digits << entry->gap_shift;
-    *out = (struct recollection){entry->tick, entry->flag};
+    *out = (struct recollection){entry->tick, entry->mark};
     if (gap > 0)
         out->earlier = out->tick > gap ? out->tick - gap : 1;
     return true;
@@ -137,7 +150,7 @@ bool history_recall(const struct history *history, uint64_t hash, struct recolle
 
 void history_forget(struct history *history, uint64_t hash)
 {
-    struct entry *entry = find(history, fingerprint(hash), fingerprint(hash));
+    struct entry *entry = find(history, hash);
 
     if (entry)
         entry->hash = 0;

@@ -13,15 +13,18 @@
 
 /* It starts zeroed, and remembers nothing until it is given room. */
 struct history {
-    struct history_bucket *buckets;
-    uint64_t bucket_count; /* a power of two, or 0 */
-    uint64_t notes;        /* ever made */
+    struct history_table {
+        struct history_bucket *buckets;
+        uint64_t bucket_count; /* a power of two, or 0 */
+    } table, outgrown;         /* growing copies nothing: the old table is consulted for a while */
+    uint64_t notes;            /* ever made */
+    uint64_t outgrown_until;   /* that many */
 };
 
-/* Ticks are of any clock that never runs backwards, and are below 2^61. */
+/* Ticks are of any clock that never runs backwards, and are below 2^54. */
 struct recollection {
     uint64_t tick;
-    bool flag;        /* the caller's */
+    uint8_t mark;     /* the caller's */
     uint64_t earlier; /* the tick before, or 0; it comes back up to 0.2% of the gap too early */
 };
 

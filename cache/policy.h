@@ -16,6 +16,12 @@ enum motive {
     MOTIVE_ORDER, /* a user said so; it takes the place of whatever is idlest */
 };
 
+struct want {
+    enum motive motive;
+    uint32_t offset; /* in the block, of the bytes that a reader takes */
+    uint32_t length;
+};
+
 struct policy_ops {
     /* NULL if out of memory. `roster`, if there is one, knows of reads that were not announced. */
     struct policy *(*create)(uint64_t capacity, struct roster *roster);
@@ -25,10 +31,9 @@ struct policy_ops {
 
     /* Before room is made for a new block, which may then fail. False refuses it, which is only for
      * blocks that nobody waits for. */
-    bool (*judge)(struct policy *policy, struct block *block, enum motive motive);
-    void (*insert)(struct policy *policy, struct block *block, enum motive motive);
-    /* It is wanted again, by a reader that takes `length` bytes or by an order. */
-    void (*touch)(struct policy *policy, struct block *block, enum motive motive, uint32_t length);
+    bool (*judge)(struct policy *policy, struct block *block, const struct want *want);
+    void (*insert)(struct policy *policy, struct block *block, const struct want *want);
+    void (*touch)(struct policy *policy, struct block *block, const struct want *want);
     /* `successor` is the judged block that it is evicted for, or NULL if it is not evicted. */
     void (*remove)(struct policy *policy, struct block *block, const struct block *successor);
 

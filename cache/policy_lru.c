@@ -30,12 +30,12 @@ static void lru_resize(struct policy *lru, uint64_t capacity)
     lru->capacity = capacity;
 }
 
-static bool lru_judge(struct policy *lru, struct block *block, enum motive motive)
+static bool lru_judge(struct policy *lru, struct block *block, const struct want *want)
 {
     return true;
 }
 
-static void lru_insert(struct policy *lru, struct block *block, enum motive motive)
+static void lru_insert(struct policy *lru, struct block *block, const struct want *want)
 {
     block->used_at = ++lru->uses;
     TAILQ_INSERT_TAIL(&lru->idlest_first, block, policy_link);
@@ -46,10 +46,10 @@ static void lru_remove(struct policy *lru, struct block *block, const struct blo
     TAILQ_REMOVE(&lru->idlest_first, block, policy_link);
 }
 
-static void lru_touch(struct policy *lru, struct block *block, enum motive motive, uint32_t length)
+static void lru_touch(struct policy *lru, struct block *block, const struct want *want)
 {
     lru_remove(lru, block, NULL);
-    lru_insert(lru, block, motive);
+    lru_insert(lru, block, want);
 }
 
 static struct block *lru_victim(struct policy *lru, struct block *after)

@@ -101,6 +101,11 @@ bool roster_post(struct roster *roster, const struct block_id *id, uint64_t offs
     return true;
 }
 
+bool roster_lists(const struct roster *roster, const struct block_id *id)
+{
+    return find(roster, id);
+}
+
 bool roster_take_mark(struct roster *roster, const struct block_id *id)
 {
     const struct roster_slot *slot = find(roster, id);

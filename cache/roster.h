@@ -20,6 +20,8 @@ void roster_destroy(struct roster *roster);
 /* Lists a whole block, perhaps in another's place. False if no mount has a seat. */
 bool roster_post(struct roster *roster, const struct block_id *id, uint64_t offset);
 
+bool roster_lists(const struct roster *roster, const struct block_id *id);
+
 /* Whether the block has been read by a mount since this was last asked. */
 bool roster_take_mark(struct roster *roster, const struct block_id *id);
 

@@ -221,6 +221,13 @@ static bool is_cancelled(struct walker *walker)
     return request->is_cancelled(request->arg);
 }
 
+static int compare_addresses(const void *a, const void *b)
+{
+    const struct worker_usage *workers[] = {a, b};
+
+    return strcmp(peer_member(workers[0]->peer)->name, peer_member(workers[1]->peer)->name);
+}
+
 int usage_gather(struct client *client, const struct usage_request *request,
                  struct usage_report *out, struct error *err)
 {
@@ -233,6 +240,8 @@ int usage_gather(struct client *client, const struct usage_request *request,
     *out = (struct usage_report){0};
     int rc = walk_tree(client, request->ino, &count.walker, err);
     end_batch(&count);
+    if (out->worker_count > 1)
+        qsort(out->workers, out->worker_count, sizeof *out->workers, compare_addresses);
     return rc == 0 && count.is_out_of_memory ? error_no_memory(err) : rc;
 }
 

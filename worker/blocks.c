@@ -266,6 +266,7 @@ void blocks_read(struct blocks *blocks, struct call *call)
                     .fill = start_fill,
                     .done = deliver,
                     .repeated = mode == READ_AWAITED,
+                    .offset = (uint32_t)(range.offset % BLOCK_BYTES),
                     .length = mode == READ_AWAIT ? 0 : (uint32_t)range.length},
         .lease = {unpin, .pinned_bytes = block_size(&id, range.file.size)},
     };

@@ -221,6 +221,23 @@ Test(cache, small_kept_blocks_move_aside_for_a_large_one_and_keep_their_bytes)
     destroy();
 }
 
+Test(cache, they_do_so_when_there_is_nothing_to_evict_too)
+{
+    enum { SIZE = 100000, COUNT = 160 };
+
+    create(4 * BLOCK_BYTES);
+    for (uint32_t number = 0; number < COUNT; number++)
+        if (number % 10 == 0)
+            keep(number, SIZE);
+        else
+            cache_unpin(cache, get(number, SIZE));
+    for (struct block_id id = id_of(0); id.index < COUNT; id.index++)
+        cr_assert_eq(cache_drop(cache, &id), id.index % 10 == 0 ? -EPERM : 0);
+    cache_unpin(cache, get(1000, BLOCK_BYTES));
+    cr_assert_eq(cache_stats(cache).blocks, COUNT / 10 + 1);
+    destroy();
+}
+
 Test(cache, a_dropped_block_goes_when_its_reader_lets_go_unless_another_comes)
 {
     create(BLOCK_BYTES);

@@ -20,11 +20,11 @@ Test(history, notes_survive_growth_and_the_earlier_tick_errs_on_the_early_side)
     history_note(&history, 7, (struct recollection){5}, 5);
     cr_assert_not(history_recall(&history, 7, &found));
     history_grow(&history, 16);
-    history_note(&history, 7, (struct recollection){3000000, true, 1999999}, 3000000);
+    history_note(&history, 7, (struct recollection){3000000, 200, 1999999}, 3000000);
     history_note(&history, 0, (struct recollection){9}, 3000000);
     history_grow(&history, 4096);
     cr_assert(history_recall(&history, 7, &found));
-    cr_assert(found.tick == 3000000 && found.flag);
+    cr_assert(found.tick == 3000000 && found.mark == 200);
     cr_assert(found.earlier <= 1999999 && found.earlier >= 1998000);
     cr_assert(history_recall(&history, 0, &found) && found.earlier == 0);
     history_forget(&history, 7);

@@ -107,9 +107,11 @@ static void on_done(struct cache_request *request, struct block *block, const st
         cache_unpin(ask->replay->cache, block);
 }
 
-static void read_piece(struct replay *replay, struct block_id id, uint32_t size, uint32_t length)
+static void read_piece(struct replay *replay, struct block_id id, uint32_t size, uint32_t length,
+                       uint32_t offset)
 {
-    struct ask ask = {{id, size, size, on_fill, on_done, .length = length}, replay};
+    struct ask ask = {{id, size, size, on_fill, on_done, .offset = offset, .length = length},
+                      replay};
     const uint8_t *data;
     int claim = replay->config.roster ? roster_view_claim(&replay->view, &id, size, &data) : -1;
 
@@ -164,7 +166,12 @@ static uint64_t read_on(struct replay *replay, const struct fileset *files, stru
     struct block_id id = block_of(files, cursor->number, cursor->offset);
     uint32_t length = (uint32_t)MIN(READ_BYTES, cursor->size - cursor->offset);
 
-    read_piece(replay, id, block_size(&id, cursor->size), length);
+    uint32_t size = block_size(&id, cursor->size);
+    uint32_t offset = (uint32_t)(cursor->offset % BLOCK_BYTES);
+    if (!replay->reads_halves)
+        read_piece(replay, id, size, length, offset);
+    else if (offset < size / 2)
+        read_piece(replay, id, size, MIN(length, size / 2 - offset), offset);
     if (replay->config.prefetch && files->max_bytes > BLOCK_BYTES)
         load_ahead(replay, files, cursor, length);
     else if (replay->config.prefetch && random_next(&replay->random) % 1000 == 0)
@@ -196,18 +203,25 @@ double replay_files(struct replay *replay, const struct fileset *files, const ui
     return 1 - (double)(replay->fetched_bytes - fetched_before) / (double)read_bytes;
 }
 
-double replay_epoch(struct replay *replay, const struct fileset *files, uint64_t order_seed)
+uint32_t *replay_shuffle(const struct fileset *files, uint64_t seed)
 {
     uint32_t *order = calloc(files->count, sizeof *order);
 
     cr_assert(order);
     for (uint32_t i = 0; i < files->count; i++) {
-        uint32_t other = (uint32_t)(random_next(&order_seed) % (i + 1));
+        uint32_t other = (uint32_t)(random_next(&seed) % (i + 1));
 
         order[i] = order[other];
         order[other] = i;
     }
+    return order;
+}
+
+double replay_epoch(struct replay *replay, const struct fileset *files, uint64_t order_seed)
+{
+    uint32_t *order = replay_shuffle(files, order_seed);
     double hits = replay_files(replay, files, order, files->count);
+
     free(order);
     return hits;
 }

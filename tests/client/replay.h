@@ -24,6 +24,7 @@ struct replay {
     uint64_t random;
     uint64_t fetched_bytes;
     int64_t now_ms;
+    bool reads_halves; /* only the first half of each block, as when columns are left out */
 };
 
 /* Files whose sizes are spread evenly from `min_bytes` to `max_bytes`. */
@@ -36,6 +37,9 @@ struct fileset {
 struct fileset fileset_of(uint32_t name, uint64_t total_bytes, uint64_t min_bytes,
                           uint64_t max_bytes);
 uint64_t fileset_bytes(const struct fileset *files);
+
+/* The numbers of all the files, from the heap. */
+uint32_t *replay_shuffle(const struct fileset *files, uint64_t seed);
 
 struct replay replay_start(struct replay_config config);
 void replay_end(struct replay *replay);

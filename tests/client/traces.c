@@ -74,6 +74,39 @@ Test(traces, so_do_epochs_whose_order_repeats)
             check_epochs(shape, quarters, true);
 }
 
+Test(traces, so_do_epochs_that_read_half_of_each_block)
+{
+    const uint64_t sizes[] = {110000, 128 * MIB};
+
+    for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
+        struct replay replay = replay_start((struct replay_config){2 * GIB, &policy_auto, 4});
+        struct fileset files = fileset_of(1, 4 * GIB, sizes[i], sizes[i]);
+
+        replay.reads_halves = true;
+        run_epochs(&replay, &files, 5);
+        cr_expect_geq(replay_epoch(&replay, &files, 6), 0.93 * 0.5);
+        replay_end(&replay);
+    }
+}
+
+Test(traces, so_do_two_jobs_with_their_own_orders_by_their_fourth_epoch)
+{
+    struct replay replay = replay_start((struct replay_config){256 * MIB, &policy_auto});
+    struct fileset files = fileset_of(1, 512 * MIB, 110000, 110000);
+
+    for (uint64_t epoch = 1; epoch <= 8; epoch++) {
+        uint32_t *orders[] = {replay_shuffle(&files, epoch), replay_shuffle(&files, 100 + epoch)};
+        double hits = 0;
+
+        for (uint32_t i = 0; i < 2 * files.count; i++)
+            hits += replay_files(&replay, &files, &orders[i % 2][i / 2], 1) / (2 * files.count);
+        cr_expect(epoch < 4 || hits >= 0.9 * 0.5, "epoch %ju hit %.3f", (uintmax_t)epoch, hits);
+        free(orders[0]);
+        free(orders[1]);
+    }
+    replay_end(&replay);
+}
+
 /* Also shows that the replay can tell a poor policy from a good one. */
 Test(traces, lru_hits_about_15_percent_where_half_fits)
 {
@@ -106,6 +139,7 @@ Test(traces, a_new_dataset_that_fits_is_cached_by_its_fourth_epoch)
         check_takeover(shape, 95, 95);
         check_takeover(shape, 95, 20);
     }
+    check_takeover(&(struct shape){"tiny", 784, 784, {15 * MIB, &policy_auto}}, 100, 55);
 }
 
 /* The history has 16 entries at most for each block that fits. */
@@ -136,6 +170,20 @@ Test(traces, a_scan_leaves_a_working_set_alone)
         cr_expect_leq(lost, readers_need, "%s: %ju bytes are lost", shape->name, (uintmax_t)lost);
         replay_end(&replay);
     }
+}
+
+Test(traces, so_it_does_a_small_one_that_came_to_a_full_cache)
+{
+    struct replay replay = replay_start((struct replay_config){256 * MIB, &policy_auto});
+    struct fileset old = fileset_of(1, 300 * MIB, 110000, 110000);
+    struct fileset working = fileset_of(2, 5 * MIB, 110000, 110000);
+    struct fileset scanned = fileset_of(3, 300 * MIB, 110000, 110000);
+
+    run_epochs(&replay, &old, 1);
+    run_epochs(&replay, &working, 5);
+    run_epochs(&replay, &scanned, 1);
+    cr_assert_geq(cached_share(&replay, &working), 0.99);
+    replay_end(&replay);
 }
 
 Test(traces, so_does_one_that_several_ranks_make_in_step)
