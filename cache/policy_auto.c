@@ -36,6 +36,7 @@
 /* Shares of the capacity, as divisors. */
 #define VISITORS_SHARE 32    /* the least room for visitors, and the most for read-ahead */
 #define LONG_ABSENCE_SHARE 8 /* readers that are in step are closer than this */
+#define TRAILING_SHARE 4     /* the most room for visitors that they get */
 #define RECENT_SHARE 4       /* of misses, over which the workload is judged */
 #define HISTORY_SHARE 16     /* at most */
 
@@ -68,10 +69,11 @@ struct policy {
     struct history history;
     struct roster *roster;
 
-    double extra_room; /* that visitors have proved to need */
-    double patience;   /* how long a visitor has proved to wait for the rest of its reads */
-    double payback;    /* how long, of late, a block that displaced another took to be reused */
-    double bar;        /* how long a resident must be idle to be displaced */
+    double extra_room;  /* that visitors have proved to need */
+    uint64_t lent_room; /* to readers that trail each other, until a resident is reused */
+    double patience;    /* how long a visitor has proved to wait for the rest of its reads */
+    double payback;     /* how long, of late, a block that displaced another took to be reused */
+    double bar;         /* how long a resident must be idle to be displaced */
 
     double recent_misses;        /* blocks */
     double unrest;               /* the share of those bytes that got in by the first way */
@@ -115,7 +117,7 @@ static double recent_span(const struct policy *policy)
 
 static uint64_t visitors_room(const struct policy *policy)
 {
-    return MIN(policy->capacity / VISITORS_SHARE + (uint64_t)policy->extra_room,
+    return MIN(policy->capacity / VISITORS_SHARE + (uint64_t)policy->extra_room + policy->lent_room,
                policy->capacity / 2);
 }
 
@@ -149,8 +151,10 @@ static void unlink_block(struct policy *policy, struct block *block)
 
 static void link_as_used(struct policy *policy, struct block *block, enum standing standing)
 {
-    if (block->standing == RESIDENT && is_settled(policy, block))
+    if (block->standing == RESIDENT && is_settled(policy, block)) {
         policy->resident_reused_at = policy->now;
+        policy->lent_room = 0;
+    }
     block->standing = standing;
     block->used_at = policy->now;
     block->wants_news = standing != RESIDENT;
@@ -251,6 +255,14 @@ static bool was_cut_short(const struct policy *policy, const struct recollection
     return want->offset >= read_end && want->offset <= read_end + BLOCK_BYTES / 4;
 }
 
+/* Whether it is back for a reader that trails another, while the residents' own job is idle. */
+static bool is_trailed(const struct policy *policy, const struct recollection *last)
+{
+    return last->mark == FATE_PLAIN && policy->resident_reused_at < last->tick &&
+           last->tick > time_before(policy, policy->capacity / LONG_ABSENCE_SHARE) &&
+           visitors_room(policy) < policy->capacity / TRAILING_SHARE;
+}
+
 static bool earns_residence(struct policy *policy, const struct block *block,
                             const struct want *want)
 {
@@ -261,6 +273,11 @@ static bool earns_residence(struct policy *policy, const struct block *block,
     if (want->motive == MOTIVE_GUESS || !recall(policy, block, &last) ||
         was_cut_short(policy, &last, want))
         return false;
+    if (is_trailed(policy, &last)) { /* a longer visit serves it, and costs a scan less */
+        if (displace(policy, block, time_before(policy, policy->capacity / LONG_ABSENCE_SHARE)))
+            policy->lent_room += block_cost(block->size);
+        return false;
+    }
     if (displace(policy, block, last.earlier)) {
         policy->unrest += weight_of(block, recent_span(policy));
         return true;

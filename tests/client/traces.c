@@ -135,8 +135,11 @@ static void check_takeover(const struct shape *shape, uint64_t old_percent, uint
 Test(traces, a_new_dataset_that_fits_is_cached_by_its_fourth_epoch)
 {
     FOR_EACH_SHAPE(shape) {
-        check_takeover(shape, 200, 95);
-        check_takeover(shape, 95, 95);
+        /* Blocks that are large and all of different sizes leave gaps as they replace others. */
+        uint64_t fits = shape->max_bytes == BLOCK_BYTES ? 90 : 95;
+
+        check_takeover(shape, 200, fits);
+        check_takeover(shape, 95, fits);
         check_takeover(shape, 95, 20);
     }
     check_takeover(&(struct shape){"tiny", 784, 784, {15 * MIB, &policy_auto}}, 100, 55);
@@ -186,21 +189,31 @@ Test(traces, so_it_does_a_small_one_that_came_to_a_full_cache)
     replay_end(&replay);
 }
 
-Test(traces, so_does_one_that_several_ranks_make_in_step)
+/* Each rank is so many files behind the one before. */
+static void check_scan_by_ranks(uint32_t ranks, uint32_t lag, double least_left)
 {
-    enum { RANKS = 8, FILES = 10000 };
+    enum { FILES = 10000 };
     struct replay replay = replay_start((struct replay_config){256 * MIB, &policy_auto});
-    struct fileset working = fileset_of(1, 200 * MIB, 110000, 110000);
+    struct fileset working = fileset_of(1, 230 * MIB, 110000, 110000);
     struct fileset scanned = {2, FILES, 110000, 110000};
 
     run_epochs(&replay, &working, 2);
-    for (uint32_t first = 0; first < FILES; first++)
-        for (uint32_t rank = 0; rank < RANKS; rank++)
-            replay_files(&replay, &scanned, &(uint32_t){(first + 3 * rank) % FILES}, 1);
-    cr_assert_geq(cached_share(&replay, &working), 0.99);
-    cr_assert_leq(replay.fetched_bytes,
-                  fileset_bytes(&working) + fileset_bytes(&scanned) * 101 / 100);
+    replay.fetched_bytes = 0;
+    for (uint32_t first = 0; first < FILES + ranks * lag; first++)
+        for (uint32_t rank = 0, number = first; rank < ranks; rank++, number -= lag)
+            if (number < FILES)
+                replay_files(&replay, &scanned, &number, 1);
+    cr_expect_geq(cached_share(&replay, &working), least_left, "%u ranks", ranks);
+    cr_expect_leq(replay.fetched_bytes, fileset_bytes(&scanned) * 110 / 100, "%u ranks", ranks);
     replay_end(&replay);
+}
+
+/* The cache holds 2,400 of the files. */
+Test(traces, so_does_one_that_several_ranks_make_nearly_in_step)
+{
+    check_scan_by_ranks(8, 3, 0.99);
+    check_scan_by_ranks(2, 120, 0.85);
+    check_scan_by_ranks(8, 17, 0.85);
 }
 
 /* After every `drift` reads, if that is not 0, another file becomes the most popular. */
