@@ -40,7 +40,7 @@ struct errands {
 };
 
 /* A path that leads to no mount is no error, but one of the failures. */
-int errands_add(struct errands *errands, const char *path, struct error *err);
+int errands_add(struct errands *errands, const char *given, struct error *err);
 
 /* Has every job take the step, and gives their sum within a moment. They share the rate. */
 int errands_step(struct errands *errands, enum control_step step, uint64_t bytes_per_s,

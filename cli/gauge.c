@@ -58,7 +58,9 @@ void gauge_show(struct gauge *gauge, enum job_kind kind, const struct job_status
     int64_t now_ms = clock_now_ms();
     char text[TEXT_MAX];
 
-    if (is_fetching)
+    if (is_fetching && counts->due_bytes == 0)
+        (void)snprintf(text, sizeof text, "checking %" PRIu64 " files", counts->files);
+    else if (is_fetching)
         describe_fetching(gauge, counts, text);
     else if (status->phase < JOB_WORKING)
         (void)snprintf(text, sizeof text, "found %" PRIu64 " files so far, %s", counts->files,

@@ -1,8 +1,10 @@
 /* warmfs load, pin, unpin and free. The mounts' daemons do the work, and this watches them. */
 #include <signal.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "cli/command.h"
 #include "cli/errands.h"
@@ -16,6 +18,12 @@ struct choices {
     const char *from;
     const char *max_rate;
     bool json;
+};
+
+struct list {
+    struct errands *errands;
+    bool has_lines;
+    bool is_padded;
 };
 
 struct run {
@@ -36,18 +44,39 @@ static const struct option_spec options[] = {
     {0},
 };
 
-static int add_line(void *errands, char *line, struct error *err)
+/* Spaces around a name are part of it, until a line shows that the list is padded. */
+static char *unpad(struct list *list, char *line, char copy[PATH_MAX])
 {
-    return errands_add(errands, line, err);
+    if (strlen(line) >= PATH_MAX)
+        return line;
+    char *trimmed = text_trim(memcpy(copy, line, strlen(line) + 1));
+
+    if (!list->is_padded && strlen(trimmed) != strlen(line))
+        list->is_padded = access(line, F_OK) < 0 && errno == ENOENT && access(trimmed, F_OK) == 0;
+    return list->is_padded ? trimmed : line;
 }
 
-static int gather(struct errands *errands, const char *list, const struct strings *paths,
+static int add_line(void *arg, char *line, struct error *err)
+{
+    struct list *list = arg;
+    char copy[PATH_MAX];
+
+    list->has_lines = true;
+    return errands_add(list->errands, unpad(list, line, copy), err);
+}
+
+static int gather(struct errands *errands, const char *from, const struct strings *paths,
                   struct error *err)
 {
+    struct list list = {errands};
+
     for (size_t i = 0; i < paths->count; i++)
         if (errands_add(errands, paths->items[i], err) < 0)
             return err->code;
-    return list ? lines_read(list, add_line, errands, err) : 0;
+    int rc = from ? lines_read(from, add_line, &list, err) : 0;
+    if (rc == 0 && from && !list.has_lines)
+        say("the list is empty");
+    return rc;
 }
 
 /* One that is ignored, as under nohup, stays so. */

@@ -30,7 +30,6 @@ struct post {
     int process;        /* a pidfd, or -1 */
     unsigned questions; /* being answered; under the lock, as is the next */
     bool is_closed;
-    LIST_ENTRY(post) link;
 };
 
 struct jobs {
@@ -39,7 +38,8 @@ struct jobs {
     _Atomic unsigned page_droppers;
 
     pthread_mutex_t lock; /* over the rest */
-    LIST_HEAD(, post) posts;
+    struct post *posts[JOBS_MAX];
+    unsigned count;
     uint64_t last_id;
 };
 
@@ -102,11 +102,12 @@ static void free_post(struct post *post)
 /* Under the lock. Their threads have ended, so it does not wait. */
 static void clear_ended(struct jobs *jobs)
 {
-    for (struct post *post = LIST_FIRST(&jobs->posts), *next; post; post = next) {
-        next = LIST_NEXT(post, link);
+    for (unsigned i = jobs->count; i-- > 0;) {
+        struct post *post = jobs->posts[i];
+
         if (post->questions == 0 && job_has_ended(post->job) &&
             (post->is_closed || is_abandoned(post, job_silent_ms(post->job)))) {
-            LIST_REMOVE(post, link);
+            jobs->posts[i] = jobs->posts[--jobs->count];
             free_post(post);
         }
     }
@@ -115,20 +116,16 @@ static void clear_ended(struct jobs *jobs)
 /* Under the lock. */
 static int check_has_room(struct jobs *jobs, bool is_guest, struct error *err)
 {
-    unsigned count = 0;
     unsigned guests = 0;
-    struct post *post;
 
     clear_ended(jobs);
-    LIST_FOREACH(post, &jobs->posts, link) {
-        count++;
-        guests += post->is_guest;
-    }
+    for (unsigned i = 0; i < jobs->count; i++)
+        guests += jobs->posts[i]->is_guest;
     if (jobs->fs->stopping)
         return error_set(err, -ECANCELED, "it is being unmounted");
-    if (count >= JOBS_MAX || (is_guest && guests >= GUEST_JOBS_MAX))
+    if (jobs->count == JOBS_MAX || (is_guest && guests >= GUEST_JOBS_MAX))
         return error_set(err, -EBUSY, "it has %u such commands running; wait for one to end",
-                         count);
+                         jobs->count);
     return 0;
 }
 
@@ -172,11 +169,11 @@ static int open_job(struct jobs *jobs, fuse_req_t request, struct reader *fields
         rc = job_start(&config, &post->job, err);
     if (rc == 0) {
         post->id = ++jobs->last_id;
-        LIST_INSERT_HEAD(&jobs->posts, post, link);
+        jobs->posts[jobs->count++] = post;
         *answer = json_pack("{s:I}", "job", (json_int_t)post->id);
     }
     pthread_mutex_unlock(&jobs->lock);
-    if (rc < 0)
+    if (rc != 0)
         free_post(post);
     return rc;
 }
@@ -249,12 +246,13 @@ static json_t *describe_failure(const struct job_failure *failure)
 
 static struct post *hold_post(struct jobs *jobs, uint64_t id, uid_t uid)
 {
-    struct post *post;
+    struct post *post = NULL;
 
     pthread_mutex_lock(&jobs->lock);
-    LIST_FOREACH(post, &jobs->posts, link)
-        if (post->id == id && post->rights.uid == uid && !post->is_closed)
-            break;
+    for (unsigned i = 0; i < jobs->count; i++)
+        if (jobs->posts[i]->id == id && jobs->posts[i]->rights.uid == uid &&
+            !jobs->posts[i]->is_closed)
+            post = jobs->posts[i];
     if (post)
         post->questions++;
     pthread_mutex_unlock(&jobs->lock);
@@ -336,10 +334,11 @@ int jobs_start(struct fs *fs, struct jobs **out, struct error *err)
 static bool cancel_all(struct jobs *jobs)
 {
     bool have_ended = true;
-    struct post *post;
 
     pthread_mutex_lock(&jobs->lock);
-    LIST_FOREACH(post, &jobs->posts, link) {
+    for (unsigned i = 0; i < jobs->count; i++) {
+        const struct post *post = jobs->posts[i];
+
         job_cancel(post->job);
         have_ended &= !post->is_pin || job_has_ended(post->job);
     }
@@ -360,9 +359,7 @@ void jobs_free(struct jobs *jobs)
     if (!jobs)
         return;
     crew_stop(jobs->crew);
-    for (struct post *post = LIST_FIRST(&jobs->posts), *next; post; post = next) {
-        next = LIST_NEXT(post, link);
-        free_post(post);
-    }
+    for (unsigned i = 0; i < jobs->count; i++)
+        free_post(jobs->posts[i]);
     free(jobs);
 }

@@ -122,7 +122,7 @@ def test_lists_as_people_save_them(warmfs, mount_through, directory, encoding):
     fill(directory, {"with space ": b"1", "d/é": b"22", "d/e/f": b"4444", "not listed": b"x" * 8})
     mount = mount_through("embedded", directory)
     near = mount.path.name
-    lines = [f"{near}/with space ", "", "  ", *[f"./{near}/d/é"] * 30000, f"{mount.path}/d/e/"]
+    lines = [f"{near}/with space ", "", "  ", *[f"./{near}/d/é"] * 30000, f" {mount.path}/d/e/ "]
     listed = warmfs.folder / "list"
     listed.write_bytes((("\ufeff" if encoding == "utf-16-be" else "") +
                         "\r\n".join(lines)).encode(encoding))
@@ -354,6 +354,28 @@ def test_other_users_load_only_what_they_can_read_and_may_do_no_more(warmfs, dir
     assert report["bytes"] == cached(warmfs, mount.path) == 1 + 8 + 16
     for command in ["pin", "unpin", "free"]:
         assert "own user and root" in warmfs.refused(command, mount / "open", under=guest)
+
+
+def test_a_command_in_a_container_sees_only_its_part(warmfs, mount_through, directory):
+    if os.geteuid() != 0:
+        skip_unavailable("only root can make the namespaces")
+    fill(directory, {"part/x": b"1", "part/y/z": b"22", "rest": b"4444"})
+    mount, inside = mount_through("embedded", directory), warmfs.new_folder()
+    container = ["unshare", "--mount", "--pid", "--fork", "sh", "-c",
+                 f'mount --bind {mount / "part"} {inside} && umount -l {mount.path} && exec "$@"',
+                 "sh"]
+    report = order(warmfs, "pin", inside, inside / "absent", status=1, under=container)
+    assert list(failures(report)) == [str(inside / "absent")]
+    assert cached(warmfs, mount.path) == mount.worker()["pinned_bytes"] == 3
+
+
+def test_an_ordinary_user_steers_their_own_mount(warmfs, directory):
+    fill(directory, {"file": b"data"})
+    warmfs.become_ordinary_user()
+    mount = warmfs.mount(directory.url)
+    assert order(warmfs, "pin", mount.path)["cached_bytes"] == 4
+    assert order(warmfs, "unpin", mount.path)["unpinned_bytes"] == 4
+    assert order(warmfs, "free", mount.path)["freed_bytes"] == 4
 
 
 def test_wrong_usage(warmfs):
