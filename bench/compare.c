@@ -143,8 +143,8 @@ static int measure(struct run *run)
     log_set_level(run->plan.settings.log_level);
     int rc = set_up(run, &failure);
     if (rc == 0)
-        rc = phases_run(&run->cloud, &run->mount, (unsigned)run->plan.threads, &run->phases,
-                        &failure);
+        rc = phases_run(&run->cloud, &run->mount, run->plan.settings.members.workers != NULL,
+                        (unsigned)run->plan.threads, &run->phases, &failure);
     if (rc < 0)
         interrupt_check(&failure); /* which is the cause, whatever failed because of it */
     own_mount_stop(&run->mount);

@@ -55,7 +55,7 @@ static int open_log(const struct own_mount *mount, int flags)
 }
 
 /* Outside our process group, so that Ctrl-C stops the readers first. It ends when we do. */
-static int spawn(struct own_mount *mount, char *const *words, struct error *err)
+static int spawn(const struct own_mount *mount, char *const *words, pid_t *pid, struct error *err)
 {
     int log = open_log(mount, O_WRONLY | O_CREAT | O_APPEND);
     pid_t parent = getpid();
@@ -72,7 +72,7 @@ static int spawn(struct own_mount *mount, char *const *words, struct error *err)
     int rc = child < 0 ? error_sys(err, -errno, "cannot start warmfs") : 0;
     if (log >= 0)
         close(log);
-    mount->pid = MAX(child, 0);
+    *pid = MAX(child, 0);
     return rc;
 }
 
@@ -171,7 +171,7 @@ static int start(struct own_mount *mount, const char *const *command, bool has_s
     if (rc == 0 && last)
         rc = strings_add(&words, err, "%s", last);
     if (rc == 0)
-        rc = spawn(mount, words.items, err);
+        rc = spawn(mount, words.items, &mount->pid, err);
     strings_free(&words);
     return rc;
 }
@@ -274,4 +274,26 @@ int own_mount_counters(const struct own_mount *mount, struct mount_counters *out
     json_decref(counted);
     json_decref(answer);
     return rc;
+}
+
+int own_mount_run(const struct own_mount *mount, const char *command, const char *list,
+                  struct error *err)
+{
+    bool was_interrupted = interrupt_pending();
+    char program[PATH_MAX];
+    char cause[sizeof err->text];
+    pid_t child;
+    int status = 0;
+
+    if (find_program("warmfs", program, err) < 0 ||
+        spawn(mount, (char *[]){program, (char *)command, "--from", (char *)list, NULL}, &child,
+              err) < 0)
+        return err->code;
+    for (; waitpid(child, &status, WNOHANG) == 0; clock_sleep_ms(5))
+        if (!was_interrupted && interrupt_pending())
+            kill(child, SIGTERM);
+    if (status == 0)
+        return 0;
+    own_mount_last_error(mount, cause, sizeof cause);
+    return error_set(err, -EIO, "warmfs %s failed: %.400s", command, cause);
 }

@@ -37,6 +37,10 @@ void own_mount_stop(struct own_mount *mount);
 int own_mount_counters(const struct own_mount *mount, struct mount_counters *out,
                        struct error *err);
 
+/* Runs `warmfs COMMAND --from LIST` to its end, or until a new interrupt. */
+int own_mount_run(const struct own_mount *mount, const char *command, const char *list,
+                  struct error *err);
+
 /* The last error in its log, or "". */
 void own_mount_last_error(const struct own_mount *mount, char *out, size_t size);
 

@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 #include <xxhash.h>
 
@@ -222,4 +223,21 @@ int pass_drop_page_cache(const struct cloud *cloud, const char *mount_point, str
     int rc = team_run(&team, err);
     progress_end(&dropping.progress);
     return rc;
+}
+
+int pass_write_list(const struct cloud *cloud, const char *mount_point, bool whole_only,
+                    const char *list, struct error *err)
+{
+    FILE *out = fopen(list, "we");
+    char path[FULL_PATH_BYTES];
+
+    if (!out)
+        return error_sys(err, -errno, "%s", list);
+    for (const struct cloud_file *file = cloud->files; file < cloud->files + cloud->file_count;
+         file++) {
+        locate(path, cloud, mount_point, file);
+        if (!strpbrk(path, "\r\n") && (!whole_only || file->length == file->size))
+            (void)fprintf(out, "%s\n", path);
+    }
+    return fclose(out) == 0 ? 0 : error_sys(err, -errno, "%s", list);
 }

@@ -36,3 +36,8 @@ int pass_run(const struct pass *pass, struct pass_result *out, struct error *err
  * point that is done to the files of directory sources.
  */
 int pass_drop_page_cache(const struct cloud *cloud, const char *mount_point, struct error *err);
+
+/* Writes the files' paths in the mount to `list`, one a line; with `whole_only`, not those of which
+ * only the start is read. */
+int pass_write_list(const struct cloud *cloud, const char *mount_point, bool whole_only,
+                    const char *list, struct error *err);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/units.h"
 #include "bench/interrupt.h"
 
@@ -61,8 +62,21 @@ static int run_mounted(const struct pass *pass, const struct own_mount *mount, s
     return 0;
 }
 
-int phases_run(const struct cloud *cloud, const struct own_mount *mount, unsigned threads,
-               struct phases *out, struct error *err)
+/* A failure shows in the counters of the phase that needed it. */
+static void steer(const struct cloud *cloud, const struct own_mount *mount, const char *command,
+                  bool whole_only)
+{
+    char list[PATH_MAX];
+    struct error err;
+
+    (void)snprintf(list, sizeof list, "%s/list", mount->folder);
+    if (pass_write_list(cloud, mount->point, whole_only, list, &err) < 0 ||
+        own_mount_run(mount, command, list, &err) < 0)
+        log_info("%s", err.text);
+}
+
+int phases_run(const struct cloud *cloud, const struct own_mount *mount, bool outlast,
+               unsigned threads, struct phases *out, struct error *err)
 {
     struct pass pass = {.cloud = cloud,
                         .threads = threads,
@@ -75,6 +89,8 @@ int phases_run(const struct cloud *cloud, const struct own_mount *mount, unsigne
         *phase = (struct phase){.kind = kind};
         pass.label = phase_names[kind];
         pass.mount_point = kind == PHASE_DIRECT ? NULL : mount->point;
+        if (outlast && kind == PHASE_WARM)
+            steer(cloud, mount, "load", true);
         if (kind <= PHASE_COLD)
             rc = pass_drop_page_cache(cloud, NULL, err);
         if (rc == 0)
@@ -90,6 +106,8 @@ int phases_run(const struct cloud *cloud, const struct own_mount *mount, unsigne
             rc = interrupt_check(err);
         }
     }
+    if (outlast && out->count > PHASE_DIRECT)
+        steer(cloud, mount, "free", false);
     free(pass.fingerprints);
     return rc;
 }

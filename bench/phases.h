@@ -20,9 +20,10 @@ struct phases {
     size_t count; /* fewer than all after an error or an interrupt */
 };
 
-/* The mount must be new, with none of the files in its worker. */
-int phases_run(const struct cloud *cloud, const struct own_mount *mount, unsigned threads,
-               struct phases *out, struct error *err);
+/* The mount must be new, with none of the files in its worker. Workers that `outlast` the
+ * run may be full, so they are told to keep the files, and to free them at the end. */
+int phases_run(const struct cloud *cloud, const struct own_mount *mount, bool outlast,
+               unsigned threads, struct phases *out, struct error *err);
 
 /* Whether the counters show what the phase's name claims. If not, `why` says what they show. */
 bool phase_label_holds(const struct phase *phase, char *why, size_t size);

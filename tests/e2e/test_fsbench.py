@@ -167,3 +167,18 @@ def test_a_cluster_is_measured_as_a_whole(warmfs, directory):
     workers = ",".join(warmfs.worker("--source", directory.url).address for _ in range(3))
     report = json.loads(warmfs.fsbench(directory.url, "--workers", workers, "--json").stdout)
     assert [phase["origin_bytes"] for phase in report["phases"]] == [400000, 400000, 0, 0]
+
+
+def test_a_full_worker_is_warm_in_the_warm_phase_and_left_without_the_runs_blocks(
+        warmfs, web_folder):
+    for number in range(40):
+        web_folder.put(f"other/{number}", bytes(1 << 20))
+        web_folder.put(f"run/{number}", bytes(200000))
+    worker = warmfs.worker("--source", web_folder.url, "--cache-size", "32M")
+    mount = warmfs.mount(web_folder.url, "--workers", worker.address)
+    for path in (mount / "other").iterdir():
+        path.read_bytes()
+    report = json.loads(warmfs.fsbench(f"{web_folder.url}run/", "--workers", worker.address,
+                                       "--json").stdout)
+    assert [phase["origin_bytes"] for phase in report["phases"][2:]] == [0, 0]
+    assert mount.worker()["used_bytes"] == mount.worker()["blocks"] << 20
