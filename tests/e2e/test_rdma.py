@@ -9,6 +9,7 @@ import pytest
 
 from data import assert_same_tree, write_pattern
 from harness import BLOCK, MIB, skip_unavailable
+from orders import order
 from servers import wait_until
 
 pytestmark = pytest.mark.time_limit(600)
@@ -32,6 +33,16 @@ def test_files_read_back_through_a_cache_that_is_too_small(mount_through, direct
         write_pattern(directory.root / "small" / str(number), number, number * 100)
     mount = mount_through("rdma", directory, "--buffer-size", "8M", cache_size="8M", listen=listen)
     assert_same_tree(mount.path, directory.root)
+
+
+def test_pin_unpin_and_free(warmfs, mount_through, directory, listen):
+    write_pattern(directory.root / "large", 1, BLOCK + 1)
+    for number in range(700):  # more than its calls can hold at once
+        write_pattern(directory.root / "small" / str(number), number, 10)
+    mount = mount_through("rdma", directory, "--buffer-size", "8M", cache_size="16M", listen=listen)
+    assert order(warmfs, "pin", mount.path)["cached_bytes"] == BLOCK + 7001
+    assert order(warmfs, "unpin", mount / "small")["unpinned_bytes"] == 7000
+    assert order(warmfs, "free", mount.path)["freed_bytes"] == 7000
 
 
 def test_a_mount_fits_its_buffers_to_the_memlock_limit_or_says_it_cannot(warmfs, directory, listen):
