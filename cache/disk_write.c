@@ -68,20 +68,32 @@ static bool is_better(const struct volume *volume, const struct volume *other, u
     return is_free ? fullness(volume) < fullness(other) : volume->idlest_ms < other->idlest_ms;
 }
 
+/* A write that holds its caller up is not queued behind one that has stalled. */
+static bool would_be_late(const struct volume *volume, const struct disk_write *write,
+                          int64_t now_ms)
+{
+    return write->is_urgent && !write->is_order && volume->writer.waiting_ms != 0 &&
+           now_ms - volume->writer.waiting_ms >= URGENT_PATIENCE_MS;
+}
+
 static bool enqueue(struct disk *disk, struct disk_write *write)
 {
     int64_t now_ms = clock_now_ms();
     struct volume *best = NULL;
+    bool is_any_behind = false;
 
     for (struct volume *volume = disk->volumes; volume < disk->volumes + disk->volume_count;
          volume++) {
-        if (volume_can_write(volume, now_ms) &&
-            volume_may_have_room(volume, write->size, write->idle_ms) &&
-            (!best || is_better(volume, best, write->size)))
+        if (!volume_can_write(volume, now_ms) || would_be_late(volume, write, now_ms))
+            is_any_behind = true;
+        else if (volume_may_have_room(volume, write->size, write->idle_ms) &&
+                 (!best || is_better(volume, best, write->size)))
             best = volume;
     }
-    if (!best)
+    if (!best) {
+        disk->counted.skipped_writes += is_any_behind && write->tries == 0;
         return false;
+    }
 
     struct disk_writes *queue = write->is_urgent ? &best->writer.urgent : &best->writer.backlog;
     write->since_ms = now_ms;

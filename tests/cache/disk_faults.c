@@ -276,11 +276,12 @@ Test(disk_faults, a_slow_disk_skips_what_is_beyond_the_backlog_but_never_an_orde
     cr_expect_eq(begin_write(&backlog, 0, SIZE, AS_MISS), DISK_WRITE_QUEUED);
     wait_until(hanging_calls > 0);
     cr_expect_eq(begin_write(&order, 1, SIZE, AS_ORDER), DISK_WRITE_URGENT);
-    cr_expect_eq(begin_write(&beyond, 2, SIZE, AS_MISS), DISK_WRITE_URGENT);
-    cr_expect_eq(end_write(&beyond), -EIO);
+    cr_expect_neq(begin_write(&beyond, 2, SIZE, AS_MISS), DISK_WRITE_QUEUED);
+    cr_expect_neq(end_write(&beyond), 0);
+    cr_expect_eq(store(3, SIZE, AS_MISS), REFUSED);
     write_fault = FAULT_NONE;
     cr_expect(end_write(&backlog) == 0 && end_write(&order) == 0);
-    cr_expect_eq(disk_stats(disk).skipped_writes, 1);
+    cr_expect_eq(disk_stats(disk).skipped_writes, 2);
 }
 
 /* A suite of its own, since the thread that hangs keeps its descriptors. */
