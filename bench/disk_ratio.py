@@ -7,7 +7,6 @@ They take turns, and a ratio is the median of the rounds' own ratios.
 
 import argparse
 import json
-import signal
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from typing import Any
 
 from peers import KIB, MIB, Bench, Contender, drop_page_cache
 from products import Failure, Mounted, mounted, run_together, warmfs
+from script import run_workloads
 
 READERS = 32  # of the tier, in each folder
 
@@ -121,26 +121,9 @@ def compare(bench: Bench, folder: Path, workload: Workload) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/disk-ratio", description=__doc__)
     parser.add_argument("folder", type=Path, metavar="DIR", help="on the disk, with 5 GiB free")
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD",
-                        help=f"{', '.join(WORKLOADS)} (default: all)")
-    parser.add_argument("--programs", type=Path, default=Path(__file__).parents[1] / "build/bin",
-                        help="the folder of warmfs and fsbench")
     parser.add_argument("--repeat", type=int, default=5, help="rounds (default: 5)")
-    args = parser.parse_args()
-    if unknown := set(args.workloads) - set(WORKLOADS):
-        parser.error(f"there is no workload {unknown.pop()}")
-    if args.repeat < 1:
-        parser.error("--repeat must be at least 1")
-
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it unmounts too
-    try:
-        for name in args.workloads or WORKLOADS:
-            compare(Bench(args.programs.resolve(), args.repeat, 120), args.folder.resolve(),
-                    WORKLOADS[name])
-    except (Failure, OSError) as failure:
-        parser.exit(1, f"bench/disk-ratio: {failure}\n")
-    except KeyboardInterrupt:
-        parser.exit(130)
+    run_workloads(parser, WORKLOADS, lambda name, args: compare(
+        Bench(args.programs, args.repeat, 120), args.folder.resolve(), WORKLOADS[name]))
 
 
 if __name__ == "__main__":

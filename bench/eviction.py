@@ -8,14 +8,14 @@ import argparse
 import json
 import os
 import random
-import signal
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from products import Cloud, Failure, mounted, run_together, warmfs, warmfs_shm
+from products import Cloud, mounted, run_together, warmfs, warmfs_shm
+from script import run_workloads
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 LAST_EPOCH = 5
@@ -147,26 +147,8 @@ def space(programs: Path) -> None:
 
 def main() -> None:
     workloads = {run.__name__: run for run in [epochs, takeover, scan, zipf, space]}
-    parser = argparse.ArgumentParser(prog="bench/eviction", description=__doc__)
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD",
-                        help=f"{', '.join(workloads)} (default: all)")
-    parser.add_argument("--programs", type=Path, default=Path(__file__).parents[1] / "build/bin",
-                        help="the folder of warmfs and fsbench")
-    args = parser.parse_args()
-    if unknown := set(args.workloads) - set(workloads):
-        parser.error(f"there is no workload {unknown.pop()}")
-    if not (args.programs / "fsbench").exists():
-        parser.error(f"{args.programs} has no fsbench; run ./quickstart, or give --programs")
-
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it unmounts too
-    print("The origin is SIMULATED.")
-    try:
-        for name in args.workloads or workloads:
-            workloads[name](args.programs.resolve())
-    except Failure as failure:
-        parser.exit(1, f"bench/eviction: {failure}\n")
-    except KeyboardInterrupt:
-        parser.exit(130)
+    run_workloads(argparse.ArgumentParser(prog="bench/eviction", description=__doc__), workloads,
+                  lambda name, args: workloads[name](args.programs), "The origin is SIMULATED.")
 
 
 if __name__ == "__main__":

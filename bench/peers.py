@@ -7,7 +7,6 @@ import argparse
 import json
 import os
 import re
-import signal
 import statistics
 import time
 from collections.abc import Callable
@@ -20,6 +19,7 @@ from typing import Any
 
 from products import (Cloud, Failure, Mounted, Product, mounted, rclone, rclone_uncached,
                       run_together, s3fs, s3fs_direct, warmfs, warmfs_reserved, warmfs_shm)
+from script import run_workloads
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 RANGE_BYTES = 4 * MIB
@@ -255,30 +255,13 @@ WORKLOADS = {"warm-large": warm_large, "warm-small": warm_small, "cold-large": c
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/peers", description=__doc__)
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD",
-                        help=f"{', '.join(WORKLOADS)} (default: all)")
-    parser.add_argument("--programs", type=Path, default=Path(__file__).parents[1] / "build/bin",
-                        help="the folder of warmfs and fsbench")
     parser.add_argument("--repeat", type=int, default=3, help="rounds (default: 3)")
     parser.add_argument("--time-limit", type=float, default=60, metavar="SECONDS",
                         help="of each run (default: 60)")
-    args = parser.parse_args()
-    if unknown := set(args.workloads) - set(WORKLOADS):
-        parser.error(f"there is no workload {unknown.pop()}")
-    if args.repeat < 1:
-        parser.error("--repeat must be at least 1")
-    if not (args.programs / "fsbench").exists():
-        parser.error(f"{args.programs} has no fsbench; run ./quickstart, or give --programs")
-
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it unmounts too
-    print("The origin is SIMULATED. Cold runs get 20 ms to first byte and 90 MB/s a connection.")
-    try:
-        for name in args.workloads or WORKLOADS:
-            WORKLOADS[name](Bench(args.programs.resolve(), args.repeat, args.time_limit))
-    except Failure as failure:
-        parser.exit(1, f"bench/peers: {failure}\n")
-    except KeyboardInterrupt:
-        parser.exit(130)
+    run_workloads(
+        parser, WORKLOADS,
+        lambda name, args: WORKLOADS[name](Bench(args.programs, args.repeat, args.time_limit)),
+        "The origin is SIMULATED. Cold runs get 20 ms to first byte and 90 MB/s a connection.")
 
 
 if __name__ == "__main__":

@@ -399,30 +399,30 @@ static struct extent *make_hole(struct arena *arena, const struct block *success
     return hole ? hole : clear_anywhere(arena, successor);
 }
 
-static int place(struct arena *arena, struct block *block, bool may_evict)
+static int place(struct arena *arena, struct block *newcomer, bool may_evict)
 {
-    if (!may_evict && arena->usage.bytes + block_cost(block->size) > arena->capacity)
+    if (!may_evict && arena->usage.bytes + block_cost(newcomer->size) > arena->capacity)
         return -ENOSPC;
-    block->extent = extents_take(arena->extents, block->size, block);
-    if (!block->extent) {
-        struct extent *hole = may_evict ? make_hole(arena, block) : NULL;
+    newcomer->extent = extents_take(arena->extents, newcomer->size, newcomer);
+    if (!newcomer->extent) {
+        struct extent *hole = may_evict ? make_hole(arena, newcomer) : NULL;
 
         if (!hole)
             return -ENOSPC;
-        block->extent = extents_take_from(arena->extents, hole, block->size, block);
-        if (!block->extent)
+        newcomer->extent = extents_take_from(arena->extents, hole, newcomer->size, newcomer);
+        if (!newcomer->extent)
             return -ENOMEM;
     }
-    while (arena->usage.bytes + block_cost(block->size) > arena->capacity) {
+    while (arena->usage.bytes + block_cost(newcomer->size) > arena->capacity) {
         struct block *victim = next_victim(arena, NULL);
 
         if (!victim) {
-            (void)extents_give(arena->extents, block->extent);
+            (void)extents_give(arena->extents, newcomer->extent);
             return -ENOSPC;
         }
-        (void)evict(arena, victim, block);
+        (void)evict(arena, victim, newcomer);
     }
-    arena->usage.bytes += block_cost(block->size);
+    arena->usage.bytes += block_cost(newcomer->size);
     return 0;
 }
 

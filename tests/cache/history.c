@@ -41,7 +41,8 @@ Test(history, it_is_bounded_and_keeps_the_recent_and_a_sample_of_the_old)
     for (uint64_t now = 1; now <= NOTES; now++)
         history_note(&history, now, (struct recollection){now}, now);
     cr_assert_eq(count_recalled(&history, 1, NOTES), ENTRIES);
-    cr_assert_geq(count_recalled(&history, NOTES - ENTRIES / 8, ENTRIES / 8), ENTRIES / 8 * 0.97);
+    cr_assert_geq(count_recalled(&history, NOTES - ENTRIES / 8, ENTRIES / 8),
+                  ENTRIES / 8 * 97 / 100);
     cr_assert_geq(count_recalled(&history, NOTES - 10 * ENTRIES, ENTRIES), ENTRIES / 128);
     history_free(&history);
 }

@@ -24,9 +24,6 @@ static const struct shape shapes[] = {
     {"shards, no prefetch", 50 * MIB, 150 * MIB, {8 * GIB, &policy_auto, 8}},
 };
 
-#define FOR_EACH_SHAPE(shape) \
-    for (const struct shape *shape = shapes; (shape) < shapes + ARRAY_SIZE(shapes); (shape)++)
-
 /* A dataset of so many hundredths of the cache. */
 static struct fileset dataset(const struct shape *shape, uint32_t name, uint64_t percent)
 {
@@ -62,14 +59,14 @@ static void check_epochs(const struct shape *shape, uint64_t quarters, bool repe
 
 Test(traces, shuffled_epochs_hit_nearly_the_share_that_fits)
 {
-    FOR_EACH_SHAPE(shape)
+    for (const struct shape *shape = shapes; shape < shapes + ARRAY_SIZE(shapes); shape++)
         for (uint64_t quarters = 1; quarters <= 3; quarters++)
             check_epochs(shape, quarters, false);
 }
 
 Test(traces, so_do_epochs_whose_order_repeats)
 {
-    FOR_EACH_SHAPE(shape)
+    for (const struct shape *shape = shapes; shape < shapes + ARRAY_SIZE(shapes); shape++)
         for (uint64_t quarters = 1; quarters <= 3; quarters++)
             check_epochs(shape, quarters, true);
 }
@@ -134,7 +131,7 @@ static void check_takeover(const struct shape *shape, uint64_t old_percent, uint
 
 Test(traces, a_new_dataset_that_fits_is_cached_by_its_fourth_epoch)
 {
-    FOR_EACH_SHAPE(shape) {
+    for (const struct shape *shape = shapes; shape < shapes + ARRAY_SIZE(shapes); shape++) {
         /* Blocks that are large and all of different sizes leave gaps as they replace others. */
         uint64_t fits = shape->max_bytes == BLOCK_BYTES ? 90 : 95;
 
@@ -161,7 +158,7 @@ Test(traces, a_new_dataset_far_larger_than_the_history_takes_over_too)
 
 Test(traces, a_scan_leaves_a_working_set_alone)
 {
-    FOR_EACH_SHAPE(shape) {
+    for (const struct shape *shape = shapes; shape < shapes + ARRAY_SIZE(shapes); shape++) {
         struct replay replay = replay_start(shape->config);
         struct fileset working = dataset(shape, 1, 50);
         struct fileset scanned = dataset(shape, 2, 1000);
