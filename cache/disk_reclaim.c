@@ -115,8 +115,17 @@ static int allocate(struct volume *volume, uint32_t number)
     return rc == 0;
 }
 
-/* A row for each entry; one that is damaged has the size 0. */
-static int read_rows(const struct volume *volume, uint32_t number, struct disk_row *rows)
+/* Making room goes on without what cannot be read, or the same victim would stop it every time. */
+static void report_unreadable(struct volume *volume, int code, const char *what)
+{
+    struct error err;
+
+    error_sys(&err, code, "cannot read %s", what);
+    volume_report(volume, TROUBLE_READ, "%s; what was there is fetched again", err.text);
+}
+
+/* A row for each entry. They start zeroed, and one that is damaged is left with the size 0. */
+static void read_rows(struct volume *volume, uint32_t number, struct disk_row *rows)
 {
     const struct segment *segment = &volume->segments[number];
     uint8_t *entries = volume_scratch(volume);
@@ -124,6 +133,8 @@ static int read_rows(const struct volume *volume, uint32_t number, struct disk_r
                                       disk_entry_offset(volume->files.segment_bytes, number, 0),
                                       entries, (size_t)segment->count * DISK_ENTRY_BYTES);
 
+    if (rc < 0)
+        report_unreadable(volume, rc, "a list of blocks");
     for (uint32_t i = 0; rc == 0 && i < segment->count; i++) {
         struct disk_entry *entry = &rows[i].entry;
 
@@ -132,7 +143,6 @@ static int read_rows(const struct volume *volume, uint32_t number, struct disk_r
             (uint64_t)entry->offset + disk_room_for(entry->size) > volume->files.segment_bytes)
             entry->size = 0;
     }
-    return rc;
 }
 
 /* Blocks that readers find in RAM are in use, though the disk never hears of it. */
@@ -189,7 +199,7 @@ static size_t sift(struct volume *volume, struct choice choice, const struct dis
 static bool is_live(struct disk *disk, const struct disk_row *row)
 {
     pthread_mutex_lock(&disk->lock);
-    bool answer = *disk_state_at(disk, &row->place) & ENTRY_LIVE;
+    bool answer = row->entry.size > 0 && *disk_state_at(disk, &row->place) & ENTRY_LIVE;
     pthread_mutex_unlock(&disk->lock);
     return answer;
 }
@@ -206,8 +216,15 @@ static int move_block(struct volume *volume, struct disk_row *row, uint32_t offs
 
     volume_note_progress(volume);
     int rc = disk_files_read(files, number, row->entry.offset, volume_scratch(volume), room);
-    if (rc == 0 || rc == -ENODATA) /* damage is for the next reader to find */
-        rc = disk_files_write(files, number, offset, volume_scratch(volume), room);
+    if (rc < 0) {
+        pthread_mutex_lock(&disk->lock);
+        disk_set_state(disk, &row->place, row->entry.size,
+                       *disk_state_at(disk, &row->place) & ENTRY_KEPT);
+        pthread_mutex_unlock(&disk->lock);
+        report_unreadable(volume, rc, "a block");
+        return 0;
+    }
+    rc = disk_files_write(files, number, offset, volume_scratch(volume), room);
     row->entry.offset = offset;
     disk_entry_put(entry, number, row->place.number, &row->entry);
     if (rc == 0)
@@ -235,6 +252,8 @@ static int move_together(struct volume *volume, uint32_t number, struct disk_row
             continue;
         if (rows[i].entry.offset > end) {
             rc = move_block(volume, &rows[i], end);
+            if (!is_live(volume->disk, &rows[i]))
+                continue;
             moved_bytes += rows[i].entry.size;
         }
         end = MAX(end, rows[i].entry.offset + disk_room_for(rows[i].entry.size));
@@ -255,9 +274,7 @@ static int clear(struct volume *volume, struct choice choice, bool is_order, str
     struct disk_row *gone = rows + segment->count;
     struct error ignored; /* a row that stays in the index is known for stale by its state */
 
-    int rc = read_rows(volume, choice.number, rows);
-    if (rc < 0)
-        return rc;
+    read_rows(volume, choice.number, rows);
     if (choice.plan == PLAN_DISPLACE && !is_order && is_read_from_ram(volume, choice.number, rows))
         return 0;
 
@@ -266,7 +283,7 @@ static int clear(struct volume *volume, struct choice choice, bool is_order, str
     pthread_mutex_unlock(&disk->lock);
     if (gone_count > 0)
         (void)disk_index_remove(disk->index, gone, gone_count, &ignored);
-    rc = volume_write_heads(volume); /* before their bytes are overwritten */
+    int rc = volume_write_heads(volume); /* before their bytes are overwritten */
     if (rc == 0)
         rc = move_together(volume, choice.number, rows);
 

@@ -95,20 +95,24 @@ static void publish_one(struct batch *batch, size_t i)
         batch->slots[i].result = -EIO;
 }
 
-/* Makes blocks that are written known. */
+/* Makes blocks that are written known, unless the watchdog has given them up. Another volume may
+ * have them by now, and its copies must stand. */
 static int publish(struct batch *batch, size_t first, size_t count, struct error *err)
 {
     struct disk *disk = batch->volume->disk;
     struct segment *segment = &batch->volume->segments[batch->volume->open];
 
+    pthread_mutex_lock(&disk->publishing);
     pthread_mutex_lock(&disk->lock);
+    bool is_late = batch->volume->writer.is_hung;
     bool has_memory = segment_extend(segment, segment->count + (uint32_t)count);
     pthread_mutex_unlock(&disk->lock);
-    if (!has_memory)
-        return error_no_memory(err);
 
-    pthread_mutex_lock(&disk->publishing);
-    int rc = disk_index_put(disk->index, batch->rows + first, count, batch->replaced + first, err);
+    int rc = has_memory ? 0 : error_no_memory(err);
+    if (is_late)
+        rc = error_set(err, -ETIMEDOUT, "a write has ended too late");
+    if (rc == 0)
+        rc = disk_index_put(disk->index, batch->rows + first, count, batch->replaced + first, err);
     pthread_mutex_lock(&disk->lock);
     for (size_t i = first; rc == 0 && i < first + count; i++)
         publish_one(batch, i);

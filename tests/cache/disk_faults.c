@@ -173,9 +173,11 @@ Test(disk_faults, a_link_in_place_of_a_file_is_not_followed)
     cr_expect(stat(precious, &status) == 0 && status.st_size == 4);
 }
 
+/* A real flush can outlast the short deadline, and the stop would then abandon the tier. */
 static void start_impatient(uint32_t count)
 {
     start_with(count);
+    flushes_are_instant = true;
     disk_config.deadline_ms = disk_config.rest_ms = SHORT_MS;
     disk_rig_restart();
 }
@@ -203,6 +205,34 @@ Test(disk_faults, a_disk_that_fails_writes_is_still_read_and_is_tried_again_late
     write_fault = FAULT_NONE;
     wait_until(store(10, SIZE, AS_MISS) == 0);
     cr_expect_eq(count_recalled(0, 11, SIZE), 11);
+}
+
+Test(disk_faults, a_kept_block_that_cannot_be_read_does_not_stop_eviction)
+{
+    struct block_id id = id_of(7);
+
+    start_with(512);
+    cr_assert_eq(disk_touch(disk, &id, true), 0);
+    disk_clock_ms++;
+    cr_assert_eq(count_recalled(256, 256, SIZE), 256);
+    read_fault = FAULT_EIO;
+    cr_expect_eq(store(1000, SIZE, AS_ORDER), 0);
+    read_fault = FAULT_NONE;
+    cr_expect_eq(disk_holding(disk, &id), DISK_ABSENT);
+    cr_expect_eq(disk_stats(disk).errors, 1);
+    cr_assert_eq(store(7, SIZE, AS_MISS), 0);
+    cr_expect_eq(disk_holding(disk, &id), DISK_KEPT);
+    cr_expect(recall(7, SIZE) && recall(1000, SIZE));
+}
+
+Test(disk_faults, contents_that_cannot_be_read_do_not_stop_eviction)
+{
+    start_with(512);
+    faulty_files = "/contents";
+    read_fault = FAULT_EIO;
+    store_all(1000, 256, SIZE, AS_ORDER);
+    cr_expect_eq(count_recalled(1000, 256, SIZE), 256);
+    cr_expect_eq(disk_stats(disk).errors, 1);
 }
 
 struct watched_read {
@@ -261,6 +291,22 @@ Test(disk_faults, hung_writes_let_go_of_their_blocks_while_reads_go_on)
     write_fault = FAULT_NONE;
     wait_until(store(4, SIZE, AS_MISS) == 0);
     wait_until(count_recalled(0, 5, SIZE) == 2 && disk_stats(disk).failed_folders == 0);
+}
+
+Test(disk_faults, a_late_write_does_not_take_a_block_from_the_folder_that_stood_in)
+{
+    disk_rig_prepare(2, 32 * MIB);
+    flushes_are_instant = true;
+    disk_config.deadline_ms = 2000; /* which the other folder must meet */
+    disk_rig_start();
+    faulty_files = disk_rig_file("data-");
+    write_fault = FAULT_HANG;
+    cr_assert_eq(store(0, SIZE, AS_ORDER), 0);
+    cr_assert_eq(hanging_calls, 1);
+
+    write_fault = FAULT_NONE;
+    wait_until(disk_stats(disk).errors == 2 || disk_stats(disk).written_bytes > SIZE);
+    cr_expect(recall(0, SIZE));
 }
 
 Test(disk_faults, a_slow_disk_skips_what_is_beyond_the_backlog_but_never_an_order)

@@ -13,6 +13,8 @@ _Atomic int64_t disk_clock_ms;
 _Atomic enum fault read_fault;
 _Atomic enum fault write_fault;
 _Atomic unsigned hanging_calls;
+const char *_Atomic faulty_files = "warmfs-disk/data-";
+_Atomic bool flushes_are_instant;
 
 static char *folders[4];
 
@@ -22,18 +24,18 @@ struct pending_read {
     bool is_good;
 };
 
-static bool is_data_file(int fd)
+static bool is_faulty(int fd)
 {
     char link[32];
     char target[512] = "";
 
     (void)snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
-    return readlink(link, target, sizeof target - 1) > 0 && strstr(target, "warmfs-disk/data-");
+    return readlink(link, target, sizeof target - 1) > 0 && strstr(target, faulty_files);
 }
 
 static bool fails(int fd, _Atomic enum fault *fault)
 {
-    if (*fault == FAULT_NONE || !is_data_file(fd))
+    if (*fault == FAULT_NONE || !is_faulty(fd))
         return false;
     hanging_calls++;
     while (*fault == FAULT_HANG)
@@ -53,6 +55,11 @@ ssize_t pread(int fd, void *buffer, size_t size, off_t offset)
 ssize_t pwrite(int fd, const void *buffer, size_t size, off_t offset)
 {
     return fails(fd, &write_fault) ? -1 : syscall(SYS_pwrite64, fd, buffer, size, offset);
+}
+
+int fdatasync(int fd)
+{
+    return flushes_are_instant ? 0 : (int)syscall(SYS_fdatasync, fd);
 }
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
 

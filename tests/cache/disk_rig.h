@@ -44,9 +44,11 @@ bool recall(uint32_t n, uint32_t size);
 void store_all(uint32_t first, uint32_t count, uint32_t size, enum how how);
 uint32_t count_recalled(uint32_t first, uint32_t count, uint32_t size);
 
-/* What the next reads or writes of data files do, as no real disk will on demand. */
+/* What the next reads or writes of `faulty_files` do, as no real disk will on demand. */
 enum fault { FAULT_NONE, FAULT_EIO, FAULT_HANG };
 
 extern _Atomic enum fault read_fault;
 extern _Atomic enum fault write_fault;
 extern _Atomic unsigned hanging_calls;
+extern const char *_Atomic faulty_files; /* a part of their paths; at first, all data files */
+extern _Atomic bool flushes_are_instant;
