@@ -5,6 +5,7 @@
 #include "cache/disk_state.h"
 
 #define STATES_STEP 64
+#define LOAD_PAUSE_MS 30000 /* after which an order belongs to another load */
 
 uint8_t *disk_state_at(struct disk *disk, const struct disk_place *place)
 {
@@ -159,10 +160,23 @@ enum disk_holding disk_holding(struct disk *disk, const struct block_id *id)
     return holding;
 }
 
-int disk_touch_row(struct disk *disk, const struct disk_row *row, bool keep)
+void disk_note_order(struct disk *disk)
+{
+    int64_t now_ms = disk->config.clock_ms();
+
+    if (disk->ordered_ms == 0 || now_ms - disk->ordered_ms > LOAD_PAUSE_MS)
+        disk->load_began_ms = now_ms;
+    disk->ordered_ms = MAX(now_ms, 1);
+}
+
+int disk_touch_row(struct disk *disk, const struct disk_row *row, bool is_order, bool keep)
 {
     if (!disk_is_readable(disk, &row->place))
         return -ENOENT;
+    if (is_order) {
+        disk_note_order(disk);
+        *disk_state_at(disk, &row->place) |= ENTRY_ORDERED;
+    }
     volume_mark_used(&disk->volumes[row->place.volume], row->place.segment);
     if (!keep || has(*disk_state_at(disk, &row->place), ENTRY_KEPT))
         return 0;
@@ -193,7 +207,7 @@ int disk_touch(struct disk *disk, const struct block_id *id, bool keep)
 
     if (!disk_index_find(disk->index, id, &row)) /* a load of new data takes no lock */
         return -ENOENT;
-    int rc = lock_block(disk, id, &row) ? disk_touch_row(disk, &row, keep) : -ENOENT;
+    int rc = lock_block(disk, id, &row) ? disk_touch_row(disk, &row, true, keep) : -ENOENT;
     unlock(disk);
     return rc;
 }

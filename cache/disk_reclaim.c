@@ -1,8 +1,8 @@
 /*
  * Finds the next segment to fill: an empty one, else one that is half empty, else the idlest.
- * Blocks that must stay, because they are kept or because nothing is being displaced, are moved to
- * the segment's start. They keep their entries and checksums, so a move that is cut short costs
- * the one block that was on its way.
+ * Blocks that must stay, because they are kept, or part of the load under way, or because nothing
+ * is being displaced, are moved to the segment's start. They keep their entries and checksums, so a
+ * move that is cut short costs the one block that was on its way.
  */
 #include <stdlib.h>
 
@@ -10,7 +10,8 @@
 #include "base/units.h"
 #include "cache/disk_state.h"
 
-#define TRIES_MAX 16 /* victims that turn out to be in use, for one block */
+#define TRIES_MAX 16    /* victims that turn out to be in use, for one block */
+#define SPARING_SHARE 4 /* of a segment, which must come free for a load's blocks to be moved */
 
 enum plan { PLAN_NONE, PLAN_EMPTY, PLAN_COMPACT, PLAN_DISPLACE };
 
@@ -154,7 +155,7 @@ static bool is_read_from_ram(struct volume *volume, uint32_t number, const struc
 
     for (uint32_t i = 0; disk->config.is_in_ram && i < segment->count; i++) {
         pthread_mutex_lock(&disk->lock);
-        if (!disk->is_abandoned && segment->states[i] == ENTRY_LIVE &&
+        if (!disk->is_abandoned && (segment->states[i] & ~ENTRY_ORDERED) == ENTRY_LIVE &&
             disk->config.is_in_ram(disk->config.arg, &rows[i].entry.id))
             bytes += disk_room_for(rows[i].entry.size);
         pthread_mutex_unlock(&disk->lock);
@@ -167,17 +168,35 @@ static bool is_read_from_ram(struct volume *volume, uint32_t number, const struc
     return is_used;
 }
 
+/* Under the lock. A load that finds a block counts its whole segment as used. Once that is true of
+ * every segment, it has to displace the neighbours, and not what it has reported as resident. */
+static bool spares_ordered(const struct volume *volume, uint32_t number,
+                           const struct disk_row *rows)
+{
+    const struct segment *segment = &volume->segments[number];
+    uint32_t staying = 0;
+
+    for (uint32_t i = 0; i < segment->count; i++) {
+        if (segment->states[i] & ENTRY_LIVE && segment->states[i] != ENTRY_LIVE)
+            staying += disk_room_for(rows[i].entry.size);
+    }
+    return segment->used_ms >= volume->disk->load_began_ms &&
+           would_free(volume, segment, staying, volume->files.segment_bytes / SPARING_SHARE);
+}
+
 /* Under the lock. Ends the entries that go, and copies their rows to `gone`. Returns how many. */
-static size_t sift(struct volume *volume, struct choice choice, const struct disk_row *rows,
-                   struct disk_row *gone)
+static size_t sift(struct volume *volume, struct choice choice, bool is_order,
+                   const struct disk_row *rows, struct disk_row *gone)
 {
     struct segment *segment = &volume->segments[choice.number];
+    bool is_sparing = is_order && spares_ordered(volume, choice.number, rows);
     size_t count = 0;
 
     volume_uncount(volume, choice.number);
     for (uint32_t i = 0; i < segment->count; i++) {
-        uint8_t state = segment->states[i];
-        bool is_displaced = choice.plan == PLAN_DISPLACE && state == ENTRY_LIVE;
+        uint8_t state = segment->states[i] & (uint8_t)~ENTRY_ORDERED;
+        bool is_spared = is_sparing && segment->states[i] & ENTRY_ORDERED;
+        bool is_displaced = choice.plan == PLAN_DISPLACE && state == ENTRY_LIVE && !is_spared;
 
         segment->states[i] = 0;
         volume->disk->counted.evictions += is_displaced;
@@ -279,7 +298,7 @@ static int clear(struct volume *volume, struct choice choice, bool is_order, str
         return 0;
 
     pthread_mutex_lock(&disk->lock);
-    size_t gone_count = sift(volume, choice, rows, gone);
+    size_t gone_count = sift(volume, choice, is_order, rows, gone);
     pthread_mutex_unlock(&disk->lock);
     if (gone_count > 0)
         (void)disk_index_remove(disk->index, gone, gone_count, &ignored);

@@ -33,6 +33,7 @@ enum {
     ENTRY_LIVE = 1,
     ENTRY_KEPT = 2,     /* without ENTRY_LIVE: it was damaged, and its next copy is to be kept */
     ENTRY_RESERVED = 4, /* it was kept when the last process ended */
+    ENTRY_ORDERED = 8,  /* an order has asked for it since room was last made in its segment */
 };
 
 /* Bytes are sums of disk_room_for(). Only the writer changes `count`, `end` and `generation`. */
@@ -126,9 +127,11 @@ struct disk {
     pthread_mutex_t lock;
 
     struct history misses;
-    double mean_gap_ms;   /* between two misses of a block, of late */
-    uint64_t gap_bytes;   /* how many the mean stands for */
-    uint64_t total_bytes; /* constant */
+    double mean_gap_ms;    /* between two misses of a block, of late */
+    uint64_t gap_bytes;    /* how many the mean stands for */
+    uint64_t total_bytes;  /* constant */
+    int64_t load_began_ms; /* orders that follow each other closely are taken for one load */
+    int64_t ordered_ms;
     uint64_t backlog_bytes;
     struct disk_barriers barriers;
     uint64_t last_barrier;
@@ -204,7 +207,8 @@ void volume_mark_used(struct volume *volume, uint32_t number);
 
 /* Whether the entry is live, on a disk that can be read. */
 bool disk_is_readable(struct disk *disk, const struct disk_place *place);
-int disk_touch_row(struct disk *disk, const struct disk_row *row, bool keep);
+int disk_touch_row(struct disk *disk, const struct disk_row *row, bool is_order, bool keep);
+void disk_note_order(struct disk *disk);
 
 /* disk_read.c: under the lock. Moves the reads that have waited too long to `late`, and returns
  * whether the volume has just been found hung. */

@@ -116,6 +116,8 @@ enum disk_write_answer disk_write(struct disk *disk, struct disk_write *write)
     const uint8_t *state = is_listed ? disk_state_at(disk, &row.place) : NULL;
     bool was_kept = state && *state & ENTRY_KEPT;
 
+    if (write->is_order)
+        disk_note_order(disk);
     write->idle_ms = write->is_order || was_kept ? 0 : note_miss(disk, write);
     write->is_urgent = write->is_order || disk->backlog_bytes + disk_room_for(write->size) >
                                               disk->config.backlog_bytes;

@@ -90,7 +90,8 @@ static void publish_one(struct batch *batch, size_t i)
     disk->counted.written_bytes += row->entry.size;
     if (is_wanted || inherited)
         disk_set_state(disk, &row->place, row->entry.size, ENTRY_LIVE | inherited);
-    batch->slots[i].result = is_wanted ? disk_touch_row(disk, row, write->keep) : -ECANCELED;
+    batch->slots[i].result =
+        is_wanted ? disk_touch_row(disk, row, write->is_order, write->keep) : -ECANCELED;
     if (batch->slots[i].result == -ENOENT) /* the disk cannot be read */
         batch->slots[i].result = -EIO;
 }

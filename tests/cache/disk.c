@@ -226,6 +226,36 @@ Test(disk, orders_displace_the_idlest_at_once_and_a_restart_remembers_which)
     cr_expect_eq(disk_stats(disk).evictions, 15);
 }
 
+/* Leaves the even blocks below 32 ordered, among odd ones that are not. */
+static void order_every_other(void)
+{
+    start(1, 32 * MIB);
+    store_all(0, 32, MIB, AS_MISS);
+    for (uint32_t n = 0; n < 32; n += 2)
+        cr_assert_eq(touch(n, false), 0);
+}
+
+Test(disk, a_load_displaces_the_neighbours_of_what_it_found_there)
+{
+    order_every_other();
+    for (uint32_t n = 100; n < 116; n++) {
+        disk_clock_ms++;
+        cr_assert_eq(store(n, MIB, AS_ORDER), 0);
+    }
+    for (uint32_t n = 0; n < 32; n++)
+        cr_expect_eq(recall(n, MIB), n % 2 == 0, "block %u", n);
+    cr_expect_eq(count_recalled(100, 16, MIB), 16);
+}
+
+Test(disk, a_load_does_not_spare_what_an_earlier_one_found)
+{
+    order_every_other();
+    disk_clock_ms += EPOCH_MS;
+    store_all(100, 32, MIB, AS_ORDER);
+    cr_expect_eq(count_recalled(100, 32, MIB), 32);
+    cr_expect_eq(disk_stats(disk).written_bytes, 64 * MIB);
+}
+
 Test(disk, kept_blocks_stay_and_do_not_hold_their_neighbours)
 {
     start(2, 32 * MIB);
