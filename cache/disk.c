@@ -148,12 +148,17 @@ static void *watch(void *arg)
 }
 
 /* A folder that is full or failing is no reason to refuse reads. One that cannot work at all is. */
+static bool is_full_or_failing(int code)
+{
+    return code == -ENOSPC || code == -EDQUOT || code == -EIO || code == -EUCLEAN ||
+           code == -EBADMSG || code == -ENOTCONN || code == -ESTALE;
+}
+
 static int leave_out(struct volume *volume, struct error *err)
 {
     disk_files_close(&volume->files);
     volume->files.segment_count = 0;
-    if (err->code != -ENOSPC && err->code != -EDQUOT && err->code != -EIO &&
-        err->code != -EUCLEAN && err->code != -EBADMSG)
+    if (!is_full_or_failing(err->code))
         return error_wrap(err, "--disk-cache %s", volume->files.folder);
     volume_report(volume, TROUBLE_WRITE, "%s; it is left out", err->text);
     return 0;
@@ -161,7 +166,7 @@ static int leave_out(struct volume *volume, struct error *err)
 
 static int check_folders(const struct disk_config *config, dev_t devices[], struct error *err)
 {
-    ino_t inodes[DISK_FOLDERS_MAX];
+    ino_t inodes[DISK_FOLDERS_MAX] = {0};
     struct stat status;
 
     if (config->folder_count > DISK_FOLDERS_MAX)
@@ -170,8 +175,11 @@ static int check_folders(const struct disk_config *config, dev_t devices[], stru
         return error_set(err, -EINVAL, "--disk-cache-size must be at least %s for each folder",
                          units_size(DISK_FOLDER_BYTES_MIN).text);
     for (size_t i = 0; i < config->folder_count; i++) {
-        if (stat(config->folders[i], &status) < 0)
+        if (stat(config->folders[i], &status) < 0) {
+            if (is_full_or_failing(-errno))
+                continue; /* it fails again when it is claimed */
             return error_sys(err, -errno, "--disk-cache %s", config->folders[i]);
+        }
         devices[i] = status.st_dev;
         inodes[i] = status.st_ino;
         for (size_t j = 0; j < i; j++) {
@@ -183,22 +191,43 @@ static int check_folders(const struct disk_config *config, dev_t devices[], stru
     return 0;
 }
 
-/* Folders on one filesystem divide their share of it. */
-static uint64_t size_for(const struct disk *disk, const dev_t devices[], size_t number)
+/* A folder's part of what the tier holds on its filesystem, and of `free_bytes`. */
+static uint64_t share_of(const struct disk *disk, const dev_t devices[], size_t number,
+                         uint64_t free_bytes)
 {
     uint64_t own_bytes = 0;
     uint64_t sharers = 1;
 
-    if (disk->config.bytes > 0)
-        return disk->config.bytes / disk->volume_count;
     for (size_t i = 0; i < disk->volume_count; i++) {
         if (devices[i] == devices[number] && disk->volumes[i].files.dir >= 0) {
             own_bytes += disk_files_taken(&disk->volumes[i].files);
             sharers += i != number;
         }
     }
-    uint64_t bytes = own_bytes + disk_files_free(&disk->volumes[number].files);
-    return MAX(bytes / 100 * disk->config.percent / sharers, DISK_FOLDER_BYTES_MIN);
+    return (own_bytes + free_bytes) / sharers;
+}
+
+static uint64_t size_for(const struct disk *disk, const dev_t devices[], size_t number)
+{
+    if (disk->config.bytes > 0)
+        return disk->config.bytes / disk->volume_count;
+
+    uint64_t bytes = share_of(disk, devices, number, disk_files_free(&disk->volumes[number].files));
+    return MAX(bytes / 100 * disk->config.percent, DISK_FOLDER_BYTES_MIN);
+}
+
+/* Loads and pins are promised only the room that the filesystem has. */
+static void estimate_reach(struct volume *volume, const dev_t devices[])
+{
+    const struct disk_files *files = &volume->files;
+    uint64_t segments = share_of(volume->disk, devices, volume->number, disk_files_growth(files)) /
+                        files->segment_bytes;
+
+    volume->reach = (uint32_t)MIN(segments, files->segment_count);
+    if (volume->reach < files->segment_count && volume->disk->config.bytes > 0)
+        log_warn("disk cache %s: its filesystem has room for only %s of its %s", files->folder,
+                 units_size(segments * files->segment_bytes).text,
+                 units_size((uint64_t)files->segment_count * files->segment_bytes).text);
 }
 
 static int open_volumes(struct disk *disk, const struct disk_config *config, const dev_t devices[],
@@ -216,6 +245,8 @@ static int open_volumes(struct disk *disk, const struct disk_config *config, con
         if (files->dir >= 0 && disk_files_open(files, size_for(disk, devices, i), err) < 0 &&
             leave_out(volume, err) < 0)
             return err->code;
+        if (files->segment_count > 0)
+            estimate_reach(volume, devices);
         volume->segments = calloc(files->segment_count + 1, sizeof *volume->segments);
         if (!volume->segments)
             return error_no_memory(err);

@@ -80,7 +80,7 @@ enum disk_write_answer {
 enum disk_holding { DISK_ABSENT, DISK_HELD, DISK_KEPT };
 
 struct disk_stats {
-    uint64_t capacity_bytes; /* less than was asked while a filesystem is full */
+    uint64_t capacity_bytes; /* less than was asked if a filesystem lacks the room */
     uint64_t used_bytes;
     uint64_t blocks;
     uint64_t loadable_bytes; /* what fits of blocks of mixed sizes */

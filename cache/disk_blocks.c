@@ -111,6 +111,14 @@ bool disk_is_readable(struct disk *disk, const struct disk_place *place)
            volume_can_read(&disk->volumes[place->volume], clock_now_ms());
 }
 
+/* Those that it has, or can expect to get. */
+static uint32_t count_segments(const struct volume *volume)
+{
+    if (volume->grow_ms != 0)
+        return volume->allocated_count;
+    return volume->allocated_count > volume->reach ? volume->files.segment_count : volume->reach;
+}
+
 static struct disk_stats sum_up(const struct disk *disk)
 {
     struct disk_stats stats = disk->counted;
@@ -118,7 +126,7 @@ static struct disk_stats sum_up(const struct disk *disk)
 
     for (size_t i = 0; i < disk->volume_count; i++) {
         const struct volume *volume = &disk->volumes[i];
-        uint64_t segments = volume->grow_ms ? volume->allocated_count : volume->files.segment_count;
+        uint64_t segments = count_segments(volume);
         uint64_t bytes = segments * volume->files.segment_bytes;
 
         /* A segment is closed when the next block does not fit. */

@@ -121,6 +121,19 @@ uint64_t disk_files_free(const struct disk_files *files)
     return fstatvfs(files->dir, &space) == 0 ? space.f_bavail * space.f_frsize : 0;
 }
 
+uint64_t disk_files_growth(const struct disk_files *files)
+{
+    struct statvfs space;
+
+    /* A filesystem of no stated size has no blocks. */
+    if (fstatvfs(files->dir, &space) < 0 || space.f_blocks == 0)
+        return DISK_DATA_FILES_MAX * DISK_DATA_FILE_BYTES;
+
+    uint64_t free_bytes = space.f_bavail * space.f_frsize;
+    uint64_t spared_bytes = MIN(SPARED_BYTES, space.f_blocks * space.f_frsize / SPARED_SHARE);
+    return free_bytes - MIN(spared_bytes, free_bytes);
+}
+
 /* Returns how many bytes there were, or a negative errno. */
 static ssize_t transfer(int fd, bool is_write, void *buffer, size_t size, uint64_t offset)
 {
@@ -295,12 +308,8 @@ uint32_t disk_files_extent(const struct disk_files *files, uint32_t segment)
 int disk_files_allocate(const struct disk_files *files, uint32_t segment)
 {
     uint32_t missing = files->segment_bytes - disk_files_extent(files, segment);
-    struct statvfs space;
 
-    /* A filesystem of no stated size has no blocks. */
-    if (missing > 0 && fstatvfs(files->dir, &space) == 0 && space.f_blocks > 0 &&
-        space.f_bavail * space.f_frsize <
-            missing + MIN(SPARED_BYTES, space.f_blocks * space.f_frsize / SPARED_SHARE))
+    if (missing > 0 && missing > disk_files_growth(files))
         return -ENOSPC;
     if (fallocate(data_file(files, segment), 0, (off_t)data_offset(files, segment),
                   files->segment_bytes) == 0)

@@ -32,6 +32,9 @@ int disk_files_claim(struct disk_files *files, const char *folder, struct error 
 uint64_t disk_files_taken(const struct disk_files *files);
 uint64_t disk_files_free(const struct disk_files *files);
 
+/* By how much they may grow without leaving it nearly full. */
+uint64_t disk_files_growth(const struct disk_files *files);
+
 /* Opens or creates the files for at most `bytes`, and cuts off what lies beyond. */
 int disk_files_open(struct disk_files *files, uint64_t bytes, struct error *err);
 

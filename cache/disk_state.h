@@ -96,6 +96,7 @@ struct volume {
     uint32_t open; /* the segment being filled */
     uint32_t first_dirty;
     uint32_t allocated_count;
+    uint32_t reach; /* the segments that the filesystem had room for at the start */
     uint64_t live_bytes;
     uint64_t live_blocks;
 

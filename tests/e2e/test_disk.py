@@ -127,7 +127,9 @@ def test_crashes_amid_writes_give_no_wrong_byte_and_no_damage(warmfs, web_folder
         mount = warmfs.mount(*flags)
         with subprocess.Popen(["cat", *(mount / name for name in files)], stdout=subprocess.PIPE,
                               stderr=subprocess.DEVNULL) as reader:
-            reader.stdout.read(random.randrange(BLOCK, 6 * BLOCK))
+            reader.stdout.read(BLOCK)
+            wait_until(lambda: mount.worker()["disk_blocks"] > 0, "a block to be written")
+            reader.stdout.read(random.randrange(5 * BLOCK))
             os.kill(mount.pid, signal.SIGKILL)
             reader.kill()
         wait_until(lambda: mount.pid not in warmfs.processes(), "the daemon to end")
@@ -226,7 +228,8 @@ def test_damage_is_a_miss_and_a_warning_and_heals(warmfs, web_folder, name, harm
     if is_running:
         harm(folder / "warmfs-disk" / name)
     assert fetched(mount, files) > 0
-    warnings = [line for line in mount.log().splitlines() if "warn" in line]
+    warnings = [line for line in mount.log().splitlines()
+                if " warn: " in line and "no direct I/O" not in line]
     assert len(warnings) == 1 and str(folder) in warnings[0], warnings
     mount.unmount()
     assert fetched(warmfs.mount(*flags), files) == 0
@@ -241,6 +244,27 @@ def test_a_full_filesystem_keeps_what_fits(warmfs, web_folder, filesystem):
     worker = settled(mount)
     assert worker["disk_capacity_bytes"] == 32 * MIB
     assert worker["disk_used_bytes"] >= 24 * MIB
+
+
+def test_room_that_the_filesystem_lacks_is_not_promised(warmfs, web_folder, filesystem):
+    fill(web_folder, dataset(large=2, small=0) | dataset(large=0, small=1, prefix="few/"))
+    mount = warmfs.mount(web_folder.url, *LITTLE_RAM, *flags_for(filesystem("tmpfs", 8)))
+    assert "has room for only 0 B of its 128.0 MiB" in mount.log()
+    assert "does not fit" in warmfs.run("pin", mount.path, check=False).stderr
+    assert mount.worker()["origin_bytes"] == 0
+    warmfs.run("pin", mount / "few")  # in RAM
+
+
+def test_a_filesystem_that_is_dead_from_the_start_is_left_out(warmfs, web_folder):
+    files = fill(web_folder, dataset(large=1, small=1))
+    dead = warmfs.mount(web_folder.url)
+    os.kill(dead.pid, signal.SIGKILL)
+    wait_until(lambda: dead.pid not in warmfs.processes(), "the daemon to end")
+    mount = warmfs.mount(web_folder.url, *flags_for(dead / "cache", warmfs.new_folder()))
+    warmfs.run("unmount", dead.path)
+    check(mount, files)
+    assert "not connected; it is left out" in mount.log()
+    assert settled(mount)["disk_written_bytes"] == size_of(files)
 
 
 def test_a_filesystem_that_is_full_from_the_start_is_left_out(warmfs, web_folder, filesystem):
