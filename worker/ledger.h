@@ -28,6 +28,7 @@ struct ledger_cursor {
     uint8_t key[LEDGER_KEY_MAX];
 };
 
+/* Reads the whole file, and fails if it is damaged. */
 int ledger_open(const struct ledger_config *config, struct ledger **out, struct error *err);
 
 /* NULL is allowed. */

@@ -1,7 +1,9 @@
 """What the tests of load, pin, unpin and free share."""
 
 import json
+import threading
 import time
+from contextlib import contextmanager
 
 from data import pattern
 from harness import BLOCK
@@ -56,6 +58,18 @@ def await_steady(measure, what):
 
     wait_until(is_steady, what)
     return measure()
+
+
+@contextmanager
+def holding_back(server, name):
+    """Meanwhile no load that takes in this file can end."""
+    may_answer = threading.Event()
+    server.intercept = lambda request: (
+        (request.command, request.path) == ("GET", f"/{name}") and not may_answer.wait(60))
+    try:
+        yield
+    finally:
+        may_answer.set()
 
 
 class Cluster:

@@ -1,5 +1,6 @@
 """warmfs pin and warmfs unpin."""
 
+import mmap
 import os
 import shutil
 import signal
@@ -8,9 +9,10 @@ from pathlib import Path
 import pytest
 
 from data import fill, pattern
-from harness import BLOCK, MIB
+from harness import BLOCK, KIB, MIB, skip_unavailable
 from odd_server import OddServer
-from orders import TREE, TREE_BYTES, Cluster, await_up, blocks, cached, failures, order, total
+from orders import (TREE, TREE_BYTES, Cluster, await_up, blocks, cached, failures, holding_back,
+                    order, total)
 from servers import wait_until
 
 
@@ -149,13 +151,14 @@ def test_an_interrupted_pin_takes_back_its_own_pins_only(warmfs, mount_through, 
     assert mount.worker()["blocks"] == 1
 
 
-def test_pins_across_a_change_of_workers(warmfs, directory):
-    fill(directory, {str(number): pattern(number, 1000) for number in range(200)})
-    cluster = Cluster(warmfs, directory, 3)
+def test_pins_across_a_change_of_workers(warmfs, running):
+    server = running(OddServer({str(number): pattern(number, 1000) for number in range(200)}))
+    cluster = Cluster(warmfs, server, 3)
     mount = cluster.mount
-    process, log = warmfs.start("pin", mount.path, "--max-rate", "150k")
-    wait_until(lambda: all(worker["blocks"] for worker in mount.workers()), "the pin to begin")
-    cluster.kill(2)
+    with holding_back(server, "99"):
+        process, log = warmfs.start("pin", mount.path)
+        wait_until(lambda: all(worker["blocks"] for worker in mount.workers()), "the pin to begin")
+        cluster.kill(2)
     assert process.wait(60) == 0, log.read_text()
     assert pinned(mount) == cached(warmfs, mount.path) == 200000
 
@@ -207,8 +210,32 @@ def test_a_damaged_ledger_is_named_and_not_ignored(warmfs, directory):
     order(warmfs, "pin", mount.path)
     ledger = Path(mount.counters()["mounts"][0]["state_dir"], "pins.mdb")
     mount.unmount()
-    ledger.write_bytes(pattern(1, 65536))
-    assert f"cannot read the pins in {ledger}" in warmfs.refused("mount", directory.url, mount.path)
+    for damaged in [ledger.read_bytes()[:2 * mmap.PAGESIZE], pattern(1, 65536)]:
+        ledger.write_bytes(damaged)
+        assert f"cannot read the pins in {ledger}" in warmfs.refused(
+            "mount", directory.url, mount.path)
+
+
+def test_a_full_disk_refuses_pins_and_harms_nothing(warmfs, directory):
+    if os.geteuid() != 0:
+        skip_unavailable("only root can make a small filesystem")
+    fill(directory, {str(number): b"x" for number in range(300)})
+    state = warmfs.new_folder()
+    warmfs.execute("mount", "-t", "tmpfs", "-o", "size=2m,mode=700", "small", state)
+    try:
+        worker = warmfs.worker("--source", directory.url, "--state-dir", state)
+        mount = warmfs.mount(directory.url, "--workers", worker.address,
+                             "--metadata-ttl", "forever")
+        assert cached(warmfs, mount.path) == 0
+        room = shutil.disk_usage(state).free
+        for left in range(0, 48 * KIB, 4 * KIB):
+            (state / "ballast").write_bytes(bytes(room - left))
+            assert "pins.mdb" in order(warmfs, "pin", mount.path, status=1)["error"]
+            assert pinned(mount) == 0
+        (state / "ballast").unlink()
+        assert order(warmfs, "pin", mount.path)["cached_bytes"] == pinned(mount) == 300
+    finally:
+        warmfs.execute("umount", "--lazy", state)
 
 
 def test_pins_larger_than_ram_lie_on_the_disk_and_come_back_from_it(warmfs, directory):

@@ -1,7 +1,10 @@
 #include "worker/ledger.h"
 
+#include <fcntl.h>
+#include <limits.h>
 #include <lmdb.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "tests/support/support.h"
 
@@ -136,4 +139,58 @@ Test(ledger, a_later_format_is_refused)
     cr_assert_eq(mdb_txn_commit(txn), 0);
     mdb_env_close(env);
     assert_error(ledger_open(&config, &later, &err), err, -EIO, "another release");
+}
+
+/* Returns whether it was refused. If not, it has every row. */
+static bool is_refused_with(const char *file, const uint8_t *bytes, size_t size, size_t rows)
+{
+    struct ledger_cursor cursor = {0};
+    uint8_t room[CALL_BODY_MAX];
+    struct range block;
+    int fd = open(file, O_WRONLY | O_TRUNC);
+
+    cr_assert(write(fd, bytes, size) == (ssize_t)size && close(fd) == 0);
+    if (ledger_open(&config, &ledger, &err) < 0)
+        return true;
+    for (size_t i = 0; i < rows; i++)
+        cr_assert_eq(ledger_next(ledger, &cursor, &block, room, &err), 1);
+    ledger_close(ledger);
+    ledger = NULL;
+    return false;
+}
+
+Test(ledger, a_file_that_is_cut_or_has_a_bad_page_is_refused_or_whole)
+{
+    const size_t rows = 1000;
+    const size_t page = (size_t)getpagesize();
+    static uint8_t good[2 * MIB];
+    static uint8_t bad[sizeof good];
+    char file[PATH_MAX];
+    size_t refusals = 0;
+
+    ledger_begin(ledger);
+    for (size_t i = 0; i < rows; i++) {
+        (void)snprintf(file, sizeof file, "d/%05zu", i);
+        const struct range block = block_of(file, "1", 0);
+        cr_assert(ledger_add(ledger, &block, COST, 1, UINT64_MAX));
+    }
+    assert_ok(ledger_end(ledger, &err), err);
+    add(block_of("last", "1", 0), 1);
+    ledger_close(ledger);
+    ledger = NULL;
+    (void)snprintf(file, sizeof file, "%s/pins.mdb", config.folder);
+    int fd = open(file, O_RDONLY);
+    size_t size = (size_t)read(fd, good, sizeof good);
+    cr_assert(size < sizeof good && close(fd) == 0);
+
+    cr_assert_not(is_refused_with(file, good, size, rows + 1));
+    for (size_t at = 2 * page; at < size; at += page) {
+        cr_assert(is_refused_with(file, good, at, rows + 1));
+        for (int filler = 0; filler <= 0xff; filler += 0x55) {
+            memcpy(bad, good, size);
+            memset(bad + at, filler, page);
+            refusals += is_refused_with(file, bad, size, rows + 1);
+        }
+    }
+    cr_assert_gt(refusals, 0);
 }
