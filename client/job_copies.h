@@ -19,6 +19,7 @@ struct loading {
     struct job_counts *counts;
     bool is_pin;
     uint64_t ticket;
+    bool has_worked; /* through one whole round */
     bool has_pinned;
     bool has_pinned_all; /* on the present cast of workers */
     unsigned recasts;

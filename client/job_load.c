@@ -13,8 +13,9 @@
 #include "base/clock.h"
 #include "client/job_copies.h"
 
-#define FETCH_ROUNDS_MAX 4
-#define RELISTS_MAX 2 /* because files have changed */
+#define ROUNDS_MAX 32
+#define FRUITLESS_ROUNDS_MAX 4 /* in a row, after which no less is missing than at the best */
+#define RELISTS_MAX 2          /* because files have changed */
 #define FAILURES_IN_A_ROW_MAX 1000
 #define PACE_STEP_MS 20
 #define PACE_CREDIT_NS (250 * NS_PER_MS) /* how much of a lull it may make up for */
@@ -150,13 +151,15 @@ static int work(struct loading *loading, struct error *err)
         rc = copies_pass(loading, OP_FETCH, fetch_missing, heard_fetch, err);
     if (rc == 0)
         job_settle(loading->job);
+    loading->has_worked |= rc == 0;
     loading->resume_at = MIN(loading->resume_at, loading->first_lost);
     return rc;
 }
 
+/* What is resident may be the next to be evicted, or not on the disk, until it has been ordered. */
 static bool has_work(const struct loading *loading)
 {
-    return loading->missing_bytes > 0 ||
+    return loading->missing_bytes > 0 || (!loading->has_worked && loading->loose_count > 0) ||
            (loading->is_pin && (!loading->has_pinned_all || loading->loose_count > 0));
 }
 
@@ -179,11 +182,16 @@ static int list_again(struct loading *loading, struct error *err)
     return job_list_files(loading->job, err);
 }
 
+/* In a cache that is nearly full, a large block displaces its neighbours, and they then fill gaps.
+ */
 static int go_rounds(struct loading *loading, struct error *err)
 {
+    uint64_t least_missing = UINT64_MAX;
+    unsigned fruitless = 0;
     unsigned relists = 0;
 
-    for (unsigned rounds = 0; rounds < FETCH_ROUNDS_MAX && has_work(loading);) {
+    for (unsigned rounds = 0;
+         rounds < ROUNDS_MAX && fruitless < FRUITLESS_ROUNDS_MAX && has_work(loading);) {
         int rc = work(loading, err);
         bool has_surrendered = loading->surrender.code < 0;
 
@@ -195,7 +203,11 @@ static int go_rounds(struct loading *loading, struct error *err)
             return err->code;
         if (has_surrendered || (rc == 0 && !relists_now && !loading->fits))
             break;
-        rounds += rc == 0 && !relists_now;
+        if (rc < 0 || relists_now)
+            continue;
+        rounds++;
+        fruitless = loading->missing_bytes < least_missing ? 0 : fruitless + 1;
+        least_missing = MIN(least_missing, loading->missing_bytes);
     }
     return 0;
 }
