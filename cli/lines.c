@@ -1,19 +1,28 @@
 #include "cli/lines.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/text.h"
 
 #define PIECE_BYTES (256 * KIB)
 #define MARK_BYTES 2
+#define FIRST_LULL_MS 1000
+#define LULL_MS 100
+#define NEVER INT64_MAX
 
 struct reading {
     const char *name;
     lines_take *take;
+    lines_lull *lull;
     void *arg;
+    int64_t lull_ms; /* when it is due; NEVER until more has come */
+    bool has_begun;
     char mark[MARK_BYTES + 1]; /* of UTF-16, which each piece needs; else "" */
     size_t size;
     char bytes[PIECE_BYTES];
@@ -56,10 +65,24 @@ static int take_piece(struct reading *reading, size_t size, struct error *err)
     return rc;
 }
 
-/* Until the buffer is full. Returns 1 if there may be more. */
+static bool is_lull_due(const struct reading *reading)
+{
+    return reading->lull && clock_now_ms() >= reading->lull_ms;
+}
+
+/* False if the lull is due first. */
+static bool await_input(const struct reading *reading, int fd)
+{
+    if (!reading->lull || reading->lull_ms == NEVER)
+        return true;
+    int64_t left_ms = reading->lull_ms - clock_now_ms();
+    return left_ms > 0 && poll(&(struct pollfd){fd, POLLIN}, 1, (int)left_ms) != 0;
+}
+
+/* Until the buffer is full, or a lull is due. Returns 1 if there may be more. */
 static int fill(struct reading *reading, int fd, struct error *err)
 {
-    while (reading->size < PIECE_BYTES) {
+    while (reading->size < PIECE_BYTES && await_input(reading, fd)) {
         ssize_t got = read(fd, reading->bytes + reading->size, PIECE_BYTES - reading->size);
 
         if (got == 0)
@@ -67,30 +90,53 @@ static int fill(struct reading *reading, int fd, struct error *err)
         if (got < 0)
             return error_sys(err, -errno, "cannot read %s", reading->name);
         reading->size += (size_t)got;
+        if (reading->lull_ms == NEVER)
+            reading->lull_ms = clock_now_ms() + LULL_MS;
     }
     return 1;
 }
 
+static void note_mark(struct reading *reading)
+{
+    if (reading->has_begun || reading->size < MARK_BYTES)
+        return;
+    reading->has_begun = true;
+    if (memcmp(reading->bytes, "\xff\xfe", MARK_BYTES) == 0 ||
+        memcmp(reading->bytes, "\xfe\xff", MARK_BYTES) == 0)
+        memcpy(reading->mark, reading->bytes, MARK_BYTES);
+}
+
 static int read_pieces(struct reading *reading, int fd, struct error *err)
 {
-    int more = fill(reading, fd, err);
+    int more;
 
-    if (reading->size >= MARK_BYTES && (memcmp(reading->bytes, "\xff\xfe", MARK_BYTES) == 0 ||
-                                        memcmp(reading->bytes, "\xfe\xff", MARK_BYTES) == 0))
-        memcpy(reading->mark, reading->bytes, MARK_BYTES);
-    for (; more > 0; more = fill(reading, fd, err)) {
+    while ((more = fill(reading, fd, err)) > 0) {
+        note_mark(reading);
         size_t size = whole_lines(reading);
+        bool is_lull = is_lull_due(reading);
 
-        if (size == 0)
+        if (size == 0 && reading->size == PIECE_BYTES)
             return error_set(err, -EINVAL, "%s is not a list with a path on each line",
                              reading->name);
-        if (take_piece(reading, size, err) < 0)
+        if ((size > 0 && take_piece(reading, size, err) < 0) ||
+            (is_lull && reading->lull(reading->arg, err) < 0))
             return err->code;
+        if (is_lull)
+            reading->lull_ms = NEVER;
     }
+    note_mark(reading);
     return more < 0 || reading->size == 0 ? more : take_piece(reading, reading->size, err);
 }
 
-int lines_read(const char *path, lines_take *take, void *arg, struct error *err)
+bool lines_are_piped(const char *path)
+{
+    struct stat attributes;
+    int rc = strcmp(path, "-") == 0 ? fstat(STDIN_FILENO, &attributes) : stat(path, &attributes);
+
+    return rc == 0 && !S_ISREG(attributes.st_mode);
+}
+
+int lines_read(const char *path, lines_take *take, lines_lull *lull, void *arg, struct error *err)
 {
     bool is_input = strcmp(path, "-") == 0;
     int fd = is_input ? STDIN_FILENO : open(path, O_RDONLY | O_CLOEXEC);
@@ -102,7 +148,9 @@ int lines_read(const char *path, lines_take *take, void *arg, struct error *err)
     if (rc == 0) {
         reading->name = is_input ? "standard input" : path;
         reading->take = take;
+        reading->lull = lull;
         reading->arg = arg;
+        reading->lull_ms = clock_now_ms() + FIRST_LULL_MS;
         rc = read_pieces(reading, fd, err);
     }
     free(reading);

@@ -20,18 +20,22 @@ struct choices {
     bool json;
 };
 
-struct list {
-    struct errands *errands;
-    bool has_lines;
-    bool is_padded;
-};
-
 struct run {
     struct errands errands;
     struct gauge gauge;
     uint64_t bytes_per_s;
     sigset_t signals; /* held while it works, so that it can end the jobs first */
     struct load_report report;
+    uint64_t batched_bytes; /* fetched */
+    bool has_gone_through;  /* its list, in batches */
+};
+
+/* A load from a pipe goes ahead in batches. The whole list is judged once it has ended. */
+struct list {
+    struct run *run;
+    struct errands *batch; /* the lines since the last; NULL if it must wait for the end */
+    bool has_lines;
+    bool is_padded;
 };
 
 /* Those that fetch nothing begin at the second. */
@@ -54,29 +58,6 @@ static char *unpad(struct list *list, char *line, char copy[PATH_MAX])
     if (!list->is_padded && strlen(trimmed) != strlen(line))
         list->is_padded = access(line, F_OK) < 0 && errno == ENOENT && access(trimmed, F_OK) == 0;
     return list->is_padded ? trimmed : line;
-}
-
-static int add_line(void *arg, char *line, struct error *err)
-{
-    struct list *list = arg;
-    char copy[PATH_MAX];
-
-    list->has_lines = true;
-    return errands_add(list->errands, unpad(list, line, copy), err);
-}
-
-static int gather(struct errands *errands, const char *from, const struct strings *paths,
-                  struct error *err)
-{
-    struct list list = {errands};
-
-    for (size_t i = 0; i < paths->count; i++)
-        if (errands_add(errands, paths->items[i], err) < 0)
-            return err->code;
-    int rc = from ? lines_read(from, add_line, &list, err) : 0;
-    if (rc == 0 && from && !list.has_lines)
-        say("the list is empty");
-    return rc;
 }
 
 /* One that is ignored, as under nohup, stays so. */
@@ -102,12 +83,13 @@ static bool is_interrupted(const struct run *run)
 }
 
 /* Until every job has come as far as `phase`. */
-static int follow(struct run *run, enum control_step step, enum job_phase phase, struct error *err)
+static int follow(struct run *run, struct errands *errands, enum control_step step,
+                  enum job_phase phase, struct error *err)
 {
     struct job_status *status = &run->report.status;
     int rc;
 
-    while ((rc = errands_step(&run->errands, step, run->bytes_per_s, status, err)) == 0 &&
+    while ((rc = errands_step(errands, step, run->bytes_per_s, status, err)) == 0 &&
            status->phase < phase) {
         if (is_interrupted(run)) {
             rc = error_set(err, -EINTR, "interrupted");
@@ -116,6 +98,67 @@ static int follow(struct run *run, enum control_step step, enum job_phase phase,
         gauge_show(&run->gauge, run->report.kind, status);
     }
     gauge_wipe(&run->gauge);
+    return rc;
+}
+
+static int add_line(void *arg, char *line, struct error *err)
+{
+    struct list *list = arg;
+    char copy[PATH_MAX];
+    const char *path = unpad(list, line, copy);
+
+    list->has_lines = true;
+    if (list->batch && errands_add(list->batch, path, err) < 0)
+        return err->code;
+    return errands_add(&list->run->errands, path, err);
+}
+
+/* A file that fails is left to the verdict on the whole list. */
+static int load_batch(void *arg, struct error *err)
+{
+    struct list *list = arg;
+    struct run *run = list->run;
+    const struct job_status *status = &run->report.status;
+
+    if (list->batch->count == 0)
+        return 0;
+    if (!run->has_gone_through)
+        say("loading the list as it comes; whether all of it fits is known at its end");
+    run->has_gone_through = true;
+    run->gauge.sample_count = 0;
+
+    int rc = follow(run, list->batch, CONTROL_STEP_GO, JOB_ENDED, err);
+    run->batched_bytes += status->counts.fetched_bytes;
+    if (rc == 0 && status->error.code < 0) {
+        *err = status->error;
+        rc = err->code;
+    }
+    errands_close(list->batch);
+    *list->batch = (struct errands){JOB_LOAD, .is_list = true};
+    run->report.status = (struct job_status){0};
+    run->gauge.sample_count = 0;
+    return rc;
+}
+
+static int gather(struct run *run, const char *from, const struct strings *paths, struct error *err)
+{
+    struct errands batch = {JOB_LOAD, .is_list = true};
+    struct list list = {run};
+
+    for (size_t i = 0; i < paths->count; i++)
+        if (errands_add(&run->errands, paths->items[i], err) < 0)
+            return err->code;
+    if (!from)
+        return 0;
+    if (run->report.kind == JOB_LOAD && lines_are_piped(from))
+        list.batch = &batch;
+
+    int rc = lines_read(from, add_line, list.batch ? load_batch : NULL, &list, err);
+    if (rc == 0 && run->has_gone_through)
+        rc = load_batch(&list, err);
+    errands_close(&batch);
+    if (rc == 0 && !list.has_lines)
+        say("the list is empty");
     return rc;
 }
 
@@ -145,9 +188,9 @@ static void announce(const struct run *run)
         return;
     if (status->misfit.code < 0) {
         say("the data cannot fit: %s", status->misfit.text);
-        if (run->errands.is_list)
+        if (run->errands.is_list && !run->has_gone_through)
             say("going through the whole list in order, so its end will displace its start");
-        else
+        else if (!run->has_gone_through)
             say("loading only what fits, which is %s more", units_size(counts->due_bytes).text);
     }
     if (counts->workers_down > 0)
@@ -160,7 +203,7 @@ static int steer(struct run *run, struct error *err)
 {
     struct load_report *report = &run->report;
 
-    if (follow(run, CONTROL_STEP_PLAN, JOB_READY, err) < 0)
+    if (follow(run, &run->errands, CONTROL_STEP_PLAN, JOB_READY, err) < 0)
         return err->code;
     report->fits = report->status.misfit.code == 0;
     if (report->status.error.code < 0) {
@@ -168,7 +211,8 @@ static int steer(struct run *run, struct error *err)
         return err->code;
     }
     announce(run);
-    return follow(run, CONTROL_STEP_GO, JOB_ENDED, err);
+    return follow(run, &run->errands, run->has_gone_through ? CONTROL_STEP_TOP_UP : CONTROL_STEP_GO,
+                  JOB_ENDED, err);
 }
 
 static int carry_out(struct run *run, const struct choices *choices, const struct strings *paths)
@@ -177,13 +221,14 @@ static int carry_out(struct run *run, const struct choices *choices, const struc
     int64_t began_ns = clock_now_ns();
     struct error err;
 
-    int rc = gather(&run->errands, choices->from, paths, &err);
-    hold_signals(run);
     run->gauge = gauge_start();
+    int rc = gather(run, choices->from, paths, &err);
+    hold_signals(run);
     if (rc == 0)
         rc = steer(run, &err);
     if (rc < 0)
         cancel(run, &err);
+    report->status.counts.fetched_bytes += run->batched_bytes;
     report->seconds = (double)(clock_now_ns() - began_ns) / NS_PER_S;
     report->failures = errands_failures(&run->errands);
     errands_close(&run->errands);

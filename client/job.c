@@ -7,7 +7,6 @@
 #define PUBLISH_MS 20
 #define DOUBT_MS 200  /* of silence, after which it asks whether its owner has gone */
 #define PAUSE_MS 2000 /* of silence, after which it waits for its owner */
-#define PATHS_BYTES_MAX (16 * GIB)
 #define SHOWN_PATH_MAX (2 * (JOB_PATH_MAX + 1))
 
 static void publish(struct job *job, enum job_phase phase)
@@ -180,6 +179,7 @@ int job_start(const struct job_config *config, struct job **out, struct error *e
         return error_no_memory(err);
     job->config = *config;
     job->client = config->client;
+    job->is_in_order = config->is_list;
     job->watched_ms = clock_now_ms();
     pthread_mutex_init(&job->lock, NULL);
     pthread_cond_init(&job->changed, NULL);
@@ -247,7 +247,7 @@ int job_add(struct job *job, uint64_t anchor, const char *name, const char *path
     pthread_mutex_lock(&job->lock);
     if (job->allowed != JOB_GATHERING) {
         rc = error_set(err, -EINVAL, "the job takes no more paths");
-    } else if (job->paths.bytes > PATHS_BYTES_MAX) {
+    } else if (job->paths.bytes > job->config.list_bytes_max) {
         rc = error_set(err, -E2BIG, "the list is too long; give it in parts");
     } else {
         note_anchor(job, anchor, name);
@@ -277,6 +277,12 @@ void job_plan(struct job *job)
 void job_go(struct job *job, uint64_t bytes_per_s)
 {
     allow(job, JOB_WORKING, bytes_per_s);
+}
+
+void job_top_up(struct job *job, uint64_t bytes_per_s)
+{
+    job->is_in_order = false;
+    job_go(job, bytes_per_s);
 }
 
 void job_cancel(struct job *job)

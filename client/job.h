@@ -29,9 +29,10 @@ struct job;
 struct job_config {
     struct client *client;
     enum job_kind kind;
-    bool is_list;          /* a load goes through all of it in order, even if it cannot fit */
-    const char *state_dir; /* outlives the job */
-    const char *top_name;  /* as does this: what to call the top of the tree */
+    bool is_list;            /* a load goes through all of it in order, even if it cannot fit */
+    uint64_t list_bytes_max; /* that its paths may take in `state_dir` */
+    const char *state_dir;   /* outlives the job */
+    const char *top_name;    /* as does this: what to call the top of the tree */
     /* `access` is of R_OK and X_OK. */
     bool (*permits)(void *owner, const struct node *node, int access);
     /* A file has changed at the origin, and is now stale. */
@@ -93,6 +94,9 @@ void job_plan(struct job *job);
 
 /* A rate of 0 is no limit. */
 void job_go(struct job *job, uint64_t bytes_per_s);
+
+/* As job_go(), for a list that has been gone through already: it fetches only what fits. */
+void job_top_up(struct job *job, uint64_t bytes_per_s);
 
 /* It begins no more fetches, and a pin takes back the pins that it has made. */
 void job_cancel(struct job *job);

@@ -51,7 +51,7 @@ typedef int copy_visitor(struct loading *loading, const struct copy *copy, struc
 
 static inline bool is_streaming(const struct loading *loading)
 {
-    return loading->job->config.is_list && !loading->fits && !loading->is_pin;
+    return loading->job->is_in_order && !loading->fits && !loading->is_pin;
 }
 
 /* As job_check(), and -EAGAIN if the pass must end and a survey follow. */

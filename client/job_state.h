@@ -15,6 +15,7 @@ struct job {
     struct client *client;
     pthread_t thread;
     _Atomic bool is_cancelled;
+    _Atomic bool is_in_order; /* a list, until job_top_up() */
     _Atomic int64_t watched_ms;
 
     /* Under the lock while it gathers, and then the thread's. */

@@ -73,7 +73,8 @@ enum control_step {
     CONTROL_STEP_PLAN,
     CONTROL_STEP_GO,
     CONTROL_STEP_CANCEL,
-    CONTROL_STEP_CLOSE, /* cancels it too, and it can be asked about no more */
+    CONTROL_STEP_CLOSE,  /* cancels it too, and it can be asked about no more */
+    CONTROL_STEP_TOP_UP, /* as GO, but of a list too it fetches only what fits */
 };
 
 /* The kernel rounds a time-out up to its clock's next tick but one. */

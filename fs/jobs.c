@@ -17,6 +17,8 @@
 
 #define JOBS_MAX 64
 #define GUEST_JOBS_MAX 48 /* of other users together, so that the mount's own always has a turn */
+#define LIST_BYTES_MAX (16 * GIB)
+#define GUEST_LIST_BYTES_MAX (128 * MIB) /* since it lies on the disk of the mount's own user */
 #define WATCH_MS 100
 #define ABANDONED_MS 600000 /* of silence, from a process that we cannot see */
 #define STOP_WAIT_MS 3000
@@ -158,10 +160,18 @@ static int open_job(struct jobs *jobs, fuse_req_t request, struct reader *fields
                           .is_guest = is_guest,
                           .is_pin = kind == JOB_PIN,
                           .process = open_process(fuse_req_ctx(request)->pid)};
-    const struct job_config config = {
-        jobs->fs->client,   kind,    is_list,         mount->state_dir,
-        mount->mount_point, permits, drop_attributes, drop_pages,
-        is_abandoned,       post};
+    const struct job_config config = {.client = jobs->fs->client,
+                                      .kind = kind,
+                                      .is_list = is_list,
+                                      .list_bytes_max =
+                                          is_guest ? GUEST_LIST_BYTES_MAX : LIST_BYTES_MAX,
+                                      .state_dir = mount->state_dir,
+                                      .top_name = mount->mount_point,
+                                      .permits = permits,
+                                      .outdated = drop_attributes,
+                                      .freed = drop_pages,
+                                      .is_abandoned = is_abandoned,
+                                      .owner = post};
 
     pthread_mutex_lock(&jobs->lock);
     int rc = check_has_room(jobs, is_guest, err);
@@ -223,6 +233,8 @@ static json_t *take_step(struct post *post, struct reader *fields)
         job_plan(post->job);
     else if (step == CONTROL_STEP_GO)
         job_go(post->job, bytes_per_s);
+    else if (step == CONTROL_STEP_TOP_UP)
+        job_top_up(post->job, bytes_per_s);
     else
         job_cancel(post->job);
     job_watch(post->job, step == CONTROL_STEP_CLOSE ? 0 : WATCH_MS, &status);

@@ -1,5 +1,6 @@
 """warmfs load and warmfs free."""
 
+import json
 import os
 import pty
 import re
@@ -15,7 +16,7 @@ from data import fill, pattern
 from harness import BLOCK, MIB, skip_unavailable
 from odd_server import OddServer, Relay, relayed
 from orders import (AS_NOBODY, TREE, TREE_BYTES, Cluster, await_steady, await_up, blocks, cached,
-                    failures, order, total)
+                    failures, holding_back, order, total)
 from servers import wait_until
 
 
@@ -100,6 +101,14 @@ def test_load_displaces_other_data_and_not_its_own(warmfs, mount_through, direct
     assert order(warmfs, "load", mount / "new")["fetched_bytes"] == 4 * BLOCK
 
 
+def test_what_is_cached_already_counts_as_just_loaded(warmfs, mount_through, directory):
+    fill(directory, blocks("first", 2) | blocks("second", 2, seed=1) | blocks("third", 2, seed=2))
+    mount = mount_through("embedded", directory, cache_size="16M")
+    for name in ["first", "second", "first", "third"]:
+        order(warmfs, "load", mount / name)
+    assert cached(warmfs, mount / "first") == 2 * BLOCK
+
+
 def test_a_list_that_cannot_fit_is_gone_through_in_order(warmfs, running):
     files = {name[2:]: data for name, data in blocks("d", 6).items()}
     server = running(OddServer(files))
@@ -115,6 +124,22 @@ def test_a_list_that_cannot_fit_is_gone_through_in_order(warmfs, running):
     assert [request[5:] for request in server.requests if request[:5] == "GET /"] == names
     assert (report["files"], report["fetched_bytes"]) == (6, 6 * BLOCK)
     assert set(failures(report)) == {str(mount / "03"), str(mount / "00")}
+
+
+@pytest.mark.parametrize("count", [2, 6], ids=["fits", "cannot fit"])
+def test_a_sampler_is_served_as_it_writes(warmfs, mount_through, directory, count):
+    names = list(fill(directory, blocks("d", count)))
+    mount = mount_through("embedded", directory, cache_size="16M")
+    with subprocess.Popen([warmfs.bin / "warmfs", "load", "--from", "-", "--json"], env=warmfs.env,
+                          stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
+        process.stdin.write(bytes(mount.path))
+        for name in names[:-1]:
+            process.stdin.write(f"/{name}\n{mount.path}".encode())
+            wait_until(lambda: cached(warmfs, mount / name), "a file that has been named")
+        report = json.loads(process.communicate(f"/{names[-1]}".encode(), 60)[0])
+    assert (process.returncode, report["fits"]) == ((0, True) if count == 2 else (1, False))
+    assert report["fetched_bytes"] == mount.worker()["origin_bytes"] == count * BLOCK
+    assert list(failures(report)) == [str(mount / name) for name in names[:-4]]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
@@ -251,13 +276,14 @@ def test_readers_are_served_while_loads_hang_and_the_mount_can_end(warmfs, runni
         may_answer.set()
 
 
-def test_a_worker_lost_in_a_load_fails_over_and_free_names_it(warmfs, directory):
-    fill(directory, small_files(300))
-    cluster = Cluster(warmfs, directory, 3)
+def test_a_worker_lost_in_a_load_fails_over_and_free_names_it(warmfs, running):
+    server = running(OddServer(small_files(300)))
+    cluster = Cluster(warmfs, server, 3)
     mount = cluster.mount
-    process, log = warmfs.start("load", mount.path, "--max-rate", "200k")
-    wait_until(lambda: all(worker["blocks"] for worker in mount.workers()), "the load to begin")
-    cluster.kill(1)
+    with holding_back(server, "0299"):
+        process, log = warmfs.start("load", mount.path)
+        wait_until(lambda: all(worker["blocks"] for worker in mount.workers()), "the load to begin")
+        cluster.kill(1)
     assert process.wait(60) == 0, log.read_text()
     assert cached(warmfs, mount.path) == 300000 and total(mount, "blocks") == 300
 
