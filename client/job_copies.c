@@ -119,6 +119,8 @@ static void heard_survey(void *owner, struct depot *depot, const struct docket *
         error_set(&loading->fatal, -EIO, "%s", outcome->cause);
     if (outcome->code < 0)
         return;
+    if (is_wanted && !(flags & OUTCOME_PINNED)) /* as after an unpin meanwhile */
+        loading->has_pinned_all = false;
     depot->wanted_bytes += outcome->bytes;
     depot->resident_bytes += flags & OUTCOME_RESIDENT ? outcome->bytes : 0;
     depot->pinned_bytes += flags & OUTCOME_PINNED ? outcome->bytes : 0;

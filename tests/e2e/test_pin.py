@@ -151,6 +151,17 @@ def test_an_interrupted_pin_takes_back_its_own_pins_only(warmfs, mount_through, 
     assert mount.worker()["blocks"] == 1
 
 
+def test_a_pin_that_ends_after_an_unpin_stands(warmfs, running):
+    server = running(OddServer({"early": b"first", "late": b"second"}))
+    mount = warmfs.mount(server.url)
+    with holding_back(server, "late"):
+        process, log = warmfs.start("pin", mount.path)
+        wait_until(lambda: cached(warmfs, mount / "early"), "the first file")
+        assert order(warmfs, "unpin", mount.path)["unpinned_bytes"] == 11
+    assert process.wait(60) == 0, log.read_text()
+    assert (pinned(mount), order(warmfs, "free", mount.path)["pinned_files"]) == (11, 2)
+
+
 def test_pins_across_a_change_of_workers(warmfs, running):
     server = running(OddServer({str(number): pattern(number, 1000) for number in range(200)}))
     cluster = Cluster(warmfs, server, 3)
