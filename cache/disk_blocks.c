@@ -159,9 +159,8 @@ enum disk_holding disk_holding(struct disk *disk, const struct block_id *id)
     enum disk_holding holding = DISK_ABSENT;
     struct disk_row row;
 
-    if (!disk_index_find(disk->index, id, &row))
+    if (!disk_find_and_lock(disk, id, &row))
         return holding;
-    pthread_mutex_lock(&disk->lock);
     if (disk_is_readable(disk, &row.place))
         holding = has(*disk_state_at(disk, &row.place), ENTRY_KEPT) ? DISK_KEPT : DISK_HELD;
     pthread_mutex_unlock(&disk->lock);
@@ -207,6 +206,22 @@ static void unlock(struct disk *disk)
 {
     pthread_mutex_unlock(&disk->lock);
     pthread_mutex_unlock(&disk->publishing);
+}
+
+bool disk_find_and_lock(struct disk *disk, const struct block_id *id, struct disk_row *row)
+{
+    if (!disk_index_find(disk->index, id, row))
+        return false;
+    pthread_mutex_lock(&disk->lock);
+    if (disk_state_at(disk, &row->place))
+        return true;
+    pthread_mutex_unlock(&disk->lock);
+
+    bool has_state = lock_block(disk, id, row); /* it may be getting a new number */
+    if (!has_state)
+        pthread_mutex_unlock(&disk->lock);
+    pthread_mutex_unlock(&disk->publishing);
+    return has_state;
 }
 
 int disk_touch(struct disk *disk, const struct block_id *id, bool keep)

@@ -87,9 +87,9 @@ static int fetch(struct disk_reader *reader, struct disk_row *row, uint8_t *out)
         if (!wait_out_move(reader, row->place.segment))
             return OUTCOME_TAKEN;
         if (!disk_index_find(reader->volume->disk->index, &row->entry.id, &now) ||
-            !disk_place_equal(&now.place, &row->place))
+            now.place.volume != row->place.volume || now.entry.size != row->entry.size)
             return OUTCOME_GONE;
-        if (now.entry.offset == row->entry.offset)
+        if (disk_place_equal(&now.place, &row->place) && now.entry.offset == row->entry.offset)
             return outcome;
         *row = now;
     }
@@ -188,12 +188,11 @@ bool disk_read(struct disk *disk, struct disk_read *read)
     struct disk_reader *reader = NULL;
     struct disk_row row;
 
-    if (!disk_index_find(disk->index, &read->id, &row))
+    if (!disk_find_and_lock(disk, &read->id, &row))
         return false;
     struct volume *volume = &disk->volumes[row.place.volume];
     read->since_ms = clock_now_ms();
 
-    pthread_mutex_lock(&disk->lock);
     bool is_there = !disk->is_stopping && disk_is_readable(disk, &row.place);
     if (is_there) {
         STAILQ_INSERT_TAIL(&volume->reads, read, link);

@@ -20,14 +20,10 @@ struct choice {
     uint32_t number;
 };
 
-/* Whether `bytes` would be free if only `staying` remained. Entry numbers run out too. */
-static bool would_free(const struct volume *volume, const struct segment *segment, uint32_t staying,
-                       uint32_t bytes)
+/* Whether `bytes` would be free if only `staying` remained in a segment. */
+static bool would_free(const struct volume *volume, uint32_t staying, uint32_t bytes)
 {
-    uint32_t segment_bytes = volume->files.segment_bytes;
-
-    return staying == 0 ||
-           (staying + bytes <= segment_bytes && segment->count < segment_bytes / DISK_GRAIN);
+    return staying + bytes <= volume->files.segment_bytes;
 }
 
 static bool is_idler(const struct volume *volume, uint32_t number, uint32_t other)
@@ -62,11 +58,11 @@ static struct survey survey(struct volume *volume, uint32_t size, bool is_fillin
             found.empty = number;
             break;
         }
-        if (would_free(volume, segment, segment->live_bytes, half))
+        if (would_free(volume, segment->live_bytes, half))
             found.sparse = number;
-        if (would_free(volume, segment, pinned, half) && is_idler(volume, number, found.for_miss))
+        if (would_free(volume, pinned, half) && is_idler(volume, number, found.for_miss))
             found.for_miss = number;
-        if (would_free(volume, segment, pinned, disk_room_for(size)) &&
+        if (would_free(volume, pinned, disk_room_for(size)) &&
             is_idler(volume, number, found.for_order))
             found.for_order = number;
     }
@@ -181,7 +177,19 @@ static bool spares_ordered(const struct volume *volume, uint32_t number,
             staying += disk_room_for(rows[i].entry.size);
     }
     return segment->used_ms >= volume->disk->load_began_ms &&
-           would_free(volume, segment, staying, volume->files.segment_bytes / SPARING_SHARE);
+           would_free(volume, staying, volume->files.segment_bytes / SPARING_SHARE);
+}
+
+/* Under the lock. Starts a generation without entries. */
+static void empty(struct volume *volume, uint32_t number)
+{
+    struct segment *segment = &volume->segments[number];
+
+    volume_uncount(volume, number);
+    free(segment->states);
+    segment->states = NULL;
+    segment->count = segment->end = 0;
+    segment->generation++;
 }
 
 /* Under the lock. Ends the entries that go, and copies their rows to `gone`. Returns how many. */
@@ -205,12 +213,8 @@ static size_t sift(struct volume *volume, struct choice choice, bool is_order,
         else if (rows[i].entry.size > 0)
             gone[count++] = rows[i];
     }
-    if (segment->live_bytes == 0) {
-        free(segment->states);
-        segment->states = NULL;
-        segment->count = segment->end = 0;
-        segment->generation++;
-    }
+    if (segment->live_bytes == 0)
+        empty(volume, choice.number);
     segment->is_moving = segment->live_bytes > 0;
     return count;
 }
@@ -285,6 +289,67 @@ static int move_together(struct volume *volume, uint32_t number, struct disk_row
     return rc;
 }
 
+/* Makes `rows` those of the next generation, in which each has the number of its position. */
+static int publish_renumbered(struct volume *volume, uint32_t number, struct disk_row *rows,
+                              uint32_t count)
+{
+    struct disk *disk = volume->disk;
+    struct segment *segment = &volume->segments[number];
+    struct disk_row *live = rows + count;
+    struct disk_place *replaced = calloc(count + 1, sizeof *replaced);
+    size_t live_count = 0;
+    struct error err;
+
+    if (!replaced)
+        return -ENOMEM;
+    pthread_mutex_lock(&disk->publishing);
+    for (uint32_t i = 0; i < count; i++) {
+        if (!is_live(disk, &rows[i])) /* the row may be that of a newer copy */
+            continue;
+        live[live_count] = rows[i];
+        live[live_count].place.generation++;
+        live[live_count++].place.number = i;
+    }
+    int rc = disk_index_put(disk->index, live, live_count, replaced, &err);
+
+    pthread_mutex_lock(&disk->lock);
+    for (uint32_t i = 0; i < count; i++)
+        segment->states[i] = segment->states[rows[i].place.number];
+    segment->count = count;
+    segment->generation++;
+    volume_mark_dirty(volume, number);
+    pthread_mutex_unlock(&disk->lock);
+    pthread_mutex_unlock(&disk->publishing);
+    free(replaced);
+    return rc;
+}
+
+/* A segment that always has blocks that stay would run out of entry numbers. */
+static int renumber(struct volume *volume, uint32_t segment, struct disk_row *rows)
+{
+    const struct disk_files *files = &volume->files;
+    uint8_t *entries = volume_scratch(volume);
+    uint32_t count = 0;
+
+    for (uint32_t i = 0; i < volume->segments[segment].count; i++) {
+        if (!is_live(volume->disk, &rows[i]))
+            continue;
+        disk_entry_put(entries + (size_t)count * DISK_ENTRY_BYTES, segment, count, &rows[i].entry);
+        rows[count++] = rows[i];
+    }
+    int rc = disk_files_write_contents(files, disk_entry_offset(files->segment_bytes, segment, 0),
+                                       entries, (size_t)count * DISK_ENTRY_BYTES);
+    if (rc == 0)
+        rc = publish_renumbered(volume, segment, rows, count);
+    if (rc == 0)
+        return volume_write_heads(volume);
+
+    pthread_mutex_lock(&volume->disk->lock);
+    empty(volume, segment); /* its entries, its states and the index no longer agree */
+    pthread_mutex_unlock(&volume->disk->lock);
+    return rc;
+}
+
 /* `rows` has room for twice the segment's entries. Returns 1, 0 to choose again, or an errno. */
 static int clear(struct volume *volume, struct choice choice, bool is_order, struct disk_row *rows)
 {
@@ -305,6 +370,8 @@ static int clear(struct volume *volume, struct choice choice, bool is_order, str
     int rc = volume_write_heads(volume); /* before their bytes are overwritten */
     if (rc == 0)
         rc = move_together(volume, choice.number, rows);
+    if (rc == 0 && segment->count > volume->files.segment_bytes / DISK_GRAIN / 2)
+        rc = renumber(volume, choice.number, rows);
 
     pthread_mutex_lock(&disk->lock);
     segment->is_moving = false;

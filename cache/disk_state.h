@@ -185,9 +185,12 @@ void disk_pass_barriers(struct disk *disk);
 /* disk_load.c: before there are threads. Only want of memory or a failing index is an error. */
 int disk_load(struct disk *disk, struct error *err);
 
-/* disk_blocks.c: all under the lock. */
+/* disk_blocks.c: all under the lock, but for the first. */
 
-/* NULL if the entry's segment has been emptied since. */
+/* Takes the lock, and keeps it only if the block has an entry, live or not. */
+bool disk_find_and_lock(struct disk *disk, const struct block_id *id, struct disk_row *row);
+
+/* NULL if the entry's segment has been emptied or renumbered since. */
 uint8_t *disk_state_at(struct disk *disk, const struct disk_place *place);
 
 /* The one way to change the state of an entry that has one. */

@@ -63,17 +63,25 @@ Test(disk, a_stop_writes_blocks_of_every_size_and_the_next_start_finds_them)
     cr_expect_eq(disk_stats(disk).errors, 0);
 }
 
+static void order_at_once(uint32_t first, uint32_t count, uint32_t size)
+{
+    struct pending_write *pending = calloc(count, sizeof *pending);
+    uint32_t failures = 0;
+
+    for (uint32_t i = 0; i < count; i++)
+        begin_write(&pending[i], first + i, size, AS_ORDER);
+    for (uint32_t i = 0; i < count; i++)
+        failures += end_write(&pending[i]) != 0;
+    free(pending);
+    cr_assert_eq(failures, 0);
+}
+
 Test(disk, a_segment_holds_as_many_tiny_blocks_as_it_has_grains)
 {
     const uint32_t count = 16 * MIB / 4096;
-    struct pending_write *pending = calloc(count, sizeof *pending);
 
     start(1, 16 * MIB);
-    for (uint32_t n = 0; n < count; n++)
-        begin_write(&pending[n], n, 100, AS_ORDER);
-    for (uint32_t n = 0; n < count; n++)
-        cr_assert_eq(end_write(&pending[n]), 0);
-    free(pending);
+    order_at_once(0, count, 100);
     disk_rig_restart();
     cr_expect_eq(count_recalled(0, count, 100), count);
 }
@@ -272,6 +280,39 @@ Test(disk, kept_blocks_stay_and_do_not_hold_their_neighbours)
     disk_rig_restart();
     for (uint32_t n = 0; n < 32; n++)
         cr_expect_eq(recall(n, MIB), n % 7 == 3, "block %u", n);
+    cr_expect_eq(disk_stats(disk).errors, 0);
+}
+
+static _Atomic bool is_churning;
+
+static void *recall_kept(void *misses)
+{
+    while (is_churning)
+        *(uint32_t *)misses += !recall(9, 100);
+    return NULL;
+}
+
+Test(disk, a_segment_with_a_kept_block_never_runs_out_of_entries)
+{
+    const uint32_t count = 16 * MIB / 4096 - 1;
+    uint32_t misses = 0;
+    pthread_t reader;
+
+    start(1, 16 * MIB);
+    order_at_once(0, count + 1, 100);
+    cr_assert_eq(touch(9, true), 0);
+    is_churning = true;
+    pthread_create(&reader, NULL, recall_kept, &misses);
+    for (uint32_t round = 1; round <= 2; round++)
+        order_at_once(round * 10000, count, 100);
+    is_churning = false;
+    pthread_join(reader, NULL);
+    cr_expect_eq(misses, 0);
+    cr_expect_eq(holding(9), DISK_KEPT);
+
+    disk_rig_restart();
+    cr_expect(recall(9, 100) && recall(20000, 100) && recall(20000 + count - 1, 100));
+    cr_expect_eq(disk_stats(disk).used_bytes, 16 * MIB);
     cr_expect_eq(disk_stats(disk).errors, 0);
 }
 
