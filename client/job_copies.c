@@ -6,6 +6,7 @@
 #include "base/units.h"
 #include "client/internal.h"
 
+#define TIGHT_SHARE 8 /* of the room, at most, is left over */
 #define NO_WORKER_WAIT_MS 10000
 #define NO_WORKER_CHECK_MS 20
 #define RECAST_PAUSE_MS 100 /* a worker that is stopping says so before it is seen to be down */
@@ -209,6 +210,7 @@ static void judge_fit(struct loading *loading)
     size_t short_count = 0;
 
     loading->missing_bytes = 0;
+    loading->is_tight = false;
     for (struct depot *depot = courier->depots; depot < courier->depots + courier->count; depot++) {
         uint64_t room = room_at(loading, depot);
         uint64_t excess = depot->wanted_bytes - MIN(room, depot->wanted_bytes);
@@ -216,6 +218,7 @@ static void judge_fit(struct loading *loading)
         depot->spare_bytes = excess > 0 ? affordable_bytes(depot, room) : depot->missing_bytes;
         loading->missing_bytes += depot->missing_bytes;
         affordable += depot->spare_bytes;
+        loading->is_tight |= depot->wanted_bytes > room - room / TIGHT_SHARE;
         short_count += excess > 0;
         if (excess > worst_excess) {
             worst_excess = excess;

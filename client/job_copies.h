@@ -30,6 +30,7 @@ struct loading {
     struct bits loose; /* resident, but not kept */
     uint64_t missing_bytes, loose_count;
     bool fits;
+    bool is_tight; /* it would nearly fill some worker */
     bool must_rank_again;
 
     struct bits failed;
@@ -42,6 +43,7 @@ struct loading {
     struct error surrender; /* ends the fetching, but not before a verdict */
     uint64_t last_changed;  /* a file, since they were listed; else 0 */
 
+    uint64_t size_above, size_max; /* of the blocks that this pass fetches */
     uint64_t resume_at; /* of a list that cannot fit: the copies before it have had their turn */
     uint64_t first_lost;
     int64_t paced_ns; /* when what has been asked for so far is due */

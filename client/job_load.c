@@ -14,8 +14,9 @@
 #include "client/job_copies.h"
 
 #define ROUNDS_MAX 32
-#define FRUITLESS_ROUNDS_MAX 4 /* in a row, after which no less is missing than at the best */
-#define RELISTS_MAX 2          /* because files have changed */
+#define FRUITLESS_ROUNDS_MAX 4  /* in a row, after which no less is missing than at the best */
+#define SMALL_BYTES (256 * KIB) /* such blocks fill any gap */
+#define RELISTS_MAX 2           /* because files have changed */
 #define FAILURES_IN_A_ROW_MAX 1000
 #define PACE_STEP_MS 20
 #define PACE_CREDIT_NS (250 * NS_PER_MS) /* how much of a lull it may make up for */
@@ -57,7 +58,8 @@ static int fetch_missing(struct loading *loading, const struct copy *copy, struc
 
     if (loading->surrender.code < 0)
         return error_set(err, -EIO, "%s", loading->surrender.text);
-    if (!depot || bits_has(&loading->failed, docket->number))
+    if (!depot || bits_has(&loading->failed, docket->number) ||
+        docket->size <= loading->size_above || docket->size > loading->size_max)
         return 0;
     if (is_streaming(loading) ? docket->number < loading->resume_at : !is_missing)
         return 0;
@@ -134,6 +136,25 @@ static void heard_pin(void *owner, struct depot *depot, const struct docket *doc
         error_set(&loading->fatal, -EIO, "%s", outcome->cause);
 }
 
+/*
+ * A block needs its room in one piece. So where room is tight the largest go first, while all that
+ * they displace is other data. A list's first round keeps its order.
+ */
+static int fetch_all_missing(struct loading *loading, struct error *err)
+{
+    bool by_size =
+        loading->fits && loading->is_tight && (loading->has_worked || !loading->job->is_in_order);
+    int rc = 0;
+
+    for (loading->size_max = BLOCK_BYTES; rc == 0 && loading->size_max > 0;
+         loading->size_max = loading->size_above) {
+        loading->size_above =
+            by_size && loading->size_max > SMALL_BYTES ? loading->size_max / 4 : 0;
+        rc = copies_pass(loading, OP_FETCH, fetch_missing, heard_fetch, err);
+    }
+    return rc;
+}
+
 /* What a round does between two surveys. */
 static int work(struct loading *loading, struct error *err)
 {
@@ -148,7 +169,7 @@ static int work(struct loading *loading, struct error *err)
         rc = copies_pass(loading, OP_FETCH, hold_loose, heard_fetch, err);
     loading->first_lost = UINT64_MAX;
     if (rc == 0 && loading->missing_bytes > 0)
-        rc = copies_pass(loading, OP_FETCH, fetch_missing, heard_fetch, err);
+        rc = fetch_all_missing(loading, err);
     if (rc == 0)
         job_settle(loading->job);
     loading->has_worked |= rc == 0;

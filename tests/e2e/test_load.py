@@ -109,6 +109,14 @@ def test_what_is_cached_already_counts_as_just_loaded(warmfs, mount_through, dir
     assert cached(warmfs, mount / "first") == 2 * BLOCK
 
 
+def test_the_largest_blocks_go_first_where_room_is_tight(warmfs, running):
+    server = running(OddServer({"a": b"small", "b": pattern(1, MIB), "c": pattern(2, 14 * MIB)}))
+    mount = warmfs.mount(server.url, "--cache-size", "16M")
+    order(warmfs, "load", mount.path)
+    fetched = [request[5:] for request in server.requests if re.fullmatch("GET /.", request)]
+    assert fetched == sorted(fetched, reverse=True) and set(fetched) == set(server.files)
+
+
 def test_a_list_that_cannot_fit_is_gone_through_in_order(warmfs, running):
     files = {name[2:]: data for name, data in blocks("d", 6).items()}
     server = running(OddServer(files))
