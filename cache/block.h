@@ -30,6 +30,7 @@ struct block {
     uint32_t read_bytes;
     uint32_t read_end; /* of the latest read */
     uint8_t standing;
+    bool is_guess; /* and has not been used */
     bool is_on_trial;
     bool wants_news; /* of every read, so it stays off the roster */
 };

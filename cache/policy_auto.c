@@ -155,6 +155,7 @@ static void link_as_used(struct policy *policy, struct block *block, enum standi
         policy->resident_reused_at = policy->now;
         policy->lent_room = 0;
     }
+    block->is_guess = false;
     block->standing = standing;
     block->used_at = policy->now;
     block->wants_news = standing != RESIDENT;
@@ -282,6 +283,9 @@ static bool earns_residence(struct policy *policy, const struct block *block,
         policy->unrest += weight_of(block, recent_span(policy));
         return true;
     }
+    const struct block *idlest = TAILQ_FIRST(&policy->idlest_first[RESIDENT]);
+    if (idlest && idlest->is_guess) /* an epoch would have read it before anything came back */
+        return displace(policy, block, policy->now);
     uint64_t absence = policy->now - last.tick;
     if (policy->resident_reused_at < MIN(last.tick, time_before(policy, policy->capacity)) &&
         absence > policy->capacity / LONG_ABSENCE_SHARE)
@@ -347,6 +351,7 @@ static void auto_insert(struct policy *policy, struct block *block, const struct
     block->came_at = policy->now;
     block->is_on_trial = block->standing == RESIDENT && block->used_before != 0;
     link_as_used(policy, block, block->standing);
+    block->is_guess = want->motive == MOTIVE_GUESS;
 }
 
 /*
