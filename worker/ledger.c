@@ -13,6 +13,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
 
@@ -25,6 +26,8 @@
 #define FREE_PAGES_TABLE 0         /* LMDB's own */
 #define KEY_PATH_MAX (LEDGER_KEY_MAX - 8 - 1 - 16 - 4)
 #define REMOVALS_PER_COMMIT 8192
+#define SPARE_BYTES_MIN (128 * KIB)
+#define SPARE_BYTES_MAX (32 * MIB)
 
 /* No row's key is this short. */
 static const MDB_val summary_key = {7, "summary"};
@@ -49,6 +52,7 @@ struct ledger {
     int fault;
     bool has_changed;
     uint64_t pending_bytes, pending_cost;
+    uint64_t put_bytes; /* of keys and rows */
     size_t removed_count;
     struct block_id removed[REMOVALS_PER_COMMIT];
 };
@@ -417,6 +421,7 @@ static bool is_writing(struct ledger *ledger)
         ledger->pending_bytes = ledger->bytes;
         ledger->pending_cost = ledger->cost;
         ledger->has_changed = false;
+        ledger->put_bytes = 0;
     }
     return ledger->fault == 0;
 }
@@ -434,10 +439,27 @@ static int put_summary(struct ledger *ledger)
     return mdb_put(ledger->txn, ledger->table, &key, &(MDB_val){summary.size, summary.data}, 0);
 }
 
+/* LMDB copies pages to remove rows too, so none is added unless that room can be set aside. */
+static int set_room_aside(const struct ledger *ledger)
+{
+    struct stat status;
+    int fd;
+
+    if (mdb_env_get_fd(ledger->env, &fd) != 0 || fstat(fd, &status) < 0)
+        return EIO;
+    uint64_t spare = SPARE_BYTES_MIN + MIN(2 * (uint64_t)status.st_size, SPARE_BYTES_MAX);
+    if (fallocate(fd, FALLOC_FL_KEEP_SIZE, status.st_size, (off_t)(spare + 3 * ledger->put_bytes)) <
+        0)
+        return errno == EOPNOTSUPP ? 0 : errno;
+    return 0;
+}
+
 static void commit(struct ledger *ledger)
 {
     if (!ledger->txn)
         return;
+    if (ledger->fault == 0 && ledger->put_bytes > 0)
+        ledger->fault = set_room_aside(ledger);
     if (ledger->fault == 0 && ledger->has_changed)
         ledger->fault = put_summary(ledger);
     if (ledger->fault == 0)
@@ -500,6 +522,7 @@ bool ledger_add(struct ledger *ledger, const struct range *block, uint64_t cost,
         mdb_put(ledger->txn, ledger->table, &key, &(MDB_val){value.size, value.data}, 0);
     ledger->pending_bytes += is_known ? 0 : block->length;
     ledger->pending_cost += cost - old.cost;
+    ledger->put_bytes += key.mv_size + value.size;
     ledger->has_changed = true;
     return true;
 }

@@ -227,7 +227,7 @@ def test_a_damaged_ledger_is_named_and_not_ignored(warmfs, directory):
             "mount", directory.url, mount.path)
 
 
-def test_a_full_disk_refuses_pins_and_harms_nothing(warmfs, directory):
+def test_a_full_disk_refuses_pins_but_not_their_release(warmfs, directory):
     if os.geteuid() != 0:
         skip_unavailable("only root can make a small filesystem")
     fill(directory, {str(number): b"x" for number in range(300)})
@@ -245,6 +245,9 @@ def test_a_full_disk_refuses_pins_and_harms_nothing(warmfs, directory):
             assert pinned(mount) == 0
         (state / "ballast").unlink()
         assert order(warmfs, "pin", mount.path)["cached_bytes"] == pinned(mount) == 300
+
+        (state / "ballast").write_bytes(bytes(shutil.disk_usage(state).free))
+        assert order(warmfs, "unpin", mount.path)["unpinned_bytes"] == 300
     finally:
         warmfs.execute("umount", "--lazy", state)
 
