@@ -16,11 +16,6 @@ static int ask(const struct errand_mount *mount, int fd, enum control_question q
     return control_call(fd, mount->name, question, fields, answer, err);
 }
 
-static uint64_t number(const json_t *object, const char *key)
-{
-    return (uint64_t)json_integer_value(json_object_get(object, key));
-}
-
 static int hand_over(struct errands *errands, struct error *err)
 {
     uint8_t memory[CONTROL_ANSWER_BYTES];
@@ -80,7 +75,7 @@ static int open_job(struct errands *errands, int fd, const char *name, dev_t dev
 
     struct errand_mount *mount = &errands->mounts[errands->count++];
     *mount = (struct errand_mount){device, fcntl(fd, F_DUPFD_CLOEXEC, 0), strdup(name),
-                                   number(answer, "job")};
+                                   control_count(answer, "job")};
     json_decref(answer);
     if (mount->fd < 0)
         return error_sys(err, -errno, "%s", name);
@@ -241,10 +236,10 @@ static int step_one(struct errand_mount *mount, enum control_step step, uint64_t
     put_u64(&fields, bytes_per_s);
     if (ask(mount, mount->fd, CONTROL_JOB_STEP, &fields, &answer, err) < 0)
         return err->code;
-    status->phase = (enum job_phase)number(answer, "phase");
+    status->phase = (enum job_phase)control_count(answer, "phase");
     take_text(answer, "misfit", &status->misfit);
     take_text(answer, "fault", &status->error);
-#define GET_COUNT(name) status->counts.name = number(answer, #name);
+#define GET_COUNT(name) status->counts.name = control_count(answer, #name);
     JOB_COUNTS(GET_COUNT)
 #undef GET_COUNT
     json_decref(answer);

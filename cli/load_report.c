@@ -27,11 +27,6 @@ static double mb_per_s(const struct load_report *report)
     return (double)report->status.counts.fetched_bytes / 1e6 / MAX(report->seconds, 1e-3);
 }
 
-static void set_count(json_t *object, const char *key, uint64_t value)
-{
-    json_object_set_new(object, key, json_integer((json_int_t)value));
-}
-
 static void print_json(const struct load_report *report)
 {
     const struct job_counts *counts = &report->status.counts;
@@ -40,25 +35,25 @@ static void print_json(const struct load_report *report)
         json_pack("{s:i, s:b}", "schema", LOAD_SCHEMA, "complete", is_complete(report));
 
     if (report->kind != JOB_UNPIN) {
-        set_count(object, "files", counts->files);
-        set_count(object, "bytes", counts->bytes);
+        control_set_count(object, "files", counts->files);
+        control_set_count(object, "bytes", counts->bytes);
     }
     if (report->kind == JOB_LOAD || report->kind == JOB_PIN) {
         json_object_set_new(object, "fits", json_boolean(report->fits));
-        set_count(object, "cached_bytes", counts->resident_bytes);
-        set_count(object, "missing_files", counts->missing_files);
-        set_count(object, "fetched_bytes", counts->fetched_bytes);
+        control_set_count(object, "cached_bytes", counts->resident_bytes);
+        control_set_count(object, "missing_files", counts->missing_files);
+        control_set_count(object, "fetched_bytes", counts->fetched_bytes);
         json_object_set_new(object, "mb_per_s", json_real(mb_per_s(report)));
     }
     if (report->kind == JOB_PIN || report->kind == JOB_UNPIN)
-        set_count(object, "unpinned_bytes", counts->released_bytes);
+        control_set_count(object, "unpinned_bytes", counts->released_bytes);
     if (report->kind == JOB_FREE) {
-        set_count(object, "freed_bytes", counts->freed_bytes);
-        set_count(object, "pinned_files", counts->pinned_files);
+        control_set_count(object, "freed_bytes", counts->freed_bytes);
+        control_set_count(object, "pinned_files", counts->pinned_files);
     }
     json_object_set_new(object, "seconds", json_real(report->seconds));
     json_object_set_new(object, "error", error->code < 0 ? control_text(error->text) : json_null());
-    set_count(object, "failure_count", counts->failures);
+    control_set_count(object, "failure_count", counts->failures);
     json_object_set(object, "failures", report->failures);
     json_dumpf(object, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
     (void)putchar('\n');

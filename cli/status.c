@@ -28,9 +28,8 @@ static const struct option_spec options[] = {
 
 static void add_number(json_t *totals, const char *key, const json_t *value)
 {
-    json_object_set_new(
-        totals, key,
-        json_integer(json_integer_value(json_object_get(totals, key)) + json_integer_value(value)));
+    control_set_count(totals, key,
+                      control_count(totals, key) + (uint64_t)json_integer_value(value));
 }
 
 static void add_numbers(json_t *totals, json_t *more)

@@ -6,11 +6,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "base/util.h"
-
-static uint64_t number(const json_t *object, const char *key)
-{
-    return (uint64_t)json_integer_value(json_object_get(object, key));
-}
+#include "fs/control.h"
 
 static bool is_set(const json_t *object, const char *key)
 {
@@ -29,26 +25,26 @@ static void print_text(const json_t *object, const char *key, const char *then)
 /* Rounded down, so that 100% means all of it. */
 static unsigned percent_cached(const json_t *usage)
 {
-    uint64_t bytes = number(usage, "bytes");
-    uint64_t cached = number(usage, "cached_bytes");
+    uint64_t bytes = control_count(usage, "bytes");
+    uint64_t cached = control_count(usage, "cached_bytes");
 
     return cached < bytes ? MIN((unsigned)(100.0 * (double)cached / (double)bytes), 99U) : 100;
 }
 
 static void print_usage(const json_t *usage)
 {
-    uint64_t files = number(usage, "files");
+    uint64_t files = control_count(usage, "files");
 
     if (!json_object_get(usage, "files"))
         return;
     (void)printf("  %ju file%s, %s, of which %s cached (%u%%)\n", (uintmax_t)files,
-                 files == 1 ? "" : "s", units_size(number(usage, "bytes")).text,
-                 units_size(number(usage, "cached_bytes")).text, percent_cached(usage));
-    if (number(usage, "cached_bytes") > 0)
+                 files == 1 ? "" : "s", units_size(control_count(usage, "bytes")).text,
+                 units_size(control_count(usage, "cached_bytes")).text, percent_cached(usage));
+    if (control_count(usage, "cached_bytes") > 0)
         (void)printf("  %s in RAM, %s on disk, %s pinned\n",
-                     units_size(number(usage, "ram_bytes")).text,
-                     units_size(number(usage, "disk_bytes")).text,
-                     units_size(number(usage, "pinned_bytes")).text);
+                     units_size(control_count(usage, "ram_bytes")).text,
+                     units_size(control_count(usage, "disk_bytes")).text,
+                     units_size(control_count(usage, "pinned_bytes")).text);
 }
 
 static void print_shares(const json_t *rows, const char *title, const char *key)
@@ -61,10 +57,10 @@ static void print_shares(const json_t *rows, const char *title, const char *key)
                      title);
     json_array_foreach(rows, i, row) {
         (void)printf("  %5u%% %11s %11s %11s %11s  ", percent_cached(row),
-                     units_size(number(row, "bytes")).text,
-                     units_size(number(row, "ram_bytes")).text,
-                     units_size(number(row, "disk_bytes")).text,
-                     units_size(number(row, "pinned_bytes")).text);
+                     units_size(control_count(row, "bytes")).text,
+                     units_size(control_count(row, "ram_bytes")).text,
+                     units_size(control_count(row, "disk_bytes")).text,
+                     units_size(control_count(row, "pinned_bytes")).text);
         print_text(row, key, is_set(row, "directory") ? "/\n" : "\n");
     }
 }
@@ -78,7 +74,7 @@ static void print_blocks(const json_t *blocks)
     if (json_array_size(blocks) > 0)
         (void)printf("  %6s %11s  %-12s %-6s  %s\n", "block", "size", "tier", "pinned", "worker");
     json_array_foreach(blocks, i, block) {
-        (void)printf("  %6zu %11s  %-12s %-6s  ", i, units_size(number(block, "bytes")).text,
+        (void)printf("  %6zu %11s  %-12s %-6s  ", i, units_size(control_count(block, "bytes")).text,
                      places[is_set(block, "ram") + 2 * is_set(block, "disk")],
                      is_set(block, "pinned") ? "yes" : "no");
         if (json_is_string(json_object_get(block, "worker")))
@@ -97,8 +93,8 @@ static void print_path(const json_t *path)
     print_usage(path);
     print_shares(json_object_get(path, "children"), "name", "name");
     print_blocks(json_object_get(path, "blocks"));
-    if (number(path, "left_out") > 0)
-        (void)printf("  and %ju more; see --limit\n", (uintmax_t)number(path, "left_out"));
+    if (control_count(path, "left_out") > 0)
+        (void)printf("  and %ju more; see --limit\n", (uintmax_t)control_count(path, "left_out"));
     if (json_array_size(workers) > 1)
         print_shares(workers, "worker", "address");
 }
@@ -119,16 +115,17 @@ static void print_worker(const json_t *worker)
         return;
     }
     (void)printf("\n  %s of %s used, %ju hits, %ju misses, %s from the origin\n",
-                 units_size(number(worker, "used_bytes")).text,
-                 units_size(number(worker, "capacity_bytes")).text,
-                 (uintmax_t)number(worker, "hits"), (uintmax_t)number(worker, "misses"),
-                 units_size(number(worker, "origin_bytes")).text);
-    if (number(worker, "disk_capacity_bytes") > 0)
+                 units_size(control_count(worker, "used_bytes")).text,
+                 units_size(control_count(worker, "capacity_bytes")).text,
+                 (uintmax_t)control_count(worker, "hits"),
+                 (uintmax_t)control_count(worker, "misses"),
+                 units_size(control_count(worker, "origin_bytes")).text);
+    if (control_count(worker, "disk_capacity_bytes") > 0)
         (void)printf("  %s of %s used on disk, %ju hits, %ju errors\n",
-                     units_size(number(worker, "disk_used_bytes")).text,
-                     units_size(number(worker, "disk_capacity_bytes")).text,
-                     (uintmax_t)number(worker, "disk_hits"),
-                     (uintmax_t)number(worker, "disk_errors"));
+                     units_size(control_count(worker, "disk_used_bytes")).text,
+                     units_size(control_count(worker, "disk_capacity_bytes")).text,
+                     (uintmax_t)control_count(worker, "disk_hits"),
+                     (uintmax_t)control_count(worker, "disk_errors"));
 }
 
 void status_print(const json_t *report)
@@ -146,13 +143,15 @@ void status_print(const json_t *report)
     json_array_foreach(json_object_get(report, "workers"), i, item)
         print_worker(item);
     const json_t *fallback = json_object_get(report, "fallback");
-    if (number(fallback, "reads") + number(fallback, "queries") > 0)
-        (void)printf(
-            "for want of a worker, %s read and %ju names asked about at the origin\n",
-            units_size(MAX(number(fallback, "read_bytes"), number(fallback, "origin_bytes"))).text,
-            (uintmax_t)number(fallback, "queries"));
+    if (control_count(fallback, "reads") + control_count(fallback, "queries") > 0)
+        (void)printf("for want of a worker, %s read and %ju names asked about at the origin\n",
+                     units_size(MAX(control_count(fallback, "read_bytes"),
+                                    control_count(fallback, "origin_bytes")))
+                         .text,
+                     (uintmax_t)control_count(fallback, "queries"));
     json_array_foreach(json_object_get(report, "mounts"), i, item) {
-        (void)printf("daemon %ju, with its state and log in ", (uintmax_t)number(item, "pid"));
+        (void)printf("daemon %ju, with its state and log in ",
+                     (uintmax_t)control_count(item, "pid"));
         print_text(item, "state_dir", "\n");
     }
 }

@@ -111,3 +111,14 @@ int control_call(int fd, const char *path, enum control_question question,
 
 /* A JSON string of any bytes: those that are not UTF-8 are escaped as in the log. */
 json_t *control_text(const char *text);
+
+/* 0 if it is missing. */
+static inline uint64_t control_count(const json_t *object, const char *key)
+{
+    return (uint64_t)json_integer_value(json_object_get(object, key));
+}
+
+static inline void control_set_count(json_t *object, const char *key, uint64_t value)
+{
+    json_object_set_new(object, key, json_integer((json_int_t)value));
+}

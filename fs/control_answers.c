@@ -97,11 +97,6 @@ static void describe(struct fs *fs, fuse_req_t request, fuse_ino_t ino)
                                 "pid", getpid(), "version", WARMFS_VERSION));
 }
 
-static void set_count(json_t *object, const char *name, uint64_t value)
-{
-    json_object_set_new(object, name, json_integer((json_int_t)value));
-}
-
 static json_t *describe_worker(const struct worker_report *report)
 {
     const struct peer_route *route = &report->route;
@@ -120,7 +115,7 @@ static json_t *describe_worker(const struct worker_report *report)
         json_object_set_new(worker, "error", control_text(route->trouble.text));
     for (size_t i = 0; up && i < info->count; i++)
         if (!json_object_get(worker, info->counters[i].name))
-            set_count(worker, info->counters[i].name, info->counters[i].value);
+            control_set_count(worker, info->counters[i].name, info->counters[i].value);
     return worker;
 }
 
@@ -143,7 +138,7 @@ static int add_workers(struct cluster *cluster, uint64_t first, json_t *answer, 
     }
     size_t next = first + json_array_size(workers);
     if (next > first && next < cluster_census(cluster).members)
-        set_count(answer, "next", next);
+        control_set_count(answer, "next", next);
     json_object_set_new(answer, "workers", workers);
     free(reports);
     return MIN(count, 0);
@@ -157,16 +152,16 @@ static void count(struct fs *fs, fuse_req_t request, fuse_ino_t first)
     json_t *fallback = json_object();
     struct error err;
 
-    set_count(fuse, "reads", fs->counters.reads);
-    set_count(fuse, "read_bytes", fs->counters.read_bytes);
-    set_count(fuse, "read_errors", fs->counters.read_errors);
-    set_count(fuse, "lookups", fs->counters.lookups);
-    set_count(fuse, "getattrs", fs->counters.getattrs);
-    set_count(fuse, "readdirs", fs->counters.readdirs);
-    set_count(fallback, "reads", spent.reads);
-    set_count(fallback, "read_bytes", spent.read_bytes);
-    set_count(fallback, "origin_bytes", spent.origin_bytes);
-    set_count(fallback, "queries", spent.queries);
+    control_set_count(fuse, "reads", fs->counters.reads);
+    control_set_count(fuse, "read_bytes", fs->counters.read_bytes);
+    control_set_count(fuse, "read_errors", fs->counters.read_errors);
+    control_set_count(fuse, "lookups", fs->counters.lookups);
+    control_set_count(fuse, "getattrs", fs->counters.getattrs);
+    control_set_count(fuse, "readdirs", fs->counters.readdirs);
+    control_set_count(fallback, "reads", spent.reads);
+    control_set_count(fallback, "read_bytes", spent.read_bytes);
+    control_set_count(fallback, "origin_bytes", spent.origin_bytes);
+    control_set_count(fallback, "queries", spent.queries);
     json_t *answer = json_pack("{s:o, s:o}", "fuse", fuse, "fallback", fallback);
     if (add_workers(client_cluster(fs->client), first, answer, &err) == 0) {
         fs_reply(request, answer);

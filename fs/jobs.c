@@ -216,8 +216,7 @@ static json_t *describe_status(const struct job_status *status)
         json_pack("{s:i, s:o, s:o}", "phase", (int)status->phase, "misfit",
                   text_or_null(&status->misfit), "fault", text_or_null(&status->error));
 
-#define SET_COUNT(name) \
-    json_object_set_new(answer, #name, json_integer((json_int_t)status->counts.name));
+#define SET_COUNT(name) control_set_count(answer, #name, status->counts.name);
     JOB_COUNTS(SET_COUNT)
 #undef SET_COUNT
     return answer;

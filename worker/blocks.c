@@ -19,7 +19,6 @@
  * must always leave enough for the fills that they wait for.
  */
 #define REPLICA_SHARE_OF_CACHE 8
-#define RELAYING_CACHE_BYTES_MIN (8 * BLOCK_BYTES)
 
 /* So have fills from the disk, which need not wait behind those from a stalled origin. */
 #define DISK_SHARE_OF_CACHE 4
@@ -128,8 +127,7 @@ void blocks_free(struct blocks *blocks)
 
 void blocks_set_relay(struct blocks *blocks, struct relay *relay)
 {
-    if (cache_stats(blocks->cache).capacity_bytes >= RELAYING_CACHE_BYTES_MIN)
-        blocks->relay = relay;
+    blocks->relay = relay;
 }
 
 static struct relay *relay_for(struct blocks *blocks, const struct range *range)

@@ -15,7 +15,6 @@
 
 /* Replicas wait for other workers, whose own replicas may be waiting for room here. */
 #define REPLICA_SHARE 2
-#define RELAYING_RAM_BYTES_MIN (8 * BLOCK_BYTES)
 
 /* While readers hold all the room. */
 #define NAP_MS 5
@@ -215,6 +214,5 @@ void fetcher_free(struct fetcher *fetcher)
 
 void fetcher_set_relay(struct fetcher *fetcher, struct relay *relay)
 {
-    if (fetcher->config.ram_bytes >= RELAYING_RAM_BYTES_MIN)
-        fetcher->relay = relay;
+    fetcher->relay = relay;
 }

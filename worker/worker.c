@@ -11,6 +11,9 @@
 #include "worker/steward.h"
 #include "worker/tiers.h"
 
+/* In less, replicas' fills could leave no room for those that other workers' replicas wait for. */
+#define RELAYING_CACHE_BYTES_MIN (8 * BLOCK_BYTES)
+
 #define DISK_BACKLOG_SHARE_OF_CACHE 8
 #define DISK_BACKLOG_BYTES_MAX GIB
 
@@ -250,6 +253,8 @@ int worker_add_source(struct worker *worker, const struct source *source, struct
 
 void worker_set_relay(struct worker *worker, struct relay *relay)
 {
+    if (worker->identity.capacity_bytes < RELAYING_CACHE_BYTES_MIN)
+        return;
     blocks_set_relay(worker->blocks, relay);
     steward_set_relay(worker->steward, relay);
 }
