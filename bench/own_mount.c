@@ -231,20 +231,15 @@ void own_mount_stop(struct own_mount *mount)
     *mount = (struct own_mount){0};
 }
 
-static uint64_t number(const json_t *object, const char *key)
-{
-    return (uint64_t)json_integer_value(json_object_get(object, key));
-}
-
 /* The transport that is shown is the one furthest from the mount. */
 static void add_worker(struct mount_counters *out, const json_t *worker)
 {
     static const char *const nearest_first[] = {"", "embedded", "shm", "rdma", "tcp"};
     const char *transport = json_string_value(json_object_get(worker, "transport"));
 
-    out->origin_bytes += number(worker, "origin_bytes");
-    out->filling_blocks += number(worker, "filling_blocks");
-    out->capacity_bytes += number(worker, "capacity_bytes");
+    out->origin_bytes += control_count(worker, "origin_bytes");
+    out->filling_blocks += control_count(worker, "filling_blocks");
+    out->capacity_bytes += control_count(worker, "capacity_bytes");
     for (size_t i = 0; i < ARRAY_SIZE(nearest_first) && strcmp(nearest_first[i], transport) != 0;
          i++)
         if (strcmp(nearest_first[i], out->transport) == 0)
@@ -261,8 +256,9 @@ int own_mount_counters(const struct own_mount *mount, struct mount_counters *out
     if (rc < 0)
         return rc;
     json_t *counted = json_object(); /* by id, since a worker may have two names */
-    *out = (struct mount_counters){number(json_object_get(answer, "fuse"), "read_bytes"),
-                                   number(json_object_get(answer, "fallback"), "origin_bytes")};
+    *out =
+        (struct mount_counters){control_count(json_object_get(answer, "fuse"), "read_bytes"),
+                                control_count(json_object_get(answer, "fallback"), "origin_bytes")};
     json_array_foreach(json_object_get(answer, "workers"), i, worker) {
         const char *id = json_string_value(json_object_get(worker, "id"));
 
