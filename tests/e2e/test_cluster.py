@@ -43,6 +43,14 @@ def read_all(mount, files):
     return dict(zip(files, in_parallel(lambda name: (mount / name).read_bytes(), files)))
 
 
+def assert_fetched_once(relay, mounts, files):
+    """The small files go first, since a GET that waits behind large ones is raced by a second."""
+    relay.sent_bytes.clear()
+    for some in [SMALL_FILES, files]:
+        assert in_parallel(lambda mount: read_all(mount, some), mounts) == [some] * 3
+    assert sum(relay.sent_bytes) == sum(map(len, files.values()))
+
+
 @contextmanager
 def frozen(*workers):
     for worker in workers:
@@ -229,9 +237,7 @@ def test_nodes_that_read_and_serve_start_in_any_order(warmfs, network, running, 
     for number, mount in enumerate(mounts):
         assert [worker["transport"] for worker in mount.workers()] == [
             "embedded" if other == number else "tcp" for other in range(3)]
-    relay.sent_bytes.clear()
-    assert in_parallel(lambda mount: read_all(mount, files), mounts) == [files] * 3
-    assert sum(relay.sent_bytes) == sum(map(len, files.values()))
+    assert_fetched_once(relay, mounts, files)
     with Readers(mounts[0].path, files) as readers:
         mounts[1].unmount()
         readers.go_on()
@@ -279,9 +285,7 @@ def test_replicas_are_filled_from_the_first_and_read_near(warmfs, network, runni
     mounts = in_parallel(lambda host: warmfs.mount(
         origin.url, "--listen", ":7460", "--workers", "192.0.2.[1-3]", "--wait-workers", "3",
         "--replicas", "3", "--cache-size", "128M", "--direct-io", under=host.under), hosts)
-    relay.sent_bytes.clear()
-    assert in_parallel(lambda mount: read_all(mount, files), mounts) == [files] * 3
-    assert sum(relay.sent_bytes) == sum(map(len, files.values()))
+    assert_fetched_once(relay, mounts, files)
     assert [worker["blocks"] for worker in mounts[0].workers()] == [13 + len(SMALL_FILES)] * 3
     hits = [worker["hits"] for worker in mounts[0].workers()]
     assert read_all(mounts[0], files) == files
