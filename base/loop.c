@@ -37,6 +37,15 @@ static void run_posted(evutil_socket_t fd, short what, void *arg)
         next = STAILQ_NEXT(task, link);
         task->run(task);
     }
+
+    /* Only between batches, since a task that follows `quit` in its batch may post another. */
+    if (!loop->is_quitting || loop->holds > 0)
+        return;
+    pthread_mutex_lock(&loop->lock);
+    bool drained = STAILQ_EMPTY(&loop->posted);
+    pthread_mutex_unlock(&loop->lock);
+    if (drained)
+        (void)event_base_loopbreak(loop->base);
 }
 
 static void *run_loop(void *arg)
@@ -50,18 +59,7 @@ static void *run_loop(void *arg)
 
 static void quit_when_drained(struct task *task)
 {
-    struct loop *loop = CONTAINER_OF(task, struct loop, quit);
-
-    loop->is_quitting = loop->holds > 0;
-    if (loop->is_quitting)
-        return;
-    pthread_mutex_lock(&loop->lock);
-    bool drained = STAILQ_EMPTY(&loop->posted);
-    pthread_mutex_unlock(&loop->lock);
-    if (drained)
-        (void)event_base_loopbreak(loop->base);
-    else
-        loop_post(loop, task);
+    CONTAINER_OF(task, struct loop, quit)->is_quitting = true;
 }
 
 static void enable_libevent_locks(void)
@@ -152,10 +150,8 @@ void loop_hold(struct loop *loop)
 
 void loop_let_go(struct loop *loop)
 {
-    if (--loop->holds == 0 && loop->is_quitting) {
-        loop->is_quitting = false;
-        loop_post(loop, &loop->quit);
-    }
+    if (--loop->holds == 0 && loop->is_quitting)
+        event_active(loop->wake, 0, 0);
 }
 
 bool loop_is_current(const struct loop *loop)
