@@ -19,6 +19,7 @@ struct source_settings {
     int64_t metadata_ttl_ms; /* or SOURCE_TTL_UNSET: the worker's, or else the default */
     const char *manifest;
     uint64_t replicas; /* or 0: the worker's, or else 1 */
+    bool rw;           /* a mount may change it; a worker never does */
 
     /* S3. What is not given is found as the AWS CLI finds it. */
     const char *endpoint;

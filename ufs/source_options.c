@@ -17,6 +17,8 @@ const struct option_spec source_options[] = {
     {"replicas", OPTION_COUNT, FIELD(replicas), "N", NULL,
      "read each block from any of N workers (default: the worker's, or 1)", .min = 1,
      .max = SOURCE_REPLICAS_MAX},
+    {"rw", OPTION_SWITCH, FIELD(rw), NULL, NULL,
+     "let programs write to a bucket or a directory through the mount"},
     {"endpoint", OPTION_TEXT, FIELD(endpoint), "URL", NULL,
      "the S3 server (default: $AWS_ENDPOINT_URL or the profile's, else AWS)"},
     {"region", OPTION_TEXT, FIELD(region), "REGION", NULL,
