@@ -7,6 +7,7 @@
 
 struct runner {
     struct task task;
+    struct latch started;
     struct loop *loop;
     int laps;
 };
@@ -16,19 +17,22 @@ static void run_lap(struct task *task)
 {
     struct runner *runner = CONTAINER_OF(task, struct runner, task);
 
-    if (runner->laps == 0)
+    if (runner->laps == 0) {
+        latch_open(&runner->started);
         clock_sleep_ms(100);
+    }
     if (++runner->laps < LAPS)
         loop_post(runner->loop, task);
 }
 
 Test(loop, stopping_runs_the_tasks_that_tasks_post)
 {
-    struct runner runner = {{run_lap}};
+    struct runner runner = {{run_lap}, LATCH_INIT};
     struct error err;
 
     assert_ok(loop_start("test", &runner.loop, &err), err);
     loop_post(runner.loop, &runner.task);
+    latch_wait(&runner.started);
     loop_stop(runner.loop);
     cr_assert_eq(runner.laps, LAPS);
 }
