@@ -27,7 +27,7 @@ enum control_question {
      *  "workers": [{"address", "transport", "transport_reason", "up", "version", "id",
      *               "capacity_bytes", "used_bytes", "blocks", "pinned_blocks", "pinned_bytes",
      *               "filling_blocks", "hits", "misses", "evictions", "roster_seats",
-     *               "origin_requests", "origin_retries", "origin_bytes"}]}
+     *               "origin_requests", "origin_retries", "origin_bytes", "origin_raced_bytes"}]}
      * "transport" is "embedded", "shm", "rdma" or "tcp". A worker that is not up has a null
      * "version", an "error" and no numbers. A worker's numbers cover all of its clients.
      * The workers come in pages: an answer with "next" is followed by asking with that as `first`.

@@ -90,6 +90,8 @@ void ufs_remove_stopper(const struct ufs *ufs, struct ufs_stopper *stopper);
 /* Counts a request that is neither an HTTP exchange nor a blocking task. */
 void ufs_count_request(const struct ufs *ufs);
 
+void ufs_count_race(const struct ufs *ufs, uint64_t bytes);
+
 /* How many blocking calls may be in flight for one under-store. */
 unsigned ufs_blocking_threads(const struct ufs *ufs);
 

@@ -156,6 +156,7 @@ static void check(struct http_exchange *exchange)
             (struct runner){.exchange = {.hooks = exchange->hooks, .site = exchange->site},
                             .get = get,
                             .running = true};
+        ufs_count_race(get->quarry.ufs, get->end - get->next);
         http_start_beside(exchange, &get->second->exchange);
     }
 }

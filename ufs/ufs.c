@@ -31,7 +31,7 @@ struct ufs_engine {
     pthread_mutex_t lock; /* makes "not stopping, so post to the crew" one step */
     _Atomic bool stopping;
     struct http_counters counters;
-    _Atomic uint64_t bytes;
+    _Atomic uint64_t bytes, raced_bytes;
 };
 
 int ufs_engine_start(const struct ufs_limits *limits, struct ufs_engine **out, struct error *err)
@@ -93,7 +93,8 @@ struct ufs_counters ufs_engine_counters(const struct ufs_engine *engine)
 {
     return (struct ufs_counters){.requests = engine->counters.requests,
                                  .retries = engine->counters.retries,
-                                 .bytes = engine->bytes};
+                                 .bytes = engine->bytes,
+                                 .raced_bytes = engine->raced_bytes};
 }
 
 void ufs_http_start(const struct ufs *ufs, struct http_exchange *exchange)
@@ -140,6 +141,11 @@ void ufs_remove_stopper(const struct ufs *ufs, struct ufs_stopper *stopper)
 void ufs_count_request(const struct ufs *ufs)
 {
     ufs->engine->counters.requests++;
+}
+
+void ufs_count_race(const struct ufs *ufs, uint64_t bytes)
+{
+    ufs->engine->raced_bytes += bytes;
 }
 
 unsigned ufs_blocking_threads(const struct ufs *ufs)

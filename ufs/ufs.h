@@ -34,7 +34,8 @@ struct ufs_limits {
 struct ufs_counters {
     uint64_t requests; /* sent, of every kind, retries included */
     uint64_t retries;
-    uint64_t bytes; /* of file content received; counted before the read hears of them */
+    uint64_t bytes;       /* of file content received; counted before the read hears of them */
+    uint64_t raced_bytes; /* asked for a second time, because the first request was slow */
 };
 
 /* The reader fills in the first part and keeps it all alive until `done`. */

@@ -96,6 +96,7 @@ static void describe(struct worker *worker, struct call *call)
     info_add(&info, "origin_requests", origin.requests);
     info_add(&info, "origin_retries", origin.retries);
     info_add(&info, "origin_bytes", origin.bytes);
+    info_add(&info, "origin_raced_bytes", origin.raced_bytes);
     if (worker->disk)
         describe_disk(&info, disk_stats(worker->disk));
     info_put(&reply, &info);

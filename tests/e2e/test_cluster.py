@@ -44,11 +44,12 @@ def read_all(mount, files):
 
 
 def assert_fetched_once(relay, mounts, files):
-    """The small files go first, since a GET that waits behind large ones is raced by a second."""
+    """But for slow GETs that were raced. The loser of a race may end before it has asked."""
     relay.sent_bytes.clear()
-    for some in [SMALL_FILES, files]:
-        assert in_parallel(lambda mount: read_all(mount, some), mounts) == [some] * 3
-    assert sum(relay.sent_bytes) == sum(map(len, files.values()))
+    assert in_parallel(lambda mount: read_all(mount, files), mounts) == [files] * 3
+    size = sum(map(len, files.values()))
+    assert total(mounts[0], "origin_bytes") == size
+    assert size <= sum(relay.sent_bytes) <= size + total(mounts[0], "origin_raced_bytes")
 
 
 @contextmanager

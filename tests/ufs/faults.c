@@ -235,6 +235,7 @@ Test(faults, a_straggler_is_raced_from_where_it_has_got_to)
     assert_ok(read_range(0, 10, &err), err);
     assert_ok(reading_finish(&straggler, &err), err);
     cr_assert_eq(ufs_engine_counters(mock.store.engine).bytes, 1010);
+    cr_assert_eq(ufs_engine_counters(mock.store.engine).raced_bytes, 700);
     finish();
     cr_assert(was_asked(2, "bytes=300-999"));
 }
