@@ -15,7 +15,7 @@ def run_workloads(parser: ArgumentParser, names: Collection[str],
                         help=f"{', '.join(names)} (default: all)")
     parser.add_argument("--programs", type=Path, default=Path(__file__).parents[1] / "build/bin",
                         help="the folder of warmfs and fsbench")
-    args = parser.parse_args()
+    args = parser.parse_intermixed_args()
     args.programs = args.programs.resolve()
     if unknown := set(args.workloads) - set(names):
         parser.error(f"there is no workload {unknown.pop()}")
