@@ -40,7 +40,7 @@ update_package_lists() {
     package_lists_updated=yes
 }
 
-# install_packages PACKAGE...: installs those that are missing. None of them may bring a service.
+# install_packages PACKAGE...: installs those that are missing. None of them may start a service.
 install_packages() {
     local package missing=()
     if ! have apt-get; then

@@ -93,37 +93,14 @@ class CloudMinIO(MinIO):
         return http.client.HTTPSConnection(
             self.address, timeout=60, context=ssl.create_default_context(cafile=self.ca))
 
-    def call(self, method, name, body=b"", headers=None, query="", service="s3"):
-        target = quote(f"/{name}") + query
-        now, body_hash = time.strftime(AMZ_DATE, time.gmtime()), hashlib.sha256(body).hexdigest()
-        scope = f"{now[:8]}/{self.region}/{service}/aws4_request"
-        headers = {"host": self.address, "x-amz-content-sha256": body_hash, "x-amz-date": now,
-                   **(headers or {})}
-        headers["authorization"] = (
-            f"AWS4-HMAC-SHA256 Credential={self.access_key}/{scope}, "
-            f"SignedHeaders={';'.join(sorted(headers))}, "
-            f"Signature={signature(self.secret_key, scope, method, target, headers, body_hash)}")
-        status, text = self._request(method, target, body, headers)
-        if status >= 300:
-            raise RuntimeError(f"{method} {target}: {status} {text}")
-        return text
-
     def make_public(self, bucket, *actions):
         statement = {"Effect": "Allow", "Principal": "*", "Action": actions,
                      "Resource": [f"arn:aws:s3:::{bucket}", f"arn:aws:s3:::{bucket}/*"]}
         policy = {"Version": "2012-10-17", "Statement": [statement]}
-        self.call("PUT", bucket, json.dumps(policy).encode(), query="?policy=")
+        self.call("PUT", bucket, json.dumps(policy).encode(), query={"policy": ""})
 
     def session(self, *statements):
-        """Temporary keys, with no more rights than the statements give if there are any."""
-        form = "Action=AssumeRole&Version=2011-06-15"
-        if statements:
-            form += "&Policy=" + quote(json.dumps({"Version": "2012-10-17",
-                                                   "Statement": statements}))
-        text = self.call("POST", "", form.encode(),
-                         {"content-type": "application/x-www-form-urlencoded"}, service="sts")
-        return Keys(*(re.search(f"<{name}>(.*?)<", text)[1]
-                      for name in ["AccessKeyId", "SecretAccessKey", "SessionToken"]))
+        return Keys(*self.temporary_credentials(*statements).values())
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("data", "harness")
+pytest.register_assert_rewrite("data", "harness", "mirror", "writing")
 
 from harness import Warmfs, skip_unavailable  # noqa: E402
 from origins import Bucket, Directory, WebFolder  # noqa: E402
@@ -94,6 +94,11 @@ def origin(request, new_origin):
     return new_origin(request.param)
 
 
+@pytest.fixture(params=["s3", "directory"])
+def writable(request, new_origin):
+    return new_origin(request.param)
+
+
 @pytest.fixture(params=["embedded", "shm", "tcp"])
 def transport(request):
     return request.param
@@ -127,6 +132,17 @@ def mount_through(warmfs):
                                    "--transport", transport, *flags)
         assert mounted.worker()["transport"] == transport
         return mounted
+
+    return mount
+
+
+@pytest.fixture
+def mount_rw(warmfs):
+    """Mounts an origin for writing, with its credentials, embedded or through `worker`."""
+    def mount(origin, *flags, worker=None, env=None, **options):
+        cache = ["--workers", worker.address] if worker else ["--cache-size", "128M"]
+        return warmfs.mount(*origin.source, "--rw", *cache, *flags, env=origin.env | (env or {}),
+                            **options)
 
     return mount
 

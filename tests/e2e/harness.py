@@ -61,6 +61,9 @@ class Mount:
     def fuse(self):
         return self.counters()["fuse"]
 
+    def writes(self):
+        return self.counters()["writes"]
+
     def worker(self):
         (worker,) = self.workers()
         return worker

@@ -4,12 +4,31 @@ import itertools
 import os
 import shutil
 import time
+from pathlib import PurePosixPath
+from xml.etree import ElementTree
 
 _versions = itertools.count()
 
 
+def tree_of(folder):
+    """All below `folder`: each file's bytes by its name, and None for each "directory/"."""
+    tree = {}
+    for entry in list(os.scandir(folder)):
+        if entry.is_dir():
+            below = {"": None} | tree_of(entry.path)
+            tree |= {f"{entry.name}/{name}": data for name, data in below.items()}
+        else:
+            with open(entry.path, "rb") as file:
+                tree[entry.name] = file.read()
+    return tree
+
+
 class Origin:
-    """`url` ends with a slash. `flags` and `env` are what a program needs to reach it."""
+    """`url` ends with a slash. `flags` and `env` are what a program needs to reach it.
+
+    get() and tree() read the store itself. They give None for a file that is not there, and
+    what tree_of() would.
+    """
 
     flags = ()
     env = {}
@@ -35,6 +54,46 @@ class Bucket(Origin):
     def upload(self, folder):
         self._minio.upload(self.name, folder)
 
+    def get(self, name):
+        try:
+            return self._minio.call("GET", f"{self.name}/{name}")
+        except FileNotFoundError:
+            return None
+
+    def keys(self):
+        keys, query = [], {"list-type": 2}
+        while True:
+            page = self._ask("", query)
+            keys += [key.text for key in page.iterfind("{*}Contents/{*}Key")]
+            query["continuation-token"] = page.findtext("{*}NextContinuationToken")
+            if not query["continuation-token"]:
+                return keys
+
+    def tree(self):
+        keys = self.keys()
+        folders = {f"{parent}/": None
+                   for key in keys for parent in PurePosixPath(key).parents[:-1]}
+        return folders | {key: None if key.endswith("/") else self.get(key) for key in keys}
+
+    def uploads(self, name):
+        """The ids of the multipart uploads to `name` that are neither complete nor aborted."""
+        page = self._ask("", {"uploads": "", "prefix": name})
+        return [upload.text for upload in page.iterfind("{*}Upload/{*}UploadId")]
+
+    def uploaded_bytes(self, name):
+        """In the parts of those."""
+        return sum(int(size.text) for upload in self.uploads(name)
+                   for size in self._ask(name, {"uploadId": upload}).iterfind("{*}Part/{*}Size"))
+
+    def credentials_that_cannot_change(self, prefix=""):
+        return self._minio.temporary_credentials(
+            {"Effect": "Allow", "Action": "s3:*", "Resource": "arn:aws:s3:::*"},
+            {"Effect": "Deny", "Action": ["s3:PutObject", "s3:DeleteObject"],
+             "Resource": f"arn:aws:s3:::{self.name}/{prefix}*"})
+
+    def _ask(self, name, query):
+        return ElementTree.fromstring(self._minio.call("GET", f"{self.name}/{name}", query=query))
+
 
 class Directory(Origin):
     def __init__(self, root):
@@ -55,6 +114,15 @@ class Directory(Origin):
 
     def upload(self, folder):
         shutil.copytree(folder, self.root, copy_function=os.link, dirs_exist_ok=True)
+
+    def get(self, name):
+        try:
+            return (self.root / name).read_bytes()
+        except FileNotFoundError:
+            return None
+
+    def tree(self):
+        return tree_of(self.root)
 
 
 class WebFolder(Directory):

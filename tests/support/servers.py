@@ -17,7 +17,8 @@ import subprocess
 import tarfile
 import time
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
+from xml.etree import ElementTree
 
 # ./check links here what it unpacks instead of installing.
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "warmfs"
@@ -81,17 +82,24 @@ class Server:
         self.address = self.ports[0].address
 
     def __enter__(self):
+        self.start()
+        return self
+
+    def start(self):
         self.process = self._start(self.folder / "log")
         try:
             wait_until(self._is_ready, f"{self.program} to answer")
         except BaseException:
             self.__exit__()
             raise
-        return self
 
-    def __exit__(self, *exception):
+    def stop(self):
+        """Kills it. start() brings it back with its ports and its data."""
         self.process.kill()
         self.process.wait()
+
+    def __exit__(self, *exception):
+        self.stop()
         for port in self.ports:
             port.close()
 
@@ -111,7 +119,7 @@ class Server:
         try:
             connection.request(method, path, body, headers or {})
             reply = connection.getresponse()
-            return reply.status, reply.read().decode()
+            return reply.status, reply.read()
         finally:
             connection.close()
 
@@ -120,6 +128,7 @@ class MinIO(Server):
     program = "minio"
     cure = "put it on PATH, or install micromamba or conda and run ./check to fetch minio-server"
     ready_path = "/minio/health/cluster"
+    region = "us-east-1"
 
     def __init__(self, folder):
         super().__init__(folder)
@@ -136,16 +145,21 @@ class MinIO(Server):
         return spawn([self.path, "server", "--quiet", "--address", self.address,
                       self.folder / "data"], log, env=isolated_environment() | settings)
 
-    def call(self, method, name, body=None, headers=None):
-        """One S3 request about "BUCKET" or "BUCKET/KEY", signed without any of warmfs's code."""
+    def call(self, method, name, body=None, headers=None, query=None, service="s3"):
+        """One S3 request about "BUCKET" or "BUCKET/KEY", signed without any of warmfs's code.
+
+        Returns the body of the reply. A 404 raises FileNotFoundError.
+        """
         path = quote(f"/{name}")
+        query = urlencode(sorted((query or {}).items()), quote_via=quote)
+        payload = "UNSIGNED-PAYLOAD" if service == "s3" else hashlib.sha256(body).hexdigest()
         now = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
-        scope = [now[:8], "us-east-1", "s3", "aws4_request"]
-        headers = dict(sorted({"host": self.address, "x-amz-content-sha256": "UNSIGNED-PAYLOAD",
+        scope = [now[:8], self.region, service, "aws4_request"]
+        headers = dict(sorted({"host": self.address, "x-amz-content-sha256": payload,
                                "x-amz-date": now, **(headers or {})}.items()))
         names = ";".join(headers)
-        request = "\n".join([method, path, "", *(f"{k}:{v}" for k, v in headers.items()), "",
-                             names, "UNSIGNED-PAYLOAD"])
+        request = "\n".join([method, path, query, *(f"{k}:{v}" for k, v in headers.items()), "",
+                             names, payload])
         summary = "\n".join(["AWS4-HMAC-SHA256", now, "/".join(scope),
                              hashlib.sha256(request.encode()).hexdigest()])
         digest = f"AWS4{self.secret_key}".encode()
@@ -154,9 +168,24 @@ class MinIO(Server):
         headers["authorization"] = (f"AWS4-HMAC-SHA256 Credential={self.access_key}/"
                                     f"{'/'.join(scope)}, SignedHeaders={names}, "
                                     f"Signature={digest.hex()}")
-        status, text = self._request(method, path, body, headers)
+        status, reply = self._request(method, f"{path}?{query}" if query else path, body, headers)
         if status >= 300:
-            raise RuntimeError(f"{method} {path}: {status} {text}")
+            failure = FileNotFoundError if status == 404 else RuntimeError
+            raise failure(f"{method} {path}: {status} {reply.decode()}")
+        return reply
+
+    def temporary_credentials(self, *statements):
+        """As `credentials`, with no more rights than the policy statements give, if any."""
+        fields = {"Action": "AssumeRole", "Version": "2011-06-15"}
+        if statements:
+            fields["Policy"] = json.dumps({"Version": "2012-10-17", "Statement": statements})
+        form = urlencode(fields)
+        reply = ElementTree.fromstring(self.call(
+            "POST", "", form.encode(), {"content-type": "application/x-www-form-urlencoded"},
+            service="sts"))
+        return {variable: reply.findtext(f".//{{*}}{field}") for variable, field in [
+            ("AWS_ACCESS_KEY_ID", "AccessKeyId"), ("AWS_SECRET_ACCESS_KEY", "SecretAccessKey"),
+            ("AWS_SESSION_TOKEN", "SessionToken")]}
 
     def make_bucket(self):
         bucket = f"test-{secrets.token_hex(4)}"
@@ -182,7 +211,7 @@ class MinIO(Server):
     def downloads(self):
         """How many GETs of objects have been answered, by MinIO's own metrics."""
         def finished():
-            text = self._request("GET", "/minio/metrics/v3/api/requests")[1]
+            text = self._request("GET", "/minio/metrics/v3/api/requests")[1].decode()
             counts = dict(re.findall(r'^minio_api_requests_(\w+)\{name="GetObject".*\} (\S+)$',
                                      text, re.MULTILINE))
             return float(counts.get("inflight_total", 0)) == 0 and [float(counts.get("total", 0))]
@@ -298,7 +327,7 @@ class Etcd(Server):
     """A cluster of one. `flags(prefix)` are what warmfs needs to use it.
 
     With `tls` it demands a client certificate. With `password` it has a user who may touch only
-    the keys under /warmfs/. stop() and start() keep its port and its data.
+    the keys under /warmfs/.
     """
 
     program = "etcd"
@@ -331,10 +360,6 @@ class Etcd(Server):
             flags += ["--etcd-user", self.user, "--etcd-password-file", self.password_file]
         return list(map(str, flags))
 
-    def __enter__(self):
-        self.start()
-        return self
-
     def start(self):
         self.process = self._start(self.folder / "log")
         try:
@@ -344,10 +369,6 @@ class Etcd(Server):
         except BaseException:
             self.__exit__()
             raise
-
-    def stop(self):
-        self.process.kill()
-        self.process.wait()
 
     def wipe(self):
         """Stops it, and deletes its data."""
@@ -399,7 +420,7 @@ class Etcd(Server):
         body = json.dumps(fields, default=lambda raw: base64.b64encode(raw).decode())
         status, text = self._request("POST", f"/v3/{path}", body, headers)
         if status != 200:
-            raise RuntimeError(f"{path}: {status} {text}")
+            raise RuntimeError(f"{path}: {status} {text.decode()}")
         return json.loads(text)
 
     def call(self, path, **fields):

@@ -1,0 +1,129 @@
+"""What the tests of writes share.
+
+A child that is forked while a test holds a file open sends a FLUSH of its own, and every command
+is such a child. So a test that runs commands meanwhile leaves the open file to a Writer.
+"""
+
+import http.client
+import os
+import subprocess
+import zlib
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from harness import COMMAND_LIMIT_S, MIB
+from odd_server import Handler, Mock
+from origins import tree_of
+from servers import wait_until
+
+# Enough for several parts of a multipart upload, and a last one that is short.
+LARGE = 40 * MIB + 12345
+
+
+def brief(data):
+    """Compares as `data` does, and fits in a message."""
+    if isinstance(data, dict):
+        return {name: brief(value) for name, value in data.items()}
+    if not isinstance(data, (bytes, bytearray)) or len(data) <= 40:
+        return data
+    return f"{len(data)} bytes with CRC {zlib.crc32(data):08x}"
+
+
+def assert_stored(origin, name, data):
+    assert brief(origin.get(name)) == brief(data), name
+
+
+def await_stored(origin, name, data):
+    """For what is published at the last release, which close() does not wait for."""
+    wait_until(lambda: origin.get(name) == data, f"{name} to be published")
+
+
+def await_tree(origin, tree):
+    with suppress(TimeoutError):
+        wait_until(lambda: _tree_if_at_rest(origin) == tree, "the store to settle", 20)
+    assert brief(origin.tree()) == brief(tree)
+
+
+def _tree_if_at_rest(origin):
+    with suppress(FileNotFoundError):
+        return origin.tree()
+
+
+def assert_holds(mount, origin, tree):
+    """The mount and the store hold just `tree`. Only empty files may come to the store late."""
+    for name, data in tree.items():
+        if data:
+            assert_stored(origin, name, data)
+    assert brief(tree_of(mount.path)) == brief(tree)
+    await_tree(origin, tree)
+
+
+def write_all(file, data):
+    """To an unbuffered file, whose write() may take only some."""
+    rest = memoryview(data)
+    while rest:
+        rest = rest[file.write(rest):]
+
+
+class Writer:
+    """A context manager: another process, which has `path` open for writing from its start."""
+
+    def __init__(self, path):
+        self._path, self._size = path, 0
+        self._process = subprocess.Popen(
+            ["dd", f"of={path}", "bs=1M", "status=none"], bufsize=0, stdin=subprocess.PIPE,
+            stderr=subprocess.PIPE, env=os.environ | {"LC_ALL": "C"})
+
+    def __enter__(self):
+        return self
+
+    def write(self, data):
+        """Returns once the mount has it."""
+        write_all(self._process.stdin, data)
+        self._size += len(data)
+        wait_until(lambda: self._path.exists() and self._path.stat().st_size == self._size,
+                   "the writer")
+
+    def close(self):
+        """Returns its complaint, which is empty if all went well."""
+        complaint = self._process.communicate(timeout=COMMAND_LIMIT_S)[1].decode()
+        assert bool(complaint) == bool(self._process.returncode)
+        return complaint
+
+    def __exit__(self, *exception):
+        self._process.kill()
+        self._process.wait()
+
+
+class ChangeHandler(Handler):
+    do_PUT = do_POST = do_DELETE = Handler.do_GET
+
+
+class Meddler(Mock):
+    """Stands before an S3 server. `intercept` may answer a request, or change its `body`."""
+
+    def __init__(self, url):
+        super().__init__()
+        self._listener.RequestHandlerClass = ChangeHandler
+        self._address = urlsplit(url).netloc
+        self.intercept = lambda request: False
+
+    def serve(self, request):
+        request.body = bytearray(request.rfile.read(int(request.headers["Content-Length"] or 0)))
+        if self.intercept(request) is not False:
+            return
+        connection = http.client.HTTPConnection(self._address)
+        connection.request(request.command, request.path, request.body or None,
+                           {name: value for name, value in request.headers.items()
+                            if name.lower() != "expect"})
+        answer = connection.getresponse()
+        body = answer.read()
+        connection.close()
+        request.send_response_only(answer.status)
+        for name, value in answer.getheaders():
+            if name not in ["Transfer-Encoding", "Connection"]:
+                request.send_header(name, value)
+        if "Content-Length" not in answer.headers:
+            request.send_header("Content-Length", len(body))
+        request.end_headers()
+        request.wfile.write(body)
