@@ -7,6 +7,8 @@
 #include "ufs/memo.h"
 #include "ufs/ufs.h"
 
+struct change_ops;
+
 /* The first member of each back end's own state. */
 struct ufs {
     const struct ufs_ops *ops;
@@ -40,6 +42,7 @@ struct ufs_ops {
     void (*stat_file)(struct ufs *ufs, struct query *query);
     void (*list)(struct ufs *ufs, struct query *query);
     void (*read)(struct ufs *ufs, struct ufs_read *read);
+    const struct change_ops *change; /* NULL if it can only be read */
 };
 
 extern const struct ufs_ops s3_ops, web_ops, local_ops;
@@ -73,6 +76,17 @@ void ufs_issue_version(const struct ufs *ufs, char out[VERSION_LENGTH_MAX + 1]);
 
 /* Starts an exchange with the source's site, unless it has one of its own. */
 void ufs_http_start(const struct ufs *ufs, struct http_exchange *exchange);
+
+/* For a source with `rw`. Changes have threads and connections of their own, so no read waits. */
+void ufs_http_start_change(const struct ufs *ufs, struct http_exchange *exchange);
+
+/* Likewise: runs a task on one of `in_flight` threads, in turn. False if the engine has stopped. */
+bool ufs_post_change(const struct ufs *ufs, struct task *task);
+
+const struct part_limits *ufs_part_limits(const struct ufs *ufs);
+
+/* Puts the URL of `path` in front of an error, and returns its code. */
+int ufs_blame(const struct ufs *ufs, const char *path, struct error *err);
 
 /* Runs a task that may block on a thread of its own. False if the engine has stopped. */
 bool ufs_post_blocking(const struct ufs *ufs, struct task *task);

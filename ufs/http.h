@@ -29,7 +29,18 @@ struct http_site {
     struct throttle throttle;
 };
 
+/* What a request sends: text, or else a stretch of a file, which the pool's thread reads. */
+struct http_body {
+    const char *text;
+    int fd;
+    uint64_t offset;
+    uint64_t size;
+    uint64_t furthest; /* the most that any attempt has sent; to pass it is progress */
+};
+
 struct http_request {
+    const char *method;     /* NULL for a GET or HEAD */
+    struct http_body *body; /* of a PUT or POST, which follows no redirect; outlives the attempt */
     bool head_only;
     bool follow_redirects;
     bool accepts_gzip; /* otherwise it asks for no encoding; nothing is ever decoded */
@@ -75,6 +86,8 @@ enum {
  */
 struct http_hooks {
     int (*prepare)(struct http_exchange *exchange, struct http_request *request);
+    /* Optional: sees each line of each reply's head, with its line end and without a NUL. */
+    void (*header)(struct http_exchange *exchange, const char *line, size_t length);
     /* Optional: these vet the head of a 2xx reply, and take its body as it arrives. */
     int (*accept)(struct http_exchange *exchange);
     int (*receive)(struct http_exchange *exchange, const void *bytes, size_t size);
@@ -94,8 +107,10 @@ struct http_hooks {
 struct http_exchange {
     const struct http_hooks *hooks;
     struct http_site *site;
-    bool impatient;   /* someone is watching: give up within seconds */
-    int64_t check_ms; /* see check() */
+    bool impatient;    /* someone is watching: give up within seconds */
+    bool is_laborious; /* the server may work in silence, so no attempt is dropped early */
+    int64_t check_ms;  /* see check() */
+    const _Atomic bool *withdrawn; /* optional: soon after it is set, this ends with -ECANCELED */
 
     int64_t began_ms;  /* its first attempt */
     int64_t signed_ns; /* its latest attempt, where prepare() signs and notes it */
@@ -153,6 +168,8 @@ void http_resume(struct http_exchange *exchange);
 int64_t http_site_now_s(const struct http_site *site);
 
 void http_add_header(struct http_request *request, const char *format, ...) PRINTF_LIKE(2);
+/* `line` is "name:value", and the value may be empty. */
+void http_add_line(struct http_request *request, const char *line);
 void http_add_credential(struct http_request *request, const char *format, ...) PRINTF_LIKE(2);
 void http_request_free(struct http_request *request);
 

@@ -15,6 +15,7 @@
 #define PAUSE_FIRST_MS INT64_C(50)
 #define PAUSE_MAX_MS INT64_C(4000)
 #define THROTTLED_PAUSE_MS 40
+#define WITHDRAWAL_POLL_MS INT64_C(200)
 #define IMPATIENT_DEADLINE_MS INT64_C(8000)
 #define IMPATIENT_FAILURES_MAX 4
 
@@ -59,6 +60,11 @@ static void wake_in(struct http_exchange *exchange, int64_t delay_ms)
     struct timeval delay = timeval_from_ms(delay_ms);
 
     event_add(exchange->pool.timer, &delay);
+}
+
+static void await_silence(struct http_exchange *exchange, int64_t delay_ms)
+{
+    wake_in(exchange, exchange->withdrawn ? MIN(delay_ms, WITHDRAWAL_POLL_MS) : delay_ms);
 }
 
 /* Ends an exchange that has a place. */
@@ -109,9 +115,9 @@ static void attempt(struct http_exchange *exchange)
     }
     driver->pool->counters->requests++;
     /* A silent connection is dropped early once. If the store is just slow, the next try waits. */
-    bool drops_early = exchange->failures == 0 && !exchange->impatient;
+    bool drops_early = exchange->failures == 0 && !exchange->impatient && !exchange->is_laborious;
     exchange->pool.silence_ms = drops_early ? share_ms : MAX(time_left_ms(exchange), share_ms / 4);
-    wake_in(exchange, exchange->pool.silence_ms);
+    await_silence(exchange, exchange->pool.silence_ms);
 }
 
 static int64_t choose_pause_ms(struct http_exchange *exchange)
@@ -228,7 +234,7 @@ static void check_silence(struct http_exchange *exchange)
     int64_t silent_ms = clock_now_ms() - heard_ms;
 
     if (silent_ms < exchange->pool.silence_ms) {
-        wake_in(exchange, exchange->pool.silence_ms - silent_ms);
+        await_silence(exchange, exchange->pool.silence_ms - silent_ms);
         return;
     }
     http_transfer_abandon(exchange->pool.transfer);
@@ -241,7 +247,9 @@ static void on_timer(evutil_socket_t none, short what, void *arg)
     struct http_exchange *exchange = arg;
     struct http_driver *driver = exchange->pool.driver;
 
-    if (exchange->pool.transfer)
+    if (exchange->withdrawn && *exchange->withdrawn)
+        http_cancel(exchange);
+    else if (exchange->pool.transfer)
         check_silence(exchange);
     else
         attempt(exchange);

@@ -2,6 +2,7 @@
 #include <curl/curl.h>
 #include <stdarg.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "ufs/http.h"
 
@@ -25,6 +26,15 @@ void http_add_header(struct http_request *request, const char *format, ...)
     va_start(args, format);
     request->failed |= !append(&request->headers, format, args);
     va_end(args);
+}
+
+void http_add_line(struct http_request *request, const char *line)
+{
+    int length = (int)strcspn(line, ":");
+    const char *value = line + length + 1;
+
+    /* To libcurl, "name:" means "do not send it". */
+    http_add_header(request, "%.*s%s%s", length, line, *value ? ": " : ";", value);
 }
 
 void http_add_credential(struct http_request *request, const char *format, ...)

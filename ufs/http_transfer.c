@@ -1,14 +1,18 @@
 #include "ufs/http_transfer.h"
 
+#include <assert.h>
 #include <curl/curl.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "ufs/url.h"
 
 #define RECEIVE_BUFFER_BYTES (128 * KIB)
+#define SEND_BUFFER_BYTES (256 * KIB)
+#define ASK_FIRST_BYTES MIB /* a larger body awaits the server's consent, to hear any refusal */
 #define REDIRECTS_MAX 10
 #define REDIRECTS_RETRIED 2 /* a refusal at the end of one may be of an expired URL */
 #define PYTHON_BACKLOG 5 /* its http.server drops more connections than this, for a second each */
@@ -24,6 +28,7 @@ struct http_transfer {
     struct http_exchange *exchange;
     struct http_request request;
     int64_t heard_ms;
+    uint64_t sent; /* of the request's body */
     unsigned redirects;
     bool abroad;   /* a redirect has led to another origin */
     bool answered; /* and so out of the throttle */
@@ -78,6 +83,8 @@ static size_t on_header(char *line, size_t one, size_t length, void *arg)
     if (transfer->accepted) /* trailers come this way too */
         return length;
     http_reply_read_line(&transfer->exchange->reply, line, one * length);
+    if (transfer->exchange->hooks->header)
+        transfer->exchange->hooks->header(transfer->exchange, line, length);
     if (length <= 2) /* the end of the head */
         note_head(transfer);
     return length;
@@ -130,6 +137,44 @@ static size_t on_body(char *bytes, size_t one, size_t size, void *arg)
     }
     transfer->stopped_by = rc;
     return rc == 0 ? size : size + 1; /* any other count ends the transfer */
+}
+
+static size_t on_send(char *out, size_t one, size_t room, void *arg)
+{
+    struct http_transfer *transfer = arg;
+    struct http_body *body = transfer->request.body;
+    struct error *err = &transfer->exchange->error;
+    ssize_t size = (ssize_t)MIN(one * room, body->size - transfer->sent);
+
+    if (size == 0)
+        return 0;
+    if (body->text)
+        memcpy(out, body->text + transfer->sent, (size_t)size);
+    else
+        size = pread(body->fd, out, (size_t)size, (off_t)(body->offset + transfer->sent));
+    if (size <= 0) {
+        transfer->stopped_by = error_set(err, -EIO, "cannot read the local file: %s",
+                                         size ? strerror(errno) : "it has shrunk");
+        return CURL_READFUNC_ABORT;
+    }
+    transfer->heard_ms = clock_now_ms();
+    transfer->sent += (uint64_t)size;
+    if (transfer->sent > body->furthest) {
+        body->furthest = transfer->sent;
+        transfer->exchange->advanced = true;
+    }
+    return (size_t)size;
+}
+
+/* libcurl starts again by itself when a connection that it had kept turns out to be closed. */
+static int on_rewind(void *arg, curl_off_t offset, int origin)
+{
+    struct http_transfer *transfer = arg;
+
+    if (origin != SEEK_SET || offset != 0)
+        return CURL_SEEKFUNC_CANTSEEK;
+    transfer->sent = 0;
+    return CURL_SEEKFUNC_OK;
 }
 
 static bool may_pass(CURLcode code)
@@ -377,6 +422,28 @@ static struct http_transfer *take_transfer(struct http_multi *multi)
     return transfer;
 }
 
+static void set_method(struct http_transfer *transfer)
+{
+    struct http_request *request = &transfer->request;
+    CURL *easy = transfer->easy;
+
+    curl_easy_setopt(easy, request->head_only ? CURLOPT_NOBODY : CURLOPT_HTTPGET, 1L);
+    if (request->method)
+        curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, request->method);
+    if (!request->body)
+        return;
+    assert(!request->follow_redirects);
+    curl_easy_setopt(easy, CURLOPT_UPLOAD, 1L);
+    curl_easy_setopt(easy, CURLOPT_INFILESIZE_LARGE, (curl_off_t)request->body->size);
+    curl_easy_setopt(easy, CURLOPT_UPLOAD_BUFFERSIZE, (long)SEND_BUFFER_BYTES);
+    curl_easy_setopt(easy, CURLOPT_READFUNCTION, on_send);
+    curl_easy_setopt(easy, CURLOPT_READDATA, transfer);
+    curl_easy_setopt(easy, CURLOPT_SEEKFUNCTION, on_rewind);
+    curl_easy_setopt(easy, CURLOPT_SEEKDATA, transfer);
+    http_add_header(request, "Expect:%s",
+                    request->body->size > ASK_FIRST_BYTES ? " 100-continue" : "");
+}
+
 static int send_request(struct http_transfer *transfer)
 {
     struct http_exchange *exchange = transfer->exchange;
@@ -385,13 +452,13 @@ static int send_request(struct http_transfer *transfer)
     int rc = exchange->hooks->prepare(exchange, request);
     if (rc < 0)
         return rc;
+    set_method(transfer);
     http_add_header(request, "Accept-Encoding: %s", request->accepts_gzip ? "gzip" : "identity");
     for (const struct curl_slist *at = request->headers; at && request->credentials; at = at->next)
         http_add_credential(request, "%s", at->data);
     put_u8(&request->url, '\0');
     if (request->failed || request->url.failed)
         return error_no_memory(&exchange->error);
-    curl_easy_setopt(transfer->easy, request->head_only ? CURLOPT_NOBODY : CURLOPT_HTTPGET, 1L);
     return launch(transfer, (const char *)request->url.data);
 }
 

@@ -35,7 +35,7 @@ void http_transfer_abandon(struct http_transfer *transfer);
  * verdict. */
 int http_transfer_resume(struct http_transfer *transfer);
 
-/* When the transfer last received anything, or else when it began. While it pauses, now. */
+/* When the transfer last sent or received anything, or else when it began. While it pauses, now. */
 int64_t http_transfer_heard_ms(const struct http_transfer *transfer);
 
 /* When a transfer last received some of a successful reply; 0 if none has. */

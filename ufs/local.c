@@ -3,6 +3,8 @@
  * source's own lane. A job has its own copy of the question, and touches the request and the
  * under-store only under a hold. That is why bytes pass through a buffer of the job's.
  */
+#include "ufs/local.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -12,18 +14,10 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "ufs/backend.h"
-#include "ufs/local_lane.h"
-#include "ufs/local_tree.h"
+#include "ufs/change_backend.h"
 
 #define CHUNK_BYTES (256 * KIB) /* stays in a core's cache between its two copies */
 #define UNSETTLED_MARK "~"
-
-struct local {
-    struct ufs ufs;
-    struct lane *lane;
-    struct ufs_stopper stopper;
-};
 
 struct job {
     struct lane_job base;
@@ -48,6 +42,21 @@ static void version_of(char out[VERSION_LENGTH_MAX + 1], const struct stat *stat
     (void)snprintf(out, VERSION_LENGTH_MAX + 1, "%" PRIx64 "-%" PRIx64 "-%" PRIx64,
                    (uint64_t)status->st_ino, (uint64_t)timespec_to_ns(status->st_mtim),
                    (uint64_t)timespec_to_ns(status->st_ctim));
+}
+
+bool local_versions_match(const char *one, const char *other)
+{
+    size_t length = strcspn(one, UNSETTLED_MARK);
+
+    return strcspn(other, UNSETTLED_MARK) == length && strncmp(one, other, length) == 0;
+}
+
+bool local_is_version(const struct stat *status, const char *version)
+{
+    char actual[VERSION_LENGTH_MAX + 1];
+
+    version_of(actual, status);
+    return S_ISREG(status->st_mode) && local_versions_match(actual, version);
 }
 
 uint64_t ufs_directory_inode(const char *version)
@@ -85,6 +94,11 @@ static struct entry entry_of(const struct ufs *ufs, const char *name, const stru
                           .mode = status->st_mode & (S_IFMT | ACCESSPERMS),
                           .uid = status->st_uid,
                           .gid = status->st_gid};
+}
+
+void local_describe(const struct ufs *ufs, const struct stat *status, struct stored *out)
+{
+    out->entry = entry_of(ufs, "", status, out->version);
 }
 
 static int run_stat(struct lane_job *base, const void *tree, struct error *err)
@@ -147,7 +161,8 @@ static int list_all(struct job *job, const struct tree *tree, DIR *folder, struc
         const struct dirent *item = readdir(folder);
         if (!item)
             return errno ? tree_error(-errno, err) : 0;
-        if (strcmp(item->d_name, ".") == 0 || strcmp(item->d_name, "..") == 0)
+        if (strcmp(item->d_name, ".") == 0 || strcmp(item->d_name, "..") == 0 ||
+            tree_is_temporary(item->d_name))
             continue;
         int rc = list_one(job, tree, dirfd(folder), item, err);
         if (rc < 0)
@@ -181,15 +196,11 @@ static int read_error(int code, struct error *err)
 
 static int check_unchanged(const struct job *job, int fd, struct error *err)
 {
-    char version[VERSION_LENGTH_MAX + 1];
     struct stat status;
 
     if (fstat(fd, &status) < 0)
         return read_error(-errno, err);
-    version_of(version, &status);
-    size_t length = strcspn(job->version, UNSETTLED_MARK);
-    if (!S_ISREG(status.st_mode) || (uint64_t)status.st_size != job->size ||
-        strlen(version) != length || strncmp(version, job->version, length) != 0)
+    if (!local_is_version(&status, job->version) || (uint64_t)status.st_size != job->size)
         return error_set(err, -ESTALE, "it has changed");
     return 0;
 }
@@ -250,11 +261,6 @@ static void end_request(struct lane_job *base, const struct error *outcome)
         ufs_query_done(job->ufs, job->query, outcome);
     else
         ufs_read_done(job->ufs, job->read, outcome);
-}
-
-static struct lane *lane_of(struct ufs *ufs)
-{
-    return CONTAINER_OF(ufs, struct local, ufs)->lane;
 }
 
 static void submit(struct ufs *ufs, struct job *wanted, const char *path)
@@ -357,4 +363,5 @@ const struct ufs_ops local_ops = {
     .stat_file = local_stat,
     .list = local_list,
     .read = local_read,
+    .change = &local_change_ops,
 };

@@ -6,14 +6,21 @@
 #include "ufs/local_tree.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <linux/openat2.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/random.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/clock.h"
+#include "base/text.h"
+
 #define RENAME_RACE_TRIES 16
+#define TEMPORARY_PREFIX ".warmfs-upload-"
+#define TEMPORARY_DIGITS 16
 #define NOT_SHOWN "it is neither a file nor a directory"
 
 /* Without O_NONBLOCK, a pipe put in a file's place would hang the open. */
@@ -57,6 +64,35 @@ int tree_error(int code, struct error *err)
     if (code == -ENOENT || code == -ENOTDIR || code == -ELOOP)
         return error_set(err, -ENOENT, "%s", strerror(-code));
     return error_set(err, code == -EACCES ? -EACCES : -EIO, "%s", strerror(-code));
+}
+
+int tree_change_error(int code, struct error *err)
+{
+    static const int telling[] = {EACCES,       EPERM,  EROFS,  ENOSPC, EDQUOT,    EFBIG,
+                                  ENAMETOOLONG, EILSEQ, EEXIST, ENOENT, ENOTEMPTY, ENOTDIR,
+                                  EISDIR,       EXDEV,  EINVAL, EBUSY,  EMLINK};
+    int told = -EIO;
+
+    for (size_t i = 0; i < ARRAY_SIZE(telling); i++)
+        if (code == -telling[i])
+            told = code;
+    return error_set(err, told, "%s", strerror(-code));
+}
+
+bool tree_is_temporary(const char *name)
+{
+    return text_starts_with(name, TEMPORARY_PREFIX) &&
+           strlen(name) == strlen(TEMPORARY_PREFIX) + TEMPORARY_DIGITS;
+}
+
+void tree_name_temporary(char out[NAME_LENGTH_MAX + 1])
+{
+    uint64_t number;
+
+    if (getrandom(&number, sizeof number, GRND_NONBLOCK) != sizeof number)
+        number = (uint64_t)clock_now_ns();
+    (void)snprintf(out, NAME_LENGTH_MAX + 1, TEMPORARY_PREFIX "%0*" PRIx64, TEMPORARY_DIGITS,
+                   number);
 }
 
 /*
@@ -238,14 +274,67 @@ static bool is_own_ancestor(const struct tree *tree, const char *path, const str
 
 int tree_stat(const struct tree *tree, const char *path, struct stat *out, struct error *err)
 {
+    if (tree_is_temporary(path_name(path)))
+        return error_set(err, -ENOENT, "it is a file that is still being written");
     int rc = stat_path(tree, path, O_NOFOLLOW, out, err);
-
     if (rc == 0 && S_ISLNK(out->st_mode)) {
         rc = stat_path(tree, path, 0, out, err);
         if (rc == 0 && S_ISDIR(out->st_mode) && is_own_ancestor(tree, path, out))
             return error_set(err, -ENOENT, "it is a link to a directory that holds it");
     }
     return rc == 0 && !is_shown(out) ? error_set(err, -ENOENT, NOT_SHOWN) : rc;
+}
+
+/* Rewrites `path` as the one without links that leads to the same thing in the source itself. */
+static int straighten(const struct tree *tree, char path[PATH_LENGTH_MAX + 1], struct error *err)
+{
+    struct location at;
+
+    int rc = trace(tree, path, true, &at, err);
+    if (rc < 0)
+        return rc;
+    if (at.folder != tree->folders.items[0])
+        return error_set(err, -EROFS,
+                         "it lies in %s, and nothing is written through --allow-links-into",
+                         at.folder);
+    return path_join(path, "", at.rest) < 0 ? tree_change_error(-ENAMETOOLONG, err) : 0;
+}
+
+static int open_place(const struct tree *tree, struct place *place, struct error *err)
+{
+    const char *name = path_name(place->path);
+    int length = name == place->path ? 0 : (int)(name - place->path) - 1;
+    char above[PATH_LENGTH_MAX + 1];
+
+    (void)snprintf(place->name, sizeof place->name, "%s", *name ? name : ".");
+    (void)snprintf(above, sizeof above, "%.*s", length, place->path);
+    place->folder = open_beneath(tree->folders.items[0], above, O_RDONLY | O_DIRECTORY);
+    if (place->folder == -EXDEV) {
+        int rc = straighten(tree, above, err);
+        if (rc < 0)
+            return rc;
+        place->folder = open_beneath(tree->folders.items[0], above, O_RDONLY | O_DIRECTORY);
+    }
+    return place->folder < 0 ? tree_change_error(place->folder, err) : 0;
+}
+
+int tree_find_place(const struct tree *tree, const char *path, bool follows, struct place *out,
+                    struct error *err)
+{
+    struct stat status;
+
+    (void)snprintf(out->path, sizeof out->path, "%s", path);
+    int rc = open_place(tree, out, err);
+    if (rc < 0 || !follows || fstatat(out->folder, out->name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
+        !S_ISLNK(status.st_mode))
+        return rc;
+    close(out->folder);
+    rc = straighten(tree, out->path, err);
+    if (rc == -ENOENT) {
+        err->code = -EEXIST;
+        return error_wrap(err, "a link that the mount does not show has this name");
+    }
+    return rc < 0 ? rc : open_place(tree, out, err);
 }
 
 int tree_check(const struct tree *tree, struct error *err)

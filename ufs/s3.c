@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "ufs/change_backend.h"
 #include "ufs/ranged_get.h"
 #include "ufs/survey.h"
 
@@ -17,11 +18,6 @@ struct list {
     struct paging paging;
     struct ufs *ufs;
     struct query *query;
-};
-
-struct probe {
-    struct paging paging;
-    struct latch answered;
 };
 
 static void list_item(const struct list *list, struct survey *survey, struct s3_item *item)
@@ -130,35 +126,29 @@ static void s3_read(struct ufs *ufs, struct ufs_read *read)
 
 static int s3_open(struct ufs *ufs, struct error *err)
 {
-    return s3_bucket_init(&s3_of(ufs)->bucket, ufs->source, &ufs->site, err);
-}
+    struct s3 *s3 = s3_of(ufs);
 
-static void probe_done(struct paging *paging)
-{
-    latch_open(&CONTAINER_OF(paging, struct probe, paging)->answered);
+    int rc = s3_bucket_init(&s3->bucket, ufs->source, &ufs->site, err);
+    s3->change_site.ca_bundle = ufs->site.ca_bundle;
+    s3->change_site.proxy = ufs->site.proxy;
+    return rc;
 }
 
 static int s3_probe(struct ufs *ufs, struct error *err)
 {
     const char *prefix = ufs->source->prefix;
     const char *endpoint = source_endpoint(ufs->source);
-    struct probe probe = {
-        {.exchange.impatient = true, .path = prefix, .max_keys = 1, .done = probe_done},
-        LATCH_INIT};
-    const struct http_exchange *exchange = &probe.paging.exchange;
+    struct paging paging = {.exchange.impatient = true, .path = prefix, .max_keys = 1};
 
-    s3_paging_start(&probe.paging, ufs, "");
-    latch_wait(&probe.answered);
-    bool is_empty = probe.paging.page.count == 0;
-    s3_page_free(&probe.paging.page);
+    int rc = s3_paging_fetch(&paging, ufs, "", err);
+    bool is_empty = paging.page.count == 0;
+    s3_page_free(&paging.page);
 
-    if (exchange->error.code < 0) {
-        *err = exchange->error;
-        if (exchange->reply.status == 0)
-            error_wrap(err, "%s does not answer; check --endpoint and the network",
-                       endpoint ? endpoint : "AWS");
-        return err->code;
-    }
+    if (rc < 0 && paging.exchange.reply.status == 0)
+        return error_wrap(err, "%s does not answer; check --endpoint and the network",
+                          endpoint ? endpoint : "AWS");
+    if (rc < 0)
+        return rc;
     if (is_empty && *prefix)
         return error_set(err, -ENOENT, "no key begins with \"%s/\"; name a folder that exists",
                          prefix);
@@ -187,4 +177,5 @@ const struct ufs_ops s3_ops = {
     .stat_file = s3_stat_file,
     .list = s3_list,
     .read = s3_read,
+    .change = &s3_change_ops,
 };

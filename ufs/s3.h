@@ -5,9 +5,13 @@
 #include "ufs/s3_bucket.h"
 #include "ufs/s3_page.h"
 
+#define S3_KEY_LENGTH_MAX 1024
+
 struct s3 {
     struct ufs ufs;
     struct s3_bucket bucket;
+    struct http_site change_site; /* a store limits the rates of reads and writes apart */
+    _Atomic bool deletes_blindly; /* it has refused a DELETE for having a condition */
     _Atomic bool lists_by_marker; /* it has refused ListObjectsV2 and then answered version 1 */
     _Atomic bool skips_head;      /* it has refused a HEAD and then answered the GET */
 };
@@ -24,12 +28,14 @@ struct paging {
     struct http_exchange exchange; /* has the outcome */
     const char *path;
     bool by_name; /* of the keys that begin with the path, and not of those in that folder */
+    bool is_deep; /* of every key at any depth, with no common prefixes */
     unsigned max_keys;
     void (*done)(struct paging *paging);
 
     struct s3_page page; /* the caller's to free */
 
-    struct { /* its own */
+    struct latch *fetched; /* s3_paging_fetch()'s own */
+    struct {               /* its own */
         struct s3 *s3;
         const char *place; /* "", a token or a marker */
         bool by_marker;
@@ -45,6 +51,9 @@ void s3_paging_start(struct paging *paging, struct ufs *ufs, const char *cursor)
 
 /* Where to go on after a page that is not the last. On the heap; NULL if out of memory. */
 char *s3_paging_cursor(const struct paging *paging);
+
+/* As s3_paging_start(), and waits. It sets `done` itself, and returns the outcome. */
+int s3_paging_fetch(struct paging *paging, struct ufs *ufs, const char *cursor, struct error *err);
 
 /* s3_stat.c: what a path is, and which version. */
 

@@ -154,6 +154,13 @@ static void put_address(const struct s3_bucket *bucket, const struct s3_route *r
 int s3_bucket_prepare(struct s3_bucket *bucket, const char *key, const char *query,
                       struct http_exchange *exchange, struct http_request *request)
 {
+    return s3_bucket_prepare_with(bucket, key, query, &(struct strings){0}, exchange, request);
+}
+
+int s3_bucket_prepare_with(struct s3_bucket *bucket, const char *key, const char *query,
+                           const struct strings *headers, struct http_exchange *exchange,
+                           struct http_request *request)
+{
     struct credentials credentials;
 
     exchange->signed_ns = clock_now_ns();
@@ -165,8 +172,11 @@ int s3_bucket_prepare(struct s3_bucket *bucket, const char *key, const char *que
     url_put_encoded(&request->url, key, "/");
     url_put(&request->url, *query ? "?" : "");
     url_put(&request->url, query);
-    if (!bucket->keeper)
+    if (!bucket->keeper) {
+        for (size_t i = 0; i < headers->count; i++)
+            http_add_line(request, headers->items[i]);
         return 0;
+    }
     int rc = keeper_get(bucket->keeper, &credentials, &exchange->error);
     if (rc < 0)
         return rc;
@@ -174,7 +184,9 @@ int s3_bucket_prepare(struct s3_bucket *bucket, const char *key, const char *que
                                         .region = route.region,
                                         .service = "s3",
                                         .now_s = time(NULL) + route.clock_ahead_s,
-                                        .header = bucket->requester_pays ? PAYER_HEADER : NULL});
+                                        .header = bucket->requester_pays ? PAYER_HEADER : NULL,
+                                        .body = request->body ? request->body->text : NULL,
+                                        .headers = headers});
     credentials_free(&credentials);
     return 0;
 }

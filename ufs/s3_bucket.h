@@ -39,6 +39,12 @@ void s3_bucket_free(struct s3_bucket *bucket);
 int s3_bucket_prepare(struct s3_bucket *bucket, const char *key, const char *query,
                       struct http_exchange *exchange, struct http_request *request);
 
+/* As that, for a request whose method and body are set, with `headers` ("lower-case-name:value").
+ */
+int s3_bucket_prepare_with(struct s3_bucket *bucket, const char *key, const char *query,
+                           const struct strings *headers, struct http_exchange *exchange,
+                           struct http_request *request);
+
 /* s3_refusal.c */
 
 /*
@@ -48,6 +54,10 @@ int s3_bucket_prepare(struct s3_bucket *bucket, const char *key, const char *que
  * soon outlasts.
  */
 int s3_refusal(struct s3_bucket *bucket, struct http_exchange *exchange);
+
+/* As that, for a request that needs other `rights` than a read does. */
+int s3_refusal_needing(struct s3_bucket *bucket, struct http_exchange *exchange,
+                       const char *rights);
 
 /* Whether the store may not understand what it was asked, rather than object to the asker. */
 bool s3_refusal_may_be_of_query(const struct http_reply *reply);

@@ -40,7 +40,8 @@ static int prepare(struct http_exchange *exchange, struct http_request *request)
     (void)snprintf(max_keys, sizeof max_keys, "%u", paging->max_keys);
     if (*place && !paging->walk.by_marker)
         put_parameter(&query, "continuation-token", place);
-    put_parameter(&query, "delimiter", "/");
+    if (!paging->is_deep)
+        put_parameter(&query, "delimiter", "/");
     if (s3->ufs.source->settings.list_encoding != LIST_ENCODING_NONE)
         put_parameter(&query, "encoding-type", "url");
     if (!paging->walk.by_marker)
@@ -171,4 +172,23 @@ void s3_paging_start(struct paging *paging, struct ufs *ufs, const char *cursor)
         paging->walk.place = rest + (*rest == ' ');
     }
     ufs_http_start(ufs, &paging->exchange);
+}
+
+static void wake_fetcher(struct paging *paging)
+{
+    latch_open(paging->fetched);
+}
+
+int s3_paging_fetch(struct paging *paging, struct ufs *ufs, const char *cursor, struct error *err)
+{
+    struct latch fetched = LATCH_INIT;
+
+    paging->fetched = &fetched;
+    paging->done = wake_fetcher;
+    s3_paging_start(paging, ufs, cursor);
+    latch_wait(&fetched);
+    paging->fetched = NULL;
+    if (paging->exchange.error.code < 0)
+        *err = paging->exchange.error;
+    return paging->exchange.error.code;
 }

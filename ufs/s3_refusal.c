@@ -139,7 +139,7 @@ static struct outlook outlook_of(struct keeper *keeper, const struct http_exchan
 }
 
 static int blame_access(const struct s3_bucket *bucket, struct http_exchange *exchange,
-                        const struct meaning *meaning)
+                        const struct meaning *meaning, const char *rights)
 {
     bool blames_keys = meaning->fault == FAULT_CREDENTIALS;
     struct error *err = &exchange->error;
@@ -160,10 +160,9 @@ static int blame_access(const struct s3_bucket *bucket, struct http_exchange *ex
                           provider->name);
     }
     if (!blames_keys)
-        return error_wrap(
-            err,
-            "access denied; the credentials from %s need s3:ListBucket and s3:GetObject here%s",
-            provider->name, bucket->requester_pays ? "" : ", or give --requester-pays");
+        return error_wrap(err, "access denied; the credentials from %s need %s here%s",
+                          provider->name, rights,
+                          bucket->requester_pays ? "" : ", or give --requester-pays");
     if (provider->kind == PROVIDER_FIXED)
         return error_wrap(err, "wrong or expired credentials; check %s", meaning->cure);
     keeper_explain(bucket->keeper, err);
@@ -171,6 +170,11 @@ static int blame_access(const struct s3_bucket *bucket, struct http_exchange *ex
 }
 
 int s3_refusal(struct s3_bucket *bucket, struct http_exchange *exchange)
+{
+    return s3_refusal_needing(bucket, exchange, "s3:ListBucket and s3:GetObject");
+}
+
+int s3_refusal_needing(struct s3_bucket *bucket, struct http_exchange *exchange, const char *rights)
 {
     const struct refusal refusal = read_refusal(&exchange->reply);
     const struct s3_route route = learn(bucket, &refusal);
@@ -188,7 +192,7 @@ int s3_refusal(struct s3_bucket *bucket, struct http_exchange *exchange)
     if (fault == FAULT_KEY_NAME)
         return err->code = -ENOENT;
     if (fault == FAULT_CREDENTIALS || (fault == FAULT_OTHER && err->code == -EACCES))
-        return blame_access(bucket, exchange, refusal.meaning);
+        return blame_access(bucket, exchange, refusal.meaning, rights);
     if (fault == FAULT_BUCKET || fault == FAULT_STYLE)
         err->code = -EIO;
     if (*refusal.region &&

@@ -7,8 +7,6 @@
 
 #include "ufs/s3.h"
 
-#define KEY_LENGTH_MAX 1024
-
 enum method { BY_HEAD, BY_FIRST_BYTE, BY_WHOLE_OBJECT };
 
 /* A name can be a directory, an object or both, so a stat asks both questions at once. */
@@ -170,10 +168,10 @@ static void look_up(struct ufs *ufs, struct query *query, bool may_be_folder)
         .prepare = prepare, .receive = receive, .conclude = conclude, .done = object_done};
     size_t length = strlen(query->path);
     bool asks_object = length > 0;
-    bool asks_folder = length == 0 || (may_be_folder && length < KEY_LENGTH_MAX);
+    bool asks_folder = length == 0 || (may_be_folder && length < S3_KEY_LENGTH_MAX);
     struct lookup *lookup = NULL;
 
-    if (length > KEY_LENGTH_MAX) /* S3 would answer 400 */
+    if (length > S3_KEY_LENGTH_MAX) /* S3 would answer 400 */
         error_set(&query->error, -ENOENT, "no key is that long");
     else if (!(lookup = malloc(sizeof *lookup)))
         error_no_memory(&query->error);

@@ -7,7 +7,6 @@
 #include <string.h>
 #include <time.h>
 
-#include "base/options.h"
 #include "base/text.h"
 #include "ufs/url.h"
 
@@ -21,7 +20,7 @@ struct draft {
     char scope[128];
     char body_hash[HEX_DIGEST_SIZE];
     struct strings headers; /* "name:value", sorted */
-    char header_names[256];
+    char header_names[4096];
 };
 
 static bool hash(char out[HEX_DIGEST_SIZE], const void *bytes, size_t size)
@@ -34,15 +33,23 @@ static bool hash(char out[HEX_DIGEST_SIZE], const void *bytes, size_t size)
     return true;
 }
 
+/* By name alone, so that one comes before those that begin with it. */
 static int compare_lines(const void *one, const void *other)
 {
-    return strcmp(*(char *const *)one, *(char *const *)other);
+    const char *left = *(char *const *)one;
+    const char *right = *(char *const *)other;
+    size_t left_length = strcspn(left, ":");
+    size_t right_length = strcspn(right, ":");
+    int order = memcmp(left, right, MIN(left_length, right_length));
+
+    return order != 0 ? order : (int)left_length - (int)right_length;
 }
 
 static bool list_headers(struct draft *draft, const char *host)
 {
     const char *token = draft->signing->credentials->token;
     const char *extra = draft->signing->header;
+    const struct strings *others = draft->signing->headers;
     struct writer names = writer_over(draft->header_names, sizeof draft->header_names - 1);
     struct strings *headers = &draft->headers;
     struct error ignored;
@@ -53,6 +60,9 @@ static bool list_headers(struct draft *draft, const char *host)
         (token && strings_add(headers, &ignored, "x-amz-security-token:%s", token) < 0) ||
         (extra && strings_add(headers, &ignored, "%s", extra) < 0))
         return false;
+    for (size_t i = 0; others && i < others->count; i++)
+        if (strings_add(headers, &ignored, "%s", others->items[i]) < 0)
+            return false;
     qsort(headers->items, headers->count, sizeof *headers->items, compare_lines);
     for (size_t i = 0; i < headers->count; i++) {
         url_put(&names, i > 0 ? ";" : "");
@@ -67,6 +77,14 @@ static void put_line(struct writer *out, const char *text, size_t length)
     put_u8(out, '\n');
 }
 
+/* A run of spaces is signed as one. */
+static void put_header(struct writer *out, const char *line)
+{
+    for (const char *run; (run = strstr(line, "  ")); line = run + strspn(run, " "))
+        put_bytes(out, line, (size_t)(run - line) + 1);
+    put_line(out, line, strlen(line));
+}
+
 static bool hash_request(const struct draft *draft, const char *method, const char *path,
                          char out[HEX_DIGEST_SIZE])
 {
@@ -78,7 +96,7 @@ static bool hash_request(const struct draft *draft, const char *method, const ch
     query += *query == '?';
     put_line(&canonical, query, strlen(query));
     for (size_t i = 0; i < draft->headers.count; i++)
-        put_line(&canonical, draft->headers.items[i], strlen(draft->headers.items[i]));
+        put_header(&canonical, draft->headers.items[i]);
     put_u8(&canonical, '\n');
     put_line(&canonical, draft->header_names, strlen(draft->header_names));
     url_put(&canonical, draft->body_hash);
@@ -128,16 +146,18 @@ static bool add_signature(struct draft *draft, struct http_request *request, con
     char request_hash[HEX_DIGEST_SIZE];
     char signature[HEX_DIGEST_SIZE];
 
-    if (!hash(draft->body_hash, body ? body : "", body ? strlen(body) : 0) ||
-        !list_headers(draft, host) ||
-        !hash_request(draft, method, strchr(host, '/'), request_hash) ||
+    if (request->body && !request->body->text)
+        (void)snprintf(draft->body_hash, sizeof draft->body_hash, "UNSIGNED-PAYLOAD");
+    else if (!hash(draft->body_hash, body ? body : "", body ? strlen(body) : 0))
+        return false;
+    if (!list_headers(draft, host) ||
+        !hash_request(draft, request->method ? request->method : method, strchr(host, '/'),
+                      request_hash) ||
         !sign(draft, request_hash, signature))
         return false;
-    for (char **line = draft->headers.items; *line; line++) {
-        int length = (int)strcspn(*line, ":");
+    for (char **line = draft->headers.items; *line; line++)
         if (!text_starts_with(*line, "host:")) /* libcurl sends that */
-            http_add_header(request, "%.*s: %s", length, *line, *line + length + 1);
-    }
+            http_add_line(request, *line);
     http_add_header(
         request, "Authorization: AWS4-HMAC-SHA256 Credential=%s/%s,SignedHeaders=%s,Signature=%s",
         draft->signing->credentials->key_id, draft->scope, draft->header_names, signature);

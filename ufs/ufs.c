@@ -23,8 +23,11 @@
 struct ufs_engine {
     struct http_pool *http;
     struct crew *crew;
+    struct http_pool *change_http; /* these two start, under `lock`, with the first `rw` source */
+    struct crew *change_crew;
+    struct http_limits http_limits;
+    struct part_limits parts;
     unsigned blocking_threads;
-    int64_t deadline_ms;
     int64_t settle_ms;
     pthread_mutex_t stoppers_lock; /* held while they run, so their completions may take `lock` */
     LIST_HEAD(, ufs_stopper) stoppers;
@@ -33,6 +36,15 @@ struct ufs_engine {
     struct http_counters counters;
     _Atomic uint64_t bytes, raced_bytes;
 };
+
+static struct part_limits choose_parts(const struct part_limits *given)
+{
+    return (struct part_limits){.bytes = given->bytes ? given->bytes : 16 * MIB,
+                                .bytes_max = given->bytes_max ? given->bytes_max : 5 * GIB,
+                                .count_max = given->count_max ? given->count_max : 10000,
+                                .copy_bytes = given->copy_bytes ? given->copy_bytes : 256 * MIB,
+                                .in_flight = given->in_flight ? given->in_flight : 16};
+}
 
 int ufs_engine_start(const struct ufs_limits *limits, struct ufs_engine **out, struct error *err)
 {
@@ -48,7 +60,8 @@ int ufs_engine_start(const struct ufs_limits *limits, struct ufs_engine **out, s
     if (!engine)
         return error_no_memory(err);
     engine->settle_ms = limits->settle_ms ? limits->settle_ms : SETTLE_DEFAULT_MS;
-    engine->deadline_ms = http_limits.deadline_ms;
+    engine->http_limits = http_limits;
+    engine->parts = choose_parts(&limits->parts);
     engine->blocking_threads = MIN(http_limits.transfers, BLOCKING_THREADS_MAX);
     pthread_once(&once, xmlInitParser);
     pthread_mutex_init(&engine->lock, NULL);
@@ -78,12 +91,17 @@ void ufs_engine_stop(struct ufs_engine *engine)
         at->stop(at);
     pthread_mutex_unlock(&engine->stoppers_lock);
     http_pool_stop(engine->http);
+    if (engine->change_http)
+        http_pool_stop(engine->change_http);
     crew_stop(engine->crew);
+    crew_stop(engine->change_crew);
 }
 
 void ufs_engine_free(struct ufs_engine *engine)
 {
     http_pool_free(engine->http);
+    if (engine->change_http)
+        http_pool_free(engine->change_http);
     pthread_mutex_destroy(&engine->lock);
     pthread_mutex_destroy(&engine->stoppers_lock);
     free(engine);
@@ -118,6 +136,43 @@ bool ufs_post_blocking(const struct ufs *ufs, struct task *task)
     }
     pthread_mutex_unlock(&engine->lock);
     return running;
+}
+
+static int prepare_for_changes(struct ufs_engine *engine, struct error *err)
+{
+    int rc = 0;
+
+    pthread_mutex_lock(&engine->lock);
+    if (engine->stopping)
+        rc = error_set(err, -ECANCELED, "shutting down");
+    if (rc == 0 && !engine->change_crew)
+        rc = crew_start("warmfs-send", engine->parts.in_flight, &engine->change_crew, err);
+    if (rc == 0 && !engine->change_http)
+        rc = http_pool_start(&engine->http_limits, &engine->counters, &engine->change_http, err);
+    pthread_mutex_unlock(&engine->lock);
+    return rc;
+}
+
+void ufs_http_start_change(const struct ufs *ufs, struct http_exchange *exchange)
+{
+    http_start(ufs->engine->change_http, exchange);
+}
+
+bool ufs_post_change(const struct ufs *ufs, struct task *task)
+{
+    struct ufs_engine *engine = ufs->engine;
+
+    pthread_mutex_lock(&engine->lock);
+    bool running = !engine->stopping;
+    if (running)
+        crew_post(engine->change_crew, task);
+    pthread_mutex_unlock(&engine->lock);
+    return running;
+}
+
+const struct part_limits *ufs_part_limits(const struct ufs *ufs)
+{
+    return &ufs->engine->parts;
 }
 
 void ufs_add_stopper(const struct ufs *ufs, struct ufs_stopper *stopper)
@@ -155,7 +210,7 @@ unsigned ufs_blocking_threads(const struct ufs *ufs)
 
 int64_t ufs_deadline_ms(const struct ufs *ufs)
 {
-    return ufs->engine->deadline_ms;
+    return ufs->engine->http_limits.deadline_ms;
 }
 
 bool ufs_is_stopping(const struct ufs *ufs)
@@ -168,7 +223,7 @@ int64_t ufs_settle_ms(const struct ufs *ufs)
     return ufs->engine->settle_ms;
 }
 
-static int blame(const struct ufs *ufs, const char *path, struct error *err)
+int ufs_blame(const struct ufs *ufs, const char *path, struct error *err)
 {
     char url[SOURCE_URL_MAX];
 
@@ -188,6 +243,8 @@ static int start(struct ufs *ufs, struct error *err)
     ufs->site.proxy =
         settings->proxy && strcmp(settings->proxy, "none") == 0 ? "" : settings->proxy;
     int rc = ufs->ops->open ? ufs->ops->open(ufs, err) : 0;
+    if (rc == 0 && settings->rw)
+        rc = prepare_for_changes(ufs->engine, err);
     if (rc < 0)
         return rc;
     return settings->manifest ? manifest_open(ufs, err) : ufs->ops->probe(ufs, err);
@@ -205,7 +262,7 @@ int ufs_open(struct ufs_engine *engine, const struct source *source, struct ufs 
         return error_no_memory(err);
     *ufs = (struct ufs){.ops = ops, .engine = engine, .source = source};
     if (start(ufs, err) < 0) {
-        int rc = blame(ufs, source->prefix, err);
+        int rc = ufs_blame(ufs, source->prefix, err);
         ufs_close(ufs);
         return rc;
     }
@@ -216,7 +273,7 @@ int ufs_open(struct ufs_engine *engine, const struct source *source, struct ufs 
 int ufs_reload(struct ufs *ufs, struct error *err)
 {
     if (ufs->ops->reload && ufs->ops->reload(ufs, err) < 0)
-        return blame(ufs, ufs->source->prefix, err);
+        return ufs_blame(ufs, ufs->source->prefix, err);
     return 0;
 }
 
@@ -258,7 +315,7 @@ void ufs_query_done(const struct ufs *ufs, struct query *query, const struct err
     if (query->error.code == 0 && query->entries.failed)
         error_no_memory(&query->error);
     if (query->error.code < 0)
-        blame(ufs, query->path, &query->error);
+        ufs_blame(ufs, query->path, &query->error);
     query->done(query);
 }
 
@@ -290,7 +347,7 @@ void ufs_read_done(const struct ufs *ufs, struct ufs_read *read, const struct er
             read->error = *outcome;
         if (read->error.code == -ENOENT)
             read->error.code = -ESTALE;
-        blame(ufs, read->file.path, &read->error);
+        ufs_blame(ufs, read->file.path, &read->error);
     }
     read->done(read);
 }

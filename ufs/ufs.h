@@ -23,12 +23,23 @@ struct ufs_engine;
 /* One source, opened. */
 struct ufs;
 
+/* How a file is cut up on its way into a store. The largest object is `count_max` of the largest.
+ */
+struct part_limits {
+    uint64_t bytes;      /* of a part, unless the file needs larger ones (16 MiB) */
+    uint64_t bytes_max;  /* 5 GiB */
+    unsigned count_max;  /* 10,000 */
+    uint64_t copy_bytes; /* the most that one request asks S3 to copy, if parts allow (256 MiB) */
+    unsigned in_flight;  /* for all uploads and moves, besides one for each waiting caller (16) */
+};
+
 /* A zero takes the default. */
 struct ufs_limits {
     unsigned threads;    /* that drive HTTP transfers; by default a share of the processors */
     unsigned transfers;  /* in flight at once (512); more wait in order of arrival */
     int64_t deadline_ms; /* how long a request may go without progress, retries included (30 s) */
     int64_t settle_ms;   /* how long after a change a local file may still be changing (60 s) */
+    struct part_limits parts;
 };
 
 struct ufs_counters {
