@@ -14,32 +14,67 @@ struct asking {
     struct latch done;
 };
 
+static size_t collect(char *bytes, size_t one, size_t size, void *out)
+{
+    put_bytes(out, bytes, one * size);
+    return size;
+}
+
 /* Signed by libcurl, so that the test does not lean on the code that it tests. */
-static void call_s3(const struct store *store, const char *method, const char *name,
-                    const void *body, size_t size)
+long store_request(const struct store_request *request, struct writer *reply)
 {
     struct curl_slist *headers = curl_slist_append(NULL, "x-amz-content-sha256: UNSIGNED-PAYLOAD");
-    struct writer url = {0};
+    bool is_head = strcmp(request->method, "HEAD") == 0;
     CURL *easy = curl_easy_init();
     long status = 0;
 
-    url_put(&url, path_in(store->folder, "%s", ""));
-    url_put_encoded(&url, name, "/");
-    put_u8(&url, '\0');
-    curl_easy_setopt(easy, CURLOPT_URL, url.data);
-    curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, method);
-    curl_easy_setopt(easy, CURLOPT_POSTFIELDS, body);
-    curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE, (long)size);
+    for (size_t i = 0; i < ARRAY_SIZE(request->headers) && request->headers[i]; i++)
+        headers = curl_slist_append(headers, request->headers[i]);
+    curl_easy_setopt(easy, CURLOPT_URL, request->url);
+    curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, request->method);
+    if (request->body) {
+        curl_easy_setopt(easy, CURLOPT_POSTFIELDS, request->body);
+        curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE, (long)request->size);
+    }
+    if (is_head) {
+        curl_easy_setopt(easy, CURLOPT_NOBODY, 1L);
+        curl_easy_setopt(easy, CURLOPT_HEADER, 1L);
+    }
+    curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, collect);
+    curl_easy_setopt(easy, CURLOPT_WRITEDATA, reply);
     curl_easy_setopt(easy, CURLOPT_HTTPHEADER, headers);
     curl_easy_setopt(easy, CURLOPT_AWS_SIGV4, "aws:amz:us-east-1:s3");
     curl_easy_setopt(easy, CURLOPT_USERNAME, require_env("AWS_ACCESS_KEY_ID"));
     curl_easy_setopt(easy, CURLOPT_PASSWORD, require_env("AWS_SECRET_ACCESS_KEY"));
     cr_assert_eq(curl_easy_perform(easy), CURLE_OK);
     curl_easy_getinfo(easy, CURLINFO_RESPONSE_CODE, &status);
-    cr_assert_eq(status / 100, 2, "%s %s: HTTP %ld", method, name, status);
     curl_easy_cleanup(easy);
     curl_slist_free_all(headers);
-    writer_free(&url);
+    put_u8(reply, '\0');
+    reply->size--;
+    return status;
+}
+
+const char *store_url(const struct store *store, const char *name)
+{
+    struct writer encoded = {0};
+
+    url_put_encoded(&encoded, name, "/");
+    put_u8(&encoded, '\0');
+    const char *url = path_in(store->folder, "%s", (char *)encoded.data);
+    writer_free(&encoded);
+    return url;
+}
+
+static void call_s3(const struct store *store, const char *method, const char *name,
+                    const void *body, size_t size)
+{
+    struct writer reply = {0};
+
+    long status =
+        store_request(&(struct store_request){method, store_url(store, name), body, size}, &reply);
+    cr_assert_eq(status / 100, 2, "%s %s: HTTP %ld", method, name, status);
+    writer_free(&reply);
 }
 
 void store_put(struct store *store, const char *name, uint64_t seed, size_t size)
@@ -78,6 +113,12 @@ int store_open(struct store *store, const char *url, const char *flag, struct uf
 
 void store_create(struct store *store, enum store_kind kind)
 {
+    store_create_with(store, kind, NULL, (struct ufs_limits){.transfers = 16}, NULL);
+}
+
+void store_create_with(struct store *store, enum store_kind kind, const char *flag,
+                       struct ufs_limits limits, const char *via)
+{
     char name[64];
     const char *url;
     struct error err;
@@ -87,7 +128,7 @@ void store_create(struct store *store, enum store_kind kind)
     if (kind == STORE_S3) {
         const char *endpoint = require_env("WARMFS_TEST_S3_ENDPOINT");
         const char *bucket = require_env("WARMFS_TEST_S3_BUCKET");
-        setenv("AWS_ENDPOINT_URL", endpoint, 1);
+        setenv("AWS_ENDPOINT_URL", via ? via : endpoint, 1);
         store->folder = path_in(endpoint, "%s/%s", bucket, name);
         url = path_in("s3:/", "%s/%s", bucket, name);
     } else if (kind == STORE_LOCAL) {
@@ -102,7 +143,7 @@ void store_create(struct store *store, enum store_kind kind)
         url = path_in(require_env(variables[kind][1]), "%s", name);
     }
     store_put(store, "first", 1, 1);
-    assert_ok(store_open(store, url, NULL, (struct ufs_limits){.transfers = 16}, &err), err);
+    assert_ok(store_open(store, url, flag, limits, &err), err);
 }
 
 void store_finish(struct store *store)

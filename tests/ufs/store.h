@@ -36,6 +36,10 @@ struct reading {
 /* A new folder of a real store, which holds the file "first". */
 void store_create(struct store *store, enum store_kind kind);
 
+/* As that. `flag` may be NULL, and so may `via`, an endpoint that leads to the real one. */
+void store_create_with(struct store *store, enum store_kind kind, const char *flag,
+                       struct ufs_limits limits, const char *via);
+
 /* `flag` may be NULL. store_finish() is due either way. */
 int store_open(struct store *store, const char *url, const char *flag, struct ufs_limits limits,
                struct error *err);
@@ -45,6 +49,18 @@ void store_finish(struct store *store);
 /* Names are from the source's prefix. */
 void store_put(struct store *store, const char *name, uint64_t seed, size_t size);
 void store_remove(struct store *store, const char *name);
+
+/* A request straight to MinIO. Any query in its URL is canonical. */
+struct store_request {
+    const char *method, *url;
+    const void *body;
+    size_t size;
+    const char *headers[3];
+};
+
+/* Returns the status. `reply` gains the body, or the head of a HEAD, with a NUL after it. */
+long store_request(const struct store_request *request, struct writer *reply);
+const char *store_url(const struct store *store, const char *name);
 
 int store_stat(struct store *store, const char *name, struct found *out, struct error *err);
 
