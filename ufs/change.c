@@ -53,8 +53,6 @@ int ufs_check_name(const struct ufs *ufs, const char *path, struct error *err)
 
     if (rc == 0)
         rc = ufs->ops->change->check_name(path, err);
-    if (rc < 0 && strlen(path) > PATH_LENGTH_MAX) /* which no URL has room for */
-        return rc;
     return change_outcome(ufs, path, rc, err);
 }
 

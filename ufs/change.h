@@ -10,7 +10,8 @@
  *   -ESTALE     the file is no longer the version that was named, or is gone
  *   -ECANCELED  the engine was stopped
  *   -EACCES, -EPERM, -EROFS, -ENOSPC, -EDQUOT, -EFBIG, -ENAMETOOLONG, -EILSEQ, -EEXIST, -ENOENT,
- *   -ENOTEMPTY, -ENOTDIR, -EISDIR, -EXDEV    as the store says, or as its limits demand
+ *   -ENOTEMPTY, -ENOTDIR, -EISDIR, -EXDEV, -EINVAL, -EBUSY, -EMLINK
+ *               as the store says, or as its limits demand
  *   -EIO        anything else. The change may have been made all the same.
  */
 #pragma once
@@ -26,7 +27,10 @@ struct attributes {
     int64_t mtime_ns;
 };
 
-/* A file or directory as a stat would give it after a change. It cannot be assigned to another. */
+/*
+ * A file or directory as a stat would give it after a change, except that S3 may date a file
+ * otherwise. It cannot be assigned to another.
+ */
 struct stored {
     struct entry entry; /* its name is "" */
     char version[VERSION_LENGTH_MAX + 1];
@@ -59,7 +63,7 @@ int ufs_remove_directory(struct ufs *ufs, const char *path, struct error *err);
 /*
  * Renames. The target of a file is replaced in one step, and that of a directory must be absent or
  * empty. Nothing is removed before all has been copied and confirmed. The directory above `from`
- * stays. The hooks are called on the caller's thread.
+ * stays. Both hooks must be given, and are called on the caller's thread.
  */
 struct ufs_move {
     const char *from, *to;

@@ -31,7 +31,7 @@ enum part_state {
 struct part {
     enum part_state state;
     uint64_t written;
-    struct parcel *parcel; /* while one is on its way, in any state if it is stale */
+    struct parcel *parcel; /* while one is on its way, which may be stale */
 };
 
 enum stage { STAGE_UNBEGUN, STAGE_BEGINNING, STAGE_BEGUN };
@@ -142,6 +142,8 @@ static int send_part(struct upload *upload, unsigned index, bool is_early, struc
     return rc;
 }
 
+static void offer_part(struct upload *upload, unsigned index);
+
 static bool send_early(void *arg)
 {
     struct upload *upload = arg;
@@ -153,11 +155,11 @@ static bool send_early(void *arg)
         upload->first_due++;
     unsigned index = upload->first_due;
     bool is_due = index < upload->capacity && !upload->is_late;
-    if (is_due && upload->parts[index].parcel) /* of what was there before a truncation */
-        upload->parts[index].state = PART_LEFT;
-    else if (is_due && send_part(upload, index, true, &err) < 0)
+    if (is_due && send_part(upload, index, true, &err) < 0)
         log_debug("%s: part %u is left for later: %s", upload->draft->config.path, index + 1,
                   err.text);
+    if (is_due) /* it may have been cut off and written anew meanwhile */
+        offer_part(upload, index);
     pthread_mutex_unlock(&upload->lock);
     return is_due;
 }
@@ -166,7 +168,8 @@ static void offer_part(struct upload *upload, unsigned index)
 {
     struct part *part = &upload->parts[index];
 
-    if (part->state != PART_FILLING || part->written < upload->part_bytes ||
+    if (upload->is_late || part->state != PART_FILLING || part->parcel ||
+        part->written < upload->part_bytes ||
         (index + UINT64_C(1)) * upload->part_bytes >= upload->size)
         return;
     part->state = PART_DUE;
@@ -201,11 +204,10 @@ static void resize(struct upload *upload, uint64_t size)
 
     if (upload->part_bytes != old_part_bytes) {
         reset_parts_from(upload, 0);
-        if (!upload->is_late)
-            count_written(upload, 0, old_size);
+        count_written(upload, 0, old_size);
     } else if (size < old_size) {
         reset_parts_from(upload, size / upload->part_bytes);
-    } else if (last < upload->capacity && !upload->is_late) {
+    } else if (last < upload->capacity) {
         offer_part(upload, (unsigned)last);
     }
 }

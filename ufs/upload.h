@@ -14,7 +14,7 @@ struct upload;
 
 struct upload_config {
     const char *path; /* where it is to appear */
-    int fd;           /* is only read, by offset, until upload_free() */
+    int fd;           /* is only read, until upload_free(); its own offset may move */
     /*
      * A local file of the upload's own. For as long as anything unfinished is in the store, it says
      * what, so that upload_abort_left() can clear up after a crash. Otherwise it is absent.
@@ -37,7 +37,8 @@ void upload_note_resize(struct upload *upload, uint64_t size);
 /*
  * Sends what is left of the file's `size` bytes, noted or not, which must not change meanwhile.
  * On success they are durable under `path`; until then the old file stays. An owner that cannot be
- * given is no error. Only upload_free() may follow.
+ * given is no error, and an owner or mode that is not named is the old file's. Only upload_free()
+ * may follow.
  */
 int upload_publish(struct upload *upload, uint64_t size, const struct attributes *attributes,
                    struct stored *out, struct error *err);
@@ -50,6 +51,6 @@ void upload_free(struct upload *upload);
 
 /*
  * Aborts the upload that a journal was left for, and removes the journal. -ENXIO, at once, if it
- * is of another store or lies outside this source.
+ * is of another store or format, lies outside this source, or the source lacks `rw`.
  */
 int upload_abort_left(struct ufs *ufs, const char *journal, struct error *err);
