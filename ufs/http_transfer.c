@@ -1,18 +1,15 @@
 #include "ufs/http_transfer.h"
 
-#include <assert.h>
 #include <curl/curl.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/clock.h"
+#include "ufs/http_body.h"
 #include "ufs/url.h"
 
 #define RECEIVE_BUFFER_BYTES (128 * KIB)
-#define SEND_BUFFER_BYTES (256 * KIB)
-#define ASK_FIRST_BYTES MIB /* a larger body awaits the server's consent, to hear any refusal */
 #define REDIRECTS_MAX 10
 #define REDIRECTS_RETRIED 2 /* a refusal at the end of one may be of an expired URL */
 #define PYTHON_BACKLOG 5 /* its http.server drops more connections than this, for a second each */
@@ -28,7 +25,7 @@ struct http_transfer {
     struct http_exchange *exchange;
     struct http_request request;
     int64_t heard_ms;
-    uint64_t sent; /* of the request's body */
+    struct http_feed feed;
     unsigned redirects;
     bool abroad;   /* a redirect has led to another origin */
     bool answered; /* and so out of the throttle */
@@ -139,44 +136,6 @@ static size_t on_body(char *bytes, size_t one, size_t size, void *arg)
     return rc == 0 ? size : size + 1; /* any other count ends the transfer */
 }
 
-static size_t on_send(char *out, size_t one, size_t room, void *arg)
-{
-    struct http_transfer *transfer = arg;
-    struct http_body *body = transfer->request.body;
-    struct error *err = &transfer->exchange->error;
-    ssize_t size = (ssize_t)MIN(one * room, body->size - transfer->sent);
-
-    if (size == 0)
-        return 0;
-    if (body->text)
-        memcpy(out, body->text + transfer->sent, (size_t)size);
-    else
-        size = pread(body->fd, out, (size_t)size, (off_t)(body->offset + transfer->sent));
-    if (size <= 0) {
-        transfer->stopped_by = error_set(err, -EIO, "cannot read the local file: %s",
-                                         size ? strerror(errno) : "it has shrunk");
-        return CURL_READFUNC_ABORT;
-    }
-    transfer->heard_ms = clock_now_ms();
-    transfer->sent += (uint64_t)size;
-    if (transfer->sent > body->furthest) {
-        body->furthest = transfer->sent;
-        transfer->exchange->advanced = true;
-    }
-    return (size_t)size;
-}
-
-/* libcurl starts again by itself when a connection that it had kept turns out to be closed. */
-static int on_rewind(void *arg, curl_off_t offset, int origin)
-{
-    struct http_transfer *transfer = arg;
-
-    if (origin != SEEK_SET || offset != 0)
-        return CURL_SEEKFUNC_CANTSEEK;
-    transfer->sent = 0;
-    return CURL_SEEKFUNC_OK;
-}
-
 static bool may_pass(CURLcode code)
 {
     switch (code) {
@@ -228,6 +187,8 @@ static int judge(struct http_transfer *transfer, CURLcode code)
     struct http_exchange *exchange = transfer->exchange;
     struct http_reply *reply = &exchange->reply;
 
+    if (transfer->feed.failure < 0)
+        return transfer->feed.failure;
     if (transfer->stopped_by < 0 || transfer->stopped_by == HTTP_NEXT)
         return transfer->stopped_by;
     if (code != CURLE_OK && transfer->stopped_by != HTTP_ENOUGH)
@@ -422,28 +383,6 @@ static struct http_transfer *take_transfer(struct http_multi *multi)
     return transfer;
 }
 
-static void set_method(struct http_transfer *transfer)
-{
-    struct http_request *request = &transfer->request;
-    CURL *easy = transfer->easy;
-
-    curl_easy_setopt(easy, request->head_only ? CURLOPT_NOBODY : CURLOPT_HTTPGET, 1L);
-    if (request->method)
-        curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, request->method);
-    if (!request->body)
-        return;
-    assert(!request->follow_redirects);
-    curl_easy_setopt(easy, CURLOPT_UPLOAD, 1L);
-    curl_easy_setopt(easy, CURLOPT_INFILESIZE_LARGE, (curl_off_t)request->body->size);
-    curl_easy_setopt(easy, CURLOPT_UPLOAD_BUFFERSIZE, (long)SEND_BUFFER_BYTES);
-    curl_easy_setopt(easy, CURLOPT_READFUNCTION, on_send);
-    curl_easy_setopt(easy, CURLOPT_READDATA, transfer);
-    curl_easy_setopt(easy, CURLOPT_SEEKFUNCTION, on_rewind);
-    curl_easy_setopt(easy, CURLOPT_SEEKDATA, transfer);
-    http_add_header(request, "Expect:%s",
-                    request->body->size > ASK_FIRST_BYTES ? " 100-continue" : "");
-}
-
 static int send_request(struct http_transfer *transfer)
 {
     struct http_exchange *exchange = transfer->exchange;
@@ -452,7 +391,11 @@ static int send_request(struct http_transfer *transfer)
     int rc = exchange->hooks->prepare(exchange, request);
     if (rc < 0)
         return rc;
-    set_method(transfer);
+    curl_easy_setopt(transfer->easy, request->head_only ? CURLOPT_NOBODY : CURLOPT_HTTPGET, 1L);
+    if (request->method)
+        curl_easy_setopt(transfer->easy, CURLOPT_CUSTOMREQUEST, request->method);
+    if (request->body)
+        http_feed_attach(&transfer->feed, transfer->easy, exchange, request);
     http_add_header(request, "Accept-Encoding: %s", request->accepts_gzip ? "gzip" : "identity");
     for (const struct curl_slist *at = request->headers; at && request->credentials; at = at->next)
         http_add_credential(request, "%s", at->data);
@@ -486,7 +429,7 @@ int http_transfer_begin(struct http_multi *multi, struct http_exchange *exchange
 
 int64_t http_transfer_heard_ms(const struct http_transfer *transfer)
 {
-    return transfer->paused ? clock_now_ms() : transfer->heard_ms;
+    return transfer->paused ? clock_now_ms() : MAX(transfer->heard_ms, transfer->feed.sent_ms);
 }
 
 int http_transfer_resume(struct http_transfer *transfer)

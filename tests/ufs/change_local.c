@@ -47,8 +47,8 @@ static int move_file(const char *from, const char *to)
     return store_move(&store, from, to, store_version(&store, from), &(struct moving){0}, &err);
 }
 
-/* For this test's process, a system call fails if its third argument has all of `flags`. */
-static void fail_call(unsigned number, unsigned flags, unsigned code)
+/* For this test's process, and calls whose third argument has all of `flags`. */
+static int filter_call(unsigned number, unsigned flags, unsigned action)
 {
     struct sock_filter steps[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
@@ -56,13 +56,28 @@ static void fail_call(unsigned number, unsigned flags, unsigned code)
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[2])),
         BPF_STMT(BPF_ALU | BPF_AND | BPF_K, flags),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, flags, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | code),
+        BPF_STMT(BPF_RET | BPF_K, action),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
     const struct sock_fprog program = {ARRAY_SIZE(steps), steps};
+    unsigned options = SECCOMP_FILTER_FLAG_TSYNC | SECCOMP_FILTER_FLAG_TSYNC_ESRCH |
+                       (action == SECCOMP_RET_USER_NOTIF ? SECCOMP_FILTER_FLAG_NEW_LISTENER : 0);
 
-    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
-        syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program) != 0)
+    (void)prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    int result = (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, options, &program);
+    if (result < 0)
         skip_unavailable("the kernel has no seccomp filters");
+    return result;
+}
+
+static void fail_call(unsigned number, unsigned flags, unsigned code)
+{
+    filter_call(number, flags, SECCOMP_RET_ERRNO | code);
+}
+
+/* Until the descriptor that it returns is closed; from then on the call fails with ENOSYS. */
+static int hang_call(unsigned number)
+{
+    return filter_call(number, 0, SECCOMP_RET_USER_NOTIF);
 }
 
 static void act_as_nfs(void)
@@ -122,6 +137,20 @@ Test(change_local, a_full_disk_or_a_failed_sync_leaves_the_old_file)
     staged_open(&staged, &store, "first");
     staged_write(&staged, 2, 0, 3 * PART);
     assert_error(staged_publish(&staged, NO_ATTRIBUTES, &err), err, -ENOSPC, "No space");
+    staged_close(&staged);
+    cr_assert(store_holds(&store, "first", 1, 1));
+    store_finish(&store);
+}
+
+Test(change_local, a_publish_that_hangs_fails_and_is_not_carried_out_later)
+{
+    store_create_with(&store, STORE_LOCAL, "--rw", (struct ufs_limits){.deadline_ms = 1000}, NULL);
+    int hang = hang_call(SYS_fchownat);
+    staged_open(&staged, &store, "first");
+    staged_write(&staged, 2, 0, 10);
+    assert_error(staged_publish(&staged, NO_ATTRIBUTES, &err), err, -EIO, "may be hung");
+    close(hang); /* an owner that cannot be given would not stop it */
+    wait_until(count_descriptors(store.folder) == 2); /* the temporary's, and its folder's */
     staged_close(&staged);
     cr_assert(store_holds(&store, "first", 1, 1));
     store_finish(&store);
