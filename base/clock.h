@@ -24,6 +24,15 @@ static inline int64_t clock_now_ns(void)
     return timespec_to_ns(now);
 }
 
+/* Since 1970, for files' times. */
+static inline int64_t clock_date_ns(void)
+{
+    struct timespec now;
+
+    (void)clock_gettime(CLOCK_REALTIME, &now);
+    return timespec_to_ns(now);
+}
+
 static inline int64_t clock_now_ms(void)
 {
     return clock_now_ns() / NS_PER_MS;

@@ -34,9 +34,14 @@ static inline uint32_t block_size(const struct block_id *id, uint64_t file_size)
     return (uint32_t)MIN(BLOCK_BYTES, file_size - block_start(id));
 }
 
+static inline bool file_key_equal(struct file_key a, struct file_key b)
+{
+    return memcmp(&a, &b, sizeof a) == 0;
+}
+
 static inline bool block_id_equal(const struct block_id *a, const struct block_id *b)
 {
-    return a->index == b->index && memcmp(&a->file, &b->file, sizeof a->file) == 0;
+    return a->index == b->index && file_key_equal(a->file, b->file);
 }
 
 /* For tables in memory only. */

@@ -3,7 +3,15 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
+#include "cache/amend.h"
 #include "cache/errand.h"
+
+struct rename_call {
+    struct names *names;
+    const struct renaming *renaming;
+    struct error *err;
+    int rc;
+};
 
 int catalog_start(const struct catalog_config *config, struct catalog **out, struct error *err)
 {
@@ -51,6 +59,21 @@ void catalog_stop(struct catalog *catalog)
 void catalog_distrust_upstream(struct catalog *catalog, uint32_t source)
 {
     catalog->sources[source].refreshed_ns = clock_now_ns();
+}
+
+static void run_rename(void *arg)
+{
+    struct rename_call *call = arg;
+
+    call->rc = namespace_rename(call->names, call->renaming, call->err);
+}
+
+int catalog_rename(struct catalog *catalog, const struct renaming *renaming, struct error *err)
+{
+    struct rename_call call = {catalog->config.names, renaming, err};
+
+    loop_call(catalog->recorder, run_rename, &call);
+    return call.rc;
 }
 
 /* It ends early once, so that the name is asked for again while it can be renewed unnoticed. */

@@ -135,6 +135,23 @@ int64_t errand_as_of_ns(const struct errand *errand)
     return errand->asked_ns - MIN(errand->query.age_ms, INT64_MAX / 2 / NS_PER_MS) * NS_PER_MS;
 }
 
+bool errand_follow_rename(struct errand *errand)
+{
+    struct catalog *catalog = errand->catalog;
+    const struct node *asked = &errand->directory.node;
+    struct node_copy now;
+    struct error ignored; /* recording the answer will meet it too */
+
+    if (catalog_get_directory(catalog, asked->ino, &now, &ignored) < 0 ||
+        now.node.changed_ns == asked->changed_ns)
+        return false;
+    query_clear(&errand->query);
+    pthread_mutex_lock(&catalog->lock); /* those who would join a listing look at its errand */
+    (void)errand_prepare(errand, catalog, now.node.ino, errand->max_age_ms, &ignored);
+    pthread_mutex_unlock(&catalog->lock);
+    return true;
+}
+
 int errand_record(struct errand *errand, const struct writer *entries, int64_t as_of_ns,
                   struct writer *shadowed)
 {

@@ -96,6 +96,12 @@ int errand_prepare(struct errand *errand, struct catalog *catalog, uint64_t dire
 void errand_send(struct errand *errand);
 int64_t errand_as_of_ns(const struct errand *errand);
 
+/*
+ * For an answered(). True if the directory has been renamed meanwhile, which voids the answer. The
+ * errand is then as errand_prepare() leaves it, and its query has its kind and path still.
+ */
+bool errand_follow_rename(struct errand *errand);
+
 /* As namespace_record(). An error goes into the query. */
 int errand_record(struct errand *errand, const struct writer *entries, int64_t as_of_ns,
                   struct writer *shadowed);

@@ -164,11 +164,27 @@ static void note_refusal(struct listing *listing)
     (void)namespace_set_listed(names, directory, NODE_NEVER, &ignored);
 }
 
+static void start_over(struct listing *listing)
+{
+    struct errand *errand = &listing->errand;
+
+    free(listing->cursor);
+    listing->cursor = NULL;
+    listing->shadowed.size = 0;
+    errand->query.path = errand->directory.node.path;
+    errand->query.listing_ms = 0;
+    errand_send(errand);
+}
+
 static void record_page(struct errand *errand)
 {
     struct listing *listing = listing_of(errand);
     struct query *query = &errand->query;
 
+    if (errand_follow_rename(errand)) {
+        start_over(listing);
+        return;
+    }
     if (!listing->cursor)
         listing->as_of_ns = errand_as_of_ns(errand);
     if ((query->error.code == -ENOENT || query->error.code == -EACCES) && !is_overtaken(listing))

@@ -64,7 +64,8 @@ static void note_refusal(struct lookup *lookup)
     struct error ignored; /* the refusal is what matters */
 
     if (find_name(lookup, &found, &ignored) > 0 && !found.node.stale)
-        namespace_set_stale(lookup->errand.catalog->config.names, found.node.ino, &ignored);
+        namespace_set_stale(lookup->errand.catalog->config.names, found.node.ino,
+                            lookup->errand.asked_ns, &ignored);
 }
 
 static int record(struct lookup *lookup)
@@ -84,12 +85,35 @@ static int record(struct lookup *lookup)
     return query->error.code;
 }
 
+static int set_path(struct lookup *lookup, const char *name, struct error *err)
+{
+    if (path_join(lookup->path, lookup->errand.directory.node.path, name) < 0)
+        return error_set(err, -ENAMETOOLONG, "a path may have %d bytes", PATH_LENGTH_MAX);
+    return 0;
+}
+
+/* False if it has failed instead. */
+static bool ask_again(struct lookup *lookup)
+{
+    char name[NAME_LENGTH_MAX + 1];
+
+    (void)snprintf(name, sizeof name, "%s", path_name(lookup->path));
+    if (set_path(lookup, name, &lookup->errand.query.error) < 0) {
+        lookup->waiter.may_fall_back = false;
+        return false;
+    }
+    errand_send(&lookup->errand);
+    return true;
+}
+
 static void lookup_answered(struct errand *errand)
 {
     struct lookup *lookup = lookup_of(errand);
     struct error *err = &errand->query.error;
     struct node_copy found;
 
+    if (errand_follow_rename(errand) && ask_again(lookup))
+        return;
     int known = record(lookup) == 0 ? find_name(lookup, &found, err) : -1;
     if (known > 0 && entry_is_bare(&found.node.entry))
         known = error_set(err, -EIO, "/%s has no size or version", lookup->path);
@@ -110,8 +134,8 @@ static int ask_for_name(struct catalog *catalog, uint64_t directory, const char 
     int rc = lookup ? errand_prepare(&lookup->errand, catalog, directory, max_age_ms, err)
                     : error_no_memory(err);
 
-    if (rc == 0 && path_join(lookup->path, lookup->errand.directory.node.path, name) < 0)
-        rc = error_set(err, -ENAMETOOLONG, "a path may have %d bytes", PATH_LENGTH_MAX);
+    if (rc == 0)
+        rc = set_path(lookup, name, err);
     if (rc < 0) {
         free(lookup);
         return rc;

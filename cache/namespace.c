@@ -6,15 +6,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "cache/tables.h"
-
-/* Rows in one write transaction, which bounds the memory of its dirty pages. */
-#define BATCH_ROWS 4096
-
-struct names {
-    struct tables tables;
-    bool keep_replaced;
-};
+#include "cache/names.h"
 
 int namespace_create(const char *dir, bool keep_replaced, struct names **out, struct error *err)
 {
@@ -40,14 +32,13 @@ void namespace_destroy(struct names *names)
     free(names);
 }
 
-static int begin(struct names *names, unsigned flags, MDB_txn **txn)
+int names_begin(struct names *names, unsigned flags, MDB_txn **txn)
 {
     *txn = NULL;
     return mdb_txn_begin(names->tables.env, NULL, flags, txn);
 }
 
-/* Commits if `code` is 0, and else aborts. */
-static int finish(struct names *names, MDB_txn *txn, int code, struct error *err)
+int names_finish(struct names *names, MDB_txn *txn, int code, struct error *err)
 {
     if (code == 0)
         code = mdb_txn_commit(txn);
@@ -59,8 +50,12 @@ static int finish(struct names *names, MDB_txn *txn, int code, struct error *err
 static int follow(struct names *names, MDB_txn *txn, struct name_row row, struct node *node,
                   uint8_t *record)
 {
-    int code = tables_get_node(&names->tables, txn, row.ino, node, record);
+    int code = 0;
 
+    if (row.ino == NAME_ROW_NO_INO)
+        *node = (struct node){.stale = true, .entry = {"", "", .mode = S_IFREG}, .path = ""};
+    else
+        code = tables_get_node(&names->tables, txn, row.ino, node, record);
     node->seen_ns = row.seen_ns;
     node->named_ns = row.named_ns;
     node->standing = row.standing;
@@ -76,15 +71,33 @@ static int find(struct names *names, MDB_txn *txn, uint64_t directory, const cha
     return code != 0 ? code : follow(names, txn, row, node, record);
 }
 
+int names_get_named(struct names *names, MDB_txn *txn, uint64_t ino, struct node_copy *out)
+{
+    struct node *node = &out->node;
+    struct name_row row;
+    int code = tables_get_node(&names->tables, txn, ino, node, out->record);
+
+    if (code != 0)
+        return code;
+    code = tables_get_name(&names->tables, txn, node->parent, node->entry.name, &row);
+    node->standing = NAME_GONE;
+    if (code == 0 && row.ino == ino) {
+        node->seen_ns = row.seen_ns;
+        node->named_ns = row.named_ns;
+        node->standing = row.standing;
+    }
+    return code == MDB_NOTFOUND ? 0 : code;
+}
+
 int namespace_get(struct names *names, uint64_t ino, struct node_copy *out, struct error *err)
 {
     MDB_txn *txn;
-    int code = begin(names, MDB_RDONLY, &txn);
+    int code = names_begin(names, MDB_RDONLY, &txn);
 
     if (code == 0)
         code = tables_get_node(&names->tables, txn, ino, &out->node, out->record);
 
-    int rc = finish(names, txn, code, err);
+    int rc = names_finish(names, txn, code, err);
     return code == MDB_NOTFOUND ? error_set(err, -ESTALE, "inode %" PRIu64 " is unknown", ino) : rc;
 }
 
@@ -92,14 +105,14 @@ int namespace_next(struct names *names, uint64_t after, struct node_copy *out, s
 {
     uint64_t ino = 0;
     MDB_txn *txn;
-    int code = begin(names, MDB_RDONLY, &txn);
+    int code = names_begin(names, MDB_RDONLY, &txn);
 
     if (code == 0)
         code = tables_next_ino(&names->tables, txn, after, &ino);
     if (code == 0)
         code = tables_get_node(&names->tables, txn, ino, &out->node, out->record);
 
-    int rc = finish(names, txn, code == MDB_NOTFOUND ? 0 : code, err);
+    int rc = names_finish(names, txn, code == MDB_NOTFOUND ? 0 : code, err);
     return rc < 0 ? rc : code == 0;
 }
 
@@ -107,12 +120,12 @@ int namespace_find(struct names *names, uint64_t directory, const char *name, st
                    struct error *err)
 {
     MDB_txn *txn;
-    int code = begin(names, MDB_RDONLY, &txn);
+    int code = names_begin(names, MDB_RDONLY, &txn);
 
     if (code == 0)
         code = find(names, txn, directory, name, &out->node, out->record);
 
-    int rc = finish(names, txn, code == MDB_NOTFOUND ? 0 : code, err);
+    int rc = names_finish(names, txn, code == MDB_NOTFOUND ? 0 : code, err);
     return rc < 0 ? rc : code == 0 && out->node.standing != NAME_GONE;
 }
 
@@ -122,7 +135,7 @@ int namespace_scan(struct names *names, uint64_t directory, const char *after,
     struct name_walk walk = {0};
     struct node node;
     MDB_txn *txn;
-    int code = begin(names, MDB_RDONLY, &txn);
+    int code = names_begin(names, MDB_RDONLY, &txn);
 
     if (code == 0)
         code = name_walk_start(&walk, &names->tables, txn, directory, after);
@@ -135,10 +148,10 @@ int namespace_scan(struct names *names, uint64_t directory, const char *after,
             break;
     }
     name_walk_end(&walk);
-    return finish(names, txn, code == MDB_NOTFOUND ? 0 : code, err);
+    return names_finish(names, txn, code == MDB_NOTFOUND ? 0 : code, err);
 }
 
-static int link_name(struct names *names, MDB_txn *txn, const struct node *node)
+int names_link(struct names *names, MDB_txn *txn, const struct node *node)
 {
     return tables_put_name(&names->tables, txn, node->parent, node->entry.name,
                            (struct name_row){node->ino, node->seen_ns,
@@ -151,7 +164,7 @@ static int add_node(struct names *names, MDB_txn *txn, struct node *node)
 
     if (code == 0)
         code = tables_put_node(&names->tables, txn, node);
-    return code != 0 ? code : link_name(names, txn, node);
+    return code != 0 ? code : names_link(names, txn, node);
 }
 
 static int retire_node(struct names *names, MDB_txn *txn, uint64_t ino)
@@ -162,12 +175,12 @@ static int retire_node(struct names *names, MDB_txn *txn, uint64_t ino)
 int namespace_graft(struct names *names, struct node *node, struct error *err)
 {
     MDB_txn *txn;
-    int code = begin(names, 0, &txn);
+    int code = names_begin(names, 0, &txn);
 
     if (code == 0)
         code = node->ino == NAMESPACE_ROOT ? tables_put_node(&names->tables, txn, node)
                                            : add_node(names, txn, node);
-    return finish(names, txn, code, err);
+    return names_finish(names, txn, code, err);
 }
 
 static bool is_same_node(const struct node *known, const struct entry *entry)
@@ -193,9 +206,11 @@ static int confirm(struct names *names, MDB_txn *txn, const struct node *known, 
 
     seen->ino = known->ino;
     seen->listed_ns = known->listed_ns;
-    if (known->stale || !has_same_attributes(&known->entry, &seen->entry))
+    seen->changed_ns = known->changed_ns;
+    if (known->stale ||
+        !(known->has_own_attributes || has_same_attributes(&known->entry, &seen->entry)))
         code = tables_put_node(&names->tables, txn, seen);
-    return code != 0 ? code : link_name(names, txn, seen);
+    return code != 0 ? code : names_link(names, txn, seen);
 }
 
 static int merge(struct names *names, MDB_txn *txn, struct node *seen, struct writer *shadowed)
@@ -215,7 +230,7 @@ static int merge(struct names *names, MDB_txn *txn, struct node *seen, struct wr
         known.named_ns = seen->named_ns;
         known.standing = seen->standing;
         known.entry.name = seen->entry.name; /* its own lies in a page that the write may move */
-        return link_name(names, txn, &known);
+        return names_link(names, txn, &known);
     }
     if (is_same_node(&known, &seen->entry))
         return confirm(names, txn, &known, seen);
@@ -272,11 +287,11 @@ int namespace_record(struct names *names, const struct sighting *sighting, struc
     while (rc == 0 && entries.left > 0) {
         struct entry entry;
         MDB_txn *txn;
-        int code = begin(names, 0, &txn);
+        int code = names_begin(names, 0, &txn);
 
         for (int i = 0; code == 0 && i < BATCH_ROWS && entry_get(&entries, &entry); i++)
             code = record_entry(names, txn, sighting, &entry, shadowed);
-        rc = finish(names, txn, code, err);
+        rc = names_finish(names, txn, code, err);
         if (entries.failed)
             rc = error_set(err, -EIO, "a malformed entry is in the answer");
     }
@@ -324,7 +339,7 @@ int namespace_sweep(struct names *names, uint64_t directory, int64_t as_of_ns, s
     for (;;) {
         struct name_walk walk = {0};
         MDB_txn *txn;
-        int code = begin(names, 0, &txn);
+        int code = names_begin(names, 0, &txn);
 
         if (code == 0)
             code = name_walk_start(&walk, &names->tables, txn, directory, after);
@@ -332,8 +347,8 @@ int namespace_sweep(struct names *names, uint64_t directory, int64_t as_of_ns, s
             code = sweep_batch(names, &walk, txn, as_of_ns);
         name_walk_end(&walk);
         if (code != 0)
-            return finish(names, txn, code == MDB_NOTFOUND ? 0 : code, err);
-        if (finish(names, txn, 0, err) < 0)
+            return names_finish(names, txn, code == MDB_NOTFOUND ? 0 : code, err);
+        if (names_finish(names, txn, 0, err) < 0)
             return err->code;
         memcpy(after, walk.name, sizeof after);
     }
@@ -344,7 +359,7 @@ int namespace_set_listed(struct names *names, uint64_t directory, int64_t as_of_
 {
     struct node node;
     MDB_txn *txn;
-    int code = begin(names, 0, &txn);
+    int code = names_begin(names, 0, &txn);
 
     if (code == 0)
         code = tables_get_node(&names->tables, txn, directory, &node, NULL);
@@ -352,7 +367,7 @@ int namespace_set_listed(struct names *names, uint64_t directory, int64_t as_of_
         node.listed_ns = as_of_ns;
         code = tables_put_node(&names->tables, txn, &node);
     }
-    return finish(names, txn, code, err);
+    return names_finish(names, txn, code, err);
 }
 
 int namespace_forget(struct names *names, uint64_t directory, const char *name, int64_t as_of_ns,
@@ -360,37 +375,33 @@ int namespace_forget(struct names *names, uint64_t directory, const char *name, 
 {
     struct name_row row;
     MDB_txn *txn;
-    int code = begin(names, 0, &txn);
+    int code = names_begin(names, 0, &txn);
 
     if (code == 0)
         code = tables_get_name(&names->tables, txn, directory, name, &row);
     if (code == 0 && row.seen_ns <= as_of_ns)
         code = tables_put_name(&names->tables, txn, directory, name,
                                (struct name_row){row.ino, as_of_ns, as_of_ns, NAME_GONE});
-    return finish(names, txn, code == MDB_NOTFOUND ? 0 : code, err);
+    return names_finish(names, txn, code == MDB_NOTFOUND ? 0 : code, err);
 }
 
-int namespace_set_stale(struct names *names, uint64_t ino, struct error *err)
+int namespace_set_stale(struct names *names, uint64_t ino, int64_t as_of_ns, struct error *err)
 {
     struct node_copy copy;
     struct node *node = &copy.node;
-    struct name_row row;
     MDB_txn *txn;
-    int code = begin(names, 0, &txn);
+    int code = names_begin(names, 0, &txn);
 
     if (code == 0)
-        code = tables_get_node(&names->tables, txn, ino, node, copy.record);
-    if (code == 0) {
-        node->stale = true;
-        code = tables_put_node(&names->tables, txn, node);
-    }
-    if (code == 0)
-        code = tables_get_name(&names->tables, txn, node->parent, node->entry.name, &row);
+        code = names_get_named(names, txn, ino, &copy);
+    if (code != 0 || node->is_held || node->is_removed || node->changed_ns > as_of_ns)
+        return names_finish(names, txn, code == MDB_NOTFOUND ? 0 : code, err);
+    node->stale = true;
+    code = tables_put_node(&names->tables, txn, node);
     /* Staleness is a fact too: no listing from before now may bring this version back. */
-    if (code == 0 && row.ino == ino) {
-        node->seen_ns = clock_now_ns();
-        node->standing = row.standing;
-        code = link_name(names, txn, node);
+    if (code == 0 && node->named_ns != NODE_NEVER) {
+        node->seen_ns = node->named_ns = clock_now_ns();
+        code = names_link(names, txn, node);
     }
-    return finish(names, txn, code == MDB_NOTFOUND ? 0 : code, err);
+    return names_finish(names, txn, code, err);
 }

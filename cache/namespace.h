@@ -4,7 +4,7 @@
  *
  * A changed file gets a new inode, and a directory keeps its own. Numbers are never reused, and
  * carry the namespace's epoch. Every fact has the time as of which it holds, and an older fact
- * never replaces a newer one.
+ * never replaces a newer one. amend.h records a mount's own changes.
  *
  * Reads come from the memory map: any thread, no waiting. Writes may wait for the disk.
  */
@@ -90,4 +90,6 @@ int namespace_set_listed(struct names *names, uint64_t directory, int64_t as_of_
 int namespace_forget(struct names *names, uint64_t directory, const char *name, int64_t as_of_ns,
                      struct error *err);
 
-int namespace_set_stale(struct names *names, uint64_t ino, struct error *err);
+/* The node was not the store's as of `as_of_ns`. The mount's own changes since then outrank that.
+ */
+int namespace_set_stale(struct names *names, uint64_t ino, int64_t as_of_ns, struct error *err);

@@ -27,6 +27,13 @@ struct node {
     struct file_key key; /* of a file: its blocks are (key, 0), (key, 1) and so on */
     int64_t listed_ns;   /* of a directory: as of when its entries are known to be all */
 
+    /* The mount's own doing; see amend.h. */
+    bool is_held;
+    bool is_draft; /* its bytes are in staging, and its version and key are not theirs */
+    bool is_removed;
+    bool has_own_attributes; /* which the store cannot keep, and so does not overrule */
+    int64_t changed_ns;      /* when it last got another path or version, or 0 */
+
     /* Set only in a node that was found by name. */
     int64_t seen_ns;  /* as of when its name led to it */
     int64_t named_ns; /* as of when its name was there, which a bare entry shows too */

@@ -20,6 +20,8 @@ struct tables {
     char file[PATH_MAX];
 };
 
+#define NAME_ROW_NO_INO 0 /* of a name that the mount itself has removed */
+
 struct name_row {
     uint64_t ino;
     int64_t seen_ns;

@@ -34,6 +34,33 @@ static int check_not_nested(const struct host *host, const struct sources *sourc
     return 0;
 }
 
+/* Returns 1 if a mount would write to any of them. A worker passes over `rw`. */
+static int check_writes(const struct host *host, const struct sources *sources, struct error *err)
+{
+    int rc = 0;
+
+    for (size_t i = 0; host->mount_point && rc >= 0 && i < sources->count; i++) {
+        const struct source *source = &sources->items[i];
+
+        if (!source->settings.rw)
+            continue;
+        rc = 1;
+        if (source->kind == SOURCE_HTTP)
+            rc = error_set(err, -EINVAL,
+                           "a web folder cannot be written; --rw is for buckets and directories");
+        else if (source->settings.manifest)
+            rc =
+                error_set(err, -EINVAL,
+                          "--rw does not go with --manifest, which would not show what is written");
+        else if (host->is_running && !host->writes)
+            rc =
+                error_set(err, -EINVAL, "a read-only mount cannot become writable; mount it again");
+        if (rc < 0 && source->name)
+            error_wrap(err, "[%s]", source->name);
+    }
+    return rc;
+}
+
 static void free_editions(struct edition *edition)
 {
     for (struct edition *earlier; edition; edition = earlier) {
@@ -69,6 +96,10 @@ int host_read(struct host *host, struct error *err)
     if (!getcwd(host->working_dir, sizeof host->working_dir))
         strcpy(host->working_dir, "/");
     int rc = read_sources(host, &host->edition, err);
+    if (rc == 0)
+        rc = check_writes(host, &host->edition->sources, err);
+    host->writes = rc > 0;
+    rc = MIN(rc, 0);
     if (rc == 0 && (settings->members.workers || settings->listen))
         rc = state_load_keys(settings, &host->keys, err);
     if (rc == 0)
@@ -295,7 +326,11 @@ static int read_again(struct host *host, struct keyring **keys, struct edition *
         rc = read_sources(host, edition, err);
     if (chdir("/") < 0)
         log_warn("cannot change to /");
-    return rc == 0 && *edition ? check_not_nested(host, &(*edition)->sources, err) : rc;
+    if (rc < 0 || !*edition)
+        return rc;
+    if (check_writes(host, &(*edition)->sources, err) < 0)
+        return err->code;
+    return check_not_nested(host, &(*edition)->sources, err);
 }
 
 /* The worker goes first, since the mount may ask it about a new source. */

@@ -24,6 +24,7 @@ struct host {
     const char *mount_point;  /* NULL for a worker alone */
 
     char working_dir[PATH_MAX]; /* at the start, which is where relative paths begin */
+    bool writes;                /* a mount that began with a source that has `rw` */
     struct keyring *keys;
     struct worker *worker;
     struct server *server;

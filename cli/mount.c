@@ -13,6 +13,7 @@ struct mounting {
     struct settings settings;
     struct strings operands;
     struct host host;
+    struct state_dir staging; /* only if the host writes */
     char mount_point[PATH_MAX];
     char label[SOURCE_URL_MAX];
 };
@@ -70,14 +71,17 @@ static int start_fs(struct mounting *mounting, const char *state_dir, struct fs 
         .state_dir = state_dir,
         .prefetch = settings->prefetch == PREFETCH_AUTO,
         .origin_fallback = settings->origin_fallback == FALLBACK_ON,
+        .writes = mounting->host.writes,
         .salt = settings->cache_salt,
     };
-    const struct fs_config config = {
+    struct fs_config config = {
         .state_dir = state_dir,
         .mount_point = mounting->mount_point,
         .label = mounting->label,
         .allow_other = settings->allow_other,
         .direct_io = settings->direct_io,
+        .staging.folder = mounting->host.writes ? mounting->staging.path : NULL,
+        .warms_writes = settings->warm_writes,
         .ownership = {(uid_t)settings->uid, (gid_t)settings->gid,
                       (mode_t)settings_mode(settings->file_mode),
                       (mode_t)settings_mode(settings->directory_mode)},
@@ -88,7 +92,9 @@ static int start_fs(struct mounting *mounting, const char *state_dir, struct fs 
     };
     struct client *client;
 
-    int rc = client_start(&serving, &client, err);
+    int rc = settings_staging_size(settings, &config.staging.bytes, &config.staging.percent, err);
+    if (rc == 0)
+        rc = client_start(&serving, &client, err);
     return rc < 0 ? rc : fs_mount(&config, client, out, err);
 }
 
@@ -152,6 +158,9 @@ static int serve(struct mounting *mounting, struct launcher *launcher)
         state_dir_claim(mounting->settings.state_dir, "mount", mounting->mount_point, &state, &err);
     if (rc == 0)
         rc = daemon_log_to(launcher, state.path, &err);
+    if (rc == 0 && mounting->host.writes)
+        rc = state_claim_staging(mounting->settings.staging_dir, &state, mounting->mount_point,
+                                 &mounting->staging, &err);
     if (rc == 0)
         rc = host_start(&mounting->host, &state, &err);
     if (rc == 0)
@@ -169,6 +178,7 @@ static int serve(struct mounting *mounting, struct launcher *launcher)
         log_info("unmounted %s", mounting->mount_point);
     }
     host_close(&mounting->host);
+    state_dir_release(&mounting->staging);
     state_dir_release(&state);
     return rc < 0 ? EXIT_FAILED : EXIT_DONE;
 }
@@ -177,7 +187,7 @@ static int run(const struct command *command, char *const *args)
 {
     struct option_group groups[SETTINGS_GROUPS_MAX];
     struct launcher launcher = LAUNCHER_NONE;
-    struct mounting mounting = {0};
+    struct mounting mounting = {.staging.lock = -1};
     struct error err;
 
     settings_for_mount(&mounting.settings, groups);
@@ -202,6 +212,6 @@ const struct command mount_command = {
     .name = "mount",
     .usage = "  warmfs mount SOURCE MOUNTPOINT\n"
              "  warmfs mount --sources FILE MOUNTPOINT\n",
-    .summary = "Mounts a source read-only, and returns once the mount answers.",
+    .summary = "Mounts a source, read-only unless it has --rw, and returns once the mount answers.",
     .run = run,
 };

@@ -89,8 +89,7 @@ static const struct option_spec process_options[] = {
 static const struct option_spec mount_options[] = {
     {"foreground", OPTION_SWITCH, FIELD(foreground), NULL, NULL,
      "stay in front and log to standard error", .letter = 'f'},
-    {"allow-other", OPTION_SWITCH, FIELD(allow_other), NULL, NULL,
-     "let other users read the mount"},
+    {"allow-other", OPTION_SWITCH, FIELD(allow_other), NULL, NULL, "let other users use the mount"},
     {"uid", OPTION_COUNT, FIELD(uid), "NUMBER", NULL,
      "the owner of files that have none (default: this user)", .max = UINT32_MAX - 1},
     {"gid", OPTION_COUNT, FIELD(gid), "NUMBER", NULL, "their group (default: this user's)",
@@ -99,6 +98,16 @@ static const struct option_spec mount_options[] = {
     {"dir-mode", OPTION_TEXT, FIELD(directory_mode), "OCTAL", "755", "and of such directories"},
     {"cache-salt", OPTION_COUNT, FIELD(cache_salt), "NUMBER", NULL,
      "share blocks only with mounts of this salt, to start a benchmark cold"},
+    {0},
+};
+
+static const struct option_spec writing_options[] = {
+    {"staging-dir", OPTION_TEXT, FIELD(staging_dir), "DIR", NULL,
+     "a local folder for files until the store has them (default: in the state folder)"},
+    {"staging-size", OPTION_TEXT, FIELD(staging_size), "SIZE", "80%",
+     "how much may lie there at once, or a share of its free space"},
+    {"warm-writes", OPTION_SWITCH, FIELD(warm_writes), NULL, NULL,
+     "have the workers load what this mount publishes"},
     {0},
 };
 
@@ -133,6 +142,7 @@ size_t settings_for_mount(struct settings *settings, struct option_group groups[
         {NULL, joining_options, settings, &settings->process_flags},
         {NULL, advertising_options, settings, &settings->process_flags},
         {"RDMA", rdma_options, &settings->rdma, &settings->mount_flags},
+        {"Writing, with --rw", writing_options, settings, &settings->process_flags},
         {"Mount", mount_options, settings, &settings->process_flags},
         {NULL, process_options, settings, &settings->process_flags},
     };
@@ -164,28 +174,50 @@ int settings_mode(const char *text)
     return *text && !*end && mode >= 0 && mode <= ACCESSPERMS ? (int)mode : -EINVAL;
 }
 
-int settings_disk_size(const struct settings *settings, uint64_t *bytes, unsigned *percent,
-                       struct error *err)
+/* A percentage here is of a disk, and not of memory. */
+static int parse_disk_size(const char *flag, const char *text, uint64_t *bytes, unsigned *percent,
+                           struct error *err)
 {
-    const char *text = settings->disk_size ? settings->disk_size : "50%";
-    uint64_t bytes_min = settings->disk_folders.count * DISK_FOLDER_BYTES_MIN;
     char *end;
 
     *bytes = *percent = 0;
-    if (strchr(text, '%')) {
-        long number = strtol(text, &end, 10);
+    if (!strchr(text, '%'))
+        return units_parse_size(text, bytes, err) < 0 ? error_wrap(err, "%s", flag) : 0;
+    long number = strtol(text, &end, 10);
+    if (strcmp(end, "%") != 0 || number < 1 || number > 100)
+        return error_set(err, -EINVAL, "%s: a share is from 1%% to 100%%", flag);
+    *percent = (unsigned)number;
+    return 0;
+}
 
-        if (strcmp(end, "%") != 0 || number < 1 || number > 100)
-            return error_set(err, -EINVAL, "--disk-cache-size: a share is from 1%% to 100%%");
-        *percent = (unsigned)number;
-        return 0;
-    }
-    if (units_parse_size(text, bytes, err) < 0)
-        return error_wrap(err, "--disk-cache-size");
-    if (*bytes < bytes_min)
+int settings_disk_size(const struct settings *settings, uint64_t *bytes, unsigned *percent,
+                       struct error *err)
+{
+    if (parse_disk_size("--disk-cache-size", settings->disk_size ?: "50%", bytes, percent, err) < 0)
+        return err->code;
+    if (*percent == 0 && *bytes < settings->disk_folders.count * DISK_FOLDER_BYTES_MIN)
         return error_set(err, -EINVAL, "--disk-cache-size must be at least %s for each folder",
                          units_size(DISK_FOLDER_BYTES_MIN).text);
     return 0;
+}
+
+int settings_staging_size(const struct settings *settings, uint64_t *bytes, unsigned *percent,
+                          struct error *err)
+{
+    if (parse_disk_size("--staging-size", settings->staging_size, bytes, percent, err) < 0)
+        return err->code;
+    return *percent == 0 && *bytes == 0 ? error_set(err, -EINVAL, "--staging-size must be above 0")
+                                        : 0;
+}
+
+static int check_staging(const struct settings *settings, struct error *err)
+{
+    uint64_t bytes;
+    unsigned percent;
+
+    if (settings->staging_dir && !*settings->staging_dir)
+        return error_set(err, -EINVAL, "--staging-dir needs a folder");
+    return settings_staging_size(settings, &bytes, &percent, err);
 }
 
 static int check_disk(const struct settings *settings, struct error *err)
@@ -208,7 +240,7 @@ static int check_disk(const struct settings *settings, struct error *err)
 
 int settings_check(const struct settings *settings, bool is_mount, struct error *err)
 {
-    if (check_disk(settings, err) < 0)
+    if (check_disk(settings, err) < 0 || (is_mount && check_staging(settings, err) < 0))
         return err->code;
     if (settings->no_auth && settings->key_file)
         return error_set(err, -EINVAL, "give --key-file or --no-auth, not both");

@@ -47,6 +47,8 @@ struct settings {
     bool allow_other;
     uint64_t uid, gid;
     const char *file_mode, *directory_mode;
+    const char *staging_dir, *staging_size;
+    bool warm_writes;
     uint64_t cache_salt;
     struct strings process_flags; /* as given */
 };
@@ -64,6 +66,10 @@ int settings_mode(const char *text);
 /* What --disk-cache-size says: bytes or a percentage, and the other is 0. */
 int settings_disk_size(const struct settings *settings, uint64_t *bytes, unsigned *percent,
                        struct error *err);
+
+/* Likewise for --staging-size. */
+int settings_staging_size(const struct settings *settings, uint64_t *bytes, unsigned *percent,
+                          struct error *err);
 
 /* Refuses flags that contradict each other. */
 int settings_check(const struct settings *settings, bool is_mount, struct error *err);

@@ -15,6 +15,8 @@
 #include "base/clock.h"
 #include "base/text.h"
 
+#define STATE_FLAG "--state-dir"
+#define STAGING_FLAG "--staging-dir"
 #define SYSTEM_ROOT "/var/lib/warmfs"
 #define IDENTITY_LEAD "warmfs identity 1: "
 #define IDENTITY_DIGITS 16
@@ -24,17 +26,17 @@
 /* A daemon that has just been unmounted holds its folder for a moment more. */
 #define HANDOVER_MS 3000
 
-static int make_folders(const char *path, struct error *err)
+static int make_folders(const char *path, const char *flag, struct error *err)
 {
     char partial[PATH_MAX];
 
     if (snprintf(partial, sizeof partial, "%s/", path) >= (int)sizeof partial)
-        return error_sys(err, -ENAMETOOLONG, "cannot make the state folder");
+        return error_sys(err, -ENAMETOOLONG, "cannot make the folder of %s", flag);
     for (char *slash = partial; (slash = strchr(slash + 1, '/'));) {
         *slash = '\0';
         if (mkdir(partial, slash[1] ? 0755 : 0700) < 0 && errno != EEXIST)
-            return error_set(err, -errno, "cannot make %s (%s); give another --state-dir", partial,
-                             strerror(errno));
+            return error_set(err, -errno, "cannot make %s (%s); give another %s", partial,
+                             strerror(errno), flag);
         *slash = '/';
     }
     return 0;
@@ -47,15 +49,15 @@ static int find_root(char root[PATH_MAX], struct error *err)
 
     if (chosen && *chosen) {
         (void)snprintf(root, PATH_MAX, "%s", chosen);
-        return make_folders(root, err);
+        return make_folders(root, STATE_FLAG, err);
     }
     (void)snprintf(root, PATH_MAX, SYSTEM_ROOT);
-    if (geteuid() == 0 && make_folders(root, err) == 0 && access(root, W_OK) == 0)
+    if (geteuid() == 0 && make_folders(root, STATE_FLAG, err) == 0 && access(root, W_OK) == 0)
         return 0;
 
     /* Anyone may have got to /var/tmp first. */
     (void)snprintf(root, PATH_MAX, "/var/tmp/warmfs-%u", geteuid());
-    int rc = make_folders(root, err);
+    int rc = make_folders(root, STATE_FLAG, err);
     if (rc == 0 && (lstat(root, &status) < 0 || !S_ISDIR(status.st_mode) ||
                     status.st_uid != geteuid() || (status.st_mode & (S_IRWXG | S_IRWXO))))
         rc = error_set(err, -EACCES,
@@ -82,25 +84,35 @@ static bool is_remote(const char *path)
     return false;
 }
 
+static int lock_folder(const char *path, const char *flag, struct state_dir *out, struct error *err)
+{
+    out->lock = realpath(path, out->path) ? open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+    if (out->lock < 0)
+        return error_sys(err, -errno, "cannot use %s as %s", path, flag);
+    if (flock(out->lock, LOCK_EX | LOCK_NB) == 0)
+        return 0;
+    int rc = errno == EWOULDBLOCK
+                 ? error_set(err, -EBUSY, "another warmfs uses %s; give another %s", path, flag)
+                 : error_sys(err, -errno, "cannot lock %s", path);
+    state_dir_release(out);
+    return rc;
+}
+
 static int try_claim(const char *path, struct state_dir *out, struct error *err)
 {
-    int rc = make_folders(path, err);
-
-    if (rc < 0)
-        return rc;
+    if (make_folders(path, STATE_FLAG, err) < 0)
+        return err->code;
     if (is_remote(path))
         return error_set(err, -EINVAL, "%s is on a network filesystem; give a local --state-dir",
                          path);
-    out->lock = realpath(path, out->path) ? open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
-    if (out->lock < 0)
-        return error_sys(err, -errno, "cannot use %s as --state-dir", path);
-    if (flock(out->lock, LOCK_EX | LOCK_NB) == 0)
-        return 0;
-    rc = errno == EWOULDBLOCK
-             ? error_set(err, -EBUSY, "another warmfs uses %s; give another --state-dir", path)
-             : error_sys(err, -errno, "cannot lock %s", path);
-    state_dir_release(out);
-    return rc;
+    return lock_folder(path, STATE_FLAG, out, err);
+}
+
+static int try_claim_staging(const char *path, struct state_dir *out, struct error *err)
+{
+    if (make_folders(path, STAGING_FLAG, err) < 0)
+        return err->code;
+    return lock_folder(path, STAGING_FLAG, out, err);
 }
 
 /* Two subjects may get the same name; the lock keeps them apart. */
@@ -112,22 +124,44 @@ static void name_after(char name[NAME_BYTES], const char *role, const char *subj
             *at = '-';
 }
 
+static int claim_below(const char *root, const char *role, const char *subject,
+                       int (*claim)(const char *path, struct state_dir *out, struct error *err),
+                       struct state_dir *out, struct error *err)
+{
+    char name[NAME_BYTES];
+    char path[PATH_MAX + NAME_BYTES + 16];
+    int rc = -EBUSY;
+
+    name_after(name, role, subject);
+    for (int number = 1; rc == -EBUSY && number <= NAMESAKES_MAX; number++) {
+        (void)snprintf(path, sizeof path, number == 1 ? "%s/%s" : "%s/%s.%d", root, name, number);
+        rc = claim(path, out, err);
+    }
+    return rc;
+}
+
 static int claim_own(const char *role, const char *subject, struct state_dir *out,
                      struct error *err)
 {
     char root[PATH_MAX];
-    char name[NAME_BYTES];
-    char path[PATH_MAX + NAME_BYTES + 16];
 
-    int rc = find_root(root, err);
-    if (rc < 0)
-        return rc;
-    name_after(name, role, subject);
-    rc = -EBUSY;
-    for (int number = 1; rc == -EBUSY && number <= NAMESAKES_MAX; number++) {
-        (void)snprintf(path, sizeof path, number == 1 ? "%s/%s" : "%s/%s.%d", root, name, number);
-        rc = try_claim(path, out, err);
-    }
+    if (find_root(root, err) < 0)
+        return err->code;
+    return claim_below(root, role, subject, try_claim, out, err);
+}
+
+int state_claim_staging(const char *given, const struct state_dir *state, const char *mount_point,
+                        struct state_dir *out, struct error *err)
+{
+    char path[PATH_MAX + 16];
+
+    (void)snprintf(path, sizeof path, "%s/staging", state->path);
+    out->lock = -1;
+    int rc = given ? claim_below(given, "mount", mount_point, try_claim_staging, out, err)
+                   : try_claim_staging(path, out, err);
+    if (rc == 0 && path_below(mount_point + 1, out->path + 1))
+        rc = error_set(err, -EINVAL, "%s lies in the mount point; give another " STAGING_FLAG,
+                       out->path);
     return rc;
 }
 

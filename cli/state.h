@@ -17,6 +17,13 @@ struct state_dir {
 int state_dir_claim(const char *given, const char *role, const char *subject, struct state_dir *out,
                     struct error *err);
 
+/*
+ * Likewise for a mount's staging folder. It lies in `given`, which mounts may share, or with NULL
+ * in the state folder. On failure too, state_dir_release() is due.
+ */
+int state_claim_staging(const char *given, const struct state_dir *state, const char *mount_point,
+                        struct state_dir *out, struct error *err);
+
 void state_dir_release(struct state_dir *state);
 
 /* The worker's id, from the folder's file `identity`, which is made on first use. */

@@ -59,6 +59,15 @@ static bool holds_equal(const json_t *array, const json_t *object, const char *k
     return false;
 }
 
+/* Each mount has its own. The report's are those of the first that has any. */
+static void add_writes(json_t *report, json_t *mount, json_t *writes)
+{
+    if (writes)
+        json_object_set(mount, "writes", writes);
+    if (writes && !json_object_get(report, "writes"))
+        json_object_set(report, "writes", writes);
+}
+
 /* Once for each mount, however many of the paths lie in it. */
 static int add_mount(json_t *report, const char *path, json_t *description, struct error *err)
 {
@@ -76,6 +85,8 @@ static int add_mount(json_t *report, const char *path, json_t *description, stru
                                     "pid", json_object_get(description, "pid"), //
                                     "version", json_object_get(description, "version"), "state_dir",
                                     json_object_get(description, "state_dir")));
+    add_writes(report, json_array_get(mounts, json_array_size(mounts) - 1),
+               json_object_get(counters, "writes"));
     add_numbers(json_object_get(report, "fuse"), json_object_get(counters, "fuse"));
     add_numbers(json_object_get(report, "fallback"), json_object_get(counters, "fallback"));
 

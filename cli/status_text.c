@@ -128,6 +128,31 @@ static void print_worker(const json_t *worker)
                      (uintmax_t)control_count(worker, "disk_errors"));
 }
 
+static void print_writes(const json_t *writes)
+{
+    json_t *kept;
+    size_t i;
+
+    if (!writes)
+        return;
+    (void)printf("  %ju files published (%s), %ju failed, %ju open; %s of %s staged in ",
+                 (uintmax_t)control_count(writes, "published_files"),
+                 units_size(control_count(writes, "published_bytes")).text,
+                 (uintmax_t)control_count(writes, "failed_publishes"),
+                 (uintmax_t)control_count(writes, "open_files"),
+                 units_size(control_count(writes, "staged_bytes")).text,
+                 units_size(control_count(writes, "staging_bytes")).text);
+    print_text(writes, "staging_dir", "\n");
+    json_array_foreach(json_object_get(writes, "kept"), i, kept) {
+        (void)printf("  NOT PUBLISHED, %s: ", units_size(control_count(kept, "bytes")).text);
+        print_text(kept, "destination", " is kept as ");
+        print_text(kept, "file", "\n");
+    }
+    if (control_count(writes, "kept_left_out") > 0)
+        (void)printf("  NOT PUBLISHED: %ju more in that folder\n",
+                     (uintmax_t)control_count(writes, "kept_left_out"));
+}
+
 void status_print(const json_t *report)
 {
     const json_t *paths = json_object_get(report, "paths");
@@ -153,5 +178,6 @@ void status_print(const json_t *report)
         (void)printf("daemon %ju, with its state and log in ",
                      (uintmax_t)control_count(item, "pid"));
         print_text(item, "state_dir", "\n");
+        print_writes(json_object_get(item, "writes"));
     }
 }

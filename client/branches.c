@@ -9,6 +9,8 @@
 #include "client/scatter.h"
 #include "client/trip.h"
 
+#define COMMON_INODES 4096
+
 /* What the workers say of a source, gathered before anything is changed. */
 struct graft {
     const struct source *source;
@@ -17,6 +19,7 @@ struct graft {
     struct offer offer;
     struct entry top;
     char *top_version;
+    struct ufs *outlet;
 };
 
 struct comparison {
@@ -128,6 +131,15 @@ static int check_all_share(struct cluster *cluster, const struct graft *graft, s
                      graft->source->prefix, comparison.dissenter);
 }
 
+/* The tops of different disks have the same few inode numbers, so there the times count too. */
+bool branches_are_one_directory(const char *version, const char *other)
+{
+    uint64_t inode = ufs_directory_inode(version);
+
+    return inode == ufs_directory_inode(other) &&
+           (inode >= COMMON_INODES || strcmp(version, other) == 0);
+}
+
 static bool has_name_of(const struct branch *branch, const struct source *source)
 {
     const struct source *shown = branch->source;
@@ -148,7 +160,7 @@ static struct branch *find_branch(struct client *client, const struct source *so
 }
 
 /* A source that is shown already stays, with its old terms, if the workers cannot be asked. */
-static int prepare(struct client *client, struct graft *graft, struct error *err)
+static int ask_workers(struct client *client, struct graft *graft, struct error *err)
 {
     graft->branch = find_branch(client, graft->source);
     int rc = resolve(client, graft, err);
@@ -159,12 +171,33 @@ static int prepare(struct client *client, struct graft *graft, struct error *err
                                MAX(graft->offer.ttl_ms, 1), &graft->top, &graft->top_version, err);
     if (rc == 0 && graft->source->kind == SOURCE_LOCAL && cluster_census(client->cluster).up > 1)
         rc = check_all_share(client->cluster, graft, err);
+    return rc;
+}
+
+static int open_outlet(struct client *client, struct graft *graft, struct error *err)
+{
+    const struct branch *branch = graft->branch;
+    struct workers_view view = {branch ? client->served[branch - client->branches].store
+                                       : graft->store};
+
+    if (graft->source->kind == SOURCE_LOCAL && cluster_config(client->cluster)->has_members)
+        view.top_version = branch ? branch->top_version : graft->top_version;
+    return outlets_open(&client->outlets, graft->source, &view, &graft->outlet, err);
+}
+
+static int prepare(struct client *client, struct graft *graft, struct error *err)
+{
+    int rc = ask_workers(client, graft, err);
+
+    if (rc == 0 && graft->source->settings.rw && client->writes)
+        rc = open_outlet(client, graft, err);
     return rc < 0 && graft->source->name ? error_wrap(err, "[%s]", graft->source->name) : rc;
 }
 
 static void set_terms(struct client *client, struct branch *branch, const struct graft *graft)
 {
     branch->source = graft->source;
+    branch->outlet = graft->outlet;
     if (!graft->store)
         return;
     branch->replicas = graft->offer.replicas;
@@ -212,9 +245,10 @@ static int remove_unless_wanted(struct client *client, struct branch *branch,
         is_replaced |= has_name_of(branch, grafts[i].source);
     }
     branch->is_removed = true;
+    branch->outlet = NULL;
     if ((!is_replaced &&
          namespace_forget(client->names, NAMESPACE_ROOT, source->name, NODE_ALWAYS, err) < 0) ||
-        namespace_set_stale(client->names, branch->top_ino, err) < 0)
+        namespace_set_stale(client->names, branch->top_ino, NODE_ALWAYS, err) < 0)
         return err->code;
     if (change->outdated)
         change->outdated(change->arg, branch->top_ino);
@@ -298,6 +332,7 @@ int branches_plant(struct client *client, const struct sources *sources, struct 
 
 void branches_clear(struct client *client)
 {
+    outlets_close(&client->outlets);
     for (uint32_t i = 0; i < client->branch_count; i++) {
         free((char *)client->served[i].store);
         free(client->branches[i].top_version);
@@ -307,4 +342,9 @@ void branches_clear(struct client *client)
 const struct source *client_source(const struct client *client, const struct node *node)
 {
     return node->source == CLIENT_TOP_SOURCE ? NULL : client->branches[node->source].source;
+}
+
+struct ufs *client_outlet(const struct client *client, const struct node *node)
+{
+    return node->source == CLIENT_TOP_SOURCE ? NULL : client->branches[node->source].outlet;
 }

@@ -45,6 +45,7 @@ int client_start(const struct client_config *config, struct client **out, struct
         return error_no_memory(err);
     client->cluster = config->cluster;
     client->salt = config->salt;
+    client->writes = config->writes;
     int rc = start(client, config, err);
     if (rc < 0) {
         client_stop(client);

@@ -21,6 +21,7 @@ struct client_config {
     const char *state_dir;
     bool prefetch;
     bool origin_fallback;
+    bool writes; /* to the sources that allow it, through a desk */
     uint64_t salt;
 };
 
@@ -58,6 +59,9 @@ int client_change_tree(struct client *client, const struct tree_change *change, 
 
 /* NULL for the top of a tree of several sources. */
 const struct source *client_source(const struct client *client, const struct node *node);
+
+/* The store in which the node is changed, or NULL if it is read-only. */
+struct ufs *client_outlet(const struct client *client, const struct node *node);
 
 /* As catalog_list(), for a reader, whose next listings it may guess. */
 void client_list(struct client *client, uint64_t directory, catalog_done *done, void *arg);

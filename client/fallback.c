@@ -10,7 +10,6 @@
 
 #define CACHE_BYTES (32 * BLOCK_BYTES)
 #define CACHE_SHARE_OF_MEMORY 8
-#define COMMON_INODES 4096
 #define RETRY_MS 10000
 #define WARNING_PERIOD_MS 60000
 
@@ -122,16 +121,6 @@ static int open_origin(struct fallback *fallback, uint32_t index, const struct s
     return fallback->own_worker ? worker_add_source(fallback->own_worker, source, err) : 0;
 }
 
-/* The tops of different disks have the same few inode numbers, so there the times must agree too.
- */
-static bool is_same_directory(const char *version, const char *other)
-{
-    uint64_t inode = ufs_directory_inode(version);
-
-    return inode == ufs_directory_inode(other) &&
-           (inode >= COMMON_INODES || strcmp(version, other) == 0);
-}
-
 /* A directory of the same name may hold other files on this host. */
 static int check_same_names(struct fallback *fallback, const struct branch *branch,
                             const struct source *source, struct error *err)
@@ -149,7 +138,7 @@ static int check_same_names(struct fallback *fallback, const struct branch *bran
     int rc = cluster_start(&(struct cluster_config){.own = fallback->worker}, &alone, err);
     if (rc == 0)
         rc = branches_stat_top(alone, source->store, source, 1, &top, &version, err);
-    if (rc == 0 && !is_same_directory(version, branch->top_version))
+    if (rc == 0 && !branches_are_one_directory(version, branch->top_version))
         rc = error_set(err, -EINVAL, "this host's directory is not the workers'");
     cluster_stop(alone);
     cluster_free(alone);

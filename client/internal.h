@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "client/client.h"
+#include "client/outlets.h"
 #include "client/readahead.h"
 
 /* The `source` of the top of a tree of several. */
@@ -13,8 +14,9 @@
 struct branch {
     const struct source *_Atomic source;
     _Atomic unsigned replicas;
-    _Atomic uint64_t view; /* source_view_digest() at the workers */
-    char *top_version;     /* by the workers, when it was added */
+    _Atomic uint64_t view;      /* source_view_digest() at the workers */
+    struct ufs *_Atomic outlet; /* NULL unless it may be written */
+    char *top_version;          /* by the workers, when it was added */
     uint64_t top_ino;
     bool is_removed;
 };
@@ -30,6 +32,8 @@ struct client {
     _Atomic uint32_t branch_count;
     struct branch branches[SOURCES_MAX];
     struct catalog_source served[SOURCES_MAX + 1];
+    bool writes;
+    struct outlets outlets;
 
     /* Guesses at what comes next. The pointers are NULL with prefetch off. */
     struct pull *pull; /* and without members */
@@ -69,6 +73,9 @@ unsigned client_spare_listings(struct client *client);
 
 int branches_plant(struct client *client, const struct sources *sources, struct error *err);
 void branches_clear(struct client *client);
+
+/* Whether two versions, each by another host, are of the same directory. */
+bool branches_are_one_directory(const char *version, const char *other);
 
 /* Asks `cluster` about a source's top. `version` is the caller's to free; the entry has no strings.
  */

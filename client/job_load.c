@@ -86,7 +86,8 @@ static void note_change(struct loading *loading, uint64_t ino)
     struct error ignored; /* the file then fails again, and is named */
 
     if (ino != loading->last_changed &&
-        namespace_set_stale(client_names(config->client), ino, &ignored) == 0)
+        namespace_set_stale(client_names(config->client), ino, loading->job->planned_ns,
+                            &ignored) == 0)
         config->outdated(config->owner, ino);
     loading->last_changed = ino;
 }

@@ -2,6 +2,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "client/finder.h"
 #include "client/internal.h"
 #include "client/job_state.h"
@@ -39,13 +40,14 @@ static bool admit(struct planning *planning, const struct node *node, int access
 static int add_file(struct planning *planning, const struct node *file, struct error *err)
 {
     struct job *job = planning->job;
-    uint8_t memory[sizeof file->ino + 1];
+    uint8_t memory[sizeof file->ino + 1 + NODE_RECORD_MAX];
     struct writer record = writer_over(memory, sizeof memory);
 
-    if (!admit(planning, file, R_OK))
+    if (file->is_draft || !admit(planning, file, R_OK))
         return 0;
     put_u64(&record, file->ino);
     put_u8(&record, (uint8_t)clamp(client_replicas(job->client, file), 1, SOURCE_REPLICAS_MAX));
+    node_put(&record, file); /* whole, because the mount itself may change it between two passes */
     job->status.counts.files++;
     job->status.counts.bytes += file->entry.size;
     return spool_add(&job->files, &record, err);
@@ -131,6 +133,7 @@ int job_list_files(struct job *job, struct error *err)
 {
     struct planning planning = {{visit_file, enter_directory, note_unlistable, is_cancelled}, job};
 
+    job->planned_ns = clock_now_ns();
     job_forget_failures(job);
     job->status.counts.files = job->status.counts.bytes = 0;
     spool_close(&job->files);
@@ -156,9 +159,13 @@ int job_next_file(struct job *job, struct planned_file *out, struct error *err)
     int rc = spool_next(&job->files, &record, err);
     if (rc <= 0)
         return rc;
-    uint64_t ino = get_u64(&record);
+    out->copy.node = (struct node){.ino = get_u64(&record)};
     out->replicas = get_u8(&record);
-    return namespace_get(client_names(job->client), ino, &out->copy, err) < 0 ? err->code : 1;
+    size_t size = MIN(record.left, sizeof out->copy.record);
+    record = reader_over(memcpy(out->copy.record, record.next, size), size);
+    return node_get(&record, &out->copy.node)
+               ? 1
+               : error_set(err, -EIO, "the job's list of files is damaged");
 }
 
 int job_next_path(struct job *job, uint64_t *anchor, const char **path, struct error *err)

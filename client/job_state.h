@@ -17,6 +17,7 @@ struct job {
     _Atomic bool is_cancelled;
     _Atomic bool is_in_order; /* a list, until job_top_up() */
     _Atomic int64_t watched_ms;
+    int64_t planned_ns; /* when it began to note its files */
 
     /* Under the lock while it gathers, and then the thread's. */
     struct spool paths;

@@ -107,7 +107,8 @@ static bool add_to_batch(void *arg, const struct node *node)
 
     if (batch->last_wanted && strcmp(node->entry.name, batch->last_wanted) > 0)
         return false;
-    if (S_ISREG(node->entry.mode) && range.length > 0 && range.length <= BLOCK_BYTES) {
+    if (S_ISREG(node->entry.mode) && !node->is_draft && range.length > 0 &&
+        range.length <= BLOCK_BYTES) {
         batch->is_full = batch->ranges.size + range_bytes(&range.file) > sizeof batch->body;
         if (batch->is_full)
             return false;

@@ -17,7 +17,7 @@ SLIST_HEAD(takers, pull_taker);
 struct chunk {
     struct piece piece;
     struct pull *pull;
-    uint64_t ino;
+    struct file_key file;
     uint64_t offset;
     struct lease lease;
     _Atomic unsigned holds; /* one until it has arrived, one while listed, one for each lease */
@@ -76,17 +76,20 @@ static void release(struct lease *lease)
     let_go(CONTAINER_OF(lease, struct chunk, lease));
 }
 
-static struct chunks *bucket_of(struct pull *pull, uint64_t ino, uint64_t offset)
+static struct chunks *bucket_of(struct pull *pull, struct file_key file, uint64_t offset)
 {
-    return &pull->buckets[(ino * 61 + offset / PULL_CHUNK_BYTES) % BUCKETS];
+    const struct block_id id = {file, (uint32_t)(offset / PULL_CHUNK_BYTES)};
+
+    return &pull->buckets[block_id_hash(&id) % BUCKETS];
 }
 
-static struct chunk *find(struct pull *pull, uint64_t ino, uint64_t offset)
+static struct chunk *find(struct pull *pull, struct file_key file, uint64_t offset)
 {
     struct chunk *chunk;
 
-    LIST_FOREACH(chunk, bucket_of(pull, ino, offset), in_bucket)
-        if (chunk->ino == ino && chunk->offset == round_down(offset, PULL_CHUNK_BYTES))
+    LIST_FOREACH(chunk, bucket_of(pull, file, offset), in_bucket)
+        if (file_key_equal(chunk->file, file) &&
+            chunk->offset == round_down(offset, PULL_CHUNK_BYTES))
             break;
     return chunk;
 }
@@ -171,10 +174,10 @@ static bool list(struct pull *pull, struct chunk *chunk)
     pthread_mutex_lock(&pull->lock);
     struct chunk *dropped = make_room(pull);
     bool has_place = pull->count < count_max(pull) && !cluster_is_stopped(pull->cluster) &&
-                     !find(pull, chunk->ino, chunk->offset);
+                     !find(pull, chunk->file, chunk->offset);
     if (has_place) {
         chunk->is_listed = true;
-        LIST_INSERT_HEAD(bucket_of(pull, chunk->ino, chunk->offset), chunk, in_bucket);
+        LIST_INSERT_HEAD(bucket_of(pull, chunk->file, chunk->offset), chunk, in_bucket);
         TAILQ_INSERT_TAIL(&pull->oldest_first, chunk, by_age);
         pull->count++;
     }
@@ -191,7 +194,7 @@ static void pull_chunk(struct pull *pull, const struct node *file, const struct 
     if (!chunk)
         return;
     *chunk = (struct chunk){
-        .pull = pull, .ino = file->ino, .offset = range->offset, .lease = {release}, .holds = 2};
+        .pull = pull, .file = file->key, .offset = range->offset, .lease = {release}, .holds = 2};
     piece_init(&chunk->piece, pull->cluster, file->key, range, chunk->body);
     chunk->piece.only_if_cached = true;
     chunk->piece.done = on_arrival;
@@ -240,13 +243,13 @@ static void shed_excess(struct pull *pull)
     }
 }
 
-bool pull_has(struct pull *pull, uint64_t ino, uint64_t offset)
+bool pull_has(struct pull *pull, struct file_key file, uint64_t offset)
 {
     if (pull->count == 0)
         return false;
     shed_excess(pull);
     pthread_mutex_lock(&pull->lock);
-    bool has = find(pull, ino, offset);
+    bool has = find(pull, file, offset);
     pthread_mutex_unlock(&pull->lock);
     return has;
 }
@@ -254,7 +257,7 @@ bool pull_has(struct pull *pull, uint64_t ino, uint64_t offset)
 void pull_take(struct pull *pull, struct pull_taker *taker)
 {
     pthread_mutex_lock(&pull->lock);
-    struct chunk *chunk = find(pull, taker->ino, taker->wanted.offset);
+    struct chunk *chunk = find(pull, taker->file, taker->wanted.offset);
     bool has_arrived = chunk && chunk->arrived_ms != 0;
     if (chunk)
         chunk->taken_bytes += taker->wanted.length;

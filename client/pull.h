@@ -27,10 +27,10 @@ void pull_ahead(struct pull *pull, const struct node *file, const struct range *
                 unsigned replicas);
 
 /* Whether the chunk at `offset` is here or on its way, just now. */
-bool pull_has(struct pull *pull, uint64_t ino, uint64_t offset);
+bool pull_has(struct pull *pull, struct file_key file, uint64_t offset);
 
 struct pull_taker {
-    uint64_t ino;
+    struct file_key file;
     struct stretch wanted; /* within one chunk */
     /* Exactly once, perhaps at once: with leased bytes, or with NULL if they must be asked for. */
     void (*done)(struct pull_taker *taker, const void *data, struct lease *lease);

@@ -159,8 +159,8 @@ static int start_pieces(struct client *client, const struct node *file, const st
                         client_read_done *done, void *arg)
 {
     bool is_pulled =
-        client->pull && (pull_has(client->pull, file->ino, whole->offset) ||
-                         pull_has(client->pull, file->ino, whole->offset + whole->length - 1));
+        client->pull && (pull_has(client->pull, file->key, whole->offset) ||
+                         pull_has(client->pull, file->key, whole->offset + whole->length - 1));
     uint64_t unit = is_pulled ? PULL_CHUNK_BYTES : BLOCK_BYTES;
     uint64_t first_length = MIN(whole->length, unit - whole->offset % unit);
     const struct range ranges[] = {
@@ -193,7 +193,7 @@ static int start_pieces(struct client *client, const struct node *file, const st
         piece->done = piece_done;
         piece->trip.replicas = client_replicas(client, file);
         parts[i].taker =
-            (struct pull_taker){file->ino, {ranges[i].offset, ranges[i].length}, take_pulled};
+            (struct pull_taker){file->key, {ranges[i].offset, ranges[i].length}, take_pulled};
         parts[i].read = read;
         parts[i].copy = NULL;
     }

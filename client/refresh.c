@@ -145,8 +145,9 @@ static int report_change(struct refresh *refresh, const struct node *node, struc
     struct node_copy named;
 
     int current = is_current(refresh, node, &named, err);
-    if (current < 0 || (!current && !node->stale &&
-                        namespace_set_stale(refresh->client->names, node->ino, err) < 0))
+    if (current < 0 ||
+        (!current && !node->stale &&
+         namespace_set_stale(refresh->client->names, node->ino, refresh->began_ns, err) < 0))
         return err->code;
     if (!current || named.node.stale || S_ISDIR(node->entry.mode))
         refresh->request->outdated(refresh->request->arg, node->ino);

@@ -199,7 +199,8 @@ static int count_file(struct walker *walker, const struct node *file, struct err
         report->children[child].usage.files++;
         report->children[child].usage.bytes += file->entry.size;
     }
-    ask_about(count, file, child);
+    if (!file->is_draft)
+        ask_about(count, file, child);
     return 0;
 }
 

@@ -11,7 +11,8 @@
 #include "ufs/source_flags.h"
 
 #define WORKERS_ASKED_AT_ONCE 48 /* about as many as an answer can hold */
-#define OTHER_COUNTERS_BYTES 1024
+#define LAST_KEYS_BYTES 128
+#define KEPT_LIST_BYTES (CONTROL_ANSWER_BYTES / 3)
 
 struct usage_errand {
     struct task task;
@@ -126,7 +127,7 @@ static int add_workers(struct cluster *cluster, uint64_t first, json_t *answer, 
     int count = reports ? reports_gather(cluster, first, reports, WORKERS_ASKED_AT_ONCE, err)
                         : error_no_memory(err);
     json_t *workers = json_array();
-    size_t bytes = OTHER_COUNTERS_BYTES;
+    size_t bytes = json_dumpb(answer, NULL, 0, JSON_COMPACT) + LAST_KEYS_BYTES;
 
     for (int i = 0; i < count; i++) {
         json_t *worker = describe_worker(&reports[i]);
@@ -142,6 +143,48 @@ static int add_workers(struct cluster *cluster, uint64_t first, json_t *answer, 
     json_object_set_new(answer, "workers", workers);
     free(reports);
     return MIN(count, 0);
+}
+
+struct kept_list {
+    json_t *files;
+    size_t json_bytes;
+    uint64_t left_out;
+};
+
+static void list_kept(void *arg, const struct kept_file *kept)
+{
+    struct kept_list *list = arg;
+    json_t *file = json_pack("{s:o, s:o}", "file", control_text(kept->file), "destination",
+                             control_text(kept->destination));
+
+    control_set_count(file, "bytes", kept->bytes);
+    list->json_bytes += json_dumpb(file, NULL, 0, JSON_COMPACT);
+    if (list->json_bytes < KEPT_LIST_BYTES)
+        json_array_append(list->files, file);
+    else
+        list->left_out++;
+    json_decref(file);
+}
+
+/* Kept files may be anybody's, so only the mount's owner is told their names. */
+static json_t *describe_writes(struct desk *desk, bool names_files)
+{
+    struct staging *staging = desk_staging(desk);
+    const struct staging_usage usage = staging_usage(staging);
+    const struct desk_counters counters = desk_counters(desk);
+    struct kept_list kept = {json_array(), names_files ? 0 : KEPT_LIST_BYTES};
+    json_t *writes = json_pack("{s:o}", "staging_dir", control_text(staging_folder(staging)));
+
+    staging_visit_kept(staging, list_kept, &kept);
+    control_set_count(writes, "staging_bytes", usage.limit_bytes);
+    control_set_count(writes, "staged_bytes", usage.used_bytes);
+    control_set_count(writes, "open_files", counters.open_files);
+    control_set_count(writes, "published_files", counters.published_files);
+    control_set_count(writes, "published_bytes", counters.published_bytes);
+    control_set_count(writes, "failed_publishes", counters.failed_publishes);
+    json_object_set_new(writes, "kept", kept.files);
+    control_set_count(writes, "kept_left_out", kept.left_out);
+    return writes;
 }
 
 /* `first` comes in place of an inode. */
@@ -163,6 +206,9 @@ static void count(struct fs *fs, fuse_req_t request, fuse_ino_t first)
     control_set_count(fallback, "origin_bytes", spent.origin_bytes);
     control_set_count(fallback, "queries", spent.queries);
     json_t *answer = json_pack("{s:o, s:o}", "fuse", fuse, "fallback", fallback);
+    if (fs->changes && first == 0)
+        json_object_set_new(answer, "writes",
+                            describe_writes(changes_desk(fs->changes), fs_is_trusted(request)));
     if (add_workers(client_cluster(fs->client), first, answer, &err) == 0) {
         fs_reply(request, answer);
     } else {

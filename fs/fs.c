@@ -7,20 +7,39 @@
 
 #define CHORE_THREADS 8
 #define WALKER_THREADS 8
+#define READER_THREADS 64
+
+static int start_writing(struct fs *fs, struct error *err)
+{
+    const struct fs_config *config = &fs->config;
+    const struct desk_config desk = {.client = fs->client,
+                                     .staging = config->staging,
+                                     .state_dir = config->state_dir,
+                                     .top_name = config->mount_point,
+                                     .warms = config->warms_writes,
+                                     .outdated = fs_drop_attributes,
+                                     .owner = fs};
+
+    int rc = crew_start("warmfs-read", READER_THREADS, &fs->readers, err);
+    return rc < 0 ? rc : changes_start(&desk, &fs->changes, err);
+}
 
 static int start(struct fs *fs, struct error *err)
 {
+    bool writes = fs->config.staging.folder;
     const struct gateway_config gateway = {
-        .operations = &fs_operations,
+        .operations = &fs->operations,
         .userdata = fs,
         .type = "warmfs",
         .label = fs->config.label,
         .mount_point = fs->config.mount_point,
         .allow_other = fs->config.allow_other,
+        .writes = writes,
         .intake = {.polls = true,
                    .loop = cluster_reply_loop(client_cluster(fs->client)),
                    .ended = fs->config.ended}};
 
+    fs->operations = fs_operations(writes);
     int rc = crew_start("warmfs-notify", 1, &fs->notifier, err);
     if (rc == 0)
         rc = crew_start("warmfs-chore", CHORE_THREADS, &fs->chores, err);
@@ -28,6 +47,8 @@ static int start(struct fs *fs, struct error *err)
         rc = crew_start("warmfs-walk", WALKER_THREADS, &fs->walkers, err);
     if (rc == 0)
         rc = jobs_start(fs, &fs->jobs, err);
+    if (rc == 0 && writes)
+        rc = start_writing(fs, err);
     return rc < 0 ? rc : gateway_open(&gateway, &fs->gateway, err);
 }
 
@@ -78,13 +99,17 @@ void fs_stop(struct fs *fs)
     fs->stopping = true;
     jobs_stop(fs->jobs);
     gateway_stop(fs->gateway);
+    changes_stop(fs->changes, gateway_is_cut_off(fs->gateway));
     client_stop(fs->client);
     jobs_free(fs->jobs);
     crew_stop(fs->walkers);
     crew_stop(fs->chores);
+    crew_stop(fs->readers);
     crew_stop(fs->notifier);
+    changes_free(fs->changes);
     client_free(fs->client);
     gateway_close(fs->gateway);
     shelf_clear(&fs->shelf);
+    bookmarks_clear(&fs->bookmarks);
     free(fs);
 }

@@ -1,7 +1,8 @@
-/* A client's tree as a read-only FUSE mount. */
+/* A client's tree as a FUSE mount. */
 #pragma once
 
 #include "client/client.h"
+#include "client/staging.h"
 
 struct fs;
 
@@ -20,6 +21,8 @@ struct fs_config {
     const char *label;       /* what df and the mount table show as the device */
     bool allow_other;
     bool direct_io;
+    struct staging_config staging; /* without a folder, the mount is read-only */
+    bool warms_writes;
     struct fs_ownership ownership;
     const struct strings *mount_flags; /* for CONTROL_DESCRIBE */
     void (*ended)(void);               /* it has been unmounted from outside; on any thread */
@@ -34,5 +37,6 @@ int fs_mount(const struct fs_config *config, struct client *client, struct fs **
 /* As client_change_tree(), and returns once the kernel shows it. `sources` outlives the mount. */
 int fs_set_sources(struct fs *fs, const struct sources *sources, struct error *err);
 
-/* Fails what is in flight, unmounts if that is still to do, and frees it. */
+/* Finishes the changes that are in flight and fails the rest, unmounts if that is still to do, and
+ * frees it. */
 void fs_stop(struct fs *fs);

@@ -42,8 +42,9 @@ static int create_session(struct gateway *gateway, struct error *err)
     char label[256] = "fsname=";
     char *options = NULL;
 
-    (void)snprintf(fixed, sizeof fixed, "ro,default_permissions,subtype=%s,max_read=%u%s",
-                   gateway->config.type, (unsigned)GATEWAY_READ_BYTES_MAX,
+    (void)snprintf(fixed, sizeof fixed, "%s,default_permissions,subtype=%s,max_read=%u%s",
+                   gateway->config.writes ? "rw" : "ro", gateway->config.type,
+                   (unsigned)GATEWAY_READ_BYTES_MAX,
                    gateway->config.allow_other ? ",allow_other" : "");
     text_escape(label + strlen(label), sizeof label - strlen(label), gateway->config.label);
     if (fuse_opt_add_opt(&options, fixed) == 0 && fuse_opt_add_opt_escaped(&options, label) == 0) {
@@ -150,6 +151,11 @@ void gateway_close(struct gateway *gateway)
     }
     intake_free(gateway->intake);
     free(gateway);
+}
+
+bool gateway_is_cut_off(const struct gateway *gateway)
+{
+    return gateway && intake_is_cut_off(gateway->intake);
 }
 
 struct fuse_session *gateway_session(const struct gateway *gateway)

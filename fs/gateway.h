@@ -1,5 +1,5 @@
 /*
- * The kernel's side of a read-only FUSE mount: its options, its tuning, and the threads that take
+ * The kernel's side of a FUSE mount: its options, its tuning, and the threads that take
  * requests. fsbench's yardsticks use it too, so that they differ from warmfs only in their answers.
  */
 #pragma once
@@ -19,6 +19,7 @@ struct gateway_config {
     const char *label;
     const char *mount_point; /* a real path */
     bool allow_other;
+    bool writes;
     struct intake_config intake;
 };
 
@@ -30,6 +31,9 @@ void gateway_stop(struct gateway *gateway);
 
 /* After gateway_stop(). Unmounts if that is still to do. NULL is allowed. */
 void gateway_close(struct gateway *gateway);
+
+/* Whether the kernel has ended the mount, so that no file is open. NULL is allowed. */
+bool gateway_is_cut_off(const struct gateway *gateway);
 
 struct fuse_session *gateway_session(const struct gateway *gateway);
 

@@ -5,6 +5,8 @@
 #include <stdatomic.h>
 
 #include "base/crew.h"
+#include "fs/bookmarks.h"
+#include "fs/changes.h"
 #include "fs/fs.h"
 #include "fs/gateway.h"
 #include "fs/jobs.h"
@@ -17,6 +19,7 @@ struct fs_counters {
 struct fs {
     struct fs_config config;
     struct client *client;
+    struct fuse_lowlevel_ops operations;
     struct gateway *gateway;
     _Atomic int64_t absent_until_ms; /* the kernel believes no absence beyond this */
     _Atomic bool stopping;
@@ -26,12 +29,33 @@ struct fs {
     struct crew *chores;   /* asks the workers short questions */
     struct crew *walkers;  /* adds up and refreshes trees, which may take minutes */
 
+    /* Only with --rw. */
+    struct changes *changes;
+    struct crew *readers; /* of staged files, and of those that are being changed */
+    struct bookmarks bookmarks;
+
     struct shelf shelf;
     struct jobs *jobs;
     struct fs_counters counters;
 };
 
-extern const struct fuse_lowlevel_ops fs_operations;
+struct fuse_lowlevel_ops fs_operations(bool writes);
+
+static inline struct fs *fs_of(fuse_req_t request)
+{
+    return fuse_req_userdata(request);
+}
+
+/* Without --rw, and with it. */
+void fs_read(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset,
+             struct fuse_file_info *file);
+void fs_read_changeable(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset,
+                        struct fuse_file_info *file);
+
+/* Of an operation that changes nothing. `action` is for the log. */
+void fs_reply_failure(fuse_req_t request, const char *action, const struct error *err);
+
+bool fs_is_writable(const struct fs *fs, fuse_ino_t ino);
 
 /* Has `crew` call `serve`, which must reply. */
 void fs_hand_over(struct crew *crew, fuse_req_t request, fuse_ino_t ino,
@@ -57,3 +81,5 @@ bool fs_is_trusted(fuse_req_t request);
 
 /* As the kernel is shown them. */
 struct stat fs_attributes(const struct fs *fs, const struct node *node);
+struct fuse_entry_param fs_entry(const struct fs *fs, const struct node *node, int64_t valid_ms);
+void fs_reply_attributes(fuse_req_t request, const struct node *node);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <mntent.h>
+#include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <string.h>
@@ -15,6 +16,7 @@
 #include "base/path.h"
 
 #define MOUNT_TYPE "fuse.warmfs"
+#define RELEASES_WAIT_S 10
 
 void capture_begin(struct capture *capture)
 {
@@ -150,6 +152,39 @@ static int run_fusermount(const char *real, bool lazily, struct error *err)
     return 0;
 }
 
+static bool is_mounted_writable(const char *real)
+{
+    FILE *table = setmntent("/proc/self/mounts", "re");
+    char strings[4 * PATH_MAX];
+    struct mntent mount;
+    bool is_writable = false;
+
+    while (table && getmntent_r(table, &mount, strings, sizeof strings))
+        if (strcmp(mount.mnt_dir, real) == 0)
+            is_writable = hasmntopt(&mount, MNTOPT_RW);
+    if (table)
+        endmntent(table);
+    return is_writable;
+}
+
+/*
+ * Waits for the files that are published only at their release, such as empty ones. A child asks,
+ * so that a frozen daemon can still be unmounted.
+ */
+static void await_releases(const char *real)
+{
+    pid_t child = fork();
+
+    if (child == 0) {
+        (void)signal(SIGALRM, SIG_DFL);
+        alarm(RELEASES_WAIT_S);
+        int fd = open(real, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        _exit(fd < 0 || fsync(fd) < 0);
+    }
+    if (child > 0)
+        (void)waitpid(child, NULL, 0);
+}
+
 int mount_point_unmount(const char *path, bool lazily, struct error *err)
 {
     char real[PATH_MAX];
@@ -159,6 +194,8 @@ int mount_point_unmount(const char *path, bool lazily, struct error *err)
         return error_sys(err, rc, "cannot find %s", path);
     if (!is_warmfs_mount(real))
         return error_set(err, -EINVAL, "%s is not the mount point of a warmfs mount", path);
+    if (!lazily && is_mounted_writable(real))
+        await_releases(real);
     if (umount2(real, UMOUNT_NOFOLLOW | (lazily ? MNT_DETACH : 0)) == 0)
         return 0;
     rc = errno == EPERM ? run_fusermount(real, lazily, err)

@@ -1,7 +1,7 @@
 /*
- * The FUSE operations. Each answers from the namespace or the cache if it can, and otherwise leaves
- * its reply to a completion. An inode is one version of one file for good, so nothing here counts
- * look-ups or keeps state for an open file.
+ * The FUSE operations that change nothing, but for reads.c. Each answers from the namespace if it
+ * can, and otherwise leaves its reply to a completion. An inode's number is never reused, so
+ * nothing counts look-ups.
  */
 #include <errno.h>
 #include <stdlib.h>
@@ -31,18 +31,14 @@ struct errand {
 struct directory_page {
     struct fs *fs;
     fuse_req_t request;
+    struct bookmark *bookmark; /* NULL without --rw */
     size_t capacity;
     size_t size;
     char bytes[];
 };
 
-static struct fs *fs_of(fuse_req_t request)
-{
-    return fuse_req_userdata(request);
-}
-
 /* FUSE can carry only an errno, so the cause goes to the log. */
-static void reply_failure(fuse_req_t request, const char *action, const struct error *err)
+void fs_reply_failure(fuse_req_t request, const char *action, const struct error *err)
 {
     int code = -err->code;
     bool is_about_name = code == ENOENT || code == ENOTDIR || code == ENAMETOOLONG;
@@ -65,7 +61,7 @@ struct stat fs_attributes(const struct fs *fs, const struct node *node)
     return (struct stat){
         .st_ino = node->ino,
         .st_mode = entry->uid == OWNER_UNKNOWN ? own_mode : entry->mode,
-        .st_nlink = 1, /* for a directory, this tells find that the count is unknown */
+        .st_nlink = !node->is_removed, /* for a directory, 1 tells find that the count is unknown */
         .st_uid = entry->uid == OWNER_UNKNOWN ? shown->uid : entry->uid,
         .st_gid = entry->gid == OWNER_UNKNOWN ? shown->gid : entry->gid,
         .st_size = (off_t)entry->size,
@@ -84,8 +80,7 @@ static double to_seconds(int64_t ms)
 
 /* Only the name expires: the look-up that renews it brings the attributes along. In a listing, an
  * inode of 0 gives the name alone. */
-static struct fuse_entry_param entry_of(const struct fs *fs, const struct node *node,
-                                        int64_t valid_ms)
+struct fuse_entry_param fs_entry(const struct fs *fs, const struct node *node, int64_t valid_ms)
 {
     return (struct fuse_entry_param){.ino = entry_is_bare(&node->entry) ? 0 : node->ino,
                                      .attr = fs_attributes(fs, node),
@@ -93,18 +88,34 @@ static struct fuse_entry_param entry_of(const struct fs *fs, const struct node *
                                      .entry_timeout = to_seconds(valid_ms)};
 }
 
+void fs_reply_attributes(fuse_req_t request, const struct node *node)
+{
+    struct stat attributes = fs_attributes(fs_of(request), node);
+
+    fuse_reply_attr(request, &attributes, node->stale ? 0 : to_seconds(FOREVER_MS));
+}
+
+bool fs_is_writable(const struct fs *fs, fuse_ino_t ino)
+{
+    struct node_copy found;
+    struct error ignored; /* then nothing can be done with it */
+
+    return fs->changes && namespace_get(client_names(fs->client), ino, &found, &ignored) == 0 &&
+           client_outlet(fs->client, &found.node);
+}
+
 static void looked_up(void *request, const struct catalog_answer *answer)
 {
     struct fuse_entry_param entry = {.entry_timeout = to_seconds(answer->valid_ms)};
 
     if (answer->node)
-        entry = entry_of(fs_of(request), answer->node, answer->valid_ms);
+        entry = fs_entry(fs_of(request), answer->node, answer->valid_ms);
     else if (answer->valid_ms > 0)
         fs_of(request)->absent_until_ms = clock_now_ms() + CATALOG_ABSENCE_MS_MAX;
     if (answer->node || answer->error->code == -ENOENT)
         fuse_reply_entry(request, &entry);
     else
-        reply_failure(request, "a look-up", answer->error);
+        fs_reply_failure(request, "a look-up", answer->error);
 }
 
 static void on_lookup(fuse_req_t request, fuse_ino_t directory, const char *name)
@@ -123,12 +134,11 @@ static void on_getattr(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info
 
     fs->counters.getattrs++;
     if (namespace_get(client_names(fs->client), ino, &found, &err) < 0) {
-        reply_failure(request, "stat", &err);
+        fs_reply_failure(request, "stat", &err);
     } else if (found.node.stale && !file) { /* a read of an open file may go on to its end */
         fuse_reply_err(request, ESTALE);    /* on which the kernel looks the path up again */
     } else {
-        struct stat attributes = fs_attributes(fs, &found.node);
-        fuse_reply_attr(request, &attributes, found.node.stale ? 0 : to_seconds(FOREVER_MS));
+        fs_reply_attributes(request, &found.node);
     }
 }
 
@@ -164,56 +174,6 @@ void fs_hand_over(struct crew *crew, fuse_req_t request, fuse_ino_t ino,
     crew_post(crew, &errand->task);
 }
 
-/*
- * With its attributes dropped, the next open asks for them, gets ESTALE and finds the new version.
- * Dropping the name or the pages instead could wait on a lock that a blocked reader holds. The
- * reply comes last, so that a reader who opens the file again at once already gets the new one.
- */
-static void retire_version(struct fs *fs, fuse_req_t request, fuse_ino_t ino)
-{
-    struct error err;
-
-    if (namespace_set_stale(client_names(fs->client), ino, &err) < 0)
-        log_error("cannot record that a file has changed: %s", err.text);
-    fs_drop_attributes(fs, ino);
-    fuse_reply_err(request, ESTALE);
-}
-
-static void read_done(void *request, const struct read_result *result)
-{
-    struct fs *fs = fs_of(request);
-
-    if (!result->error) {
-        fs->counters.read_bytes += result->size;
-        fuse_reply_iov(request, result->pieces, result->piece_count);
-        return;
-    }
-    fs->counters.read_errors++;
-    if (result->error->code == -ESTALE) {
-        log_warn("a read failed: %s", result->error->text);
-        fs_hand_over(fs->notifier, request, result->ino, retire_version);
-    } else {
-        reply_failure(request, "a read", result->error);
-    }
-}
-
-static void on_read(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset,
-                    struct fuse_file_info *file)
-{
-    struct fs *fs = fs_of(request);
-    struct node_copy found;
-    struct error err;
-
-    fs->counters.reads++;
-    gateway_note_read(fs->gateway, size);
-    if (namespace_get(client_names(fs->client), ino, &found, &err) < 0) {
-        fs->counters.read_errors++;
-        reply_failure(request, "a read", &err);
-        return;
-    }
-    client_read(fs->client, &found.node, (uint64_t)offset, size, read_done, request);
-}
-
 static bool add_to_page(struct directory_page *page, const char *name,
                         const struct fuse_entry_param *entry, uint64_t offset_after)
 {
@@ -230,9 +190,12 @@ static bool add_node(void *arg, const struct node *node)
 {
     struct directory_page *page = arg;
     struct catalog *catalog = client_catalog(page->fs->client);
-    struct fuse_entry_param entry = entry_of(page->fs, node, catalog_valid_ms(catalog, node));
+    struct fuse_entry_param entry = fs_entry(page->fs, node, catalog_valid_ms(catalog, node));
+    bool fits = add_to_page(page, node->entry.name, &entry, node->ino);
 
-    return add_to_page(page, node->entry.name, &entry, node->ino);
+    if (fits && page->bookmark)
+        bookmark_add(page->bookmark, node->ino, node->entry.name);
+    return fits;
 }
 
 static bool add_dots(struct directory_page *page, const char *name, uint64_t ino,
@@ -248,6 +211,7 @@ static int fill_page(struct directory_page *page, uint64_t ino, uint64_t offset,
 {
     struct names *names = client_names(page->fs->client);
     bool at_start = offset <= OFFSET_AFTER_DOT_DOT;
+    char after[NAME_LENGTH_MAX + 1];
     struct node_copy found;
 
     int rc = namespace_get(names, at_start ? ino : offset, &found, err);
@@ -257,7 +221,10 @@ static int fill_page(struct directory_page *page, uint64_t ino, uint64_t offset,
         (offset < OFFSET_AFTER_DOT_DOT &&
          !add_dots(page, "..", found.node.parent, OFFSET_AFTER_DOT_DOT)))
         return 0;
-    return namespace_scan(names, ino, at_start ? "" : found.node.entry.name, add_node, page, err);
+    (void)snprintf(after, sizeof after, "%s", at_start ? "" : found.node.entry.name);
+    if (page->bookmark)
+        bookmark_turn_page(page->bookmark, at_start ? 0 : offset, after);
+    return namespace_scan(names, ino, after, add_node, page, err);
 }
 
 static void reply_page(struct directory_page *page, uint64_t ino, uint64_t offset)
@@ -265,7 +232,7 @@ static void reply_page(struct directory_page *page, uint64_t ino, uint64_t offse
     struct error err;
 
     if (fill_page(page, ino, offset, &err) < 0)
-        reply_failure(page->request, "a listing", &err);
+        fs_reply_failure(page->request, "a listing", &err);
     else
         fuse_reply_buf(page->request, page->bytes, page->size);
     free(page);
@@ -278,12 +245,34 @@ static void listed(void *arg, const struct catalog_answer *answer)
     if (answer->node) {
         reply_page(page, answer->node->ino, OFFSET_START);
     } else {
-        reply_failure(page->request, "a listing", answer->error);
+        fs_reply_failure(page->request, "a listing", answer->error);
         free(page);
     }
 }
 
-/* Opens of directories are real, and libfuse answers them: without, the kernel would cache
+static struct bookmark *bookmark_of(const struct fuse_file_info *file)
+{
+    return (struct bookmark *)(uintptr_t)file->fh; // NOLINT(performance-no-int-to-ptr)
+}
+
+static void on_opendir(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *file)
+{
+    struct bookmarks *bookmarks = &fs_of(request)->bookmarks;
+
+    file->fh = (uintptr_t)bookmark_open(bookmarks);
+    if (!file->fh)
+        fuse_reply_err(request, ENOMEM);
+    else if (fuse_reply_open(request, file) < 0)
+        bookmark_close(bookmarks, bookmark_of(file));
+}
+
+static void on_releasedir(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *file)
+{
+    bookmark_close(&fs_of(request)->bookmarks, bookmark_of(file));
+    fuse_reply_err(request, 0);
+}
+
+/* Opens of directories are real, even where libfuse answers them: without, the kernel would cache
  * listings past their TTL. */
 static void on_readdirplus(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset,
                            struct fuse_file_info *file)
@@ -296,24 +285,33 @@ static void on_readdirplus(fuse_req_t request, fuse_ino_t ino, size_t size, off_
         fuse_reply_err(request, ENOMEM);
         return;
     }
-    *page = (struct directory_page){.fs = fs, .request = request, .capacity = size};
+    *page = (struct directory_page){fs, request, bookmark_of(file), size};
     if (offset == OFFSET_START)
         client_list(fs->client, ino, listed, page);
     else
         reply_page(page, ino, (uint64_t)offset);
 }
 
-/* df shows the cache of the workers that are up. */
+/* df shows the room in staging where files can be written, and else the cache of the workers. */
 static void report_space(struct fs *fs, fuse_req_t request, fuse_ino_t ino)
 {
-    struct cluster *cluster = client_cluster(fs->client);
-    uint64_t used = howmany(reports_add_up(cluster, "used_bytes"), STATFS_BLOCK_BYTES);
     struct statvfs space = {.f_bsize = STATFS_BLOCK_BYTES,
                             .f_frsize = STATFS_BLOCK_BYTES,
-                            .f_blocks = cluster_census(cluster).capacity_bytes / STATFS_BLOCK_BYTES,
                             .f_namemax = NAME_LENGTH_MAX};
 
-    space.f_bfree = space.f_bavail = space.f_blocks - MIN(used, space.f_blocks);
+    if (fs_is_writable(fs, ino)) {
+        struct staging_usage staging = staging_usage(desk_staging(changes_desk(fs->changes)));
+
+        space.f_blocks = staging.limit_bytes / STATFS_BLOCK_BYTES;
+        space.f_bfree = staging.free_bytes / STATFS_BLOCK_BYTES;
+    } else {
+        struct cluster *cluster = client_cluster(fs->client);
+        uint64_t used = howmany(reports_add_up(cluster, "used_bytes"), STATFS_BLOCK_BYTES);
+
+        space.f_blocks = cluster_census(cluster).capacity_bytes / STATFS_BLOCK_BYTES;
+        space.f_bfree = space.f_blocks - MIN(used, space.f_blocks);
+    }
+    space.f_bavail = space.f_bfree;
     fuse_reply_statfs(request, &space);
 }
 
@@ -322,13 +320,24 @@ static void on_statfs(fuse_req_t request, fuse_ino_t ino)
     fs_hand_over(fs_of(request)->chores, request, ino, report_space);
 }
 
-const struct fuse_lowlevel_ops fs_operations = {
-    .init = gateway_tune,
-    .lookup = on_lookup,
-    .getattr = on_getattr,
-    .open = on_open,
-    .read = on_read,
-    .readdirplus = on_readdirplus,
-    .statfs = on_statfs,
-    .ioctl = fs_ioctl,
-};
+struct fuse_lowlevel_ops fs_operations(bool writes)
+{
+    struct fuse_lowlevel_ops operations = {
+        .init = gateway_tune,
+        .lookup = on_lookup,
+        .getattr = on_getattr,
+        .open = on_open,
+        .read = writes ? fs_read_changeable : fs_read,
+        .opendir = writes ? on_opendir : NULL,
+        .readdirplus = on_readdirplus,
+        .releasedir = writes ? on_releasedir : NULL,
+        .statfs = on_statfs,
+        .ioctl = fs_ioctl,
+    };
+
+    if (writes) {
+        changes_add_file_operations(&operations);
+        changes_add_name_operations(&operations);
+    }
+    return operations;
+}

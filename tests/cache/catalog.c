@@ -172,7 +172,7 @@ Test(catalog, a_stale_file_is_asked_about_again_within_the_ttl)
     uint64_t old = ask("a", FOREVER_MS).ino;
     SERVE(FILE_ENTRY("a", "2"));
     cr_assert_eq(ask("a", FOREVER_MS).ino, old);
-    assert_ok(namespace_set_stale(names, old, &err), err);
+    assert_ok(namespace_set_stale(names, old, NODE_ALWAYS, &err), err);
     cr_assert_neq(ask("a", FOREVER_MS).ino, old);
 }
 

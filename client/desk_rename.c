@@ -1,0 +1,229 @@
+/*
+ * Renames. The namespace follows once all is at the new name, which on S3 is before anything has
+ * left the old one, so readers find the bytes throughout.
+ */
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/spool.h"
+#include "client/desk_state.h"
+
+struct rename {
+    struct desk *desk;
+    struct site from, to;
+    struct ufs *outlet;
+    struct node_copy moved; /* as it was */
+    struct ufs_move move;
+
+    /* The files that the namespace knows, with the versions of their copies. */
+    char version[VERSION_LENGTH_MAX + 1]; /* of one that moves by itself; "" if it is as before */
+    struct spool versions;
+    bool has_arrived;
+    struct error trouble; /* of the namespace, or of that list */
+};
+
+/* 1 with the node at `below`, or 0 if the namespace does not know it. */
+static int find_below(struct rename *rename, const char *below, struct node_copy *out,
+                      struct error *err)
+{
+    uint64_t directory = rename->moved.node.ino;
+    char name[NAME_LENGTH_MAX + 1];
+
+    for (;;) {
+        size_t length = strcspn(below, "/");
+        if (length == 0 || length > NAME_LENGTH_MAX)
+            return 0;
+        (void)snprintf(name, sizeof name, "%.*s", (int)length, below);
+        int found = namespace_find(rename->desk->names, directory, name, out, err);
+        if (found <= 0 || !below[length])
+            return found;
+        directory = out->node.ino;
+        below += length + 1;
+    }
+}
+
+/* A node of another version than the copied one is found to be stale when it is next read. */
+static void note_copy(struct ufs_move *move, const char *below, const char *old_version,
+                      const char *new_version)
+{
+    struct rename *rename = CONTAINER_OF(move, struct rename, move);
+    uint8_t memory[sizeof(uint64_t) + VERSION_LENGTH_MAX + 8];
+    struct writer record = writer_over(memory, sizeof memory);
+    struct error *err = &rename->trouble;
+    struct node_copy file;
+
+    if (move->version) {
+        (void)snprintf(rename->version, sizeof rename->version, "%s", new_version);
+        return;
+    }
+    if (err->code < 0 || find_below(rename, below, &file, err) <= 0 || file.node.is_draft ||
+        strcmp(file.node.entry.version, old_version) != 0)
+        return;
+    put_u64(&record, file.node.ino);
+    put_string(&record, new_version);
+    if (rename->versions.file ||
+        spool_open(&rename->versions, rename->desk->config.state_dir, err) == 0)
+        (void)spool_add(&rename->versions, &record, err);
+}
+
+static int set_version(struct rename *rename, uint64_t ino, const char *version, struct error *err)
+{
+    struct amendment amendment = desk_amendment(rename->desk, &rename->moved.node);
+
+    amendment.version = version;
+    return namespace_amend(rename->desk->names, ino, &amendment, err);
+}
+
+static int set_versions(struct rename *rename, struct error *err)
+{
+    struct reader record;
+
+    if (*rename->version)
+        return set_version(rename, rename->moved.node.ino, rename->version, err);
+    if (!rename->versions.file)
+        return 0;
+    int rc = spool_rewind(&rename->versions, err);
+    while (rc == 0 && (rc = spool_next(&rename->versions, &record, err)) > 0) {
+        uint64_t ino = get_u64(&record);
+
+        rc = set_version(rename, ino, get_string(&record, VERSION_LENGTH_MAX), err);
+    }
+    return rc;
+}
+
+static void follow(struct ufs_move *move)
+{
+    struct rename *rename = CONTAINER_OF(move, struct rename, move);
+    struct desk *desk = rename->desk;
+    const struct node *node = &rename->moved.node;
+    const struct amendment keys = desk_amendment(desk, node);
+    const struct renaming renaming = {node->ino, rename->to.ino, rename->to.name, keys.store,
+                                      keys.salt};
+    struct error *err = &rename->trouble;
+
+    rename->has_arrived = true;
+    if (S_ISDIR(node->entry.mode))
+        desk_forget_directory(desk, node->source);
+    int rc = S_ISDIR(node->entry.mode)
+                 ? catalog_rename(client_catalog(desk->client), &renaming, err)
+                 : namespace_rename(desk->names, &renaming, err);
+    if (rc == 0)
+        (void)set_versions(rename, err);
+}
+
+/*
+ * A draft that the store has never had changes only its name, and waits for its close. What the
+ * store has of any other is a part, or an older state, which must not appear under the new name.
+ */
+static int move_draft(struct rename *rename, struct open_file *file, bool replaces,
+                      struct error *err)
+{
+    const struct node *node = &rename->moved.node;
+    bool was_in_store = file->is_in_store;
+    struct stored stored;
+
+    if (draft_check_whole(file, node, err) < 0)
+        return err->code;
+    if (!file->is_published && !file->failure) {
+        if (was_in_store && ufs_remove_file(rename->outlet, rename->from.path, err) < 0)
+            return err->code;
+        file->is_in_store = replaces;
+        follow(&rename->move);
+        return 0;
+    }
+    if (draft_send(file, node, rename->to.path, &stored, err) < 0)
+        return err->code;
+    follow(&rename->move);
+    if (desk_adopt(rename->desk, node, rename->outlet, &stored, err) < 0)
+        return err->code;
+    return was_in_store ? ufs_remove_file(rename->outlet, rename->from.path, err) : 0;
+}
+
+static int move(struct rename *rename, bool replaces, struct error *err)
+{
+    const struct node *node = &rename->moved.node;
+    struct grip grip;
+
+    if (grip_begin(&grip, rename->desk, node, err) < 0)
+        return err->code;
+    rename->move = (struct ufs_move){rename->from.path, rename->to.path,
+                                     S_ISREG(node->entry.mode) ? node->entry.version : NULL,
+                                     note_copy, follow};
+    int rc = node->is_draft ? move_draft(rename, grip.file, replaces, err)
+                            : ufs_move(rename->outlet, &rename->move, err);
+    grip_end(&grip, rename->has_arrived ? 0 : rc);
+    return rc;
+}
+
+static void conclude(struct rename *rename)
+{
+    struct desk *desk = rename->desk;
+    const struct node *node = &rename->moved.node;
+    const struct site *from = &rename->from;
+
+    (void)namespace_remove(desk->names, from->ino, from->name, clock_now_ns(), &rename->trouble);
+    if (S_ISDIR(node->entry.mode))
+        desk_forget_directory(desk, node->source);
+    desk_touch(desk, from->ino);
+    if (rename->to.ino != from->ino)
+        desk_touch(desk, rename->to.ino);
+    herald_announce(desk->herald, node->source, rename->to.path);
+    herald_announce(desk->herald, node->source, from->path);
+    if (S_ISDIR(node->entry.mode) || node->changed_ns != 0)
+        herald_warm(desk->herald, node->ino);
+}
+
+/*
+ * An error after the arrival leaves the old name in the store too. The kernel then keeps its old
+ * names, and must look the inode up again.
+ */
+static int rename_claimed(struct rename *rename, struct error *err)
+{
+    struct desk *desk = rename->desk;
+    struct departure target;
+
+    rename->outlet = desk_check_newcomer(desk, &rename->to, err);
+    if (!rename->outlet)
+        return err->code;
+    int rc = namespace_find(desk->names, rename->from.ino, rename->from.name, &rename->moved, err);
+    if (rc <= 0)
+        return rc < 0 ? rc : error_set(err, -ENOENT, "/%s is not there", rename->from.path);
+    int replaces = departure_prepare(&target, desk, &rename->to, err);
+    if (replaces < 0)
+        return replaces;
+
+    rc = move(rename, replaces, err);
+    departure_end(&target, rename->has_arrived);
+    if (rename->has_arrived)
+        conclude(rename);
+    if (rc == 0 && rename->trouble.code < 0)
+        rc = (*err = rename->trouble).code;
+    if (rc < 0 && rename->has_arrived)
+        desk_retire(desk, rename->moved.node.ino);
+    if (rc < 0 && replaces && (rename->has_arrived || rc == -EIO))
+        desk_retire(desk, target.copy.node.ino);
+    return rc;
+}
+
+int desk_rename(struct desk *desk, struct place_in_tree from, struct place_in_tree to,
+                struct error *err)
+{
+    struct rename *rename = calloc(1, sizeof *rename);
+    struct claim claim;
+
+    if (!rename)
+        return error_no_memory(err);
+    rename->desk = desk;
+    site_init(&rename->from, from.directory, from.name);
+    site_init(&rename->to, to.directory, to.name);
+    int rc = desk_claim(desk, &claim, &rename->from, &rename->to, err);
+    if (rc == 0) {
+        rc = rename_claimed(rename, err);
+        claim_end(&desk->claims, &claim);
+    }
+    spool_close(&rename->versions);
+    free(rename);
+    return rc;
+}

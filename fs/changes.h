@@ -1,0 +1,81 @@
+/*
+ * The part of a mount that only --rw brings: a desk, and the threads that wait for it in place of
+ * the FUSE threads. What waits for the store has a crew apart from what waits for the local disk,
+ * so that slow closes hold up no write.
+ */
+#pragma once
+
+#include "client/desk.h"
+#include "fs/intake.h"
+
+struct fs;
+struct changes;
+
+enum pace { PACE_OF_DISK, PACE_OF_STORE };
+
+/* A request that waits for a crew. Its operation fills in what it needs. */
+struct change {
+    struct fs *fs;
+    struct desk *desk;
+    fuse_req_t request;
+    fuse_ino_t ino;
+    struct fuse_file_info file;
+    uint64_t offset, size;
+    struct attributes attributes;
+    fuse_ino_t new_directory;
+    const char *new_name;
+
+    /* It replies itself if it returns 0. */
+    int (*serve)(struct change *change, struct error *err);
+    const char *action; /* for the log; NULL if the desk logs its failures */
+    struct task task;
+    uint64_t releases_before; /* how many had come when it did */
+    TAILQ_ENTRY(change) release_link;
+    bool is_release;
+    char bytes[]; /* a name, or data */
+};
+
+int changes_start(const struct desk_config *config, struct changes **out, struct error *err);
+
+/* Once no request is taken: finishes those that were, and then as desk_stop(). NULL is allowed. */
+void changes_stop(struct changes *changes, bool all_are_closed);
+void changes_free(struct changes *changes);
+
+struct desk *changes_desk(const struct changes *changes);
+
+/* With room for `bytes`. `file` may be NULL. Without memory, it replies and gives NULL. */
+struct change *change_create(fuse_req_t request, fuse_ino_t ino, const struct fuse_file_info *file,
+                             size_t bytes);
+
+/* With `name` in `bytes`. */
+struct change *change_create_named(fuse_req_t request, fuse_ino_t directory,
+                                   const struct fuse_file_info *file, const char *name);
+
+/* Has `serve` called, and frees the change. */
+void change_post(struct change *change, enum pace pace, const char *action,
+                 int (*serve)(struct change *change, struct error *err));
+
+/*
+ * The kernel does not wait for a release, which may publish. This waits for those that came before
+ * the change, of one inode or with 0 of all. Only at PACE_OF_STORE, which releases have too.
+ */
+void change_await_releases(const struct change *change, fuse_ino_t ino);
+
+/* For a `serve` whose success needs no more than that. Returns `rc`. */
+int change_reply(const struct change *change, int rc);
+
+/* Replies with the node as it is now. `file` is for a create, and else NULL. */
+int change_reply_entry(const struct change *change, uint64_t ino, const struct fuse_file_info *file,
+                       struct error *err);
+
+/* The name in `bytes`, with the mode in `attributes`, for whoever asks. */
+struct newcomer change_newcomer(const struct change *change);
+
+static inline struct handle *handle_of(const struct fuse_file_info *file)
+{
+    return (struct handle *)(uintptr_t)file->fh; // NOLINT(performance-no-int-to-ptr)
+}
+
+/* These add their operations, from changes_files.c and changes_names.c. */
+void changes_add_file_operations(struct fuse_lowlevel_ops *operations);
+void changes_add_name_operations(struct fuse_lowlevel_ops *operations);

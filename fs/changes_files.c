@@ -1,0 +1,182 @@
+/* The operations on open files, in a mount with --rw. Reads are in reads.c. */
+#include <fcntl.h>
+#include <string.h>
+
+#include "fs/internal.h"
+
+/* The kernel's pages are always the inode's: its own writes pass through them. */
+static void describe_opening(const struct fs *fs, struct fuse_file_info *file,
+                             struct handle *handle)
+{
+    file->fh = (uintptr_t)handle;
+    file->keep_cache = true;
+    file->direct_io = fs->config.direct_io;
+#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 11)
+    file->noflush = !handle_writes(handle);
+#endif
+}
+
+static void reply_opening(fuse_req_t request, struct fuse_file_info *file, struct handle *handle)
+{
+    describe_opening(fuse_req_userdata(request), file, handle);
+    if (fuse_reply_open(request, file) < 0)
+        desk_release(handle);
+}
+
+static int open_to_write(struct change *change, struct error *err)
+{
+    enum opening opening = change->file.flags & O_TRUNC ? OPEN_TO_OVERWRITE : OPEN_TO_WRITE;
+    struct handle *handle;
+
+    change_await_releases(change, change->ino);
+    if (desk_open(change->desk, change->ino, opening, &handle, err) < 0)
+        return err->code;
+    reply_opening(change->request, &change->file, handle);
+    return 0;
+}
+
+static void on_open(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *file)
+{
+    struct fs *fs = fuse_req_userdata(request);
+    struct change *change;
+    struct handle *handle;
+    struct error err;
+
+    if ((file->flags & O_ACCMODE) != O_RDONLY || (file->flags & O_TRUNC)) {
+        if ((change = change_create(request, ino, file, 0)))
+            change_post(change, PACE_OF_STORE, "an open", open_to_write);
+    } else if (desk_open(changes_desk(fs->changes), ino, OPEN_TO_READ, &handle, &err) < 0) {
+        fuse_reply_err(request, -err.code);
+    } else {
+        reply_opening(request, file, handle);
+    }
+}
+
+static int create(struct change *change, struct error *err)
+{
+    const struct newcomer newcomer = change_newcomer(change);
+    struct handle *handle;
+    uint64_t ino;
+
+    if (desk_create(change->desk, &newcomer, &ino, &handle, err) < 0)
+        return err->code;
+    describe_opening(change->fs, &change->file, handle);
+    int rc = change_reply_entry(change, ino, &change->file, err);
+    if (rc < 0)
+        desk_release(handle);
+    return rc;
+}
+
+static void on_create(fuse_req_t request, fuse_ino_t directory, const char *name, mode_t mode,
+                      struct fuse_file_info *file)
+{
+    struct change *change = change_create_named(request, directory, file, name);
+
+    if (!change)
+        return;
+    change->attributes.mode = mode;
+    change_post(change, PACE_OF_STORE, "making a file", create);
+}
+
+static int write_bytes(struct change *change, struct error *err)
+{
+    const struct desk_write write = {fuse_req_ctx(change->request)->pid, change->file.writepage,
+                                     change->offset, change->bytes, change->size};
+
+    if (desk_write(handle_of(&change->file), &write, err) < 0)
+        return err->code;
+    fuse_reply_write(change->request, change->size);
+    return 0;
+}
+
+static void on_write(fuse_req_t request, fuse_ino_t ino, const char *bytes, size_t size,
+                     off_t offset, struct fuse_file_info *file)
+{
+    struct change *change = change_create(request, ino, file, size);
+
+    if (!change)
+        return;
+    memcpy(change->bytes, bytes, size);
+    change->offset = (uint64_t)offset;
+    change->size = size;
+    change_post(change, PACE_OF_DISK, "a write", write_bytes);
+}
+
+static int extend(struct change *change, struct error *err)
+{
+    return change_reply(change,
+                        desk_resize(handle_of(&change->file), fuse_req_ctx(change->request)->pid,
+                                    change->size, RESIZE_IF_SHORTER, err));
+}
+
+static void on_fallocate(fuse_req_t request, fuse_ino_t ino, int mode, off_t offset, off_t length,
+                         struct fuse_file_info *file)
+{
+    struct change *change;
+
+    if (mode != 0) {
+        fuse_reply_err(request, EOPNOTSUPP);
+    } else if ((change = change_create(request, ino, file, 0))) {
+        change->size = (uint64_t)offset + (uint64_t)length;
+        change_post(change, PACE_OF_DISK, "fallocate", extend);
+    }
+}
+
+static int flush(struct change *change, struct error *err)
+{
+    return change_reply(
+        change, desk_flush(handle_of(&change->file), fuse_req_ctx(change->request)->pid, err));
+}
+
+static void on_flush(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *file)
+{
+    struct change *change;
+
+    if (!handle_writes(handle_of(file)))
+        fuse_reply_err(request, 0);
+    else if ((change = change_create(request, ino, file, 0)))
+        change_post(change, PACE_OF_STORE, NULL, flush);
+}
+
+static int sync_file(struct change *change, struct error *err)
+{
+    change_await_releases(change, change->ino);
+    return change_reply(change, desk_sync(handle_of(&change->file), err));
+}
+
+static void on_fsync(fuse_req_t request, fuse_ino_t ino, int only_data, struct fuse_file_info *file)
+{
+    struct change *change = change_create(request, ino, file, 0);
+
+    if (change)
+        change_post(change, PACE_OF_STORE, NULL, sync_file);
+}
+
+static int release(struct change *change, struct error *err)
+{
+    desk_release(handle_of(&change->file));
+    return change_reply(change, 0);
+}
+
+static void on_release(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *file)
+{
+    struct change *change;
+
+    if (desk_try_release(handle_of(file))) {
+        fuse_reply_err(request, 0);
+    } else if ((change = change_create(request, ino, file, 0))) {
+        change->is_release = true;
+        change_post(change, PACE_OF_STORE, NULL, release);
+    }
+}
+
+void changes_add_file_operations(struct fuse_lowlevel_ops *operations)
+{
+    operations->open = on_open;
+    operations->create = on_create;
+    operations->write = on_write;
+    operations->fallocate = on_fallocate;
+    operations->flush = on_flush;
+    operations->fsync = on_fsync;
+    operations->release = on_release;
+}
