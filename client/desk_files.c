@@ -118,6 +118,7 @@ static void end_writing(struct open_file *file, struct node *node, bool publishe
     free(file->failure);
     file->failure = NULL;
     file->gap_start = file->gap_end = 0;
+    file->is_mapped = false;
     desk->written_files--;
 }
 
@@ -145,13 +146,25 @@ static int open_to_write(struct desk *desk, struct node *node, enum opening open
     return rc;
 }
 
+/* The kernel may have checked the node's attributes before it was withdrawn. */
+static int open_to_read(struct desk *desk, uint64_t ino, struct handle **out, struct error *err)
+{
+    struct node_copy found;
+
+    if (namespace_get(desk->names, ino, &found, err) < 0)
+        return err->code;
+    if (found.node.stale)
+        return error_set(err, -ESTALE, "/%s has been replaced or removed", found.node.path);
+    return add_handle(desk, ino, out, err);
+}
+
 int desk_open(struct desk *desk, uint64_t ino, enum opening opening, struct handle **out,
               struct error *err)
 {
     struct turn turn;
 
     if (opening == OPEN_TO_READ)
-        return add_handle(desk, ino, out, err);
+        return open_to_read(desk, ino, out, err);
     if (begin_turn(desk, ino, &turn, err) < 0)
         return err->code;
     return end_turn(desk, &turn, open_to_write(desk, turn.node, opening, out, err));
@@ -176,9 +189,11 @@ static int create(struct desk *desk, const struct site *site, const struct newco
         staged_let_go(staged);
         return rc;
     }
-    (*out)->file->outlet = outlet;
-    (*out)->file->seen_ns = clock_now_ns();
-    (*out)->file->staged = staged;
+    struct open_file *file = (*out)->file;
+    file->outlet = outlet;
+    file->seen_ns = clock_now_ns();
+    file->group_yields = newcomer->attributes.given & ATTRIBUTE_GID_YIELDS;
+    file->staged = staged;
     add_writer(*out);
     desk_touch(desk, site->ino);
     *ino = node.ino;

@@ -197,6 +197,11 @@ static int set_in_namespace(struct desk *desk, const struct node *node,
     ownership.uid = given & ATTRIBUTE_UID ? attributes->uid : ownership.uid;
     ownership.gid = given & ATTRIBUTE_GID ? attributes->gid : ownership.gid;
 
+    struct open_file *file = given & ATTRIBUTE_GID ? open_file_get(desk, node->ino, false) : NULL;
+    if (file)
+        file->group_yields = false;
+    open_file_let_go(file);
+
     const struct amendment amendment = {.ownership = &ownership,
                                         .mtime_ns =
                                             given & ATTRIBUTE_MTIME ? &attributes->mtime_ns : NULL,

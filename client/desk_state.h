@@ -34,6 +34,7 @@ struct open_file {
     bool is_published; /* and that is a version of this very file */
     bool is_mapped;    /* the draft has bytes from a shared mapping */
     bool is_flushed;   /* since it last changed */
+    bool group_yields; /* as ATTRIBUTE_GID_YIELDS; until it is published or given a group */
     struct upload *upload;
     char *journal;               /* the upload's; on the heap */
     const char *upload_path;     /* lies behind that */

@@ -230,8 +230,9 @@ int draft_send(struct open_file *file, const struct node *node, const char *path
 {
     const struct entry *entry = &node->entry;
     const struct attributes attributes = {
-        ATTRIBUTE_MODE | ATTRIBUTE_UID | ATTRIBUTE_GID | ATTRIBUTE_MTIME, entry->mode & ACCESSPERMS,
-        entry->uid, entry->gid, entry->mtime_ns};
+        ATTRIBUTE_MODE | ATTRIBUTE_UID | ATTRIBUTE_GID | ATTRIBUTE_MTIME |
+            (file->group_yields ? ATTRIBUTE_GID_YIELDS : 0),
+        entry->mode & ACCESSPERMS, entry->uid, entry->gid, entry->mtime_ns};
     struct desk *desk = file->desk;
     char url[SOURCE_URL_MAX];
 
@@ -251,7 +252,7 @@ int draft_send(struct open_file *file, const struct node *node, const char *path
     free(file->failure);
     file->failure = NULL;
     file->is_in_store = file->is_published = true;
-    file->is_mapped = false;
+    file->is_mapped = file->group_yields = false;
     file->seen_ns = clock_now_ns();
     desk->published_files++;
     desk->published_bytes += entry->size;

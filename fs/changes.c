@@ -137,12 +137,12 @@ void change_post(struct change *change, enum pace pace, const char *action,
     pthread_mutex_unlock(&changes->lock);
 }
 
-static bool must_wait(const struct changes *changes, const struct change *change, fuse_ino_t ino)
+static bool must_wait(const struct changes *changes, uint64_t releases_before, fuse_ino_t ino)
 {
     const struct change *release;
 
     TAILQ_FOREACH(release, &changes->releases, release_link)
-        if (release->releases_before < change->releases_before && (ino == 0 || release->ino == ino))
+        if (release->releases_before < releases_before && (ino == 0 || release->ino == ino))
             return true;
     return false;
 }
@@ -152,9 +152,17 @@ void change_await_releases(const struct change *change, fuse_ino_t ino)
     struct changes *changes = change->fs->changes;
 
     pthread_mutex_lock(&changes->lock);
-    while (must_wait(changes, change, ino))
+    while (must_wait(changes, change->releases_before, ino))
         pthread_cond_wait(&changes->released, &changes->lock);
     pthread_mutex_unlock(&changes->lock);
+}
+
+bool changes_is_releasing(struct changes *changes, fuse_ino_t ino)
+{
+    pthread_mutex_lock(&changes->lock);
+    bool is_releasing = must_wait(changes, UINT64_MAX, ino);
+    pthread_mutex_unlock(&changes->lock);
+    return is_releasing;
 }
 
 int change_reply(const struct change *change, int rc)
@@ -189,6 +197,6 @@ struct newcomer change_newcomer(const struct change *change)
 
     return (struct newcomer){change->ino,
                              change->bytes,
-                             {ATTRIBUTE_MODE | ATTRIBUTE_UID | ATTRIBUTE_GID,
+                             {ATTRIBUTE_MODE | ATTRIBUTE_UID | ATTRIBUTE_GID | ATTRIBUTE_GID_YIELDS,
                               change->attributes.mode & ACCESSPERMS, asker->uid, asker->gid}};
 }

@@ -61,6 +61,9 @@ void change_post(struct change *change, enum pace pace, const char *action,
  */
 void change_await_releases(const struct change *change, fuse_ino_t ino);
 
+/* Whether that would wait, for a change that came now. It never waits itself. */
+bool changes_is_releasing(struct changes *changes, fuse_ino_t ino);
+
 /* For a `serve` whose success needs no more than that. Returns `rc`. */
 int change_reply(const struct change *change, int rc);
 

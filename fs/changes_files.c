@@ -23,29 +23,36 @@ static void reply_opening(fuse_req_t request, struct fuse_file_info *file, struc
         desk_release(handle);
 }
 
-static int open_to_write(struct change *change, struct error *err)
+static enum opening opening_of(const struct fuse_file_info *file)
 {
-    enum opening opening = change->file.flags & O_TRUNC ? OPEN_TO_OVERWRITE : OPEN_TO_WRITE;
+    if (file->flags & O_TRUNC)
+        return OPEN_TO_OVERWRITE;
+    return (file->flags & O_ACCMODE) == O_RDONLY ? OPEN_TO_READ : OPEN_TO_WRITE;
+}
+
+static int open_in_turn(struct change *change, struct error *err)
+{
     struct handle *handle;
 
     change_await_releases(change, change->ino);
-    if (desk_open(change->desk, change->ino, opening, &handle, err) < 0)
+    if (desk_open(change->desk, change->ino, opening_of(&change->file), &handle, err) < 0)
         return err->code;
     reply_opening(change->request, &change->file, handle);
     return 0;
 }
 
+/* An open that follows a close finds what came of that: the new file, or else the old one. */
 static void on_open(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *file)
 {
-    struct fs *fs = fuse_req_userdata(request);
+    struct changes *changes = fs_of(request)->changes;
     struct change *change;
     struct handle *handle;
     struct error err;
 
-    if ((file->flags & O_ACCMODE) != O_RDONLY || (file->flags & O_TRUNC)) {
+    if (opening_of(file) != OPEN_TO_READ || changes_is_releasing(changes, ino)) {
         if ((change = change_create(request, ino, file, 0)))
-            change_post(change, PACE_OF_STORE, "an open", open_to_write);
-    } else if (desk_open(changes_desk(fs->changes), ino, OPEN_TO_READ, &handle, &err) < 0) {
+            change_post(change, PACE_OF_STORE, "an open", open_in_turn);
+    } else if (desk_open(changes_desk(changes), ino, OPEN_TO_READ, &handle, &err) < 0) {
         fuse_reply_err(request, -err.code);
     } else {
         reply_opening(request, file, handle);

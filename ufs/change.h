@@ -18,7 +18,13 @@
 
 #include "ufs/ufs.h"
 
-enum attribute { ATTRIBUTE_MODE = 1, ATTRIBUTE_UID = 2, ATTRIBUTE_GID = 4, ATTRIBUTE_MTIME = 8 };
+enum attribute {
+    ATTRIBUTE_MODE = 1,
+    ATTRIBUTE_UID = 2,
+    ATTRIBUTE_GID = 4,
+    ATTRIBUTE_MTIME = 8,
+    ATTRIBUTE_GID_YIELDS = 16, /* of something new: to the group that its folder passes on */
+};
 
 struct attributes {
     unsigned given; /* of enum attribute; the other fields are ignored */

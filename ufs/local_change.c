@@ -97,7 +97,11 @@ static int apply_owner(int fd, const struct attributes *attributes, bool is_new)
 {
     uid_t uid = attributes->given & ATTRIBUTE_UID ? attributes->uid : (uid_t)-1;
     gid_t gid = attributes->given & ATTRIBUTE_GID ? attributes->gid : (gid_t)-1;
+    struct stat status;
 
+    if (attributes->given & ATTRIBUTE_GID_YIELDS && fstat(fd, &status) == 0 &&
+        status.st_gid != getegid())
+        gid = (gid_t)-1;
     int rc = fchownat(fd, "", uid, gid, AT_EMPTY_PATH);
     if (rc < 0 && is_new &&
         local_means_not_allowed(errno)) /* the group alone may be ours to give */
