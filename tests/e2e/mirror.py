@@ -178,11 +178,12 @@ class Mirror:
             assert (self._mounted / name).stat().st_ino == handle.inode
         return True
 
-    def _replace(self, what, action, name):
+    def _replace(self, what, action, name, publishes=True):
         if not self._at(what, action, name):
             return False
         self._changed_by(None, name)
-        self._assert_published(name)
+        if publishes:
+            self._assert_published(name)
         return True
 
     def _put(self):
@@ -190,9 +191,12 @@ class Mirror:
         return self._replace("put", lambda path: path.write_bytes(data), self._any_name())
 
     def _truncate(self):
-        size = self._offset()
-        return self._replace(f"truncate to {size}", lambda path: os.truncate(path, size),
-                             self._name())
+        """It leaves publishing to whoever has the file open for writing."""
+        size, name = self._offset(), self._name()
+        has_writer = any(handle.flags != os.O_RDONLY and self._name_of(handle) == name
+                         for handle in self._handles)
+        return self._replace(f"truncate to {size}", lambda path: os.truncate(path, size), name,
+                             publishes=not has_writer)
 
     def _get(self):
         return self._at("get", lambda path: path.read_bytes(), self._name())

@@ -39,7 +39,7 @@ class Handler(BaseHTTPRequestHandler):
         for name, value in (length | (headers or {})).items():
             self.send_header(name, value)
         self.end_headers()
-        if self.command == "GET":
+        if self.command != "HEAD":
             self.wfile.write(b"%x\r\n%b\r\n0\r\n\r\n" % (len(body), body) if chunked else body)
 
     def reply_unframed(self, body):
