@@ -127,7 +127,7 @@ def compare(bench: Bench, parent: Path, workload: Workload, to_s3: bool) -> None
             seconds = time.monotonic() - began
             stored = f"{store.remote}/{name}"
             run_together([[*RCLONE, "check", "--download", sources, stored]], bench.limit_s)
-            run_together([[*RCLONE, "purge", stored]], bench.limit_s)
+            run_together([[*RCLONE, "delete", "--min-size=1B", stored]], bench.limit_s)
             return workload.amount / seconds, ""
 
         def through_mount(name: str) -> list[Command]:
