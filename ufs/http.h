@@ -24,6 +24,7 @@ struct curl_slist;
 struct http_site {
     const char *ca_bundle; /* NULL: the system's */
     const char *proxy;     /* NULL: as the environment says; "": none */
+    bool takes_changes;    /* its connections end by a reset; use a pool of its own */
 
     _Atomic int64_t clock_ahead_s; /* of ours, by its latest reply */
     struct throttle throttle;

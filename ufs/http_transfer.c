@@ -354,8 +354,22 @@ static void configure(struct http_transfer *transfer)
 #endif
 }
 
+/*
+ * After an ordinary close the kernel goes on sending what it holds. A change that was given up in
+ * an outage would then arrive when that ends, and undo a newer one.
+ */
+static int forbid_lingering(void *none, curl_socket_t socket, curlsocktype purpose)
+{
+    const struct linger reset = {.l_onoff = 1, .l_linger = 0};
+
+    (void)setsockopt(socket, SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
+    return CURL_SOCKOPT_OK;
+}
+
 static void set_site(CURL *easy, const struct http_site *site)
 {
+    if (site->takes_changes)
+        curl_easy_setopt(easy, CURLOPT_SOCKOPTFUNCTION, forbid_lingering);
     curl_easy_setopt(easy, CURLOPT_PROXY, site->proxy);
     if (site->proxy) /* the environment's exceptions are to its own proxy */
         curl_easy_setopt(easy, CURLOPT_NOPROXY, "");

@@ -131,6 +131,7 @@ static int s3_open(struct ufs *ufs, struct error *err)
     int rc = s3_bucket_init(&s3->bucket, ufs->source, &ufs->site, err);
     s3->change_site.ca_bundle = ufs->site.ca_bundle;
     s3->change_site.proxy = ufs->site.proxy;
+    s3->change_site.takes_changes = true;
     return rc;
 }
 

@@ -138,6 +138,20 @@ Test(change_faults, an_old_attempt_of_a_part_that_lands_last_does_not_get_into_t
     finish();
 }
 
+Test(change_faults, an_attempt_that_is_given_up_is_not_delivered_when_the_network_heals)
+{
+    struct rule rules[] = {{"PUT", "/file", HARM_STALL, 1}, {0}};
+
+    start_with(rules, (struct ufs_limits){.deadline_ms = 4500});
+    stage("file", 400 * KIB); /* more than the relay's window, and less than our socket takes */
+    staged_finish(&staged);
+    store_put(&store, "file", 3, 1);
+    relay_release();
+    wait_until(rules[0].ended == 1);
+    cr_assert(store_holds(&store, "file", 3, 1));
+    finish();
+}
+
 Test(change_faults, a_part_that_changes_while_its_reply_is_awaited_is_sent_again)
 {
     struct rule rules[] = {{PART_NUMBER(1), HARM_HOLD}, {0}};

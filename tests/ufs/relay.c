@@ -42,9 +42,9 @@ static bool read_head(int fd, char *head, size_t size)
     return false;
 }
 
-static const struct rule *find_rule(const char *head)
+static struct rule *find_rule(const char *head)
 {
-    static const struct rule harmless = {0};
+    static struct rule harmless;
 
     for (struct rule *rule = relay.rules; rule->method; rule++)
         if (text_starts_with(head, rule->method) && strstr(head, rule->words) &&
@@ -137,17 +137,21 @@ static void *serve(void *arg)
     struct writer *request = calloc(1, sizeof *request);
     char head[8192] = "";
 
-    const struct rule *rule = read_head(fd, head, sizeof head) ? find_rule(head) : NULL;
+    struct rule *rule = read_head(fd, head, sizeof head) ? find_rule(head) : NULL;
     if (text_starts_with(head, "POST") && strstr(head, "uploadId=")) {
         struct writer *delayed = atomic_exchange(&relay.delayed, NULL);
         if (delayed)
             forward(delayed, -1);
         free_request(delayed);
     }
+    while (rule && rule->harm == HARM_STALL && !relay.is_released)
+        clock_sleep_ms(1);
     if (rule && read_request(fd, head, rule->harm == HARM_CRAWL, request))
         treat(fd, rule, request);
     else
         free_request(request);
+    if (rule)
+        rule->ended++;
     close(fd);
     return NULL;
 }

@@ -11,6 +11,7 @@ enum harm {
     HARM_CORRUPT,    /* one bit of its body */
     HARM_DELAY,      /* it hangs up, and passes the request on just before the next completion */
     HARM_HOLD,       /* until relay_release() */
+    HARM_STALL,      /* its body is not taken until relay_release() */
     HARM_CRAWL,      /* its body is taken slowly */
 };
 
@@ -22,6 +23,7 @@ struct rule {
     const char *status, *body;
 
     _Atomic unsigned seen;
+    _Atomic unsigned ended; /* of those that it has applied to */
 };
 
 /* `rules` end with a zeroed one. The first that fits and is not used up applies. Returns its URL.
