@@ -119,5 +119,5 @@ int s3_copy(struct ufs *ufs, const char *from, const char *etag, int64_t size, c
         *out = call.object;
     }
     strings_free(&metadata);
-    return rc == -ENOENT ? (err->code = -ESTALE) : rc;
+    return rc;
 }

@@ -5,6 +5,9 @@
  * spool. What is deleted afterwards comes from the spool alone, under the ETag that was noted: the
  * originals if every copy succeeded, and else the copies. So a key that another writer has added or
  * changed meanwhile stays.
+ *
+ * Two mounts that make the same move make the same copies. Once an original is gone, the other may
+ * be deleting them all, and then the copies are all there is.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -31,7 +34,7 @@ struct migration {
     bool target_had_marker;
     struct spool spool;
     const struct s3_item *items; /* of the batch that is being copied */
-    bool is_undoing;
+    _Atomic bool is_overtaken;   /* a key that was listed is gone */
     struct passage batch[BATCH_KEYS];
 };
 
@@ -65,7 +68,7 @@ static int move_file(struct ufs *ufs, struct ufs_move *move, struct error *err)
 
     int rc = s3_copy(ufs, move->from, move->version, HTTP_UNKNOWN, move->to, &copy, err);
     if (rc < 0)
-        return rc;
+        return rc == -ENOENT ? (err->code = -ESTALE) : rc;
     if (strcmp(copy.etag, move->version) != 0)
         move->copied(move, "", move->version, copy.etag);
     move->arrived(move);
@@ -112,7 +115,12 @@ static int copy_one(void *arg, size_t index, struct error *err)
     struct migration *migration = arg;
     const struct s3_item *item = &migration->items[index];
 
-    if (copy_item(migration, item, &migration->batch[index], err) < 0)
+    int rc = copy_item(migration, item, &migration->batch[index], err);
+    if (rc == -ENOENT) {
+        migration->is_overtaken = true;
+        err->code = -ESTALE;
+    }
+    if (rc < 0)
         return error_wrap(err, "%.300s", item->key);
     migration->batch[index].is_copied = true;
     return 0;
@@ -197,26 +205,42 @@ static int report_copies(struct migration *migration, struct error *err)
     return rc;
 }
 
-static int delete_one(void *arg, size_t index, struct error *err)
+static int delete_passage(const struct migration *migration, const char *folder, const char *below,
+                          const char *etag, struct error *err)
 {
-    const struct migration *migration = arg;
-    const struct passage *passage = &migration->batch[index];
-    bool is_undoing = migration->is_undoing;
-    const char *etag = is_undoing ? passage->new_etag : passage->old_etag;
     char key[S3_KEY_LENGTH_MAX + 1];
 
-    if (is_undoing && !*passage->below && migration->target_had_marker)
-        return 0;
-    if (make_key(key, is_undoing ? migration->move->to : migration->move->from, passage->below,
-                 err) < 0 ||
+    if (make_key(key, folder, below, err) < 0 ||
         s3_delete(migration->ufs, key, *etag ? etag : NULL, err) < 0)
         return error_wrap(err, "%.300s", key);
     return 0;
 }
 
-static int delete_all(void *arg, struct error *err)
+static int delete_original(void *arg, size_t index, struct error *err)
 {
-    struct migration *migration = arg;
+    const struct migration *migration = arg;
+    const struct passage *passage = &migration->batch[index];
+
+    return delete_passage(migration, migration->move->from, passage->below, passage->old_etag, err);
+}
+
+static int delete_copy(void *arg, size_t index, struct error *err)
+{
+    const struct migration *migration = arg;
+    const struct passage *passage = &migration->batch[index];
+    char original[S3_KEY_LENGTH_MAX + 1];
+    struct s3_object object;
+
+    if (!*passage->below && migration->target_had_marker)
+        return 0;
+    if (make_key(original, migration->move->from, passage->below, err) < 0 ||
+        (*passage->old_etag && s3_head(migration->ufs, original, &object, NULL, err) < 0))
+        return error_wrap(err, "%.300s", original);
+    return delete_passage(migration, migration->move->to, passage->below, passage->new_etag, err);
+}
+
+static int delete_all(struct migration *migration, gang_piece_fn *delete_one, struct error *err)
+{
     int rc = spool_rewind(&migration->spool, err);
 
     for (size_t count = BATCH_KEYS; rc == 0 && count == BATCH_KEYS;) {
@@ -228,6 +252,11 @@ static int delete_all(void *arg, struct error *err)
             rc = gang_run(migration->ufs, count, delete_one, migration, err);
     }
     return rc;
+}
+
+static int delete_originals(void *migration, struct error *err)
+{
+    return delete_all(migration, delete_original, err);
 }
 
 static int open_spool(struct spool *spool, struct error *err)
@@ -251,10 +280,11 @@ static int migrate(struct migration *migration, struct error *err)
         rc = report_copies(migration, err);
     if (rc == 0) {
         move->arrived(move);
-        return leave(migration->ufs, move, delete_all, migration, err);
+        return leave(migration->ufs, move, delete_originals, migration, err);
     }
-    migration->is_undoing = true;
-    if (delete_all(migration, &fault) < 0)
+    if (migration->is_overtaken)
+        return error_wrap(err, "another writer is removing it, so the copies stay");
+    if (delete_all(migration, delete_copy, &fault) < 0)
         log_warn("copies from a move that failed stay under %s: %s", move->to, fault.text);
     return rc;
 }

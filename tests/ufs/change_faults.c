@@ -292,6 +292,51 @@ Test(change_faults, a_directory_whose_move_fails_stays_whole_and_leaves_no_copie
     finish();
 }
 
+static void *move_folder(void *rc)
+{
+    struct error fault;
+
+    *(int *)rc = store_move(&store, "from", "to", NULL, &(struct moving){0}, &fault);
+    return NULL;
+}
+
+/* Moves "a" and "b", of which the one is copied and the other is held by the second rule. */
+static int move_while_removing(struct rule *rules, const char *original)
+{
+    pthread_t mover;
+    int rc;
+
+    start(rules);
+    store_put(&store, "from/a", 2, 1);
+    store_put(&store, "from/b", 3, 1);
+    assert_ok(thread_start(&mover, "mover", move_folder, &rc, &err), err);
+    wait_until(rules[0].ended == 1 && rules[1].seen == 1);
+    store_remove(&store, original);
+    relay_release();
+    pthread_join(mover, NULL);
+    return rc;
+}
+
+/* Another mount has made the same copies, and is deleting the originals. */
+Test(change_faults, a_move_that_is_overtaken_leaves_the_copies)
+{
+    struct rule rules[] = {{"PUT", "/to/a"}, {"PUT", "/to/b", HARM_HOLD}, {0}};
+
+    cr_assert_eq(move_while_removing(rules, "from/b"), -ESTALE);
+    cr_assert(store_holds(&store, "to/a", 2, 1));
+    finish();
+}
+
+Test(change_faults, a_move_that_fails_leaves_a_copy_whose_original_is_gone)
+{
+    struct rule rules[] = {
+        {"PUT", "/to/a"}, {"PUT", "/to/b", HARM_HOLD, 1, "403 No", ERROR("AccessDenied")}, {0}};
+
+    cr_assert_eq(move_while_removing(rules, "from/a"), -EACCES);
+    cr_assert(store_holds(&store, "to/a", 2, 1));
+    finish();
+}
+
 Test(change_faults, a_store_that_refuses_a_conditional_delete_is_asked_without)
 {
     struct rule rules[] = {{"DELETE", "if-match", REFUSE(0, "501 No", "NotImplemented")}, {0}};

@@ -122,7 +122,7 @@ static void treat(int fd, const struct rule *rule, struct writer *request)
 
     if (rule->harm == HARM_DELAY)
         request = atomic_exchange(&relay.delayed, request);
-    else if (rule->harm == HARM_ANSWER)
+    else if (rule->status)
         answer(fd, rule->status, 0, rule->body);
     else if (rule->harm == HARM_TRICKLE)
         answer(fd, "200 OK", 70, rule->body);

@@ -10,7 +10,7 @@ enum harm {
     HARM_LOSE_REPLY, /* MinIO carries it out, and the relay hangs up */
     HARM_CORRUPT,    /* one bit of its body */
     HARM_DELAY,      /* it hangs up, and passes the request on just before the next completion */
-    HARM_HOLD,       /* until relay_release() */
+    HARM_HOLD,       /* until relay_release(); then as HARM_ANSWER if it has a `status` */
     HARM_STALL,      /* its body is not taken until relay_release() */
     HARM_CRAWL,      /* its body is taken slowly */
 };
