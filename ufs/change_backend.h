@@ -11,7 +11,8 @@
 struct draft {
     struct ufs *ufs;
     struct upload_config config;
-    _Atomic bool withdrawn; /* the upload is being freed, so no part is worth finishing */
+    _Atomic bool
+        withdrawn; /* the upload has failed or is being freed: no part is worth finishing */
 };
 
 #define RECEIPT_SIZE (VERSION_LENGTH_MAX + 1)

@@ -231,18 +231,23 @@ void upload_note_resize(struct upload *upload, uint64_t size)
     pthread_mutex_unlock(&upload->lock);
 }
 
-/* From the last part back, so that the waits for those that went early come at the end. */
+/*
+ * From the last part back, so that the waits for those that went early come at the end. The first
+ * to fail withdraws the others, which then have nothing to report.
+ */
 static int settle_part(void *arg, size_t turn, struct error *err)
 {
     struct upload *upload = arg;
+    _Atomic bool *withdrawn = &upload->draft->withdrawn;
 
     pthread_mutex_lock(&upload->lock);
     unsigned index = count_parts(upload) - 1 - (unsigned)turn;
     while (upload->parts[index].parcel)
         pthread_cond_wait(&upload->changed, &upload->lock);
-    int rc = upload->parts[index].state == PART_GOOD ? 0 : send_part(upload, index, false, err);
+    bool is_wanted = upload->parts[index].state != PART_GOOD && !*withdrawn;
+    int rc = is_wanted ? send_part(upload, index, false, err) : 0;
     pthread_mutex_unlock(&upload->lock);
-    return rc < 0 ? error_wrap(err, "part %u", index + 1) : 0;
+    return rc < 0 && !atomic_exchange(withdrawn, true) ? error_wrap(err, "part %u", index + 1) : 0;
 }
 
 static void end_early_sending(struct upload *upload)

@@ -199,6 +199,22 @@ Test(change_faults, parts_that_hang_hold_up_neither_other_files_nor_their_own_en
     finish();
 }
 
+Test(change_faults, a_publish_that_has_failed_waits_for_no_other_part)
+{
+    struct rule rules[] = {{PART_NUMBER(1), HARM_HOLD},
+                           {PART_NUMBER(2), REFUSE(1, "503 Busy", "SlowDown")},
+                           {PART_NUMBER(2), DENY},
+                           {0}};
+
+    start_with(rules, (struct ufs_limits){.deadline_ms = FOREVER_MS, .parts.bytes = PART});
+    stage("file", PART + 1);
+    wait_until(rules[0].seen == 1);
+    assert_error(staged_publish(&staged, NO_ATTRIBUTES, &err), err, -EACCES, "part 2");
+    staged_close(&staged);
+    cr_assert_eq(rules[0].seen, 1);
+    finish();
+}
+
 Test(change_faults, a_refusal_names_the_right_that_is_missing)
 {
     struct rule rules[] = {{"PUT", "", DENY}, {"DELETE", "", DENY}, {0}};
