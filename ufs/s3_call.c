@@ -138,8 +138,11 @@ static int refused(struct s3_call *call, struct xml body)
             return exchange->error.code = verdicts[i].code;
     if (status == 412)
         return exchange->error.code = -ESTALE;
-    if (status / 100 != 2)
-        return s3_refusal_needing(&call->s3->bucket, exchange, rights_for(call));
+    if (status / 100 != 2) {
+        int rc = s3_refusal_needing(&call->s3->bucket, exchange, rights_for(call));
+        bool may_lack_it = rc == -EIO && s3_refusal_may_be_of_query(&exchange->reply);
+        return may_lack_it ? (exchange->error.code = -ENOSYS) : rc;
+    }
     if (strcmp(name, "AccessDenied") == 0)
         return exchange->error.code = -EACCES;
     return *name ? (exchange->error.code = -EAGAIN)

@@ -44,7 +44,7 @@ int s3_call_add_checksum(struct s3_call *call, struct error *err);
 /*
  * Besides the codes of change.h: -ENOENT if there is no such key, -ERESTART if a multipart upload
  * is gone or has other parts than we think, -EBADMSG if the body does not match its checksum, and
- * -ENOSYS if the store lacks something that was asked of it.
+ * -ENOSYS if the store may lack something that was asked of it.
  */
 int s3_call(struct ufs *ufs, struct s3_call *call, struct error *err);
 

@@ -1,6 +1,7 @@
 /*
- * Copies an object within the store. Every request names the source's ETag as its condition, so a
- * copy in parts cannot mix two versions.
+ * Copies an object within the store, on condition of the source's ETag. Not every store knows that
+ * condition for a part, so parts are joined only after another look at the source. A store that
+ * copies no parts at all is asked for the whole, however large.
  */
 #include <inttypes.h>
 #include <stdlib.h>
@@ -18,9 +19,21 @@ struct copy {
     const char *from, *etag;
     uint64_t size;
     uint64_t part_bytes;
+    bool parts_lack_condition;
     struct s3_parts parts;
     char **etags;
 };
+
+static int look_at_source(const struct copy *copy, struct s3_object *out, struct strings *metadata,
+                          struct error *err)
+{
+    int rc = s3_head(copy->ufs, copy->from, out, metadata, err);
+
+    if (rc == 0 && strcmp(out->etag, copy->etag) != 0)
+        return error_set(err, -ESTALE, "it has changed: its ETag was %s and is %s", copy->etag,
+                         out->etag);
+    return rc;
+}
 
 static int request_copy(const struct copy *copy, struct s3_call *call, struct error *err)
 {
@@ -34,7 +47,8 @@ static int request_copy(const struct copy *copy, struct s3_call *call, struct er
         s3_call_add_header(call, "x-amz-copy-source:/%s/%s", s3_of(copy->ufs)->bucket.name,
                            (char *)source.data);
     writer_free(&source);
-    s3_call_add_header(call, "x-amz-copy-source-if-match:\"%s\"", copy->etag);
+    if (!call->upload_id || !copy->parts_lack_condition)
+        s3_call_add_header(call, "x-amz-copy-source-if-match:\"%s\"", copy->etag);
     call->method = "PUT";
     call->key = copy->parts.key;
     call->exchange.is_laborious = true;
@@ -54,6 +68,7 @@ static int copy_part(void *arg, size_t index, struct error *err)
                        MIN(offset + copy->part_bytes, copy->size) - 1);
     if (request_copy(copy, &call, err) < 0)
         return error_wrap(err, "part %u", call.part_number);
+    free(copy->etags[index]);
     copy->etags[index] = strdup(call.object.etag);
     return copy->etags[index] ? 0 : error_no_memory(err);
 }
@@ -61,12 +76,19 @@ static int copy_part(void *arg, size_t index, struct error *err)
 static int copy_parts(struct copy *copy, unsigned count, const struct strings *metadata,
                       struct s3_object *out, struct error *err)
 {
+    struct s3_object source;
     struct error fault;
 
     int rc = s3_parts_begin(copy->ufs, &copy->parts, metadata, false, err);
     if (rc < 0)
         return rc;
     rc = gang_run(copy->ufs, count, copy_part, copy, err);
+    if (rc == -ENOSYS) {
+        copy->parts_lack_condition = true;
+        rc = gang_run(copy->ufs, count, copy_part, copy, err);
+    }
+    if (rc == 0)
+        rc = look_at_source(copy, &source, NULL, err);
     if (rc == 0)
         rc = s3_parts_complete(copy->ufs, &copy->parts, copy->etags, count, out, err);
     if (rc < 0 && s3_parts_abort(copy->ufs, copy->parts.key, copy->parts.id, &fault) < 0)
@@ -105,16 +127,15 @@ int s3_copy(struct ufs *ufs, const char *from, const char *etag, int64_t size, c
     struct strings metadata = {0};
     int rc = 0;
 
-    if (size < 0 || size > limit) {
-        rc = s3_head(ufs, from, &source, &metadata, err);
-        if (rc == 0 && strcmp(source.etag, etag) != 0)
-            rc = error_set(err, -ESTALE, "it has changed: its ETag was %s and is %s", etag,
-                           source.etag);
-    }
-    if (rc == 0 && source.size > limit) {
+    if (size < 0 || size > limit)
+        rc = look_at_source(&copy, &source, &metadata, err);
+    bool is_whole = rc == 0 && source.size <= limit;
+    if (rc == 0 && !is_whole) {
         copy.size = (uint64_t)source.size;
         rc = copy_large(&copy, &metadata, out, err);
-    } else if (rc == 0) {
+        is_whole = rc == -ENOSYS;
+    }
+    if (is_whole) {
         rc = request_copy(&copy, &call, err);
         *out = call.object;
     }

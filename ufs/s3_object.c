@@ -79,9 +79,11 @@ static int delete_version(struct ufs *ufs, const char *key, const char *etag, st
         rc = delete_if(ufs, key, etag, err);
         if (rc != -ENOSYS)
             return rc;
-        s3->deletes_blindly = true;
     }
-    return delete_if(ufs, key, NULL, err);
+    rc = delete_if(ufs, key, NULL, err);
+    if (rc == 0)
+        s3->deletes_blindly = true;
+    return rc;
 }
 
 int s3_delete(struct ufs *ufs, const char *key, const char *etag, struct error *err)

@@ -280,6 +280,51 @@ Test(change_faults, a_copy_that_fails_under_a_200_deletes_nothing)
     finish();
 }
 
+static void move_large(void)
+{
+    store_put(&store, "from", 2, 2 * PART + 1);
+    assert_ok(
+        store_move(&store, "from", "to", store_version(&store, "from"), &(struct moving){0}, &err),
+        err);
+    cr_assert(store_holds(&store, "to", 2, 2 * PART + 1) && !store_has(&store, "from"));
+    cr_assert_eq(store_unfinished(&store, "to"), 0);
+}
+
+Test(change_faults, a_store_that_copies_no_parts_copies_the_whole)
+{
+    struct rule rules[] = {{"PUT", "copy-source-range", REFUSE(0, "400 No", "InvalidArgument")},
+                           {0}};
+
+    start(rules);
+    move_large();
+    finish();
+}
+
+Test(change_faults, a_store_that_copies_parts_on_no_condition_is_asked_without)
+{
+    struct rule rules[] = {{"PUT", "copy-source-if-match", REFUSE(0, "501 No", "NotImplemented")},
+                           {0}};
+
+    start(rules);
+    move_large();
+    finish();
+}
+
+Test(change_faults, parts_are_not_joined_if_their_source_has_changed_meanwhile)
+{
+    struct rule rules[] = {{"HEAD", "/from", HARM_NONE, 2}, /* a stat's, and the copy's first */
+                           {"HEAD", "/from", HARM_ANSWER, 0, "200 OK\r\nETag: \"new\"", ""},
+                           {0}};
+
+    start(rules);
+    store_put(&store, "from", 2, 2 * PART + 1);
+    assert_error(
+        store_move(&store, "from", "to", store_version(&store, "from"), &(struct moving){0}, &err),
+        err, -ESTALE, "changed");
+    cr_assert(!store_has(&store, "to") && store_unfinished(&store, "to") == 0);
+    finish();
+}
+
 Test(change_faults, a_copy_is_conditional_on_the_version)
 {
     /* The HEAD tells of the old version, as if the change came just after it. */
