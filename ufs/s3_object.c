@@ -148,6 +148,16 @@ static bool is_made_of(const char *whole, char *const *etags, unsigned count)
     return strcmp(whole, expected) == 0;
 }
 
+/* On AWS, a DELETE since the upload began can take precedence over a completion that succeeds. */
+static int check_arrival(struct ufs *ufs, const char *key, struct error *err)
+{
+    struct s3_call call = {.method = "HEAD", .key = key, .exchange.impatient = true};
+
+    if (s3_call(ufs, &call, err) == -ENOENT)
+        return error_set(err, -ERESTART, "the store has completed its upload, but has no object");
+    return 0;
+}
+
 int s3_parts_complete(struct ufs *ufs, const struct s3_parts *parts, char *const *etags,
                       unsigned count, struct s3_object *out, struct error *err)
 {
@@ -174,7 +184,7 @@ int s3_parts_complete(struct ufs *ufs, const struct s3_parts *parts, char *const
         is_made_of(out->etag, etags, count) &&
         s3_parts_abort(ufs, parts->key, parts->id, &ignored) == 0)
         return 0;
-    return rc < 0 ? error_wrap(err, "completing its upload") : 0;
+    return rc < 0 ? error_wrap(err, "completing its upload") : check_arrival(ufs, parts->key, err);
 }
 
 int s3_parts_abort(struct ufs *ufs, const char *key, const char *id, struct error *err)

@@ -105,6 +105,20 @@ Test(change_faults, the_object_of_another_writer_is_not_taken_for_a_lost_complet
     finish();
 }
 
+/* As AWS may answer, if the key has been deleted since the upload began. */
+Test(change_faults, a_completion_that_leaves_no_object_is_no_success)
+{
+    struct rule rules[] = {{COMPLETION, HARM_ANSWER, 1, "200 OK",
+                            "<CompleteMultipartUploadResult><ETag>x-2</ETag>"
+                            "</CompleteMultipartUploadResult>"},
+                           {0}};
+
+    start(rules);
+    stage("file", PART + 1);
+    staged_finish(&staged);
+    finish();
+}
+
 Test(change_faults, a_body_that_is_corrupted_on_the_way_is_refused_and_sent_again)
 {
     struct rule rules[] = {{PART_NUMBER(1), HARM_CORRUPT, 2},
