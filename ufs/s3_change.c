@@ -4,6 +4,7 @@
  */
 #include "ufs/s3_change.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -34,22 +35,32 @@ static bool is_marker_of(const char *folder, const char *key)
     return text_starts_with(key, folder) && strcmp(key + strlen(folder), "/") == 0;
 }
 
-/* Looks past `leaving`, unless that is NULL. */
+/* Looks past `leaving`, unless that is NULL. A page may be short and yet not be the last. */
 static int glance_at(struct ufs *ufs, const char *folder, const char *leaving, struct glance *out,
                      struct error *err)
 {
-    struct paging paging = {.path = folder, .max_keys = GLANCE_KEYS};
+    char *cursor = NULL;
+    int rc;
 
-    int rc = s3_paging_fetch(&paging, ufs, "", err);
-    *out = (struct glance){.has_others = paging.page.next};
-    for (size_t i = 0; i < paging.page.count; i++) {
-        const char *key = paging.page.items[i].key;
-        if (is_marker_of(folder, key))
-            out->has_marker = true;
-        else if (!leaving || (strcmp(key, leaving) != 0 && !is_marker_of(leaving, key)))
-            out->has_others = true;
-    }
-    s3_page_free(&paging.page);
+    *out = (struct glance){0};
+    do {
+        struct paging paging = {.path = folder, .max_keys = GLANCE_KEYS};
+
+        rc = s3_paging_fetch(&paging, ufs, cursor ? cursor : "", err);
+        for (size_t i = 0; i < paging.page.count; i++) {
+            const char *key = paging.page.items[i].key;
+            if (is_marker_of(folder, key))
+                out->has_marker = true;
+            else if (!leaving || (strcmp(key, leaving) != 0 && !is_marker_of(leaving, key)))
+                out->has_others = true;
+        }
+        free(cursor);
+        cursor = NULL;
+        if (rc == 0 && !out->has_others && paging.page.next &&
+            !(cursor = s3_paging_cursor(&paging)))
+            rc = error_no_memory(err);
+        s3_page_free(&paging.page);
+    } while (cursor);
     return rc;
 }
 

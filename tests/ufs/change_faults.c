@@ -425,3 +425,23 @@ Test(change_faults, a_store_that_refuses_a_conditional_delete_is_asked_without)
     cr_assert(rules[0].seen == 1 && store_count_keys(&store, "") == 1);
     finish();
 }
+
+/* As a versioned bucket answers, where it has to pass over many keys that were deleted. */
+Test(change_faults, a_listing_that_is_cut_short_does_not_keep_a_directory_from_being_empty)
+{
+    char page[512];
+    struct rule rules[] = {{"GET", "continuation-token", HARM_ANSWER, 0, "200 OK",
+                            "<ListBucketResult></ListBucketResult>"},
+                           {"GET", "%2Ffolder%2F", HARM_ANSWER, 0, "200 OK", page},
+                           {0}};
+
+    start(rules);
+    store_put(&store, "folder/", 0, 0);
+    (void)snprintf(page, sizeof page,
+                   "<ListBucketResult><NextContinuationToken>next</NextContinuationToken>"
+                   "<Contents><Key>%s</Key><Size>0</Size></Contents></ListBucketResult>",
+                   store_path(&store, "folder/"));
+    assert_ok(ufs_remove_directory(store.ufs, store_path(&store, "folder"), &err), err);
+    cr_assert_not(store_has(&store, "folder/"));
+    finish();
+}
