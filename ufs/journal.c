@@ -3,16 +3,17 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/bytes.h"
+#include "base/log.h"
 
 #define MAGIC 0x4a554657U /* "WFUJ" */
 #define FORMAT_VERSION 1
 #define FILE_BYTES (sizeof(struct journal) + 16)
 
-int journal_write(const char *file, const char *store, const char *path, const char *token,
-                  struct error *err)
+void journal_write(const char *file, const char *store, const char *path, const char *token)
 {
     uint8_t bytes[FILE_BYTES];
     struct writer out = writer_over(bytes, sizeof bytes);
@@ -29,10 +30,10 @@ int journal_write(const char *file, const char *store, const char *path, const c
     if (fd >= 0)
         close(fd);
     if (written == (ssize_t)out.size)
-        return 0;
+        return;
     (void)unlink(file);
-    error_sys(err, code, "cannot write %s", file);
-    return err->code = code == -ENOSPC || code == -EDQUOT ? code : -EIO;
+    log_warn("cannot write %s, so a crash would leave an unfinished upload: %s", file,
+             strerror(-code));
 }
 
 int journal_read(const char *file, struct journal *out, struct error *err)

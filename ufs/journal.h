@@ -12,9 +12,11 @@ struct journal {
     char token[JOURNAL_TOKEN_MAX + 1]; /* the back end's */
 };
 
-/* Replaces `file`. It is not synced, so a power cut may lose it. */
-int journal_write(const char *file, const char *store, const char *path, const char *token,
-                  struct error *err);
+/*
+ * Replaces `file`. It is not synced, so a power cut may lose it. A failure is only logged: a full
+ * disk is no reason to keep data from the store.
+ */
+void journal_write(const char *file, const char *store, const char *path, const char *token);
 
 /* -ENODATA if a crash cut it short, and -ENXIO if it is of a format that this release lacks. */
 int journal_read(const char *file, struct journal *out, struct error *err);

@@ -102,7 +102,7 @@ static int announce_name(struct step *step, struct error *err)
     if (length > PATH_LENGTH_MAX || path_join(path, source->prefix, below) < 0)
         rc = tree_change_error(-ENAMETOOLONG, err);
     else
-        rc = journal_write(draft->config.journal, source->store, path, "", err);
+        journal_write(draft->config.journal, source->store, path, "");
     step->temporary->is_named = rc == 0;
     lane_release(step->errand.job);
     return rc;

@@ -43,16 +43,11 @@ static int begin(struct draft *draft, bool is_early, struct error *err)
 {
     const struct strings metadata = {(char *[]){S3_FILE_TYPE, NULL}, 1};
     struct s3_parts *parts = parts_of(draft);
-    struct error ignored;
 
     parts->key = draft->config.path;
     int rc = s3_parts_begin(draft->ufs, parts, &metadata, is_early, err);
-    if (rc < 0)
-        return rc;
-    rc =
-        journal_write(draft->config.journal, draft->ufs->source->store, parts->key, parts->id, err);
-    if (rc < 0)
-        (void)abort_draft(draft, &ignored);
+    if (rc == 0)
+        journal_write(draft->config.journal, draft->ufs->source->store, parts->key, parts->id);
     return rc;
 }
 

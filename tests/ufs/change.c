@@ -130,6 +130,16 @@ ON_BOTH(a_local_file_that_is_too_short_publishes_nothing)
     cr_assert(store_holds(store, "first", 1, 1));
 }
 
+ON_BOTH(a_file_arrives_although_its_journal_cannot_be_written)
+{
+    struct staged staged;
+
+    staged_open(&staged, store, "file");
+    cr_assert(unlink(path_in(staged.folder, "data")) == 0 && rmdir(staged.folder) == 0);
+    staged_write(&staged, 2, 0, PART + 1);
+    staged_finish(&staged);
+}
+
 ON_BOTH(an_abandoned_upload_leaves_nothing)
 {
     struct staged staged;

@@ -32,7 +32,7 @@ void staged_open(struct staged *staged, struct store *store, const char *name)
     struct error err;
 
     *staged = (struct staged){store, name, path_in(folder, "journal"),
-                              open(path_in(folder, "data"), O_RDWR | O_CREAT, 0600)};
+                              open(path_in(folder, "data"), O_RDWR | O_CREAT, 0600), folder};
     cr_assert_geq(staged->fd, 0);
     const struct upload_config config = {store_path(store, name), staged->fd, staged->journal};
     assert_ok(upload_create(store->ufs, &config, &staged->upload, &err), err);

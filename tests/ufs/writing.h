@@ -14,6 +14,7 @@ struct staged {
     const char *name;
     const char *journal;
     int fd;
+    const char *folder; /* of the file, which is "data", and the journal */
     struct upload *upload;
     struct stored stored;
 };
