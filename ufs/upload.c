@@ -12,6 +12,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -352,6 +353,9 @@ int upload_create(struct ufs *ufs, const struct upload_config *config, struct up
     draft->config.journal = memcpy(strings + path_size, config->journal, journal_size);
     *upload = (struct upload){.ops = ops, .draft = draft, .limits = ufs->ops->change->limits(ufs)};
     upload->part_bytes = upload->limits.bytes;
+    struct stat status;
+    if (fstat(config->fd, &status) == 0)
+        resize(upload, (uint64_t)status.st_size);
     pthread_mutex_init(&upload->lock, NULL);
     pthread_cond_init(&upload->changed, NULL);
     *out = upload;

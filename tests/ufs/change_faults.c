@@ -180,6 +180,23 @@ Test(change_faults, a_part_that_changes_while_its_reply_is_awaited_is_sent_again
     finish();
 }
 
+Test(change_faults, a_file_that_has_its_size_first_is_sent_in_large_parts_from_the_start)
+{
+    struct rule rules[] = {{PART_NUMBER(1)}, {0}};
+
+    start_with(rules, (struct ufs_limits){.parts = {PART, .bytes_max = 2 * PART, .count_max = 2}});
+    staged_open(&staged, &store, "file");
+    upload_free(staged.upload);
+    cr_assert_eq(ftruncate(staged.fd, 2 * PART + 1), 0);
+    const struct upload_config config = {store_path(&store, "file"), staged.fd, staged.journal};
+    assert_ok(upload_create(store.ufs, &config, &staged.upload, &err), err);
+    staged_write(&staged, 2, 0, 2 * PART);
+    wait_until(staged_bytes_sent(&staged) >= PART);
+    staged_finish(&staged);
+    cr_assert_eq(rules[0].seen, 1);
+    finish();
+}
+
 Test(change_faults, a_writer_that_roams_sends_no_part_more_than_twice)
 {
     struct rule rules[] = {{PART_NUMBER(1)}, {0}};
