@@ -16,6 +16,8 @@ struct rename {
     struct ufs *outlet;
     struct node_copy moved; /* as it was */
     struct ufs_move move;
+    struct staged *anchor; /* empty; while it is held, no sweep takes the move's journals */
+    _Atomic bool has_journals;
 
     /* The files that the namespace knows, with the versions of their copies. */
     char version[VERSION_LENGTH_MAX + 1]; /* of one that moves by itself; "" if it is as before */
@@ -141,6 +143,27 @@ static int move_draft(struct rename *rename, struct open_file *file, bool replac
     return was_in_store ? ufs_remove_file(rename->outlet, rename->from.path, err) : 0;
 }
 
+static void name_journal(struct ufs_move *move, char out[PATH_MAX])
+{
+    struct rename *rename = CONTAINER_OF(move, struct rename, move);
+
+    rename->has_journals = true;
+    staged_name_journal(rename->anchor, out);
+}
+
+static int move_stored(struct rename *rename, struct error *err)
+{
+    struct error ignored; /* a full disk costs only the journals */
+
+    if (staged_create(rename->desk->staging, &rename->anchor, &ignored) == 0)
+        rename->move.name_journal = name_journal;
+    int rc = ufs_move(rename->outlet, &rename->move, err);
+    staged_let_go(rename->anchor);
+    if (rename->has_journals)
+        rename->desk->may_have_leftovers = true;
+    return rc;
+}
+
 static int move(struct rename *rename, bool replaces, struct error *err)
 {
     const struct node *node = &rename->moved.node;
@@ -151,8 +174,8 @@ static int move(struct rename *rename, bool replaces, struct error *err)
     rename->move = (struct ufs_move){rename->from.path, rename->to.path,
                                      S_ISREG(node->entry.mode) ? node->entry.version : NULL,
                                      note_copy, follow};
-    int rc = node->is_draft ? move_draft(rename, grip.file, replaces, err)
-                            : ufs_move(rename->outlet, &rename->move, err);
+    int rc =
+        node->is_draft ? move_draft(rename, grip.file, replaces, err) : move_stored(rename, err);
     grip_end(&grip, rename->has_arrived ? 0 : rc);
     return rc;
 }

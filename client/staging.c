@@ -32,7 +32,7 @@ struct staged {
     _Atomic unsigned holds;
     uint64_t size;
     bool is_marked;
-    unsigned journals;
+    _Atomic unsigned journals;
     LIST_ENTRY(staged) link;
     const char *id; /* the end of the path */
     char path[];

@@ -71,6 +71,9 @@ const char *staged_path(const struct staged *staged);
 int staged_read(const struct staged *staged, uint64_t offset, void *bytes, size_t size,
                 struct error *err);
 
+/* A name that has not been given before. */
+void staged_name_journal(struct staged *staged, char out[PATH_MAX]);
+
 /* The rest are for one thread at a time. */
 
 /*
@@ -81,9 +84,6 @@ int staged_write(struct staged *staged, uint64_t offset, const void *bytes, size
                  struct error *err);
 int staged_resize(struct staged *staged, uint64_t size, struct error *err);
 uint64_t staged_size(const struct staged *staged);
-
-/* A name that has not been given before. */
-void staged_name_journal(struct staged *staged, char out[PATH_MAX]);
 
 /* Marks it as bound for `destination`. staged_end_publishing() is due, on failure too. */
 int staged_begin_publishing(struct staged *staged, const char *destination, struct error *err);

@@ -16,6 +16,8 @@
  */
 #pragma once
 
+#include <limits.h>
+
 #include "ufs/ufs.h"
 
 enum attribute {
@@ -69,7 +71,7 @@ int ufs_remove_directory(struct ufs *ufs, const char *path, struct error *err);
 /*
  * Renames. The target of a file is replaced in one step, and that of a directory must be absent or
  * empty. Nothing is removed before all has been copied and confirmed. The directory above `from`
- * stays. Both hooks must be given, and are called on the caller's thread.
+ * stays. The first two hooks must be given, and are called on the caller's thread.
  */
 struct ufs_move {
     const char *from, *to;
@@ -82,6 +84,11 @@ struct ufs_move {
                    const char *new_version);
     /* Once, when all is at `to`, and if the store allows, before any of it has left `from`. */
     void (*arrived)(struct ufs_move *move);
+    /*
+     * Optional, and on any thread: names a new journal, as upload.h has them, for a copy that a
+     * crash could leave unfinished. One that is still there after the move is of such a copy.
+     */
+    void (*name_journal)(struct ufs_move *move, char out[PATH_MAX]);
 };
 
 /* After an error without `arrived`, `from` is whole. After one with it, `to` is. */

@@ -66,7 +66,7 @@ struct change_ops {
                           struct stored *out, struct error *err);
     int (*remove_file)(struct ufs *ufs, const char *path, struct error *err);
     int (*remove_directory)(struct ufs *ufs, const char *path, struct error *err);
-    /* The two paths differ, and `to` does not lie under `from`. Both hooks are there. */
+    /* The two paths differ, and `to` does not lie under `from`. */
     int (*move)(struct ufs *ufs, struct ufs_move *move, struct error *err);
     const struct upload_ops *upload;
 };

@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "ufs/gang.h"
@@ -16,6 +17,7 @@
 
 struct copy {
     struct ufs *ufs;
+    struct ufs_move *move;
     const char *from, *etag;
     uint64_t size;
     uint64_t part_bytes;
@@ -76,12 +78,17 @@ static int copy_part(void *arg, size_t index, struct error *err)
 static int copy_parts(struct copy *copy, unsigned count, const struct strings *metadata,
                       struct s3_object *out, struct error *err)
 {
+    char journal[PATH_MAX] = "";
     struct s3_object source;
     struct error fault;
 
     int rc = s3_parts_begin(copy->ufs, &copy->parts, metadata, false, err);
     if (rc < 0)
         return rc;
+    if (copy->move->name_journal) {
+        copy->move->name_journal(copy->move, journal);
+        journal_write(journal, copy->ufs->source->store, copy->parts.key, copy->parts.id);
+    }
     rc = gang_run(copy->ufs, count, copy_part, copy, err);
     if (rc == -ENOSYS) {
         copy->parts_lack_condition = true;
@@ -93,6 +100,8 @@ static int copy_parts(struct copy *copy, unsigned count, const struct strings *m
         rc = s3_parts_complete(copy->ufs, &copy->parts, copy->etags, count, out, err);
     if (rc < 0 && s3_parts_abort(copy->ufs, copy->parts.key, copy->parts.id, &fault) < 0)
         log_warn("an unfinished copy to %s stays in the store: %s", copy->parts.key, fault.text);
+    else if (*journal)
+        (void)unlink(journal);
     return rc;
 }
 
@@ -117,11 +126,11 @@ static int copy_large(struct copy *copy, const struct strings *metadata, struct 
     return rc;
 }
 
-int s3_copy(struct ufs *ufs, const char *from, const char *etag, int64_t size, const char *to,
-            struct s3_object *out, struct error *err)
+int s3_copy(struct ufs *ufs, struct ufs_move *move, const char *from, const char *etag,
+            int64_t size, const char *to, struct s3_object *out, struct error *err)
 {
     int64_t limit = (int64_t)ufs_part_limits(ufs)->copy_bytes;
-    struct copy copy = {.ufs = ufs, .from = from, .etag = etag, .parts.key = to};
+    struct copy copy = {.ufs = ufs, .move = move, .from = from, .etag = etag, .parts.key = to};
     struct s3_call call = {.result = "CopyObjectResult"};
     struct s3_object source = {.size = size};
     struct strings metadata = {0};

@@ -66,7 +66,7 @@ static int move_file(struct ufs *ufs, struct ufs_move *move, struct error *err)
 {
     struct s3_object copy;
 
-    int rc = s3_copy(ufs, move->from, move->version, HTTP_UNKNOWN, move->to, &copy, err);
+    int rc = s3_copy(ufs, move, move->from, move->version, HTTP_UNKNOWN, move->to, &copy, err);
     if (rc < 0)
         return rc == -ENOENT ? (err->code = -ESTALE) : rc;
     if (strcmp(copy.etag, move->version) != 0)
@@ -104,7 +104,8 @@ static int copy_item(const struct migration *migration, const struct s3_item *it
         return err->code;
     (void)snprintf(passage->old_etag, sizeof passage->old_etag, "%s",
                    item->etag ? item->etag : source.etag);
-    rc = s3_copy(migration->ufs, item->key, passage->old_etag, source.size, to, &copy, err);
+    rc = s3_copy(migration->ufs, migration->move, item->key, passage->old_etag, source.size, to,
+                 &copy, err);
     if (rc == 0)
         memcpy(passage->new_etag, copy.etag, sizeof passage->new_etag);
     return rc;

@@ -43,6 +43,6 @@ int s3_parts_abort(struct ufs *ufs, const char *key, const char *id, struct erro
 
 /* s3_copy.c */
 
-/* Within the store. `size` may be HTTP_UNKNOWN. -ESTALE if `from` has another `etag`. */
-int s3_copy(struct ufs *ufs, const char *from, const char *etag, int64_t size, const char *to,
-            struct s3_object *out, struct error *err);
+/* One step of `move`. `size` may be HTTP_UNKNOWN. -ESTALE if `from` has another `etag`. */
+int s3_copy(struct ufs *ufs, struct ufs_move *move, const char *from, const char *etag,
+            int64_t size, const char *to, struct s3_object *out, struct error *err);

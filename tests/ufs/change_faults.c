@@ -294,6 +294,30 @@ Test(change_faults, an_upload_that_cannot_be_aborted_is_left_to_its_journal)
     finish();
 }
 
+Test(change_faults, a_copy_in_parts_has_a_journal_until_it_ends)
+{
+    struct rule rules[] = {{COPYING, REFUSE(3, "403 Forbidden", "AccessDenied")},
+                           {"DELETE", "uploadId=", REFUSE(1, "403 Forbidden", "AccessDenied")},
+                           {0}};
+    const char *journal = path_in(temp_folder(), "journal");
+
+    start(rules);
+    store_put(&store, "from", 2, 2 * PART + 1);
+    const char *version = store_version(&store, "from");
+    assert_error(
+        store_move(&store, "from", "to", version, &(struct moving){.journal = journal}, &err), err,
+        -EACCES, "AccessDenied");
+    cr_assert_eq(store_unfinished(&store, "to"), 1);
+    assert_ok(upload_abort_left(store.ufs, journal, &err), err);
+    cr_assert_eq(store_unfinished(&store, "to"), 0);
+
+    rules[0].seen = rules[0].times;
+    assert_ok(store_move(&store, "from", "to", version, &(struct moving){.journal = journal}, &err),
+              err);
+    cr_assert_neq(access(journal, F_OK), 0);
+    finish();
+}
+
 Test(change_faults, a_copy_that_fails_under_a_200_deletes_nothing)
 {
     struct rule rules[] = {{COPYING, REFUSE(0, "200 OK", "AccessDenied")}, {0}};

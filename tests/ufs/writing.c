@@ -143,11 +143,20 @@ static void on_arrived(struct ufs_move *move)
         moving->on_arrival(moving->store);
 }
 
+static void name_journal(struct ufs_move *move, char out[PATH_MAX])
+{
+    (void)snprintf(out, PATH_MAX, "%s", CONTAINER_OF(move, struct moving, move)->journal);
+}
+
 int store_move(struct store *store, const char *from, const char *to, const char *version,
                struct moving *moving, struct error *err)
 {
-    moving->move = (struct ufs_move){store_path(store, from), store_path(store, to), version,
-                                     on_copied, on_arrived};
+    moving->move = (struct ufs_move){store_path(store, from),
+                                     store_path(store, to),
+                                     version,
+                                     on_copied,
+                                     on_arrived,
+                                     moving->journal ? name_journal : NULL};
     moving->store = store;
     int rc = ufs_move(store->ufs, &moving->move, err);
     cr_assert(rc < 0 || moving->arrivals == 1);

@@ -25,6 +25,7 @@ struct moving {
     struct store *store;
     const char *witness; /* optional: a name that `witness_was_there` is about, on arrival */
     void (*on_arrival)(struct store *store); /* optional */
+    const char *journal;                     /* optional: for one copy at a time */
     bool witness_was_there;
     unsigned copies, arrivals;
     char below[PATH_LENGTH_MAX + 1]; /* of the last copy */
