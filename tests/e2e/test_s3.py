@@ -8,8 +8,9 @@ from contextlib import closing
 import pytest
 
 from aws import CloudMinIO, Keys, MockS3, Proxy, logs
-from harness import skip_unavailable
+from harness import MIB, skip_unavailable
 from servers import Port, Unavailable
+from writing import brief
 
 ENV = Keys.named("first").env
 AWKWARD = ["a b", "a+b", "a%20b", "k=1&x/f", "t~", "a\x03b", "c\r", "d&e", "é'<;*", "a-x/f",
@@ -64,6 +65,21 @@ def test_minio_in_another_region_through_a_proxy(warmfs, cloud, name, style):
     host = cloud.endpoint.removeprefix("https://")
     assert set(proxy.requests) == {("CONNECT", f"{name}.{host}" if style == "virtual" else host)}
     assert logs(warmfs).count(f"region {cloud.region}") == 1
+
+
+def test_awkward_names_are_written_and_moved_over_https(warmfs, cloud, name):
+    files = {key: key.encode() for key in [*AWKWARD, "q?versionId=1#f", " s  p "]}
+    files["large +%"] = os.urandom(17 * MIB)
+    mount = warmfs.mount(f"s3://{name}/p", *reach(cloud), "--addressing-style", "virtual", "--rw",
+                         env=cloud.credentials)
+    for key, data in files.items():
+        path = mount / "o+ld" / key
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+    (mount / "o+ld").rename(mount / "n%ew")
+    for key, data in files.items():
+        assert brief(cloud.call("GET", f"{name}/p/n%ew/{key}")) == brief(data)
+    assert b"<Key>" not in cloud.call("GET", name, query={"prefix": "p/o"})
 
 
 def test_a_private_ca_is_trusted_only_when_named(warmfs, cloud, name):

@@ -486,3 +486,30 @@ Test(change_faults, a_listing_that_is_cut_short_does_not_keep_a_directory_from_b
     cr_assert_not(store_has(&store, "folder/"));
     finish();
 }
+
+/* MinIO can hold neither key, so the relay answers for them. */
+Test(change_faults, keys_that_no_mount_shows_move_as_they_are_spelt)
+{
+    const char *copied = "<CopyObjectResult><ETag>e</ETag></CopyObjectResult>";
+    char page[512];
+    struct rule rules[] = {{"GET", "%2Ffrom%2F", HARM_ANSWER, 0, "200 OK", page},
+                           {"PUT", "/to//a ", HARM_ANSWER, 0, "200 OK", copied},
+                           {"PUT", "/to/../first ", HARM_ANSWER, 0, "200 OK", copied},
+                           {"HEAD", "/from/", HARM_ANSWER, 0, "200 OK\r\nETag: \"e\"", ""},
+                           {"DELETE", "/from//a ", HARM_ANSWER, 0, "200 OK", ""},
+                           {"DELETE", "/from/../first ", HARM_ANSWER, 0, "200 OK", ""},
+                           {0}};
+
+    start(rules);
+    const char *from = store_path(&store, "from");
+    (void)snprintf(page, sizeof page,
+                   "<ListBucketResult>"
+                   "<Contents><Key>%s//a</Key><Size>1</Size><ETag>e</ETag></Contents>"
+                   "<Contents><Key>%s/../first</Key><Size>1</Size><ETag>e</ETag></Contents>"
+                   "</ListBucketResult>",
+                   from, from);
+    assert_ok(store_move(&store, "from", "to", NULL, &(struct moving){0}, &err), err);
+    cr_assert(rules[1].seen == 1 && rules[2].seen == 1 && rules[4].seen == 1 && rules[5].seen == 1);
+    cr_assert(store_holds(&store, "first", 1, 1));
+    finish();
+}
