@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "base/thread.h"
 #include "cache/catalog.h"
 
 /*
@@ -49,6 +50,22 @@ struct renaming {
  * name is removed as of NODE_ALWAYS. A catalog's directories go through catalog_rename().
  */
 int namespace_rename(struct names *names, const struct renaming *renaming, struct error *err);
+
+/*
+ * A directory that the store is renaming. It may leave its old path before the namespace follows,
+ * so answers that a name in it is absent are put off until the move ends.
+ */
+struct catalog_move {
+    uint32_t source;
+    const char *path; /* the old one; borrowed */
+
+    struct task_queue put_off;
+    LIST_ENTRY(catalog_move) link;
+};
+
+/* These two never wait. A move ends after its catalog_rename(), or once that is not to come. */
+void catalog_begin_move(struct catalog *catalog, struct catalog_move *move);
+void catalog_end_move(struct catalog *catalog, struct catalog_move *move);
 
 /* As namespace_rename(), between two of the catalog's answers. Not on the catalog's thread. */
 int catalog_rename(struct catalog *catalog, const struct renaming *renaming, struct error *err);

@@ -61,6 +61,25 @@ void catalog_distrust_upstream(struct catalog *catalog, uint32_t source)
     catalog->sources[source].refreshed_ns = clock_now_ns();
 }
 
+void catalog_begin_move(struct catalog *catalog, struct catalog_move *move)
+{
+    STAILQ_INIT(&move->put_off);
+    pthread_mutex_lock(&catalog->lock);
+    LIST_INSERT_HEAD(&catalog->moves, move, link);
+    pthread_mutex_unlock(&catalog->lock);
+}
+
+void catalog_end_move(struct catalog *catalog, struct catalog_move *move)
+{
+    pthread_mutex_lock(&catalog->lock);
+    LIST_REMOVE(move, link);
+    pthread_mutex_unlock(&catalog->lock);
+    for (struct task *answer; (answer = STAILQ_FIRST(&move->put_off));) {
+        STAILQ_REMOVE_HEAD(&move->put_off, link);
+        loop_post(catalog->recorder, answer);
+    }
+}
+
 static void run_rename(void *arg)
 {
     struct rename_call *call = arg;

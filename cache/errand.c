@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "cache/amend.h"
 
 #define OVERDUE_MS 3000
 #define TICK_MS 250
@@ -55,6 +56,22 @@ static void stop_watching(struct errand *errand)
     errand->watched = false;
 }
 
+/* Under the lock. */
+static bool put_off_absence(struct errand *errand)
+{
+    const struct node *directory = &errand->directory.node;
+    struct catalog_move *move;
+
+    if (errand->query.error.code != -ENOENT)
+        return false;
+    LIST_FOREACH(move, &errand->catalog->moves, link)
+        if (move->source == directory->source && path_below(move->path, directory->path))
+            break;
+    if (move)
+        STAILQ_INSERT_TAIL(&move->put_off, &errand->task, link);
+    return move;
+}
+
 static void take_answer(struct task *task)
 {
     struct errand *errand = CONTAINER_OF(task, struct errand, task);
@@ -73,7 +90,10 @@ static void take_answer(struct task *task)
         LIST_REMOVE(errand, overdue_link);
     }
     errand->overdue = false;
+    bool is_put_off = put_off_absence(errand);
     pthread_mutex_unlock(&catalog->lock);
+    if (is_put_off)
+        return;
     if (has_recovered)
         log_info("/%s can be asked about again", query->path);
     else if (is_outage(query->error.code) && errand->watch)

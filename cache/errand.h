@@ -57,6 +57,7 @@ struct catalog {
     struct event *ticker;  /* NULL once it is stopping */
     pthread_mutex_t lock;  /* guards all below */
     TAILQ_HEAD(, errand) watched;
+    LIST_HEAD(, catalog_move) moves;
     unsigned listing_count;
     struct directory_slot slots[DIRECTORY_SLOTS];
     struct source_state sources[];

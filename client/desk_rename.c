@@ -164,6 +164,17 @@ static int move_stored(struct rename *rename, struct error *err)
     return rc;
 }
 
+static int move_directory(struct rename *rename, struct error *err)
+{
+    struct catalog *catalog = client_catalog(rename->desk->client);
+    struct catalog_move move = {rename->moved.node.source, rename->from.path};
+
+    catalog_begin_move(catalog, &move);
+    int rc = move_stored(rename, err);
+    catalog_end_move(catalog, &move);
+    return rc;
+}
+
 static int move(struct rename *rename, bool replaces, struct error *err)
 {
     const struct node *node = &rename->moved.node;
@@ -174,8 +185,9 @@ static int move(struct rename *rename, bool replaces, struct error *err)
     rename->move = (struct ufs_move){rename->from.path, rename->to.path,
                                      S_ISREG(node->entry.mode) ? node->entry.version : NULL,
                                      note_copy, follow};
-    int rc =
-        node->is_draft ? move_draft(rename, grip.file, replaces, err) : move_stored(rename, err);
+    int rc = S_ISDIR(node->entry.mode) ? move_directory(rename, err)
+             : node->is_draft          ? move_draft(rename, grip.file, replaces, err)
+                                       : move_stored(rename, err);
     grip_end(&grip, rename->has_arrived ? 0 : rc);
     return rc;
 }

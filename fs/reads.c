@@ -4,7 +4,6 @@
  */
 #include <stdlib.h>
 
-#include "base/clock.h"
 #include "base/log.h"
 #include "fs/internal.h"
 
@@ -15,7 +14,7 @@ struct reading {
     struct handle *handle;
     uint64_t offset;
     size_t size;
-    int64_t began_ns; /* its last try */
+    int64_t changed_ns; /* the node's, at its last try */
     struct error error;
     struct task task;
 };
@@ -119,12 +118,12 @@ static void reconsider(struct task *task)
     bool is_staged = handle_is_staged(reading->handle);
     if (is_staged ||
         (namespace_get(client_names(fs->client), reading->ino, &found, &ignored) == 0 &&
-         found.node.changed_ns >= reading->began_ns)) {
+         found.node.changed_ns != reading->changed_ns)) {
         try_reading(reading);
         return;
     }
     log_warn("a read failed: %s", reading->error.text);
-    retire_version(fs, reading->request, reading->ino, reading->began_ns);
+    retire_version(fs, reading->request, reading->ino, reading->changed_ns);
     free(reading);
 }
 
@@ -141,25 +140,33 @@ static void tried(void *arg, const struct read_result *result)
     }
 }
 
+static void read_version(struct reading *reading, const struct node *node)
+{
+    static const struct error withdrawn = {-ESTALE, "the file could not be published"};
+
+    reading->changed_ns = node->changed_ns;
+    if (node->is_draft)
+        tried(reading, &(struct read_result){.error = &withdrawn});
+    else
+        client_read(fs_of(reading->request)->client, node, reading->offset, reading->size, tried,
+                    reading);
+}
+
 static void try_reading(struct reading *reading)
 {
     static const struct error stopping = {-ECANCELED, "the mount is ending"};
-    static const struct error withdrawn = {-ESTALE, "the file could not be published"};
     struct fs *fs = fs_of(reading->request);
     struct node_copy found;
     struct error err;
 
-    reading->began_ns = clock_now_ns();
     if (handle_is_staged(reading->handle))
         post(reading, read_staged);
     else if (fs->stopping)
         tried(reading, &(struct read_result){.error = &stopping});
     else if (namespace_get(client_names(fs->client), reading->ino, &found, &err) < 0)
         tried(reading, &(struct read_result){.error = &err});
-    else if (found.node.is_draft)
-        tried(reading, &(struct read_result){.error = &withdrawn});
     else
-        client_read(fs->client, &found.node, reading->offset, reading->size, tried, reading);
+        read_version(reading, &found.node);
 }
 
 void fs_read_changeable(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset,
@@ -179,5 +186,6 @@ void fs_read_changeable(fuse_req_t request, fuse_ino_t ino, size_t size, off_t o
     reading->handle = handle_of(file);
     reading->offset = (uint64_t)offset;
     reading->size = size;
+    reading->changed_ns = 0;
     try_reading(reading);
 }
