@@ -123,11 +123,13 @@ static int move_draft(struct rename *rename, struct open_file *file, bool replac
                       struct error *err)
 {
     const struct node *node = &rename->moved.node;
-    bool was_in_store = file->is_in_store;
     struct stored stored;
 
+    if (!file || !file->staged)
+        return error_set(err, -EIO, "/%s could not be published", node->path);
     if (draft_check_whole(file, node, err) < 0)
         return err->code;
+    bool was_in_store = file->is_in_store;
     if (!file->is_published && !file->failure) {
         if (was_in_store && ufs_remove_file(rename->outlet, rename->from.path, err) < 0)
             return err->code;
@@ -138,6 +140,8 @@ static int move_draft(struct rename *rename, struct open_file *file, bool replac
     if (draft_send(file, node, rename->to.path, &stored, err) < 0)
         return err->code;
     follow(&rename->move);
+    if (rename->trouble.code < 0) /* it is a draft still, and has its old name */
+        return (*err = rename->trouble).code;
     if (desk_adopt(rename->desk, node, rename->outlet, &stored, err) < 0)
         return err->code;
     return was_in_store ? ufs_remove_file(rename->outlet, rename->from.path, err) : 0;
@@ -192,13 +196,18 @@ static int move(struct rename *rename, bool replaces, struct error *err)
     return rc;
 }
 
+/* If the namespace could not follow, the node has its old name still, and its close is due there.
+ */
 static void conclude(struct rename *rename)
 {
     struct desk *desk = rename->desk;
     const struct node *node = &rename->moved.node;
     const struct site *from = &rename->from;
+    struct error *err = &rename->trouble;
+    struct node_copy left;
 
-    (void)namespace_remove(desk->names, from->ino, from->name, clock_now_ns(), &rename->trouble);
+    if (namespace_find(desk->names, from->ino, from->name, &left, err) == 0)
+        (void)namespace_remove(desk->names, from->ino, from->name, clock_now_ns(), err);
     if (S_ISDIR(node->entry.mode))
         desk_forget_directory(desk, node->source);
     desk_touch(desk, from->ino);
