@@ -55,9 +55,12 @@ struct staging *desk_staging(const struct desk *desk);
 
 enum opening { OPEN_TO_READ, OPEN_TO_WRITE, OPEN_TO_OVERWRITE };
 
-/* To read, it never waits. To write, it checks with the store that the node is the latest. */
+/* To write, it checks with the store that the node is the latest. */
 int desk_open(struct desk *desk, uint64_t ino, enum opening opening, struct handle **out,
               struct error *err);
+
+/* It never waits, but gives -EAGAIN while the file is losing its name. */
+int desk_try_open_to_read(struct desk *desk, uint64_t ino, struct handle **out, struct error *err);
 
 /* A name that is to be made, with all its attributes but the time. */
 struct newcomer {

@@ -146,28 +146,48 @@ static int open_to_write(struct desk *desk, struct node *node, enum opening open
     return rc;
 }
 
-/* The kernel may have checked the node's attributes before it was withdrawn. */
-static int open_to_read(struct desk *desk, uint64_t ino, struct handle **out, struct error *err)
+/* The kernel may have found the node by its name before it was withdrawn, removed or replaced. */
+static int check_readable(struct open_file *file, struct error *err)
 {
     struct node_copy found;
 
-    if (namespace_get(desk->names, ino, &found, err) < 0)
+    pthread_mutex_lock(&file->desk->lock);
+    bool is_staged = file->staged;
+    bool is_departing = file->is_departing;
+    pthread_mutex_unlock(&file->desk->lock);
+    if (is_departing && !is_staged)
+        return error_set(err, -EAGAIN, "the file is being replaced or removed");
+    if (namespace_get(file->desk->names, file->ino, &found, err) < 0)
         return err->code;
-    if (found.node.stale)
+    if (found.node.stale || (found.node.is_removed && !file->staged))
         return error_set(err, -ESTALE, "/%s has been replaced or removed", found.node.path);
-    return add_handle(desk, ino, out, err);
+    return 0;
+}
+
+/* The handle comes first, so that a departure that begins after the check saves the file for it. */
+int desk_try_open_to_read(struct desk *desk, uint64_t ino, struct handle **out, struct error *err)
+{
+    int rc = add_handle(desk, ino, out, err);
+
+    if (rc == 0 && (rc = check_readable((*out)->file, err)) < 0)
+        remove_handle(*out);
+    return rc;
 }
 
 int desk_open(struct desk *desk, uint64_t ino, enum opening opening, struct handle **out,
               struct error *err)
 {
+    bool reads = opening == OPEN_TO_READ;
+    int rc = reads ? desk_try_open_to_read(desk, ino, out, err) : -EAGAIN;
     struct turn turn;
 
-    if (opening == OPEN_TO_READ)
-        return open_to_read(desk, ino, out, err);
+    if (rc != -EAGAIN)
+        return rc;
     if (begin_turn(desk, ino, &turn, err) < 0)
         return err->code;
-    return end_turn(desk, &turn, open_to_write(desk, turn.node, opening, out, err));
+    rc = reads ? desk_try_open_to_read(desk, ino, out, err)
+               : open_to_write(desk, turn.node, opening, out, err);
+    return end_turn(desk, &turn, rc);
 }
 
 static int create(struct desk *desk, const struct site *site, const struct newcomer *newcomer,

@@ -5,8 +5,7 @@
 #include "base/log.h"
 #include "client/desk_state.h"
 
-/* A larger file is not fetched for its readers when it loses its name, since that takes too long.
- */
+/* A larger file that loses its name is not fetched for its readers: that takes too long. */
 #define SAVED_FOR_READERS_BYTES_MAX (256 * MIB)
 
 struct node desk_new_node(const struct site *site, uint32_t type,
@@ -78,6 +77,16 @@ static int check_no_drafts(struct desk *desk, const struct node *directory, stru
     return has_one ? error_set(err, -ENOTEMPTY, "/%s is not empty", directory->path) : 0;
 }
 
+/* Returns whether it is open. */
+static bool set_departing(struct open_file *file, bool is_departing)
+{
+    pthread_mutex_lock(&file->desk->lock);
+    file->is_departing = is_departing;
+    bool is_open = !LIST_EMPTY(&file->handles);
+    pthread_mutex_unlock(&file->desk->lock);
+    return is_open;
+}
+
 int departure_prepare(struct departure *departure, struct desk *desk, const struct site *site,
                       struct error *err)
 {
@@ -91,22 +100,32 @@ int departure_prepare(struct departure *departure, struct desk *desk, const stru
     if (S_ISDIR(node->entry.mode))
         return check_no_drafts(desk, node, err) < 0 ? err->code : 1;
 
-    struct open_file *file = departure->file = open_file_get(desk, node->ino, false);
-    if (file && !file->staged &&
+    struct open_file *file = departure->file = open_file_get(desk, node->ino, true);
+    if (!file)
+        return error_no_memory(err);
+    if (set_departing(file, true) && !file->staged &&
         (file->writers > 0 || node->entry.size <= SAVED_FOR_READERS_BYTES_MAX) &&
         draft_stage(file, node, node->entry.size, &cause) < 0)
         log_warn("those who have a removed file open may be unable to read it: %s", cause.text);
     return 1;
 }
 
+/* Unless its writers hold it, a look-up may have taken the name from the node in the meantime. */
 void departure_end(struct departure *departure, bool has_left)
 {
+    static const struct amendment removed = {.makes_removed = true};
     struct open_file *file = departure->file;
+    struct error ignored; /* its readers are told that it is stale */
 
-    if (file && has_left)
+    if (!file)
+        return;
+    if (has_left && file->writers == 0)
+        (void)namespace_amend(file->desk->names, file->ino, &removed, &ignored);
+    if (has_left)
         draft_drop_upload(file);
-    else if (file && file->writers == 0)
+    else if (file->writers == 0)
         draft_drop(file);
+    set_departing(file, false);
     open_file_let_go(file);
 }
 

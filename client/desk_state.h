@@ -24,6 +24,7 @@ struct open_file {
     unsigned holds; /* its handles', and those of calls that are about it */
     LIST_HEAD(, handle) handles;
     struct staged *_Atomic staged; /* all its bytes, or NULL; changes under the claim too */
+    bool is_departing;             /* it is losing its name, under a claim */
     LIST_ENTRY(open_file) link;
 
     /* Under the claim. While it has writers, its node is held. */
@@ -139,12 +140,12 @@ void desk_forget_directory(struct desk *desk, uint32_t source);
 /* A node that is about to lose its name. */
 struct departure {
     struct node_copy copy;
-    struct open_file *file; /* NULL unless it is open */
+    struct open_file *file; /* NULL for a directory */
 };
 
 /*
  * Returns 1 with what has the site's name, or 0 if nothing has; departure_end() is then due. An
- * open file is brought to staging, so that it can still be used.
+ * open file is brought to staging, so that it can still be used. Opens of any other wait.
  */
 int departure_prepare(struct departure *departure, struct desk *desk, const struct site *site,
                       struct error *err);

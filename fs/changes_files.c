@@ -48,15 +48,16 @@ static void on_open(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *f
     struct change *change;
     struct handle *handle;
     struct error err;
+    int rc = -EAGAIN;
 
-    if (opening_of(file) != OPEN_TO_READ || changes_is_releasing(changes, ino)) {
-        if ((change = change_create(request, ino, file, 0)))
-            change_post(change, PACE_OF_STORE, "an open", open_in_turn);
-    } else if (desk_open(changes_desk(changes), ino, OPEN_TO_READ, &handle, &err) < 0) {
-        fuse_reply_err(request, -err.code);
-    } else {
+    if (opening_of(file) == OPEN_TO_READ && !changes_is_releasing(changes, ino))
+        rc = desk_try_open_to_read(changes_desk(changes), ino, &handle, &err);
+    if (rc == 0)
         reply_opening(request, file, handle);
-    }
+    else if (rc != -EAGAIN)
+        fuse_reply_err(request, -rc);
+    else if ((change = change_create(request, ino, file, 0)))
+        change_post(change, PACE_OF_STORE, "an open", open_in_turn);
 }
 
 static int create(struct change *change, struct error *err)
