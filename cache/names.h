@@ -21,6 +21,5 @@ int names_finish(struct names *names, MDB_txn *txn, int code, struct error *err)
 /* Has the node's name lead to it. */
 int names_link(struct names *names, MDB_txn *txn, const struct node *node);
 
-/* As tables_get_node(), with the fields of its name too. That is NAME_GONE if it leads elsewhere.
- */
+/* As tables_get_node(), with the fields of its name: NAME_GONE if that leads elsewhere. */
 int names_get_named(struct names *names, MDB_txn *txn, uint64_t ino, struct node_copy *out);

@@ -86,7 +86,10 @@ static int begin_writing(struct open_file *file, const struct node *node, enum o
     return namespace_hold(desk->names, node->ino, &file->seen_ns, err);
 }
 
-/* The kernel has the draft's pages, so what the store has must get another inode. */
+/*
+ * The kernel has the draft's pages, or those of a mapping that could not be written back. So what
+ * the store has must get another inode.
+ */
 static void withdraw(struct open_file *file, const struct node *node)
 {
     struct desk *desk = file->desk;
@@ -111,7 +114,7 @@ static void end_writing(struct open_file *file, struct node *node, bool publishe
     if (node->is_removed) {
         draft_drop_upload(file);
     } else {
-        if (node->is_draft)
+        if (node->is_draft || draft_has_gap(file))
             withdraw(file, node);
         draft_drop(file);
     }

@@ -240,6 +240,8 @@ static int set_attributes(struct desk *desk, const struct node *node,
         return err->code;
     if (attributes->given == 0)
         return 0;
+    if (is_file && node->stale && !node->is_removed)
+        return error_set(err, -ESTALE, "/%s has been replaced or removed", node->path);
     if (node->is_draft || node->is_removed || !ufs_keeps_attributes(outlet))
         return set_in_namespace(desk, node, attributes, !ufs_keeps_attributes(outlet), err);
     if (grip_begin(&grip, desk, node, err) < 0)

@@ -174,6 +174,8 @@ int draft_write(struct open_file *file, struct node *node, const struct desk_wri
                 struct error *err);
 int draft_resize(struct open_file *file, struct node *node, uint64_t size, struct error *err);
 
+bool draft_has_gap(const struct open_file *file);
+
 /* Why the file must not be published, or 0. */
 int draft_check_whole(const struct open_file *file, const struct node *node, struct error *err);
 

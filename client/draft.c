@@ -28,8 +28,7 @@ static void fetched(void *arg, const struct read_result *result)
     latch_open(&fetch->done);
 }
 
-/* Through the cache, whose read-ahead makes it parallel. The resize refuses at once what cannot
- * fit. */
+/* The cache's read-ahead makes it parallel. The resize refuses at once what cannot fit. */
 static int copy_version(struct desk *desk, const struct node *node, uint64_t size,
                         struct staged *staged, struct error *err)
 {
@@ -149,9 +148,18 @@ static int check_size(const struct open_file *file, const struct node *node, uin
     return 0;
 }
 
-static bool has_gap(const struct open_file *file)
+bool draft_has_gap(const struct open_file *file)
 {
     return file->gap_start < file->gap_end;
+}
+
+static void note_gap(struct open_file *file, uint64_t start, uint64_t end, int code)
+{
+    bool widens = draft_has_gap(file);
+
+    file->gap_start = widens ? MIN(file->gap_start, start) : start;
+    file->gap_end = widens ? MAX(file->gap_end, end) : end;
+    file->gap_code = code;
 }
 
 static int write_staged(struct open_file *file, struct node *node, const struct desk_write *write,
@@ -178,13 +186,10 @@ int draft_write(struct open_file *file, struct node *node, const struct desk_wri
     uint64_t end = write->offset + write->size;
     int rc = write_staged(file, node, write, err);
 
-    if (rc < 0) {
-        file->gap_start = has_gap(file) ? MIN(file->gap_start, write->offset) : write->offset;
-        file->gap_end = has_gap(file) ? MAX(file->gap_end, end) : end;
-        file->gap_code = rc;
-    } else if (write->offset <= file->gap_start && end > file->gap_start) {
+    if (rc < 0)
+        note_gap(file, write->offset, end, rc);
+    else if (write->offset <= file->gap_start && end > file->gap_start)
         file->gap_start = MIN(end, file->gap_end);
-    }
     return rc;
 }
 
@@ -202,7 +207,7 @@ int draft_resize(struct open_file *file, struct node *node, uint64_t size, struc
 
 int draft_check_whole(const struct open_file *file, const struct node *node, struct error *err)
 {
-    if (!has_gap(file) || node->is_removed)
+    if (!draft_has_gap(file) || node->is_removed)
         return 0;
     return error_sys(err, file->gap_code == -ESTALE ? -EIO : file->gap_code,
                      "/%s is not published, because a write to it has failed", node->path);

@@ -71,8 +71,7 @@ static void on_link(fuse_req_t request, fuse_ino_t ino, fuse_ino_t directory, co
     refuse_kind(request, directory);
 }
 
-/* What a program has closed is in the store before the name changes, and a directory's files too.
- */
+/* What a program has closed is in the store before its name, or its directory's, changes. */
 static void await_name(const struct change *change)
 {
     struct node_copy found;
