@@ -41,7 +41,7 @@ int desk_start(const struct desk_config *config, struct desk **out, struct error
 
 /*
  * Once no call that changes anything is under way, and before the client stops. A draft that is
- * still open is kept in staging; but if `all_are_closed`, one that has been flushed is published.
+ * still open is kept in staging. An empty one is published if flushed and `all_are_closed`.
  */
 void desk_stop(struct desk *desk, bool all_are_closed);
 

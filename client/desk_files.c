@@ -376,7 +376,10 @@ static void keep(struct open_file *file, const struct node *node)
         log_error("%s was still being written, and is kept as %s", url, staged_path(file->staged));
 }
 
-/* The kernel drops the releases that have not been taken when it is unmounted. */
+/*
+ * The kernel drops the releases that have not been taken when it is unmounted. A forced unmount
+ * looks the same, and there the flush may be a child's, of a file that is half written.
+ */
 void open_file_abandon(struct open_file *file, bool is_closed)
 {
     struct turn turn;
@@ -386,10 +389,10 @@ void open_file_abandon(struct open_file *file, bool is_closed)
         return;
     bool is_due = turn.node->is_draft && !turn.node->is_removed && !file->failure &&
                   draft_check_whole(file, turn.node, &err) == 0;
-    if (is_due && is_closed && file->is_flushed)
-        (void)draft_publish(file, turn.node, &err);
-    else if (is_due && turn.node->entry.size > 0)
+    if (is_due && turn.node->entry.size > 0)
         keep(file, turn.node);
+    else if (is_due && is_closed && file->is_flushed)
+        (void)draft_publish(file, turn.node, &err);
     draft_drop_upload(file);
     end_turn(file->desk, &turn, 0);
 }

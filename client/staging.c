@@ -19,6 +19,7 @@
 #define FORMAT "warmfs staging 1"
 #define MARK ".to"
 #define JOURNAL ".upload"
+#define UNKNOWN_DESTINATION "(not recorded)"
 #define ID_BYTES 48
 #define NAME_BYTES (ID_BYTES + 32)
 
@@ -32,6 +33,7 @@ struct staged {
     _Atomic unsigned holds;
     uint64_t size;
     bool is_marked;
+    bool is_read_only; /* in place of a link that could not be made */
     _Atomic unsigned journals;
     LIST_ENTRY(staged) link;
     const char *id; /* the end of the path */
@@ -101,21 +103,39 @@ struct kept_visitor {
     void *arg;
 };
 
+/* In doubt, true. */
+static bool is_kept(struct staging *staging, const char *id, char destination[PATH_MAX],
+                    struct stat *status)
+{
+    char mark[NAME_BYTES];
+
+    *status = (struct stat){0};
+    if (fstatat(staging->fd, id, status, 0) < 0 && errno == ENOENT)
+        return false;
+    (void)snprintf(mark, sizeof mark, "%s" MARK, id);
+    ssize_t length = readlinkat(staging->fd, mark, destination, PATH_MAX - 1);
+    if (length >= 0) {
+        destination[length] = '\0';
+        return true;
+    }
+    bool has_no_link = errno == ENOENT;
+    (void)snprintf(destination, PATH_MAX, UNKNOWN_DESTINATION);
+    return !has_no_link || !(status->st_mode & S_IWUSR);
+}
+
+/* The user removes a kept file, and may leave its link. */
 static void visit_if_kept(struct staging *staging, const struct found *found, void *arg)
 {
     const struct kept_visitor *visitor = arg;
-    char destination[PATH_MAX] = "";
+    char destination[PATH_MAX];
     char file[PATH_MAX];
     struct stat status;
 
-    if (strcmp(found->suffix, MARK) != 0 ||
-        readlinkat(staging->fd, found->name, destination, sizeof destination - 1) < 0)
-        return;
     (void)snprintf(file, sizeof file, "%s/%s", staging->folder, found->id);
-    if (stat(file, &status) == 0)
+    if (!*found->suffix && is_kept(staging, found->id, destination, &status))
         visitor->visit(visitor->arg,
                        &(struct kept_file){file, destination, (uint64_t)status.st_size});
-    else if (errno == ENOENT)
+    else if (strcmp(found->suffix, MARK) == 0 && stat(file, &status) < 0 && errno == ENOENT)
         (void)unlinkat(staging->fd, found->name, 0);
 }
 
@@ -211,12 +231,10 @@ static int check_format(const struct staging *staging, struct error *err)
 
 static void remove_if_unmarked(struct staging *staging, const struct found *found, void *arg)
 {
-    char mark[NAME_BYTES];
+    char destination[PATH_MAX];
     struct stat status;
 
-    (void)snprintf(mark, sizeof mark, "%s" MARK, found->id);
-    if (!*found->suffix && fstatat(staging->fd, mark, &status, AT_SYMLINK_NOFOLLOW) < 0 &&
-        errno == ENOENT)
+    if (!*found->suffix && !is_kept(staging, found->id, destination, &status))
         (void)unlinkat(staging->fd, found->name, 0);
 }
 
@@ -458,11 +476,13 @@ static void unmark(struct staged *staged)
     (void)snprintf(name, sizeof name, "%s" MARK, staged->id);
     if (staged->is_marked)
         (void)unlinkat(staged->staging->fd, name, 0);
-    staged->is_marked = false;
+    if (staged->is_read_only)
+        (void)fchmod(staged->fd, S_IRUSR | S_IWUSR);
+    staged->is_marked = staged->is_read_only = false;
 }
 
-/* A mark that is there already is replaced in one step. A link's text is cut to what fits. */
-static int mark(struct staged *staged, const char *destination, struct error *err)
+/* A link that is there already is replaced in one step. Its text is cut to what fits. */
+static int make_link(struct staged *staged, const char *destination, struct error *err)
 {
     int folder = staged->staging->fd;
     char text[KIB];
@@ -475,8 +495,20 @@ static int mark(struct staged *staged, const char *destination, struct error *er
     if (symlinkat(text, folder, draft) < 0 ||
         (staged->is_marked && renameat(folder, draft, folder, name) < 0))
         return disk_error("mark", staged->path, err);
-    staged->is_marked = true;
     return 0;
+}
+
+/* A change of mode needs no room on the disk. */
+static int mark(struct staged *staged, const char *destination, struct error *err)
+{
+    int rc = make_link(staged, destination, err);
+
+    if (rc < 0 && fchmod(staged->fd, S_IRUSR) == 0) {
+        staged->is_read_only = true;
+        rc = 0;
+    }
+    staged->is_marked = true; /* so that this process, at least, does not remove it */
+    return rc;
 }
 
 static void make_durable(const struct staged *staged)
@@ -498,12 +530,10 @@ void staged_end_publishing(struct staged *staged, bool has_arrived)
     pthread_mutex_lock(&staged->staging->lock);
     staged->staging->publishing--;
     pthread_mutex_unlock(&staged->staging->lock);
-    if (has_arrived) {
+    if (has_arrived)
         unmark(staged);
-    } else {
-        staged->is_marked = true; /* even if a full disk has had no room for the link */
+    else
         make_durable(staged);
-    }
 }
 
 int staged_keep(struct staged *staged, const char *destination, struct error *err)

@@ -7,7 +7,8 @@
  *   ID.to           a link whose text is where they are bound; from their publishing until it works
  *   ID.N.upload     an upload's journal
  *
- * A file with such a link is kept, through restarts too, until the user removes it.
+ * A file with such a link is kept, through restarts too, until the user removes it. So is one that
+ * is read-only, which stands in for the link on a full disk.
  */
 #pragma once
 
