@@ -47,8 +47,9 @@ static ssize_t catch_reply(struct fuse_session *session, const struct fuse_buf *
 
     if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0)
         return -1;
+    /* ThreadSanitizer knows that a request follows a reply only if the copy is made by dup3(). */
     int kept = fcntl(device, F_DUPFD_CLOEXEC, 0);
-    if (kept >= 0 && dup3(ends[1], device, O_CLOEXEC) >= 0) {
+    if (kept >= 0 && dup3(device, kept, O_CLOEXEC) >= 0 && dup3(ends[1], device, O_CLOEXEC) >= 0) {
         fuse_session_process_buf(session, request);
         if (dup3(kept, device, O_CLOEXEC) >= 0)
             size = read(ends[0], reply, sizeof *reply);
