@@ -92,9 +92,9 @@ static int start_fs(struct mounting *mounting, const char *state_dir, struct fs 
     };
     struct client *client;
 
-    int rc = settings_staging_size(settings, &config.staging.bytes, &config.staging.percent, err);
-    if (rc == 0)
-        rc = client_start(&serving, &client, err);
+    if (settings_staging_size(settings, &config.staging.bytes, &config.staging.percent, err) < 0)
+        return err->code;
+    int rc = client_start(&serving, &client, err);
     return rc < 0 ? rc : fs_mount(&config, client, out, err);
 }
 

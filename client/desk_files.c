@@ -135,11 +135,13 @@ static void remove_writer(struct handle *handle, struct node *node, bool publish
 static int open_to_write(struct desk *desk, struct node *node, enum opening opening,
                          struct handle **out, struct error *err)
 {
-    if (add_handle(desk, node->ino, out, err) < 0)
-        return err->code;
+    int rc = add_handle(desk, node->ino, out, err);
+    if (rc < 0)
+        return rc;
     struct open_file *file = (*out)->file;
 
-    int rc = file->writers > 0 ? 0 : begin_writing(file, node, opening, err);
+    if (file->writers == 0)
+        rc = begin_writing(file, node, opening, err);
     if (rc == 0)
         add_writer(*out);
     if (rc == 0 && opening == OPEN_TO_OVERWRITE)
