@@ -1,0 +1,222 @@
+"""Writes that meet other calls, a disk that is really full, or the end of the mount."""
+
+import errno
+import mmap
+import os
+import random
+import subprocess
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from data import errno_of, fill, pattern
+from harness import KIB, MIB
+from origins import tree_of
+from servers import wait_until
+from writing import Meddler, Writer, assert_stored, brief
+
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can mount and force")
+
+
+@pytest.fixture
+def meddled(bucket, running):
+    """A Meddler, through which mounts reach `bucket`."""
+    meddler = running(Meddler(bucket.flags[1]))
+    bucket.flags = ("--endpoint", meddler.url)
+    return meddler
+
+
+@pytest.fixture
+def small_disk(warmfs):
+    path = warmfs.new_folder()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4M", "small", path], check=True)
+    yield path
+    subprocess.run(["umount", "--lazy", path], check=True)
+
+
+@contextmanager
+def full(disk):
+    assert errno_of(lambda: (disk / "filler").write_bytes(bytes(4 * MIB))) == errno.ENOSPC
+    try:
+        yield
+    finally:
+        (disk / "filler").unlink()
+
+
+def await_releases(mount):
+    wait_until(lambda: not mount.writes()["open_files"], "the releases")
+
+
+def beside(lead, *followers):
+    """Repeats each follower on a thread of its own until `lead` returns."""
+    done = threading.Event()
+
+    def repeat(follower):
+        while not done.is_set():
+            follower()
+
+    with ThreadPoolExecutor(len(followers)) as pool:
+        futures = [pool.submit(repeat, follower) for follower in followers]
+        try:
+            lead()
+        finally:
+            done.set()
+        for future in futures:
+            future.result()
+
+
+def test_a_directory_is_used_while_it_is_being_renamed(mount_rw, directory):
+    files = fill(directory, {f"0/in/{number}": pattern(number, 5000) for number in range(3)})
+    files = {Path(name).name: data for name, data in files.items()}
+    mount = mount_rw(directory, "--metadata-ttl", "0s", "--direct-io")
+    folder = os.open(mount / "0/in", os.O_RDONLY)
+    opener = partial(os.open, mode=0o644, dir_fd=folder)
+
+    def rename():
+        for number in range(100):
+            (mount / str(number)).rename(mount / str(number + 1))
+
+    def read():
+        for name, data in files.items():
+            with open(name, "rb", opener=opener) as file:
+                assert file.read() == data
+
+    def replace():
+        data = os.urandom(3000)
+        with open("new", "wb", opener=opener) as file:
+            file.write(data)
+        os.rename("new", "latest", src_dir_fd=folder, dst_dir_fd=folder)
+        with open("latest", "rb", opener=opener) as file:
+            assert file.read() == data
+
+    def list_names():
+        assert set(files) <= set(os.listdir(folder))
+
+    try:
+        beside(rename, read, replace, list_names)
+    finally:
+        os.close(folder)
+
+
+def test_reads_that_begin_while_a_large_directory_is_being_renamed_go_on(mount_rw, directory):
+    (directory.root / "0").mkdir()
+    for number in range(2000):
+        (directory.root / f"0/{number:04}").write_bytes(b"data")
+    mount = mount_rw(directory, "--direct-io")
+    paths = sorted((mount / "0").iterdir())[:4]
+
+    def rename():
+        for number in range(50):
+            (mount / str(number)).rename(mount / str(number + 1))
+
+    def read(file):
+        time.sleep(random.uniform(0, 0.01))  # so as to begin at any point of a rename
+        assert os.pread(file.fileno(), 10, 0) == b"data"
+
+    with ExitStack() as stack:
+        beside(rename, *(partial(read, stack.enter_context(open(path, "rb"))) for path in paths))
+
+
+def test_a_file_that_is_opened_while_it_is_being_replaced_can_be_read(mount_rw, bucket, meddled):
+    fill(bucket, {"file": b"old", "new": b"new"})
+    mount = mount_rw(bucket)
+    opening = []
+
+    def open_during_the_copy(request):
+        if request.command == "PUT" and not opening:
+            opening.append(pool.submit(open, mount / "file", "rb"))
+            with suppress(TimeoutError):
+                opening[0].result(0.3)
+        return False
+
+    with ThreadPoolExecutor() as pool:
+        meddled.intercept = open_during_the_copy
+        (mount / "new").rename(mount / "file")
+        with opening[0].result() as file:
+            assert file.read() in [b"old", b"new"]
+
+
+def test_a_mapping_that_could_not_be_written_back_leaves_none_of_its_bytes(mount_rw, directory):
+    data = pattern(1, 2 * MIB)
+    directory.put("file", data)
+    mount = mount_rw(directory, "--staging-size", "1M")
+    file = open(mount / "file", "r+b")
+    with mmap.mmap(file.fileno(), 0) as mapping:
+        mapping[:3] = b"new"
+        assert errno_of(mapping.flush) == errno.ENOSPC
+    assert errno_of(file.close) == errno.ENOSPC
+    await_releases(mount)
+    assert brief((mount / "file").read_bytes()) == brief(data)
+
+
+def test_chmod_after_a_failed_close_changes_the_file_that_has_stayed(mount_rw, directory):
+    directory.put("file", b"old")
+    mount = mount_rw(directory, "--staging-size", "1M")
+    file = open(mount / "file", "wb", buffering=0)
+    assert errno_of(lambda: os.pwrite(file.fileno(), b"x", 2 * MIB)) == errno.ENOSPC
+    assert errno_of(file.close) == errno.ENOSPC
+    await_releases(mount)
+    (mount / "file").chmod(0o600)
+    assert (directory.root / "file").stat().st_mode & 0o777 == 0o600
+
+
+@needs_root
+def test_a_file_is_published_once_each_failed_write_is_repeated(mount_rw, directory, small_disk):
+    mount, piece = mount_rw(directory, "--staging-dir", small_disk), pattern(2, 4 * KIB)
+    with open(mount / "file", "wb", buffering=0) as file:
+        for offset in [MIB, 0]:
+            with full(small_disk):
+                assert errno_of(lambda: os.pwrite(file.fileno(), piece, offset)) == errno.ENOSPC
+            os.pwrite(file.fileno(), piece, offset)
+    assert_stored(directory, "file", piece.ljust(MIB, b"\0") + piece)
+
+
+@needs_root
+def test_a_file_that_is_kept_on_a_full_disk_outlasts_the_mount(mount_rw, bucket, meddled,
+                                                               small_disk):
+    mount = mount_rw(bucket, "--staging-dir", small_disk)
+    meddled.intercept = lambda request: (
+        request.command == "PUT" and
+        request.reply(403, b"<Error><Code>AccessDenied</Code></Error>"))
+    file = open(mount / ("n" * 200), "wb", buffering=0)  # a short link would need no room
+    file.write(b"checkpoint")
+    with full(small_disk):
+        assert errno_of(file.close) == errno.EACCES
+    mount.unmount()
+    (kept,) = mount_rw(bucket, "--staging-dir", small_disk, at=mount.path).writes()["kept"]
+    assert Path(kept["file"]).read_bytes() == b"checkpoint"
+
+
+@needs_root
+def test_a_rename_that_the_namespace_cannot_record_loses_no_file(mount_rw, directory, small_disk):
+    mount = mount_rw(directory, "--state-dir", small_disk / "state")
+    names = [str(number) for number in range(20)]
+    with ExitStack() as stack:
+        for name in names:
+            stack.enter_context(open(mount / name, "wb", buffering=0)).write(name.encode())
+        with full(small_disk):
+            errno_of(lambda: [(mount / f"{number:0200}").mkdir() for number in range(1000)])
+            for name in names:
+                with suppress(OSError):
+                    (mount / name).rename(mount / name.ljust(250, "n"))
+    assert {name.encode() for name in names} <= set(tree_of(directory.root).values())
+
+
+@needs_root
+def test_a_forced_unmount_publishes_no_half_written_file(warmfs, mount_rw, directory):
+    directory.put("file", b"old")
+    staging = warmfs.new_folder()
+    mount = mount_rw(directory, "--staging-dir", staging)
+    with Writer(mount / "file") as writer:
+        writer.write(b"half")
+        open(mount / "file", "ab").close()
+        warmfs.execute("umount", "--force", "--lazy", mount.path)
+        mount.wait_until_gone()
+    assert_stored(directory, "file", b"old")
+    (link,) = staging.glob("*/*.to")
+    assert link.with_suffix("").read_bytes() == b"half"
