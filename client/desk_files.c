@@ -157,14 +157,16 @@ static int check_readable(struct open_file *file, struct error *err)
     struct node_copy found;
 
     pthread_mutex_lock(&file->desk->lock);
-    bool is_staged = file->staged;
     bool is_departing = file->is_departing;
     pthread_mutex_unlock(&file->desk->lock);
-    if (is_departing && !is_staged)
+    if (is_departing)
         return error_set(err, -EAGAIN, "the file is being replaced or removed");
     if (namespace_get(file->desk->names, file->ino, &found, err) < 0)
         return err->code;
-    if (found.node.stale || (found.node.is_removed && !file->staged))
+    bool is_too_late = found.node.is_removed && !file->staged;
+    if (is_too_late)
+        departure_expect_retry(file->desk, &found.node);
+    if (is_too_late || found.node.stale)
         return error_set(err, -ESTALE, "/%s has been replaced or removed", found.node.path);
     return 0;
 }

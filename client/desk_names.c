@@ -1,5 +1,6 @@
 /* Directories, removals and attributes. */
 #include <sys/stat.h>
+#include <xxhash.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -7,6 +8,7 @@
 
 /* A larger file that loses its name is not fetched for its readers: that takes too long. */
 #define SAVED_FOR_READERS_BYTES_MAX (256 * MIB)
+#define RETRY_WAIT_MS 1000
 
 struct node desk_new_node(const struct site *site, uint32_t type,
                           const struct attributes *attributes)
@@ -77,14 +79,28 @@ static int check_no_drafts(struct desk *desk, const struct node *directory, stru
     return has_one ? error_set(err, -ENOTEMPTY, "/%s is not empty", directory->path) : 0;
 }
 
-/* Returns whether it is open. */
-static bool set_departing(struct open_file *file, bool is_departing)
+static _Atomic int64_t *retry_due_ms(struct desk *desk, const struct node *node)
 {
-    pthread_mutex_lock(&file->desk->lock);
-    file->is_departing = is_departing;
-    bool is_open = !LIST_EMPTY(&file->handles);
-    pthread_mutex_unlock(&file->desk->lock);
-    return is_open;
+    return &desk->retry_due_ms[XXH3_64bits(node->path, strlen(node->path)) % DESK_MISS_SLOTS];
+}
+
+void departure_expect_retry(struct desk *desk, const struct node *node)
+{
+    *retry_due_ms(desk, node) = clock_now_ms() + RETRY_WAIT_MS;
+}
+
+/* If not, it takes no more opens. */
+static bool decide_to_save(struct open_file *file, const struct node *node)
+{
+    struct desk *desk = file->desk;
+    bool is_expected = clock_now_ms() < *retry_due_ms(desk, node);
+
+    pthread_mutex_lock(&desk->lock);
+    bool saves = file->writers > 0 || ((is_expected || !LIST_EMPTY(&file->handles)) &&
+                                       node->entry.size <= SAVED_FOR_READERS_BYTES_MAX);
+    file->is_departing = !saves;
+    pthread_mutex_unlock(&desk->lock);
+    return saves;
 }
 
 int departure_prepare(struct departure *departure, struct desk *desk, const struct site *site,
@@ -103,8 +119,7 @@ int departure_prepare(struct departure *departure, struct desk *desk, const stru
     struct open_file *file = departure->file = open_file_get(desk, node->ino, true);
     if (!file)
         return error_no_memory(err);
-    if (set_departing(file, true) && !file->staged &&
-        (file->writers > 0 || node->entry.size <= SAVED_FOR_READERS_BYTES_MAX) &&
+    if (decide_to_save(file, node) && !file->staged &&
         draft_stage(file, node, node->entry.size, &cause) < 0)
         log_warn("those who have a removed file open may be unable to read it: %s", cause.text);
     return 1;
@@ -125,7 +140,9 @@ void departure_end(struct departure *departure, bool has_left)
         draft_drop_upload(file);
     else if (file->writers == 0)
         draft_drop(file);
-    set_departing(file, false);
+    pthread_mutex_lock(&file->desk->lock);
+    file->is_departing = false;
+    pthread_mutex_unlock(&file->desk->lock);
     open_file_let_go(file);
 }
 

@@ -15,6 +15,7 @@
 #include "ufs/upload.h"
 
 #define DESK_BUCKETS 1024
+#define DESK_MISS_SLOTS 256
 
 struct open_file {
     struct desk *desk;
@@ -24,7 +25,7 @@ struct open_file {
     unsigned holds; /* its handles', and those of calls that are about it */
     LIST_HEAD(, handle) handles;
     struct staged *_Atomic staged; /* all its bytes, or NULL; changes under the claim too */
-    bool is_departing;             /* it is losing its name, under a claim */
+    bool is_departing;             /* it is losing its name, and is not being saved */
     LIST_ENTRY(open_file) link;
 
     /* Under the claim. While it has writers, its node is held. */
@@ -60,6 +61,9 @@ struct desk {
     struct herald *herald;
     struct claims claims;
     _Atomic uint64_t written_files, published_files, published_bytes, failed_publishes;
+
+    /* By the hash of a path: until when an open that came too late for it may come again. */
+    _Atomic int64_t retry_due_ms[DESK_MISS_SLOTS];
 
     /* Aborts the uploads that have been left in the store. */
     struct crew *sweeper;
@@ -150,6 +154,12 @@ struct departure {
 int departure_prepare(struct departure *departure, struct desk *desk, const struct site *site,
                       struct error *err);
 void departure_end(struct departure *departure, bool has_left);
+
+/*
+ * An open has come too late for the node. The kernel tries the name again, but only once, so for a
+ * moment whatever departs from there is saved as if it were open.
+ */
+void departure_expect_retry(struct desk *desk, const struct node *node);
 
 /* Holds a node during a change in the store, which a listing could take for somebody else's. */
 struct grip {

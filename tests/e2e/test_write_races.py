@@ -141,6 +141,28 @@ def test_a_file_that_is_opened_while_it_is_being_replaced_can_be_read(mount_rw, 
             assert file.read() in [b"old", b"new"]
 
 
+def test_an_open_that_came_too_late_finds_the_next_file_saved(mount_rw, bucket, meddled):
+    """The kernel gives an open only two tries. Through /proc, both are for the replaced file."""
+    bucket.put("file", b"first")
+    mount = mount_rw(bucket)
+
+    def replace():
+        (mount / "new").write_bytes(b"next")
+        (mount / "new").rename(mount / "file")
+
+    def is_saved_after_a_miss():
+        replaced = os.open(mount / "file", os.O_PATH)
+        try:
+            replace()
+            assert errno_of(lambda: open(f"/proc/self/fd/{replaced}", "rb")) == errno.ESTALE
+        finally:
+            os.close(replaced)
+        replace()
+        return f"GET /{bucket.name}/file" in meddled.requests
+
+    wait_until(is_saved_after_a_miss, "a replaced file to be fetched", 10)
+
+
 def test_a_mapping_that_could_not_be_written_back_leaves_none_of_its_bytes(mount_rw, directory):
     data = pattern(1, 2 * MIB)
     directory.put("file", data)
