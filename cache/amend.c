@@ -70,7 +70,8 @@ static void apply(struct node *node, const struct amendment *amendment)
     if (amendment->mtime_ns)
         entry->mtime_ns = *amendment->mtime_ns;
     if (amendment->ownership) {
-        entry->mode = (entry->mode & S_IFMT) | (amendment->ownership->mode & ACCESSPERMS);
+        entry->mode =
+            (entry->mode & S_IFMT) | (amendment->ownership->mode & (S_ISVTX | ACCESSPERMS));
         entry->uid = amendment->ownership->uid;
         entry->gid = amendment->ownership->gid;
     }

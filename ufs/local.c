@@ -91,7 +91,7 @@ static struct entry entry_of(const struct ufs *ufs, const char *name, const stru
                           .version = version,
                           .size = is_file ? (uint64_t)status->st_size : 0,
                           .mtime_ns = timespec_to_ns(status->st_mtim),
-                          .mode = status->st_mode & (S_IFMT | ACCESSPERMS),
+                          .mode = status->st_mode & (S_IFMT | S_ISVTX | ACCESSPERMS),
                           .uid = status->st_uid,
                           .gid = status->st_gid};
 }

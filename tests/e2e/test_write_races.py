@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from data import errno_of, fill, pattern
-from harness import KIB, MIB
+from harness import KIB, MIB, NOBODY
 from origins import tree_of
 from servers import wait_until
 from writing import Meddler, Writer, assert_stored, brief
@@ -242,3 +242,14 @@ def test_a_forced_unmount_publishes_no_half_written_file(warmfs, mount_rw, direc
     assert_stored(directory, "file", b"old")
     (link,) = staging.glob("*/*.to")
     assert link.with_suffix("").read_bytes() == b"half"
+
+
+@needs_root
+def test_a_sticky_directory_guards_its_files_from_other_users(warmfs, mount_rw, directory):
+    directory.put("shared/file", b"data")
+    (directory.root / "shared").chmod(0o1777)
+    mount = mount_rw(directory, "--allow-other")
+    os.utime(mount / "shared")
+    warmfs.execute("setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups",
+                   "rm", "-f", mount / "shared/file", check=False)
+    assert_stored(directory, "shared/file", b"data")
