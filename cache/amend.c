@@ -8,6 +8,7 @@
 
 /* The directories whose children have yet to get their new paths. */
 struct backlog {
+    const struct renaming *renaming;
     uint64_t *inos;
     size_t count, capacity;
 };
@@ -137,7 +138,7 @@ int namespace_remove(struct names *names, uint64_t directory, const char *name, 
 
 /* Stores `node` under `folder`. One whose path would be too long is left to be asked about. */
 static int put_under(struct names *names, MDB_txn *txn, struct node node, const char *folder,
-                     const struct renaming *renaming, struct backlog *backlog)
+                     struct backlog *backlog)
 {
     char path[PATH_LENGTH_MAX + 1];
 
@@ -146,7 +147,7 @@ static int put_under(struct names *names, MDB_txn *txn, struct node node, const 
         return tables_put_node(&names->tables, txn, &node);
     }
     node.path = path;
-    note_new_identity(&node, renaming->store, renaming->salt);
+    note_new_identity(&node, backlog->renaming->store, backlog->renaming->salt);
     if (S_ISDIR(node.entry.mode)) {
         uint64_t *inos =
             array_make_room(backlog->inos, backlog->count, &backlog->capacity, sizeof *inos);
@@ -178,13 +179,11 @@ static int rename_top(struct names *names, MDB_txn *txn, const struct renaming *
     node->parent = renaming->directory;
     node->entry.name = renaming->name;
     node->seen_ns = NODE_ALWAYS;
-    code = put_under(names, txn, *node, directory.node.path, renaming, backlog);
+    code = put_under(names, txn, *node, directory.node.path, backlog);
     return code != 0 ? code : names_link(names, txn, node);
 }
 
-/* Renames a batch of children after `walk->name`. MDB_NOTFOUND at the directory's end. */
-static int rename_batch(struct names *names, MDB_txn *txn, struct name_walk *walk,
-                        const struct renaming *renaming, struct backlog *backlog)
+static int rename_children(struct names *names, MDB_txn *txn, struct name_walk *walk, void *backlog)
 {
     struct node_copy directory;
     struct node_copy child;
@@ -197,37 +196,14 @@ static int rename_batch(struct names *names, MDB_txn *txn, struct name_walk *wal
             continue;
         code = tables_get_node(&names->tables, txn, walk->row.ino, &child.node, child.record);
         if (code == 0)
-            code = put_under(names, txn, child.node, directory.node.path, renaming, backlog);
+            code = put_under(names, txn, child.node, directory.node.path, backlog);
     }
     return code;
 }
 
-static int rename_children(struct names *names, uint64_t directory, const struct renaming *renaming,
-                           struct backlog *backlog, struct error *err)
-{
-    char after[NAME_LENGTH_MAX + 1] = "";
-
-    for (;;) {
-        struct name_walk walk = {0};
-        MDB_txn *txn;
-        int code = names_begin(names, 0, &txn);
-
-        if (code == 0)
-            code = name_walk_start(&walk, &names->tables, txn, directory, after);
-        if (code == 0)
-            code = rename_batch(names, txn, &walk, renaming, backlog);
-        name_walk_end(&walk);
-        if (code != 0)
-            return names_finish(names, txn, code == MDB_NOTFOUND ? 0 : code, err);
-        if (names_finish(names, txn, 0, err) < 0)
-            return err->code;
-        memcpy(after, walk.name, sizeof after);
-    }
-}
-
 int namespace_rename(struct names *names, const struct renaming *renaming, struct error *err)
 {
-    struct backlog backlog = {0};
+    struct backlog backlog = {renaming};
     MDB_txn *txn;
     int code = names_begin(names, 0, &txn);
 
@@ -235,7 +211,8 @@ int namespace_rename(struct names *names, const struct renaming *renaming, struc
         code = rename_top(names, txn, renaming, &backlog);
     int rc = names_finish(names, txn, code, err);
     while (rc == 0 && backlog.count > 0)
-        rc = rename_children(names, backlog.inos[--backlog.count], renaming, &backlog, err);
+        rc = names_change_in_batches(names, backlog.inos[--backlog.count], rename_children,
+                                     &backlog, err);
     free(backlog.inos);
     return rc;
 }

@@ -317,9 +317,9 @@ static int sweep_name(struct names *names, struct name_walk *walk, MDB_txn *txn,
     return code != 0 ? code : retire_node(names, txn, row.ino);
 }
 
-/* Sweeps a batch of names after `walk->name`. MDB_NOTFOUND at the directory's end. */
-static int sweep_batch(struct names *names, struct name_walk *walk, MDB_txn *txn, int64_t as_of_ns)
+static int sweep_batch(struct names *names, MDB_txn *txn, struct name_walk *walk, void *arg)
 {
+    const int64_t as_of_ns = *(const int64_t *)arg;
     int code = 0;
 
     for (int swept = 0; code == 0 && swept < BATCH_ROWS;) {
@@ -332,7 +332,10 @@ static int sweep_batch(struct names *names, struct name_walk *walk, MDB_txn *txn
     return code;
 }
 
-int namespace_sweep(struct names *names, uint64_t directory, int64_t as_of_ns, struct error *err)
+int names_change_in_batches(struct names *names, uint64_t directory,
+                            int (*batch)(struct names *names, MDB_txn *txn, struct name_walk *walk,
+                                         void *arg),
+                            void *arg, struct error *err)
 {
     char after[NAME_LENGTH_MAX + 1] = "";
 
@@ -344,7 +347,7 @@ int namespace_sweep(struct names *names, uint64_t directory, int64_t as_of_ns, s
         if (code == 0)
             code = name_walk_start(&walk, &names->tables, txn, directory, after);
         if (code == 0)
-            code = sweep_batch(names, &walk, txn, as_of_ns);
+            code = batch(names, txn, &walk, arg);
         name_walk_end(&walk);
         if (code != 0)
             return names_finish(names, txn, code == MDB_NOTFOUND ? 0 : code, err);
@@ -352,6 +355,11 @@ int namespace_sweep(struct names *names, uint64_t directory, int64_t as_of_ns, s
             return err->code;
         memcpy(after, walk.name, sizeof after);
     }
+}
+
+int namespace_sweep(struct names *names, uint64_t directory, int64_t as_of_ns, struct error *err)
+{
+    return names_change_in_batches(names, directory, sweep_batch, &as_of_ns, err);
 }
 
 int namespace_set_listed(struct names *names, uint64_t directory, int64_t as_of_ns,

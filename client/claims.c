@@ -9,14 +9,21 @@ void claims_init(struct claims *claims)
     TAILQ_INIT(&claims->queue);
 }
 
+static bool covers(const struct claim *claim, const char *own_path, const char *path)
+{
+    const char *below = path_below(own_path, path);
+
+    return below && !(claim->is_shallow && *below);
+}
+
 static bool overlap(const struct claim *one, const struct claim *other)
 {
     if (one->source != other->source)
         return false;
     for (int i = 0; i < CLAIM_PATHS_MAX && one->paths[i]; i++)
         for (int k = 0; k < CLAIM_PATHS_MAX && other->paths[k]; k++)
-            if (path_below(one->paths[i], other->paths[k]) ||
-                path_below(other->paths[k], one->paths[i]))
+            if (covers(one, one->paths[i], other->paths[k]) ||
+                covers(other, other->paths[k], one->paths[i]))
                 return true;
     return false;
 }

@@ -12,6 +12,7 @@
 struct claim {
     uint32_t source;
     const char *paths[CLAIM_PATHS_MAX]; /* the last may be NULL */
+    bool is_shallow;                    /* it covers nothing below them */
 
     TAILQ_ENTRY(claim) link;
 };

@@ -185,7 +185,8 @@ int desk_claim(struct desk *desk, struct claim *claim, struct site *one, struct 
             return err->code;
         if (other && other->copy.node.source != one->copy.node.source)
             return error_set(err, -EXDEV, "nothing can be renamed from one source to another");
-        *claim = (struct claim){one->copy.node.source, {one->path, other ? other->path : NULL}};
+        *claim = (struct claim){
+            one->copy.node.source, {one->path, other ? other->path : NULL}, !one->name};
         claim_begin(&desk->claims, claim);
         rc = locate(desk, one, true, err);
         if (rc > 0)

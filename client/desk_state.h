@@ -92,7 +92,10 @@ static inline void site_init(struct site *site, uint64_t ino, const char *name)
 
 /* desk.c */
 
-/* Claims one site, or two in one source (-EXDEV). On success claim_end() is due. */
+/*
+ * Claims one site, or two in one source (-EXDEV): a node by itself, or a name with all below it. On
+ * success claim_end() is due.
+ */
 int desk_claim(struct desk *desk, struct claim *claim, struct site *one, struct site *other,
                struct error *err);
 

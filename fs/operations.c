@@ -320,10 +320,18 @@ static void on_statfs(fuse_req_t request, fuse_ino_t ino)
     fs_hand_over(fs_of(request)->chores, request, ino, report_space);
 }
 
+/* With ASYNC_DIO, all the pieces of a large O_DIRECT write would come at once, and wait in memory.
+ */
+static void tune_for_writes(void *fs, struct fuse_conn_info *connection)
+{
+    gateway_tune(fs, connection);
+    connection->want &= ~(unsigned)FUSE_CAP_ASYNC_DIO;
+}
+
 struct fuse_lowlevel_ops fs_operations(bool writes)
 {
     struct fuse_lowlevel_ops operations = {
-        .init = gateway_tune,
+        .init = writes ? tune_for_writes : gateway_tune,
         .lookup = on_lookup,
         .getattr = on_getattr,
         .open = on_open,

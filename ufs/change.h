@@ -3,7 +3,8 @@
  *
  * Each call blocks, on any thread, and gives up once it has made no progress for the engine's
  * deadline or the engine stops. Paths lie below the source's prefix. The caller sees to it that no
- * two calls are about one path, or a path and a folder above it, at once.
+ * two calls are about one path, or a path and a folder above it, at once, unless all that
+ * happens to the folder is that its attributes are set.
  *
  * An error names the URL and the cause, and its code is fit to give to a program:
  *

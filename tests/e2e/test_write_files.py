@@ -283,14 +283,25 @@ def test_memory_does_not_grow_with_the_file(warmfs, mount_rw, writable):
                      env={"ASAN_OPTIONS": f"{warmfs.env['ASAN_OPTIONS']}:quarantine_size_mb=4"})
     piece = pattern(7, MIB)
 
+    def peak_kib():
+        return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{mount.pid}/status").read_text())[1])
+
     def peak_after_writing(pieces):
         with open(mount / "file", "wb") as file:
             for _ in range(pieces):
                 file.write(piece)
-        return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{mount.pid}/status").read_text())[1])
+        return peak_kib()
 
     before_kib = peak_after_writing(64)
     assert (peak_after_writing(320) - before_kib) * KIB < 48 * MIB
+    with mmap.mmap(-1, 320 * MIB) as aligned:
+        for _ in range(320):
+            aligned.write(piece)
+        fd = os.open(mount / "direct", os.O_WRONLY | os.O_CREAT | os.O_DIRECT)
+        assert os.write(fd, aligned) == 320 * MIB
+        os.unlink(mount / "direct")
+        os.close(fd)
+    assert (peak_kib() - before_kib) * KIB < 48 * MIB
     stored = writable.get("file")
     assert (len(stored), stored.count(piece)) == (320 * MIB, 320)
     (mount / "file").unlink()

@@ -253,3 +253,40 @@ def test_a_sticky_directory_guards_its_files_from_other_users(warmfs, mount_rw, 
     warmfs.execute("setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups",
                    "rm", "-f", mount / "shared/file", check=False)
     assert_stored(directory, "shared/file", b"data")
+
+
+def test_chmod_of_a_directory_waits_for_no_upload_in_it(mount_rw, bucket, meddled):
+    mount = mount_rw(bucket)
+    (mount / "run").mkdir()
+    arrived, may_pass = threading.Event(), threading.Event()
+
+    def hold(request):
+        if request.command == "PUT":
+            arrived.set()
+            may_pass.wait(8)
+        return False
+
+    meddled.intercept = hold
+    with ThreadPoolExecutor() as pool:
+        written = pool.submit((mount / "run/file").write_bytes, b"data")
+        assert arrived.wait(20)
+        (mount / "run").chmod(0o700)
+        assert bucket.get("run/file") is None
+        may_pass.set()
+        written.result()
+    assert_stored(bucket, "run/file", b"data")
+
+
+@needs_root
+def test_new_names_take_the_group_that_their_directory_passes_on(mount_rw, directory):
+    (directory.root / "team").mkdir()
+    os.chown(directory.root / "team", 0, NOBODY)
+    (directory.root / "team").chmod(0o2775)
+    mount = mount_rw(directory)
+    (mount / "team/file").write_bytes(b"data")
+    (mount / "team/folder").mkdir()
+    with open(mount / "team/own", "wb") as file:
+        os.fchown(file.fileno(), -1, 7)
+        file.write(b"data")
+    assert {path.name: path.stat().st_gid for path in (directory.root / "team").iterdir()} == {
+        "file": NOBODY, "folder": NOBODY, "own": 7}
