@@ -8,7 +8,7 @@
 #include "ufs/upload.h"
 
 /* The first member of a back end's state for one upload, which starts zeroed. */
-struct draft {
+struct shipment {
     struct ufs *ufs;
     struct upload_config config;
     _Atomic bool
@@ -39,16 +39,16 @@ struct completion {
  * soon as it leaves something in the store, and its caller removes it.
  */
 struct upload_ops {
-    size_t draft_size;
+    size_t shipment_size;
     /* Optional: stands in for all the others, for a file of one part at most. */
-    int (*put)(struct draft *draft, uint64_t size, struct stored *out, struct error *err);
+    int (*put)(struct shipment *shipment, uint64_t size, struct stored *out, struct error *err);
     /* After a failure there is nothing to abort. `is_early` if no caller waits for it. */
-    int (*begin)(struct draft *draft, bool is_early, struct error *err);
-    int (*send)(struct draft *draft, struct parcel *parcel, struct error *err);
-    int (*commit)(struct draft *draft, const struct completion *completion, struct stored *out,
-                  struct error *err);
+    int (*begin)(struct shipment *shipment, bool is_early, struct error *err);
+    int (*send)(struct shipment *shipment, struct parcel *parcel, struct error *err);
+    int (*commit)(struct shipment *shipment, const struct completion *completion,
+                  struct stored *out, struct error *err);
     /* Frees what begin() made, even if it fails. So does a commit() that succeeds. */
-    int (*abort)(struct draft *draft, struct error *err);
+    int (*abort)(struct shipment *shipment, struct error *err);
     /* With what the journal holds. */
     int (*abort_left)(struct ufs *ufs, const char *path, const char *token, struct error *err);
 };

@@ -29,8 +29,8 @@ struct temporary {
     bool is_named; /* or about to be; the journal says so too */
 };
 
-struct local_draft {
-    struct draft draft;
+struct local_shipment {
+    struct shipment shipment;
     struct temporary *temporary;
     _Atomic bool is_spoilt;
 };
@@ -38,7 +38,7 @@ struct local_draft {
 struct step {
     struct errand errand;
     int (*run)(struct step *step, struct error *err);
-    const struct local_draft *draft; /* only under a hold */
+    const struct local_shipment *shipment; /* only under a hold */
     struct temporary *temporary;
 
     uint64_t offset, end; /* of a part, or of the whole file */
@@ -46,9 +46,9 @@ struct step {
     struct stat status; /* of what was published */
 };
 
-static struct local_draft *local_draft_of(struct draft *draft)
+static struct local_shipment *local_shipment_of(struct shipment *shipment)
 {
-    return CONTAINER_OF(draft, struct local_draft, draft);
+    return CONTAINER_OF(shipment, struct local_shipment, shipment);
 }
 
 static void drop(struct temporary *temporary)
@@ -70,7 +70,7 @@ static int run_step(struct errand *errand, struct error *err)
     int rc = lane_hold(errand->job, err);
     if (rc < 0)
         return rc;
-    step->temporary = step->draft->temporary;
+    step->temporary = step->shipment->temporary;
     step->temporary->users++;
     lane_release(errand->job);
     rc = step->run(step, err);
@@ -78,11 +78,12 @@ static int run_step(struct errand *errand, struct error *err)
     return rc;
 }
 
-static int take_step(struct local_draft *local, struct step *step, struct error *err)
+static int take_step(struct local_shipment *local, struct step *step, struct error *err)
 {
     step->errand.run = run_step;
-    step->draft = local;
-    return errand_run(local->draft.ufs, local->draft.config.path, &step->errand, sizeof *step, err);
+    step->shipment = local;
+    return errand_run(local->shipment.ufs, local->shipment.config.path, &step->errand, sizeof *step,
+                      err);
 }
 
 /* Comes before the temporary gets its name. */
@@ -97,12 +98,12 @@ static int announce_name(struct step *step, struct error *err)
     int rc = lane_hold(step->errand.job, err);
     if (rc < 0)
         return rc;
-    const struct draft *draft = &step->draft->draft;
-    const struct source *source = draft->ufs->source;
+    const struct shipment *shipment = &step->shipment->shipment;
+    const struct source *source = shipment->ufs->source;
     if (length > PATH_LENGTH_MAX || path_join(path, source->prefix, below) < 0)
         rc = tree_change_error(-ENAMETOOLONG, err);
     else
-        journal_write(draft->config.journal, source->store, path, "");
+        journal_write(shipment->config.journal, source->store, path, "");
     step->temporary->is_named = rc == 0;
     lane_release(step->errand.job);
     return rc;
@@ -152,22 +153,22 @@ static int run_begin(struct step *step, struct error *err)
     return rc;
 }
 
-static int begin(struct draft *draft, bool is_early, struct error *err)
+static int begin(struct shipment *shipment, bool is_early, struct error *err)
 {
-    struct local_draft *local = local_draft_of(draft);
+    struct local_shipment *local = local_shipment_of(shipment);
     struct temporary *temporary = malloc(sizeof *temporary);
 
     if (!temporary)
         return error_no_memory(err);
     *temporary = (struct temporary){.users = 1, .fd = -1, .place.folder = -1};
-    temporary->source = fcntl(draft->config.fd, F_DUPFD_CLOEXEC, 0);
+    temporary->source = fcntl(shipment->config.fd, F_DUPFD_CLOEXEC, 0);
     local->temporary = temporary;
     local->is_spoilt = false;
     int rc = temporary->source < 0 ? tree_change_error(-errno, err)
                                    : take_step(local, &(struct step){.run = run_begin}, err);
     if (rc < 0) {
         if (temporary->is_named)
-            (void)unlink(draft->config.journal);
+            (void)unlink(shipment->config.journal);
         drop(temporary);
     }
     return rc;
@@ -240,9 +241,9 @@ static int run_send(struct step *step, struct error *err)
     return rc;
 }
 
-static int send_part(struct draft *draft, struct parcel *parcel, struct error *err)
+static int send_part(struct shipment *shipment, struct parcel *parcel, struct error *err)
 {
-    struct local_draft *local = local_draft_of(draft);
+    struct local_shipment *local = local_shipment_of(shipment);
     struct step step = {
         .run = run_send, .offset = parcel->offset, .end = parcel->offset + parcel->length};
 
@@ -354,10 +355,10 @@ static int run_commit(struct step *step, struct error *err)
     return rc;
 }
 
-static int commit(struct draft *draft, const struct completion *completion, struct stored *out,
-                  struct error *err)
+static int commit(struct shipment *shipment, const struct completion *completion,
+                  struct stored *out, struct error *err)
 {
-    struct local_draft *local = local_draft_of(draft);
+    struct local_shipment *local = local_shipment_of(shipment);
     struct step step = {
         .run = run_commit, .end = completion->size, .attributes = *completion->attributes};
 
@@ -365,7 +366,7 @@ static int commit(struct draft *draft, const struct completion *completion, stru
         return error_set(err, -ERESTART, "a part could not be written");
     int rc = take_step(local, &step, err);
     if (rc == 0) {
-        local_describe(draft->ufs, &step.status, out);
+        local_describe(shipment->ufs, &step.status, out);
         drop(local->temporary);
     }
     return rc;
@@ -383,9 +384,9 @@ static int run_abort(struct step *step, struct error *err)
     return remove_name(&step->temporary->place, err);
 }
 
-static int abort_draft(struct draft *draft, struct error *err)
+static int abort_shipment(struct shipment *shipment, struct error *err)
 {
-    struct local_draft *local = local_draft_of(draft);
+    struct local_shipment *local = local_shipment_of(shipment);
     int rc = 0;
 
     if (local->temporary->is_named)
@@ -416,10 +417,10 @@ static int abort_left(struct ufs *ufs, const char *path, const char *token, stru
 }
 
 const struct upload_ops local_upload_ops = {
-    .draft_size = sizeof(struct local_draft),
+    .shipment_size = sizeof(struct local_shipment),
     .begin = begin,
     .send = send_part,
     .commit = commit,
-    .abort = abort_draft,
+    .abort = abort_shipment,
     .abort_left = abort_left,
 };

@@ -39,7 +39,7 @@ enum stage { STAGE_UNBEGUN, STAGE_BEGINNING, STAGE_BEGUN };
 
 struct upload {
     const struct upload_ops *ops;
-    struct draft *draft;
+    struct shipment *shipment;
     struct part_limits limits;
     struct gang *gang; /* sends early; NULL until a part is due */
 
@@ -110,7 +110,7 @@ static int begin(struct upload *upload, bool is_early, struct error *err)
         return error_set(err, -ECANCELED, "the upload is ending");
     upload->stage = STAGE_BEGINNING;
     pthread_mutex_unlock(&upload->lock);
-    int rc = upload->ops->begin(upload->draft, is_early, err);
+    int rc = upload->ops->begin(upload->shipment, is_early, err);
     pthread_mutex_lock(&upload->lock);
     upload->stage = rc < 0 ? STAGE_UNBEGUN : STAGE_BEGUN;
     pthread_cond_broadcast(&upload->changed);
@@ -129,7 +129,7 @@ static int send_part(struct upload *upload, unsigned index, bool is_early, struc
     int rc = begin(upload, is_early, err);
     pthread_mutex_unlock(&upload->lock);
     if (rc == 0)
-        rc = upload->ops->send(upload->draft, &parcel, err);
+        rc = upload->ops->send(upload->shipment, &parcel, err);
     if (rc == 0 && *parcel.receipt && !(receipt = strdup(parcel.receipt)))
         rc = error_no_memory(err);
     pthread_mutex_lock(&upload->lock);
@@ -157,7 +157,7 @@ static bool send_early(void *arg)
     unsigned index = upload->first_due;
     bool is_due = index < upload->capacity && !upload->is_late;
     if (is_due && send_part(upload, index, true, &err) < 0)
-        log_debug("%s: part %u is left for later: %s", upload->draft->config.path, index + 1,
+        log_debug("%s: part %u is left for later: %s", upload->shipment->config.path, index + 1,
                   err.text);
     if (is_due) /* it may have been cut off and written anew meanwhile */
         offer_part(upload, index);
@@ -176,7 +176,7 @@ static void offer_part(struct upload *upload, unsigned index)
     part->state = PART_DUE;
     upload->first_due = MIN(upload->first_due, index);
     if (!upload->gang)
-        upload->gang = gang_create(upload->draft->ufs, send_early, upload);
+        upload->gang = gang_create(upload->shipment->ufs, send_early, upload);
     if (upload->gang)
         gang_rouse(upload->gang);
 }
@@ -239,7 +239,7 @@ void upload_note_resize(struct upload *upload, uint64_t size)
 static int settle_part(void *arg, size_t turn, struct error *err)
 {
     struct upload *upload = arg;
-    _Atomic bool *withdrawn = &upload->draft->withdrawn;
+    _Atomic bool *withdrawn = &upload->shipment->withdrawn;
 
     pthread_mutex_lock(&upload->lock);
     unsigned index = count_parts(upload) - 1 - (unsigned)turn;
@@ -265,58 +265,58 @@ static int send_and_commit(struct upload *upload, const struct attributes *attri
     int rc = make_room(upload, count) ? begin(upload, false, err) : error_no_memory(err);
     pthread_mutex_unlock(&upload->lock);
     if (rc == 0)
-        rc = gang_run(upload->draft->ufs, count, settle_part, upload, err);
+        rc = gang_run(upload->shipment->ufs, count, settle_part, upload, err);
     if (rc < 0)
         return rc;
 
     end_early_sending(upload); /* a part beyond the end may still be on its way */
     const struct completion completion = {upload->size, attributes, upload->receipts, count};
-    rc = upload->ops->commit(upload->draft, &completion, out, err);
+    rc = upload->ops->commit(upload->shipment, &completion, out, err);
     if (rc == 0) {
         upload->stage = STAGE_UNBEGUN;
-        (void)unlink(upload->draft->config.journal);
+        (void)unlink(upload->shipment->config.journal);
     }
     return rc;
 }
 
 static void discard(struct upload *upload)
 {
-    struct draft *draft = upload->draft;
+    struct shipment *shipment = upload->shipment;
     struct error err;
 
-    draft->withdrawn = true;
+    shipment->withdrawn = true;
     end_early_sending(upload);
-    draft->withdrawn = false;
+    shipment->withdrawn = false;
     reset_parts_from(upload, 0);
     if (upload->stage == STAGE_UNBEGUN)
         return;
     upload->stage = STAGE_UNBEGUN;
-    int rc = upload->ops->abort(draft, &err);
-    if (change_outcome(draft->ufs, draft->config.path, rc, &err) < 0)
+    int rc = upload->ops->abort(shipment, &err);
+    if (change_outcome(shipment->ufs, shipment->config.path, rc, &err) < 0)
         log_warn("an unfinished upload stays in the store: %s", err.text);
     else
-        (void)unlink(draft->config.journal);
+        (void)unlink(shipment->config.journal);
 }
 
 static int publish(struct upload *upload, uint64_t size, const struct attributes *attributes,
                    struct stored *out, struct error *err)
 {
-    struct draft *draft = upload->draft;
+    struct shipment *shipment = upload->shipment;
 
-    if (size > ufs_file_bytes_max(draft->ufs))
+    if (size > ufs_file_bytes_max(shipment->ufs))
         return error_set(err, -EFBIG, "the store holds no file of over %" PRIu64 " bytes",
-                         ufs_file_bytes_max(draft->ufs));
+                         ufs_file_bytes_max(shipment->ufs));
     pthread_mutex_lock(&upload->lock);
     upload->is_late = true;
     resize(upload, size);
     pthread_mutex_unlock(&upload->lock);
     if (upload->ops->put && size <= upload->limits.bytes)
-        return upload->ops->put(draft, size, out, err);
+        return upload->ops->put(shipment, size, out, err);
 
     int rc = send_and_commit(upload, attributes, out, err);
     if (rc != -ERESTART)
         return rc;
-    log_info("%s: sending all of it again: %s", draft->config.path, err->text);
+    log_info("%s: sending all of it again: %s", shipment->config.path, err->text);
     discard(upload);
     return send_and_commit(upload, attributes, out, err);
 }
@@ -326,7 +326,7 @@ int upload_publish(struct upload *upload, uint64_t size, const struct attributes
 {
     int rc = publish(upload, size, attributes, out, err);
 
-    return change_outcome(upload->draft->ufs, upload->draft->config.path, rc, err);
+    return change_outcome(upload->shipment->ufs, upload->shipment->config.path, rc, err);
 }
 
 int upload_create(struct ufs *ufs, const struct upload_config *config, struct upload **out,
@@ -340,18 +340,19 @@ int upload_create(struct ufs *ufs, const struct upload_config *config, struct up
     size_t path_size = strlen(config->path) + 1;
     size_t journal_size = strlen(config->journal) + 1;
     struct upload *upload = calloc(1, sizeof *upload);
-    struct draft *draft = calloc(1, ops->draft_size + path_size + journal_size);
-    if (!upload || !draft) {
+    struct shipment *shipment = calloc(1, ops->shipment_size + path_size + journal_size);
+    if (!upload || !shipment) {
         free(upload);
-        free(draft);
+        free(shipment);
         return change_outcome(ufs, config->path, error_no_memory(err), err);
     }
-    char *strings = (char *)draft + ops->draft_size;
-    draft->ufs = ufs;
-    draft->config.fd = config->fd;
-    draft->config.path = memcpy(strings, config->path, path_size);
-    draft->config.journal = memcpy(strings + path_size, config->journal, journal_size);
-    *upload = (struct upload){.ops = ops, .draft = draft, .limits = ufs->ops->change->limits(ufs)};
+    char *strings = (char *)shipment + ops->shipment_size;
+    shipment->ufs = ufs;
+    shipment->config.fd = config->fd;
+    shipment->config.path = memcpy(strings, config->path, path_size);
+    shipment->config.journal = memcpy(strings + path_size, config->journal, journal_size);
+    *upload =
+        (struct upload){.ops = ops, .shipment = shipment, .limits = ufs->ops->change->limits(ufs)};
     upload->part_bytes = upload->limits.bytes;
     struct stat status;
     if (fstat(config->fd, &status) == 0)
@@ -376,7 +377,7 @@ void upload_free(struct upload *upload)
     pthread_mutex_destroy(&upload->lock);
     free(upload->receipts);
     free(upload->parts);
-    free(upload->draft);
+    free(upload->shipment);
     free(upload);
 }
 
