@@ -73,6 +73,8 @@ struct read_result {
     int piece_count;
     size_t size;
     const struct error *error; /* NULL on success; -ESTALE if the file has changed or gone */
+    const char *server,
+        *tier; /* as a trace_event's, of the slower piece; NULL if nobody was asked */
 };
 
 /* Called exactly once, on any thread, perhaps before the read returns. It must not block. */

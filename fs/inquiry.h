@@ -1,0 +1,38 @@
+/*
+ * Inquiries: what `top`, `trace`, `errors`, `log-level` and `doctor` ask of a running process. They
+ * are the same for a mount, by CONTROL_INQUIRE, and for a worker, by OP_INQUIRE. A question is a
+ * JSON object, whose "ask" picks the answer. The keys are part of the interface between releases.
+ */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/failures.h"
+
+#define INQUIRY_QUESTION_BYTES_MAX 2048
+
+struct asker {
+    bool is_trusted;  /* the mount's owner, root, or a holder of the key */
+    const char *path; /* what it asks about, from the mount's top: "/a/b". NULL for all */
+    /* Only if it is not trusted. */
+    bool (*may_read)(const struct asker *asker, uint64_t ino);
+};
+
+/* On a thread that may block, for a moment. The caller owns `answer`. */
+typedef int inquiry_answerer(const json_t *question, const struct asker *asker, json_t **answer,
+                             struct error *err);
+
+/* Any of those below. */
+inquiry_answerer inquiry_answer;
+
+/*
+ * {"ask": "metrics"} -> {"time": seconds on the process's steady clock, "bounds": [seconds, ...],
+ *                        "series": [{"name", "labels": {...}, "value", "buckets": [...]}]}
+ * Only a histogram has "buckets": a count for each bound and one more, which are not cumulative.
+ * Its "value" is its sum.
+ */
+inquiry_answerer inquiry_metrics;
+
+/* {"ask": "log-level", "set": "ufs=debug"} -> {"levels": {MODULE: LEVEL, ...}}. "set" is optional.
+ */
+inquiry_answerer inquiry_log_level;
