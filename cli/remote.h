@@ -6,28 +6,28 @@
 #include "base/options.h"
 #include "transport/messages.h"
 
-struct target_settings {
+struct remote_settings {
     const char *key_file;
     bool no_auth;
 };
 
-/* Over struct target_settings. */
-extern const struct option_spec target_options[];
+/* Over struct remote_settings. */
+extern const struct option_spec remote_options[];
 
 struct remote;
 
 /* `name` and `settings` outlive it. A name with a colon and no slash is a worker, unless it exists.
  */
-int target_open(const char *name, const struct target_settings *settings, struct remote **out,
+int remote_open(const char *name, const struct remote_settings *settings, struct remote **out,
                 struct error *err);
 
 /* NULL is allowed. */
-void target_close(struct remote *target);
+void remote_close(struct remote *remote);
 
-bool target_is_worker(const struct remote *target);
+bool remote_is_worker(const struct remote *remote);
 
 /* Makes an inquiry (fs/inquiry.h). Takes `question`, which may be NULL for want of memory. */
-int target_inquire(struct remote *target, json_t *question, json_t **answer, struct error *err);
+int remote_inquire(struct remote *remote, json_t *question, json_t **answer, struct error *err);
 
 /* Has it read its files again. */
-int target_reload(struct remote *target, struct error *err);
+int remote_reload(struct remote *remote, struct error *err);
