@@ -16,10 +16,10 @@
 #include "bench/interrupt.h"
 #include "bench/machine.h"
 #include "bench/stack.h"
-#include "bench/table.h"
 #include "bench/team.h"
 #include "cli/daemon.h"
 #include "cli/progress.h"
+#include "cli/table.h"
 
 #define ROUNDS_MAX 99
 #define NO_BASE LAYER_KINDS

@@ -4,10 +4,10 @@
 #include "base/clock.h"
 #include "bench/commands.h"
 #include "bench/interrupt.h"
-#include "bench/table.h"
 #include "bench/team.h"
 #include "bench/workload.h"
 #include "cli/daemon.h"
+#include "cli/table.h"
 #include "fs/control.h"
 
 #define RANDOM_READS 20000

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "bench/machine.h"
-#include "bench/table.h"
+#include "cli/table.h"
 #include "fs/control.h"
 #include "ufs/source_flags.h"
 

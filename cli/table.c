@@ -1,4 +1,4 @@
-#include "bench/table.h"
+#include "cli/table.h"
 
 #include <assert.h>
 #include <stdarg.h>
