@@ -46,6 +46,8 @@ function(warmfs_folder name)
     list(FILTER sources EXCLUDE REGEX "/main\\.c$")
     add_library(warmfs_${name} STATIC ${sources})
     target_link_libraries(warmfs_${name} PUBLIC ${ARGN})
+    string(TOUPPER ${name} module)
+    target_compile_definitions(warmfs_${name} PRIVATE LOG_MODULE=LOG_MODULE_${module})
 endfunction()
 
 warmfs_folder(base Threads::Threads PkgConfig::event)

@@ -140,8 +140,9 @@ static int measure(struct run *run)
 
     daemon_prepare();
     interrupt_watch();
-    log_set_level(run->plan.settings.log_level);
-    int rc = set_up(run, &failure);
+    int rc = log_set_levels(run->plan.settings.log_levels, &failure);
+    if (rc == 0)
+        rc = set_up(run, &failure);
     if (rc == 0)
         rc = phases_run(&run->cloud, &run->mount, run->plan.settings.members.workers != NULL,
                         (unsigned)run->plan.threads, &run->phases, &failure);

@@ -7,15 +7,14 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/log.h"
 #include "cli/command.h"
+#include "cli/settings.h"
 
 #define REPORT_FD 3
-#define LOG_BYTES_KEPT (16 * MIB)
 
 /* Smaller than PIPE_BUF, so it arrives whole or not at all. */
 struct report {
@@ -74,24 +73,18 @@ int daemon_fork(struct launcher *launcher)
     return COMMAND_CONTINUE;
 }
 
-int daemon_log_to(const struct launcher *launcher, const char *folder, struct error *err)
+int daemon_start_log(const struct launcher *launcher, const struct settings *settings,
+                     const char *folder, struct error *err)
 {
-    char path[PATH_MAX + 16];
-    char aside[PATH_MAX + 16];
-    struct stat status;
+    bool is_detached = launcher->pipe >= 0;
+    char own[PATH_MAX + 16];
 
-    if (launcher->pipe < 0)
-        return 0;
-    (void)snprintf(path, sizeof path, "%s/log", folder);
-    (void)snprintf(aside, sizeof aside, "%s/log.old", folder);
-    if (stat(path, &status) == 0 && (uint64_t)status.st_size > LOG_BYTES_KEPT)
-        (void)rename(path, aside);
-    int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
-    if (fd < 0)
-        return error_sys(err, -errno, "cannot write the log %s", path);
-    dup2(fd, STDERR_FILENO);
-    close(fd);
-    return 0;
+    log_set_format(settings->log_format);
+    int rc = log_set_levels(settings->log_levels, err);
+    if (rc < 0 || (!is_detached && !settings->log_file))
+        return rc;
+    (void)snprintf(own, sizeof own, "%s/log", folder);
+    return log_open_file(settings->log_file ?: own, settings->log_bytes, is_detached, err);
 }
 
 bool daemon_report(struct launcher *launcher, int status, const char *message)

@@ -19,8 +19,11 @@ struct launcher {
  */
 int daemon_fork(struct launcher *launcher);
 
-/* Sends a daemon's standard error to the file `log` in `folder`. Does nothing in the foreground. */
-int daemon_log_to(const struct launcher *launcher, const char *folder, struct error *err);
+struct settings;
+
+/* As the flags say. A daemon's standard error goes there too, by default to `log` in `folder`. */
+int daemon_start_log(const struct launcher *launcher, const struct settings *settings,
+                     const char *folder, struct error *err);
 
 /* Says how the start went, to whoever started the process. False if they no longer wait. */
 bool daemon_report(struct launcher *launcher, int status, const char *message);

@@ -13,12 +13,6 @@
 #define REDIAL_MS 3000
 #define POLL_MS 5
 
-struct reload_call {
-    struct task task;
-    struct host *host;
-    struct call *call;
-};
-
 /* A mount that lay within its own source would wait for itself, and hold itself without end. */
 static int check_not_nested(const struct host *host, const struct sources *sources,
                             struct error *err)
@@ -107,37 +101,6 @@ int host_read(struct host *host, struct error *err)
     return rc;
 }
 
-static void run_reload_call(struct task *task)
-{
-    struct reload_call *reload = CONTAINER_OF(task, struct reload_call, task);
-    struct call *call = reload->call;
-
-    int rc = host_reload(reload->host, &call->error);
-    free(reload);
-    if (rc < 0)
-        call_fail(call);
-    else
-        call_reply(call, NULL, 0, NULL);
-}
-
-static void submit(struct service *service, struct call *call)
-{
-    struct host *host = CONTAINER_OF(service, struct host, service);
-
-    if (call->op != OP_RELOAD) {
-        service_submit(worker_service(host->worker), call);
-        return;
-    }
-    struct reload_call *reload = malloc(sizeof *reload);
-    if (reload) {
-        *reload = (struct reload_call){{run_reload_call}, host, call};
-        crew_post(host->reloader, &reload->task);
-    } else {
-        error_no_memory(&call->error);
-        call_fail(call);
-    }
-}
-
 /* `folders` gets their whole names, and needs freeing on failure too. */
 static int configure_disk(const struct host *host, const struct state_dir *state,
                           struct strings *folders, struct disk_config *disk, struct error *err)
@@ -207,14 +170,14 @@ static int start_server(struct host *host, struct error *err)
 {
     const struct settings *settings = host->settings;
     const struct server_config config = {.transport = transport_of(host, settings->listen),
-                                         .service = &host->service,
+                                         .service = &host->porter.service,
                                          .arena = worker_arena(host->worker),
                                          .pinned_bytes_max =
                                              settings->cache_bytes / PINNED_SHARE_OF_CACHE};
     struct addresses bound;
 
-    host->service.submit = submit;
-    int rc = crew_start("warmfs-reload", 1, &host->reloader, err);
+    host->porter = (struct porter){worker_service(host->worker), host_reload, host};
+    int rc = porter_start(&host->porter, err);
     if (rc == 0)
         rc = server_start(&config, &host->server, err);
     if (rc == 0)
@@ -251,6 +214,35 @@ static int start_cluster(struct host *host, struct error *err)
     return members_start(&members, &host->members, err);
 }
 
+/* Anybody may ask, so the cause holds only counts. A worker serves without its fellows. */
+static enum health judge_health(void *arg, struct error *cause)
+{
+    const struct host *host = arg;
+
+    if (!host->is_running) {
+        error_set(cause, -EAGAIN, "it is starting or stopping");
+        return HEALTH_DOWN;
+    }
+    if (!host->mount_point)
+        return HEALTH_OK;
+
+    struct census census = cluster_census(host->cluster);
+    if (census.up > 0 && census.down == 0)
+        return HEALTH_OK;
+    error_set(cause, -ENOTCONN, "%zu of %zu workers are up", census.up, census.members);
+    return census.up > 0 || host->settings->origin_fallback == FALLBACK_ON ? HEALTH_DEGRADED
+                                                                           : HEALTH_DOWN;
+}
+
+static int start_metrics(struct host *host, struct error *err)
+{
+    const struct exporter_config config = {host->settings->metrics, judge_health, host};
+
+    vitals_note_config(&host->vitals, host->settings, &host->edition->sources);
+    vitals_start(&host->vitals, host->mount_point ? "mount" : "worker");
+    return config.address ? exporter_start(&config, &host->exporter, err) : 0;
+}
+
 int host_start(struct host *host, const struct state_dir *state, struct error *err)
 {
     const struct settings *settings = host->settings;
@@ -261,6 +253,8 @@ int host_start(struct host *host, const struct state_dir *state, struct error *e
         return err->code;
     if (chdir("/") < 0) /* so as to keep no filesystem busy */
         return error_sys(err, -errno, "cannot change to /");
+    if (start_metrics(host, err) < 0)
+        return err->code;
     if (settings_have_worker(settings) && start_worker(host, state, err) < 0)
         return err->code;
     daemon_hold_signals();
@@ -398,6 +392,7 @@ static int reload(struct host *host, struct error *err)
     if (keys && needs_keys_first == (rc < 0)) /* to take them back, or else to take them on */
         keyring_swap(host->keys, keys);
     keyring_free(keys);
+    vitals_note_config(&host->vitals, host->settings, &host->edition->sources);
     return rc;
 }
 
@@ -441,12 +436,13 @@ void host_run(struct host *host)
 
 void host_close(struct host *host)
 {
+    exporter_stop(host->exporter);
+    metrics_unregister(&host->vitals.collector);
     members_stop(host->members);
     cluster_stop(host->cluster);
     worker_stop(host->worker);
     server_stop(host->server);
-    if (host->reloader)
-        crew_stop(host->reloader);
+    porter_stop(&host->porter);
     cluster_free(host->cluster);
     worker_free(host->worker);
     keyring_free(host->keys);

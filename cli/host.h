@@ -4,9 +4,11 @@
  */
 #pragma once
 
-#include "base/crew.h"
 #include "cli/daemon.h"
+#include "cli/exporter.h"
+#include "cli/porter.h"
 #include "cli/state.h"
+#include "cli/vitals.h"
 #include "client/replica.h"
 #include "fs/fs.h"
 #include "transport/server.h"
@@ -32,13 +34,14 @@ struct host {
     struct cluster *cluster;
     struct members *members;
     struct replica_relay relay;
-    struct service service; /* the worker's, and RELOAD */
-    struct crew *reloader;
+    struct porter porter;
+    struct vitals vitals;
+    struct exporter *exporter;
 
     pthread_mutex_t lock; /* one reload at a time; over the rest */
     struct edition *edition;
     struct fs *fs;
-    bool is_running;
+    _Atomic bool is_running; /* may be read without it */
 };
 
 /* Reads the sources and keys. It starts no thread that lasts, so the process may still fork. */

@@ -153,11 +153,10 @@ static int serve(struct mounting *mounting, struct launcher *launcher)
     struct error err;
 
     daemon_prepare();
-    log_set_level(mounting->settings.log_level);
     int rc =
         state_dir_claim(mounting->settings.state_dir, "mount", mounting->mount_point, &state, &err);
     if (rc == 0)
-        rc = daemon_log_to(launcher, state.path, &err);
+        rc = daemon_start_log(launcher, &mounting->settings, state.path, &err);
     if (rc == 0 && mounting->host.writes)
         rc = state_claim_staging(mounting->settings.staging_dir, &state, mounting->mount_point,
                                  &mounting->staging, &err);

@@ -81,8 +81,16 @@ static const struct option_spec process_options[] = {
      "an INI file with a section for each source"},
     {"state-dir", OPTION_TEXT, FIELD(state_dir), "DIR", NULL,
      "a local folder for the namespace and the log"},
-    {"log-level", OPTION_CHOICE, FIELD(log_level), "LEVEL", "info", "error, warn, info or debug",
-     .choices = log_level_names},
+    {"metrics", OPTION_TEXT, FIELD(metrics), "HOST:PORT", NULL,
+     "serve /metrics for Prometheus, and /health, to whoever can reach it"},
+    {"log-level", OPTION_TEXT, FIELD(log_levels), "LEVELS", "info",
+     "error, warn, info or debug, and for a module as in warn,ufs=debug"},
+    {"log-format", OPTION_CHOICE, FIELD(log_format), "text|json", "text",
+     "how each line is written", .choices = log_format_names},
+    {"log-file", OPTION_TEXT, FIELD(log_file), "FILE", NULL,
+     "default: standard error, or in the background `log` in the state folder"},
+    {"log-size", OPTION_SIZE, FIELD(log_bytes), "SIZE", "16M",
+     "at this size the file becomes FILE.old", .min = 64 * KIB},
     {0},
 };
 
@@ -153,13 +161,13 @@ size_t settings_for_mount(struct settings *settings, struct option_group groups[
 size_t settings_for_worker(struct settings *settings, struct option_group groups[])
 {
     const struct option_group chosen[] = {
-        {"Worker", worker_options, settings, NULL},
-        {NULL, process_options, settings, NULL},
-        {NULL, serving_options, settings, NULL},
-        {"Cluster", members_options, &settings->members, NULL},
-        {NULL, cluster_options, settings, NULL},
-        {NULL, advertising_options, settings, NULL},
-        {"RDMA", rdma_options, &settings->rdma, NULL},
+        {"Worker", worker_options, settings, &settings->process_flags},
+        {NULL, process_options, settings, &settings->process_flags},
+        {NULL, serving_options, settings, &settings->process_flags},
+        {"Cluster", members_options, &settings->members, &settings->process_flags},
+        {NULL, cluster_options, settings, &settings->process_flags},
+        {NULL, advertising_options, settings, &settings->process_flags},
+        {"RDMA", rdma_options, &settings->rdma, &settings->process_flags},
         {"Source", source_options, &settings->source, &settings->source_flags},
     };
 
@@ -242,6 +250,8 @@ int settings_check(const struct settings *settings, bool is_mount, struct error 
 {
     if (check_disk(settings, err) < 0 || (is_mount && check_staging(settings, err) < 0))
         return err->code;
+    if (log_check_levels(settings->log_levels, err) < 0)
+        return error_wrap(err, "--log-level");
     if (settings->no_auth && settings->key_file)
         return error_set(err, -EINVAL, "give --key-file or --no-auth, not both");
     if (!settings->members.workers && !settings->listen && settings->transport != TRANSPORT_AUTO)

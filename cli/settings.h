@@ -42,7 +42,11 @@ struct settings {
     uint64_t wait_workers;
     int64_t wait_ms;
     const char *state_dir;
-    enum log_level log_level;
+    const char *log_levels;
+    enum log_format log_format;
+    const char *log_file;
+    uint64_t log_bytes;
+    const char *metrics;
     bool foreground;
     bool allow_other;
     uint64_t uid, gid;

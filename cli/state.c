@@ -18,6 +18,7 @@
 #define STATE_FLAG "--state-dir"
 #define STAGING_FLAG "--staging-dir"
 #define SYSTEM_ROOT "/var/lib/warmfs"
+#define USER_ROOT "/var/tmp/warmfs-%u"
 #define IDENTITY_LEAD "warmfs identity 1: "
 #define IDENTITY_DIGITS 16
 #define NAME_BYTES 200
@@ -42,10 +43,22 @@ static int make_folders(const char *path, const char *flag, struct error *err)
     return 0;
 }
 
+/* Anyone may have got to /var/tmp first. */
+static int check_private(const char *root, struct error *err)
+{
+    struct stat status;
+
+    if (lstat(root, &status) < 0 || !S_ISDIR(status.st_mode) || status.st_uid != geteuid() ||
+        (status.st_mode & (S_IRWXG | S_IRWXO)))
+        return error_set(
+            err, -EACCES,
+            "%s is not this user's private folder; remove it, or set WARMFS_STATE_ROOT", root);
+    return 0;
+}
+
 static int find_root(char root[PATH_MAX], struct error *err)
 {
     const char *chosen = getenv("WARMFS_STATE_ROOT");
-    struct stat status;
 
     if (chosen && *chosen) {
         (void)snprintf(root, PATH_MAX, "%s", chosen);
@@ -55,15 +68,9 @@ static int find_root(char root[PATH_MAX], struct error *err)
     if (geteuid() == 0 && make_folders(root, STATE_FLAG, err) == 0 && access(root, W_OK) == 0)
         return 0;
 
-    /* Anyone may have got to /var/tmp first. */
-    (void)snprintf(root, PATH_MAX, "/var/tmp/warmfs-%u", geteuid());
+    (void)snprintf(root, PATH_MAX, USER_ROOT, geteuid());
     int rc = make_folders(root, STATE_FLAG, err);
-    if (rc == 0 && (lstat(root, &status) < 0 || !S_ISDIR(status.st_mode) ||
-                    status.st_uid != geteuid() || (status.st_mode & (S_IRWXG | S_IRWXO))))
-        rc = error_set(err, -EACCES,
-                       "%s is not this user's private folder; remove it, or set WARMFS_STATE_ROOT",
-                       root);
-    return rc;
+    return rc < 0 ? rc : check_private(root, err);
 }
 
 /* LMDB's shared map and locks are not safe on these. */
@@ -240,4 +247,24 @@ int state_load_keys(const struct settings *settings, struct keyring **out, struc
     (void)snprintf(file, sizeof file, "%s/key", root);
     rc = access(file, F_OK) == 0 ? 0 : keyring_generate(file, err);
     return rc < 0 && rc != -EEXIST ? rc : keyring_load(file, out, err);
+}
+
+int state_find_keys(const char *key_file, struct keyring **out, struct error *err)
+{
+    const char *chosen = getenv("WARMFS_STATE_ROOT");
+    char root[PATH_MAX];
+    char file[PATH_MAX + 8];
+
+    if (key_file)
+        return keyring_load(key_file, out, err);
+    bool is_in_tmp = !(chosen && *chosen) && (geteuid() != 0 || access(SYSTEM_ROOT, W_OK) < 0);
+    if (is_in_tmp)
+        (void)snprintf(root, sizeof root, USER_ROOT, geteuid());
+    else
+        (void)snprintf(root, sizeof root, "%s", chosen && *chosen ? chosen : SYSTEM_ROOT);
+    (void)snprintf(file, sizeof file, "%s/key", root);
+    if (access(file, F_OK) < 0)
+        return error_set(err, -ENOENT,
+                         "this user has no key of its own; give the worker's with --key-file");
+    return is_in_tmp && check_private(root, err) < 0 ? err->code : keyring_load(file, out, err);
 }

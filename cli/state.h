@@ -31,3 +31,6 @@ int state_load_identity(const struct state_dir *state, uint64_t *id, struct erro
 
 /* Loads --key-file, or else the user's own key, which is made on first use. NULL with --no-auth. */
 int state_load_keys(const struct settings *settings, struct keyring **out, struct error *err);
+
+/* Loads `key_file`, or with NULL the user's own key if there is one. It makes nothing. */
+int state_find_keys(const char *key_file, struct keyring **out, struct error *err);

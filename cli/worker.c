@@ -19,8 +19,9 @@ static int serve(const struct settings *settings, struct error *err)
     struct host host = {settings};
 
     daemon_prepare();
-    log_set_level(settings->log_level);
-    int rc = host_read(&host, err);
+    int rc = daemon_start_log(&LAUNCHER_NONE, settings, "", err);
+    if (rc == 0)
+        rc = host_read(&host, err);
     if (rc == 0)
         rc = state_dir_claim(settings->state_dir, "worker", settings->listen, &state, err);
     if (rc == 0)

@@ -52,30 +52,63 @@ static int fetch(int fd, enum control_question question, char *text)
     return rc == -ENOSYS || rc == -EINVAL || rc == -EOPNOTSUPP ? -ENOTTY : rc;
 }
 
+int control_explain(const char *path, int code, struct error *err)
+{
+    if (code == -ENOTCONN)
+        return error_set(err, code, "the daemon behind %s has ended; unmount it and mount it again",
+                         path);
+    if (code == -ENOTTY)
+        return error_set(err, code, "%s is not in a warmfs mount", path);
+    return error_sys(err, code, "%s", path);
+}
+
+/* Takes `answer`, and returns it, or the long one that it stands for. NULL if that is cut short. */
+static json_t *fetch_whole(int fd, json_t *answer)
+{
+    json_int_t ticket;
+    json_int_t length;
+    size_t size = 0;
+
+    if (json_unpack(answer, "{s:I, s:I!}", "ticket", &ticket, "length", &length) < 0)
+        return answer;
+    json_decref(answer);
+
+    char *text = length > 0 ? malloc((size_t)length + CONTROL_ANSWER_BYTES) : NULL;
+    while (text && size < (size_t)length) {
+        struct writer asked = writer_over(text + size, CONTROL_ANSWER_BYTES);
+
+        put_u64(&asked, (uint64_t)ticket);
+        if (fetch(fd, CONTROL_PART, text + size) < 0 || text[size] == '\0')
+            break;
+        size += strnlen(text + size, CONTROL_ANSWER_BYTES);
+    }
+    json_t *whole = text ? json_loadb(text, size, 0, NULL) : NULL;
+    free(text);
+    return whole;
+}
+
 int control_call(int fd, const char *path, enum control_question question,
                  const struct writer *fields, json_t **answer, struct error *err)
 {
     char text[CONTROL_ANSWER_BYTES + 1] = "";
 
     assert(!fields->failed && fields->size <= CONTROL_ANSWER_BYTES);
-    memcpy(text, fields->data, fields->size);
+    if (fields->size > 0)
+        memcpy(text, fields->data, fields->size);
     int rc = fetch(fd, question, text);
-    if (rc == -ENOTCONN)
-        return error_set(err, rc, "the daemon behind %s has ended; unmount it and mount it again",
-                         path);
-    if (rc < 0 && rc != -ENOTTY)
-        return error_sys(err, rc, "%s", path);
-    json_t *object = rc == 0 ? json_loads(text, 0, NULL) : NULL;
-    const char *cause = json_string_value(json_object_get(object, "error"));
-    if (!json_is_object(object))
-        rc = error_set(err, -ENOTTY, "%s is not in a warmfs mount", path);
-    else if (cause)
-        rc = error_set(err, -EIO, "%s: %s", path, cause);
     if (rc < 0)
+        return control_explain(path, rc, err);
+
+    json_t *object = json_loads(text, 0, NULL);
+    const char *cause = json_string_value(json_object_get(object, "error"));
+    if (!json_is_object(object) || cause) {
+        rc = cause ? error_set(err, -EIO, "%s: %s", path, cause)
+                   : control_explain(path, -ENOTTY, err);
         json_decref(object);
-    else
-        *answer = object;
-    return rc;
+        return rc;
+    }
+    *answer = fetch_whole(fd, object);
+    return *answer ? 0 : error_set(err, -EAGAIN, "%s: the answer was cut short; ask again", path);
 }
 
 static int ask_once(const char *path, enum control_question question, uint64_t first,
@@ -117,36 +150,7 @@ int control_ask(const char *path, enum control_question question, json_t **answe
     return rc;
 }
 
-static json_t *fetch_parts(const char *path, uint64_t ticket, size_t length)
-{
-    char *text = malloc(length + CONTROL_ANSWER_BYTES);
-    int fd = control_open(path);
-    size_t size = 0;
-
-    while (text && size < length) {
-        struct writer asked = writer_over(text + size, CONTROL_ANSWER_BYTES);
-
-        put_u64(&asked, ticket);
-        if (fetch(fd, CONTROL_PART, text + size) < 0 || text[size] == '\0')
-            break;
-        size += strnlen(text + size, CONTROL_ANSWER_BYTES);
-    }
-    if (fd >= 0)
-        close(fd);
-    json_t *whole = text ? json_loadb(text, size, 0, NULL) : NULL;
-    free(text);
-    return whole;
-}
-
 int control_ask_usage(const char *path, uint64_t items_max, json_t **answer, struct error *err)
 {
-    json_int_t ticket;
-    json_int_t length;
-
-    int rc = ask_once(path, CONTROL_USAGE, items_max, answer, err);
-    if (rc < 0 || json_unpack(*answer, "{s:I, s:I}", "ticket", &ticket, "length", &length) < 0)
-        return rc;
-    json_decref(*answer);
-    *answer = fetch_parts(path, (uint64_t)ticket, (size_t)length);
-    return *answer ? 0 : error_set(err, -EAGAIN, "%s: the answer was cut short; ask again", path);
+    return ask_once(path, CONTROL_USAGE, items_max, answer, err);
 }

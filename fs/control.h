@@ -36,8 +36,8 @@ enum control_question {
     CONTROL_COUNTERS = 2,
     /*
      * What docs/commands.md gives for one of status's "paths", less "path" and "source", listing
-     * what it must. The asker's number is how many children or blocks it wants. A long answer is
-     * {"ticket", "length"} instead. See control_ask_usage().
+     * what it must. The asker's number is how many children or blocks it wants. See
+     * control_ask_usage().
      */
     CONTROL_USAGE = 3,
     /* {}, once this path and all below it show what the origin held when the question was asked. */
@@ -65,7 +65,11 @@ enum control_question {
     /* u64 job, u32 index -> {"path" or "worker", "cause"}, or {} after the last that is named */
     CONTROL_JOB_FAILURE = 9,
 
-    /* The next part of the text of a long answer. The asker's number is its ticket. */
+    /* string question -> its answer, as fs/inquiry.h has them. */
+    CONTROL_INQUIRE = 10,
+
+    /* A long answer comes as {"ticket", "length"}, and control_call() then fetches it. This gives
+     * the next part of its text. The asker's number is its ticket. */
     CONTROL_PART = 16,
 };
 
@@ -92,6 +96,9 @@ int control_ask_usage(const char *path, uint64_t items_max, json_t **answer, str
  * opened. */
 int control_open(const char *path);
 
+/* Words a failure of control_open(). */
+int control_explain(const char *path, int code, struct error *err);
+
 /* For a question with fields, by what control_open() gave, even a failure. `path` is for errors. */
 int control_call(int fd, const char *path, enum control_question question,
                  const struct writer *fields, json_t **answer, struct error *err);
@@ -104,7 +111,7 @@ int control_call(int fd, const char *path, enum control_question question,
 #define CONTROL_TAKES_INPUT(question)                                 \
     ((question) == CONTROL_COUNTERS || (question) == CONTROL_USAGE || \
      (question) == CONTROL_PART ||                                    \
-     ((question) >= CONTROL_JOB_OPEN && (question) <= CONTROL_JOB_FAILURE))
+     ((question) >= CONTROL_JOB_OPEN && (question) <= CONTROL_INQUIRE))
 #define CONTROL_IOCTL(question)                                                                 \
     _IOC(_IOC_READ | (CONTROL_TAKES_INPUT(question) ? _IOC_WRITE : 0), 0xB7, 0xC0 + (question), \
          CONTROL_ANSWER_BYTES)

@@ -224,8 +224,7 @@ static bool is_unwanted(void *request)
     return fs->stopping || fuse_req_interrupted(request);
 }
 
-/* As fs_reply(), but one that is too long is put on the shelf. */
-static void reply_at_length(struct fs *fs, fuse_req_t request, json_t *answer)
+void fs_reply_at_length(fuse_req_t request, json_t *answer)
 {
     char *text = answer ? json_dumps(answer, JSON_COMPACT) : NULL;
     size_t size = text ? strlen(text) : 0;
@@ -236,7 +235,7 @@ static void reply_at_length(struct fs *fs, fuse_req_t request, json_t *answer)
         return;
     }
     json_decref(answer);
-    uint64_t ticket = shelf_put(&fs->shelf, text);
+    uint64_t ticket = shelf_put(&fs_of(request)->shelf, text);
     fs_reply(request, ticket ? json_pack("{s:I, s:I}", "ticket", (json_int_t)ticket, "length",
                                          (json_int_t)size)
                              : NULL);
@@ -262,7 +261,7 @@ static void add_up(struct task *task)
     if (usage_gather(fs->client, &errand->wanted, &report, &err) < 0)
         fs_reply_error(request, &err);
     else
-        reply_at_length(fs, request, usage_answer(&report));
+        fs_reply_at_length(request, usage_answer(&report));
     usage_report_free(&report);
     free(errand);
 }
@@ -337,6 +336,9 @@ void fs_ioctl(fuse_req_t request, fuse_ino_t ino, unsigned command, void *arg,
         break;
     case CONTROL_IOCTL(CONTROL_RELOAD):
         fs_hand_over(fs->walkers, request, ino, reload);
+        break;
+    case CONTROL_IOCTL(CONTROL_INQUIRE):
+        fs_inquire(request, ino, &asked);
         break;
     case CONTROL_IOCTL(CONTROL_JOB_OPEN):
     case CONTROL_IOCTL(CONTROL_JOB_ADD):

@@ -7,6 +7,7 @@
 
 #define CHORE_THREADS 8
 #define WALKER_THREADS 8
+#define INQUIRER_THREADS 4
 #define READER_THREADS 64
 
 static int start_writing(struct fs *fs, struct error *err)
@@ -45,6 +46,8 @@ static int start(struct fs *fs, struct error *err)
         rc = crew_start("warmfs-chore", CHORE_THREADS, &fs->chores, err);
     if (rc == 0)
         rc = crew_start("warmfs-walk", WALKER_THREADS, &fs->walkers, err);
+    if (rc == 0)
+        rc = crew_start("warmfs-inquire", INQUIRER_THREADS, &fs->inquirers, err);
     if (rc == 0)
         rc = jobs_start(fs, &fs->jobs, err);
     if (rc == 0 && writes)
@@ -104,6 +107,7 @@ void fs_stop(struct fs *fs)
     jobs_free(fs->jobs);
     crew_stop(fs->walkers);
     crew_stop(fs->chores);
+    crew_stop(fs->inquirers);
     crew_stop(fs->readers);
     crew_stop(fs->notifier);
     changes_free(fs->changes);

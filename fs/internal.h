@@ -25,9 +25,10 @@ struct fs {
     _Atomic bool stopping;
 
     /* A FUSE thread never waits, so what may wait goes to one of these. */
-    struct crew *notifier; /* tells the namespace and the kernel of changed files */
-    struct crew *chores;   /* asks the workers short questions */
-    struct crew *walkers;  /* adds up and refreshes trees, which may take minutes */
+    struct crew *notifier;  /* tells the namespace and the kernel of changed files */
+    struct crew *chores;    /* asks the workers short questions */
+    struct crew *walkers;   /* adds up and refreshes trees, which may take minutes */
+    struct crew *inquirers; /* must answer while those wait for a worker */
 
     /* Only with --rw. */
     struct changes *changes;
@@ -72,8 +73,11 @@ void fs_ioctl(fuse_req_t request, fuse_ino_t ino, unsigned command, void *arg,
               struct fuse_file_info *file, unsigned flags, const void *input, size_t input_size,
               size_t output_size);
 
-/* Takes `answer`. */
+void fs_inquire(fuse_req_t request, fuse_ino_t ino, struct reader *asked);
+
+/* Each takes `answer`. The second puts one that is too long on the shelf. */
 void fs_reply(fuse_req_t request, json_t *answer);
+void fs_reply_at_length(fuse_req_t request, json_t *answer);
 void fs_reply_error(fuse_req_t request, const struct error *err);
 
 /* Whether it comes from the daemon's own user or root. */

@@ -31,6 +31,9 @@ enum op {
     OP_UNPIN = 16,  /* order of places -> outcomes */
     OP_FREE = 17,   /* order of ranges -> outcomes */
     OP_SETTLE = 18, /* an order's head -> one outcome, once ended orders would outlast a crash */
+
+    /* u64 ticket, string question -> u64 ticket, and the next part of the answer (fs/inquiry.h) */
+    OP_INQUIRE = 19,
 };
 
 /*

@@ -70,7 +70,7 @@ static int64_t read_clock(void)
 
 void disk_rig_prepare(size_t folder_count, uint64_t bytes)
 {
-    log_set_level(LOG_LEVEL_ERROR);
+    cr_assert_eq(log_set_levels("error", &(struct error){0}), 0);
     for (size_t i = 0; i < folder_count; i++)
         folders[i] = (char *)temp_folder();
     disk_config = (struct disk_config){.folders = folders,

@@ -1,0 +1,77 @@
+#include "base/log_file.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/log.h"
+
+/* The descriptor keeps its number when the file is turned over, so writers need no lock. */
+static struct {
+    int fd;
+    bool takes_stderr;
+    uint64_t max_bytes; /* 0 unless it is a regular file of our own */
+    char path[PATH_MAX];
+    _Atomic uint64_t bytes;
+    _Atomic bool is_turning;
+} file = {STDERR_FILENO};
+
+static int open_for_lines(const char *path)
+{
+    return open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY, 0600);
+}
+
+/* If there can be no new file, the bound matters more than the old lines. */
+static void turn_over(void)
+{
+    char aside[sizeof file.path + 8];
+    struct stat status;
+
+    if (fstat(file.fd, &status) == 0 && (uint64_t)status.st_size < file.max_bytes) {
+        file.bytes = (uint64_t)status.st_size; /* somebody has cut it, or writes have failed */
+        return;
+    }
+    (void)snprintf(aside, sizeof aside, "%s.old", file.path);
+    int fresh = rename(file.path, aside) == 0 || errno == ENOENT ? open_for_lines(file.path) : -1;
+    if (fresh >= 0) {
+        (void)dup3(fresh, file.fd, O_CLOEXEC);
+        if (file.takes_stderr)
+            (void)dup2(fresh, STDERR_FILENO);
+        close(fresh);
+    }
+    if (fresh >= 0 || ftruncate(file.fd, 0) == 0)
+        file.bytes = 0;
+}
+
+int log_open_file(const char *path, uint64_t max_bytes, bool takes_stderr, struct error *err)
+{
+    struct stat status;
+    int fd = open_for_lines(path);
+
+    if (fd < 0)
+        return error_sys(err, -errno, "cannot write the log %s", path);
+    if (fstat(fd, &status) == 0 && S_ISREG(status.st_mode) && realpath(path, file.path)) {
+        file.max_bytes = max_bytes;
+        file.bytes = (uint64_t)status.st_size;
+    }
+    file.fd = fd;
+    file.takes_stderr = takes_stderr;
+    if (takes_stderr)
+        (void)dup2(fd, STDERR_FILENO);
+    return 0;
+}
+
+void log_file_write(const char *line, size_t size)
+{
+    if (file.max_bytes > 0 && file.bytes >= file.max_bytes &&
+        !atomic_exchange(&file.is_turning, true)) {
+        turn_over();
+        file.is_turning = false;
+    }
+    if (write(file.fd, line, size) > 0)
+        file.bytes += size;
+}

@@ -1,0 +1,205 @@
+#include "cli/remote.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cli/state.h"
+#include "fs/control.h"
+#include "fs/inquiry.h"
+#include "transport/channel.h"
+
+#define PART_BYTES CALL_REPLY_MAX
+#define ANSWER_BYTES_MAX (64 * MIB)
+#define PATIENCE_MS 5000
+
+const struct option_spec remote_options[] = {
+    {"key-file", OPTION_TEXT, offsetof(struct remote_settings, key_file), "FILE", NULL,
+     "a key that the target accepts now (default: this user's own)"},
+    {"no-auth", OPTION_SWITCH, offsetof(struct remote_settings, no_auth), NULL, NULL,
+     "for a worker that uses no key"},
+    {0},
+};
+
+struct remote {
+    const char *name;
+    int fd; /* in a mount, or else negative */
+
+    /* Of a worker. */
+    struct keyring *keys;
+    struct pool *pool;
+    struct loop *loop;
+    struct channel *channel;
+};
+
+struct awaited_call {
+    struct call call;
+    struct latch answered;
+};
+
+static int open_worker(struct remote *remote, const struct remote_settings *settings,
+                       struct error *err)
+{
+    int rc = settings->no_auth ? 0 : state_find_keys(settings->key_file, &remote->keys, err);
+
+    if (rc == 0)
+        rc = pool_create(POOL_BYTES_MIN, &remote->pool, err);
+    if (rc == 0)
+        rc = loop_start("warmfs-channel", &remote->loop, err);
+    if (rc < 0)
+        return rc;
+    const struct channel_config config = {.transport = {remote->name, .keys = remote->keys},
+                                          .loop = remote->loop,
+                                          .pool = remote->pool,
+                                          .patience_ms = PATIENCE_MS};
+    return channel_open(&config, &remote->channel, err);
+}
+
+static int open_mount(struct remote *remote, struct error *err)
+{
+    remote->fd = control_open(remote->name);
+    return remote->fd < 0 ? control_explain(remote->name, remote->fd, err) : 0;
+}
+
+int remote_open(const char *name, const struct remote_settings *settings, struct remote **out,
+                struct error *err)
+{
+    struct stat status;
+    bool is_worker = !strchr(name, '/') && strchr(name, ':') && stat(name, &status) < 0;
+
+    if (settings->no_auth && settings->key_file)
+        return error_set(err, -EINVAL, "give --key-file or --no-auth, not both");
+
+    struct remote *remote = malloc(sizeof *remote);
+    if (!remote)
+        return error_no_memory(err);
+    *remote = (struct remote){name, -1};
+    int rc = is_worker ? open_worker(remote, settings, err) : open_mount(remote, err);
+    if (rc < 0)
+        remote_close(remote);
+    else
+        *out = remote;
+    return rc;
+}
+
+void remote_close(struct remote *remote)
+{
+    if (!remote)
+        return;
+    if (remote->fd >= 0)
+        close(remote->fd);
+    if (remote->channel) {
+        channel_stop(remote->channel);
+        channel_free(remote->channel);
+    }
+    loop_stop(remote->loop);
+    pool_destroy(remote->pool);
+    keyring_free(remote->keys);
+    free(remote);
+}
+
+bool remote_is_worker(const struct remote *remote)
+{
+    return remote->channel;
+}
+
+static void on_answer(struct call *call)
+{
+    latch_open(&CONTAINER_OF(call, struct awaited_call, call)->answered);
+}
+
+/* On success the lease needs releasing. */
+static int call_worker(struct remote *remote, struct awaited_call *awaited, struct error *err)
+{
+    awaited->call.class = CALL_SLOW;
+    awaited->call.done = on_answer;
+    awaited->answered = LATCH_INIT;
+    service_submit(channel_service(remote->channel), &awaited->call);
+    latch_wait(&awaited->answered);
+    *err = awaited->call.error;
+    return err->code < 0 ? error_wrap(err, "worker %s", remote->name) : 0;
+}
+
+/* Returns 1 if there may be more. */
+static int fetch_part(struct remote *remote, const char *question, uint64_t *ticket,
+                      struct writer *text, struct error *err)
+{
+    uint8_t memory[CALL_BODY_MAX];
+    struct writer body = writer_over(memory, sizeof memory);
+
+    put_u64(&body, *ticket);
+    put_string(&body, *ticket == 0 ? question : "");
+    struct awaited_call awaited = {
+        {.op = OP_INQUIRE, .body = memory, .body_size = body.size, .reply_limit = PART_BYTES}};
+    if (call_worker(remote, &awaited, err) < 0)
+        return err->code;
+
+    struct reader reply = reader_over(awaited.call.data, awaited.call.size);
+    *ticket = get_u64(&reply);
+    if (!reply.failed)
+        put_bytes(text, reply.next, reply.left);
+    lease_release(awaited.call.lease);
+    return awaited.call.size == PART_BYTES && text->size < ANSWER_BYTES_MAX;
+}
+
+static int inquire_of_worker(struct remote *remote, const char *question, json_t **answer,
+                             struct error *err)
+{
+    struct writer text = {0};
+    uint64_t ticket = 0;
+    int rc;
+
+    do
+        rc = fetch_part(remote, question, &ticket, &text, err);
+    while (rc > 0);
+    if (rc == 0) {
+        *answer = json_loadb((const char *)text.data, text.size, 0, NULL);
+        if (!*answer)
+            rc = error_set(err, -EAGAIN, "worker %s: the answer was cut short; ask again",
+                           remote->name);
+    }
+    writer_free(&text);
+    return rc;
+}
+
+static int inquire_of_mount(struct remote *remote, const char *question, json_t **answer,
+                            struct error *err)
+{
+    uint8_t memory[INQUIRY_QUESTION_BYTES_MAX + 8];
+    struct writer fields = writer_over(memory, sizeof memory);
+
+    put_string(&fields, question);
+    return control_call(remote->fd, remote->name, CONTROL_INQUIRE, &fields, answer, err);
+}
+
+int remote_inquire(struct remote *remote, json_t *question, json_t **answer, struct error *err)
+{
+    char *text = question ? json_dumps(question, JSON_COMPACT) : NULL;
+    int rc;
+
+    json_decref(question);
+    if (!text)
+        rc = error_no_memory(err);
+    else if (strlen(text) > INQUIRY_QUESTION_BYTES_MAX)
+        rc = error_set(err, -E2BIG, "a question may take %d bytes", INQUIRY_QUESTION_BYTES_MAX);
+    else if (remote->channel)
+        rc = inquire_of_worker(remote, text, answer, err);
+    else
+        rc = inquire_of_mount(remote, text, answer, err);
+    free(text);
+    return rc;
+}
+
+int remote_reload(struct remote *remote, struct error *err)
+{
+    struct awaited_call awaited = {{OP_RELOAD}};
+    json_t *answer = NULL;
+
+    int rc = remote->channel ? call_worker(remote, &awaited, err)
+                             : control_call(remote->fd, remote->name, CONTROL_RELOAD,
+                                            &(struct writer){0}, &answer, err);
+    lease_release(awaited.call.lease);
+    json_decref(answer);
+    return rc;
+}
