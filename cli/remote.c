@@ -62,11 +62,17 @@ static int open_mount(struct remote *remote, struct error *err)
     return remote->fd < 0 ? control_explain(remote->name, remote->fd, err) : 0;
 }
 
+bool remote_names_worker(const char *name)
+{
+    struct stat status;
+
+    return !strchr(name, '/') && strchr(name, ':') && stat(name, &status) < 0;
+}
+
 int remote_open(const char *name, const struct remote_settings *settings, struct remote **out,
                 struct error *err)
 {
-    struct stat status;
-    bool is_worker = !strchr(name, '/') && strchr(name, ':') && stat(name, &status) < 0;
+    bool is_worker = remote_names_worker(name);
 
     if (settings->no_auth && settings->key_file)
         return error_set(err, -EINVAL, "give --key-file or --no-auth, not both");

@@ -16,8 +16,10 @@ extern const struct option_spec remote_options[];
 
 struct remote;
 
-/* `name` and `settings` outlive it. A name with a colon and no slash is a worker, unless it exists.
- */
+/* A name with a colon and no slash is a worker, unless it exists. */
+bool remote_names_worker(const char *name);
+
+/* `name` and `settings` outlive it. */
 int remote_open(const char *name, const struct remote_settings *settings, struct remote **out,
                 struct error *err);
 

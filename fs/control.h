@@ -29,7 +29,7 @@ enum control_question {
      *               "filling_blocks", "hits", "misses", "evictions", "roster_seats",
      *               "origin_requests", "origin_retries", "origin_bytes", "origin_raced_bytes"}]}
      * "transport" is "embedded", "shm", "rdma" or "tcp". A worker that is not up has a null
-     * "version", an "error" and no numbers. A worker's numbers cover all of its clients.
+     * "version", an "error", "timed_out", and no numbers. Those cover all of a worker's clients.
      * The workers come in pages: an answer with "next" is followed by asking with that as `first`.
      * control_ask() does so.
      */

@@ -113,7 +113,9 @@ static json_t *describe_worker(const struct worker_report *report)
     if (up)
         json_object_set_new(worker, "id", json_sprintf("%016" PRIx64, report->id));
     else
-        json_object_set_new(worker, "error", control_text(route->trouble.text));
+        json_object_update_new(worker,
+                               json_pack("{s:o, s:b}", "error", control_text(route->trouble.text),
+                                         "timed_out", route->trouble.code == -ETIMEDOUT));
     for (size_t i = 0; up && i < info->count; i++)
         if (!json_object_get(worker, info->counters[i].name))
             control_set_count(worker, info->counters[i].name, info->counters[i].value);

@@ -1,0 +1,528 @@
+/*
+ * Tables say which series goes to which field. Series that share a field are added up, and those
+ * that no table names are passed over, so a process of another release can be read.
+ */
+#include "cli/readings.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/array.h"
+#include "base/text.h"
+
+#define PREFIX "warmfs_"
+
+/* One series over the interval. */
+struct sample {
+    const char *name; /* less the prefix */
+    const json_t *labels;
+    double level, rate;
+    const json_t *buckets, *old_buckets;
+};
+
+enum measure {
+    LEVEL, /* a gauge, or a counter since the start */
+    RATE,  /* of a counter, or of a histogram's sum */
+    COUNT, /* the rate of a histogram's count */
+};
+
+struct field {
+    const char *metric;
+    enum measure measure;
+    size_t offset;             /* of a double */
+    const char *label, *value; /* if given, only series with this label count */
+};
+
+#define WHOLE(member) offsetof(struct vitals, member)
+#define ROW(kind, member) offsetof(struct kind##_vitals, member)
+
+static const struct field whole_fields[] = {
+    {"start_time_seconds", LEVEL, WHOLE(start_time_s)},
+    {"cpu_seconds_total", RATE, WHOLE(cpu_load)},
+    {"processors", LEVEL, WHOLE(processors)},
+    {"resident_bytes", LEVEL, WHOLE(resident_bytes)},
+    {"fuse_requests_in_flight", LEVEL, WHOLE(in_flight)},
+    {"fuse_oldest_request_seconds", LEVEL, WHOLE(oldest_s)},
+    {"files_being_read", LEVEL, WHOLE(files_being_read)},
+    {"files_being_written", LEVEL, WHOLE(files_being_written)},
+    {"fallback_reads_total", RATE, WHOLE(fallback_reads)},
+    {"fallback_bytes_total", RATE, WHOLE(fallback_bytes)},
+    {"rdma_connections", LEVEL, WHOLE(rdma_connections)},
+    {"worker_part_seconds_total", RATE, WHOLE(own_split.queue), "part", "queue"},
+    {"worker_part_seconds_total", RATE, WHOLE(own_split.service), "part", "service"},
+    {"worker_part_seconds_total", RATE, WHOLE(own_split.origin), "part", "origin"},
+    {"cache_capacity_bytes", LEVEL, WHOLE(supply.capacity_bytes), "tier", "ram"},
+    {"cache_used_bytes", LEVEL, WHOLE(supply.used_bytes), "tier", "ram"},
+    {"cache_evictions_total", RATE, WHOLE(supply.evictions), "tier", "ram"},
+    {"cache_filled_bytes_total", RATE, WHOLE(supply.filled_bytes)},
+    {"cache_refilled_bytes_total", RATE, WHOLE(supply.refilled_bytes)},
+    {"origin_requests_total", RATE, WHOLE(supply.requests)},
+    {"origin_retries_total", RATE, WHOLE(supply.retries)},
+    {"origin_throttled_total", RATE, WHOLE(supply.throttled)},
+    {"origin_errors_total", RATE, WHOLE(supply.denied), "cause", "denied"},
+    {"origin_errors_total", RATE, WHOLE(supply.errors)},
+    {"origin_bytes_total", RATE, WHOLE(supply.bytes)},
+    {"origin_requests_in_flight", LEVEL, WHOLE(supply.in_flight)},
+    {"origin_first_byte_seconds", COUNT, WHOLE(supply.first_bytes)},
+    {"origin_first_byte_seconds", RATE, WHOLE(supply.first_byte_load)},
+    {0},
+};
+
+static const struct field fuse_op_fields[] = {
+    {"fuse_request_seconds", COUNT, ROW(op, requests)},
+    {"fuse_request_seconds", RATE, ROW(op, load)},
+    {"fuse_errors_total", RATE, ROW(op, errors)},
+    {"fuse_errors_total", LEVEL, ROW(op, errors_ever)},
+    {"fuse_bytes_total", RATE, ROW(op, bytes)},
+    {0},
+};
+
+static const struct field worker_op_fields[] = {
+    {"worker_request_seconds", COUNT, ROW(op, requests)},
+    {"worker_request_seconds", RATE, ROW(op, load)},
+    {"worker_errors_total", RATE, ROW(op, errors)},
+    {"worker_errors_total", LEVEL, ROW(op, errors_ever)},
+    {0},
+};
+
+static const struct field tier_fields[] = {
+    {"tier_hits_total", RATE, ROW(tier, hits)},
+    {"tier_bytes_total", RATE, ROW(tier, bytes)},
+    {0},
+};
+
+static const struct field wait_fields[] = {
+    {"waits_total", RATE, ROW(wait, waits)},
+    {"wait_seconds_total", RATE, ROW(wait, load)},
+    {0},
+};
+
+static const struct field pool_fields[] = {
+    {"memory_used_bytes", LEVEL, ROW(pool, used_bytes)},
+    {"memory_limit_bytes", LEVEL, ROW(pool, limit_bytes)},
+    {0},
+};
+
+static const struct field port_fields[] = {
+    {"rdma_port_up", LEVEL, ROW(port, up)},
+    {"rdma_port_rate_bytes_per_second", LEVEL, ROW(port, link_bytes)},
+    {"rdma_port_bytes_total", RATE, ROW(port, sent_bytes), "direction", "sent"},
+    {"rdma_port_bytes_total", RATE, ROW(port, received_bytes), "direction", "received"},
+    {"rdma_port_errors_total", RATE, ROW(port, errors)},
+    {"rdma_port_retransmits_total", RATE, ROW(port, retransmits)},
+    {0},
+};
+
+static const struct field peer_fields[] = {
+    {"peer_up", LEVEL, ROW(worker, up)},
+    {"peer_losses_total", RATE, ROW(worker, losses)},
+    {"peer_requests_total", RATE, ROW(worker, requests)},
+    {"peer_errors_total", RATE, ROW(worker, errors)},
+    {"peer_bytes_total", RATE, ROW(worker, bytes)},
+    {"peer_requests_in_flight", LEVEL, ROW(worker, in_flight)},
+    {"peer_request_seconds_total", RATE, ROW(worker, split.network), "part", "network"},
+    {"peer_request_seconds_total", RATE, ROW(worker, split.queue), "part", "queue"},
+    {"peer_request_seconds_total", RATE, ROW(worker, split.service), "part", "service"},
+    {"peer_request_seconds_total", RATE, ROW(worker, split.origin), "part", "origin"},
+    {0},
+};
+
+#define SUPPLY(member) offsetof(struct supply, member)
+
+/* What CONTROL_COUNTERS gives of each worker. */
+static const struct field counter_fields[] = {
+    {"capacity_bytes", LEVEL, SUPPLY(capacity_bytes)},
+    {"used_bytes", LEVEL, SUPPLY(used_bytes)},
+    {"evictions", RATE, SUPPLY(evictions)},
+    {"filled_bytes", RATE, SUPPLY(filled_bytes)},
+    {"refilled_bytes", RATE, SUPPLY(refilled_bytes)},
+    {"origin_requests", RATE, SUPPLY(requests)},
+    {"origin_retries", RATE, SUPPLY(retries)},
+    {"origin_throttled", RATE, SUPPLY(throttled)},
+    {"origin_denied", RATE, SUPPLY(denied)},
+    {"origin_errors", RATE, SUPPLY(errors)},
+    {"origin_bytes", RATE, SUPPLY(bytes)},
+    {"origin_in_flight", LEVEL, SUPPLY(in_flight)},
+    {"origin_first_bytes", RATE, SUPPLY(first_bytes)},
+    {"origin_first_byte_ns", RATE, SUPPLY(first_byte_load)},
+    {0},
+};
+
+/* Rows of one kind, as they are gathered. */
+struct rows {
+    const struct field *fields;
+    const char *label, *sublabel; /* what names a row */
+    size_t row_size;
+
+    void *items;
+    size_t count, capacity;
+    json_t *places; /* by name */
+};
+
+enum { OPS, TIERS, WAITS, POOLS, PORTS, WORKERS, ROW_KINDS };
+
+struct digest {
+    struct vitals *vitals;
+    const json_t *bounds;
+    json_t *old_series; /* by identify() */
+    struct rows rows[ROW_KINDS];
+    bool failed; /* out of memory */
+};
+
+static const char *text_at(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+
+    return text ? text : "";
+}
+
+static double number_at(const json_t *object, const char *key)
+{
+    return json_number_value(json_object_get(object, key));
+}
+
+static const json_t *find_series(const struct reading *reading, const char *name)
+{
+    const json_t *all = json_object_get(reading->metrics, "series");
+
+    for (size_t i = 0; i < json_array_size(all); i++)
+        if (strcmp(text_at(json_array_get(all, i), "name"), name) == 0)
+            return json_array_get(all, i);
+    return NULL;
+}
+
+bool readings_are_of_one_process(const struct reading *before, const struct reading *after)
+{
+    return number_at(find_series(before, PREFIX "start_time_seconds"), "value") ==
+           number_at(find_series(after, PREFIX "start_time_seconds"), "value");
+}
+
+/* The caller frees it. */
+static char *identify(const json_t *series)
+{
+    json_t *pair = json_pack("[s, O?]", text_at(series, "name"), json_object_get(series, "labels"));
+    char *key = pair ? json_dumps(pair, JSON_COMPACT | JSON_SORT_KEYS) : NULL;
+
+    json_decref(pair);
+    return key;
+}
+
+/* A counter that has fallen has begun again, as when a worker leaves and comes back. */
+static double growth(double before, double after)
+{
+    return after >= before ? after - before : after;
+}
+
+static double in_bucket(const struct sample *sample, size_t bucket)
+{
+    return growth(json_number_value(json_array_get(sample->old_buckets, bucket)),
+                  json_number_value(json_array_get(sample->buckets, bucket)));
+}
+
+static double in_all_buckets(const struct sample *sample)
+{
+    double count = 0;
+
+    for (size_t i = 0; i < json_array_size(sample->buckets); i++)
+        count += in_bucket(sample, i);
+    return count;
+}
+
+/* Takes durations to be spread evenly in their bucket, and the unbounded one's to be its least. */
+static double quantile(const struct sample *sample, const json_t *bounds, double share)
+{
+    double rank = share * in_all_buckets(sample);
+    double low = 0;
+
+    for (size_t i = 0; i < json_array_size(bounds); i++) {
+        double high = json_number_value(json_array_get(bounds, i));
+        double count = in_bucket(sample, i);
+
+        if (rank <= count)
+            return low + (high - low) * ratio(rank, count);
+        rank -= count;
+        low = high;
+    }
+    return low;
+}
+
+static double *field_in(void *object, const struct field *field)
+{
+    return (double *)(void *)((char *)object + field->offset);
+}
+
+static bool takes(const struct field *field, const struct sample *sample)
+{
+    return strcmp(field->metric, sample->name) == 0 &&
+           (!field->label || strcmp(text_at(sample->labels, field->label), field->value) == 0);
+}
+
+static void add_to_field(void *object, const struct field *field, const struct sample *sample,
+                         double seconds)
+{
+    *field_in(object, field) += field->measure == LEVEL  ? sample->level
+                                : field->measure == RATE ? sample->rate
+                                                         : in_all_buckets(sample) / seconds;
+}
+
+/* NULL if there is none. It moves when another is added. */
+static void *find_row(const struct rows *rows, const char *name)
+{
+    const json_t *place = json_object_get(rows->places, name);
+
+    return place ? (char *)rows->items + (size_t)json_integer_value(place) * rows->row_size : NULL;
+}
+
+static void *add_row(struct rows *rows, const char *name)
+{
+    void *items = array_make_room(rows->items, rows->count, &rows->capacity, rows->row_size);
+
+    if (!items)
+        return NULL;
+    rows->items = items;
+    if (json_object_set_new_nocheck(rows->places, name, json_integer((json_int_t)rows->count)) < 0)
+        return NULL;
+    char *row = memset((char *)items + rows->count++ * rows->row_size, 0, rows->row_size);
+    text_escape(row, VITALS_NAME_MAX + 1, name);
+    return row;
+}
+
+static void *row_of(struct digest *digest, struct rows *rows, const struct sample *sample)
+{
+    char name[4 * VITALS_NAME_MAX];
+
+    (void)snprintf(name, sizeof name, "%s%s%s", text_at(sample->labels, rows->label),
+                   rows->sublabel ? "/" : "",
+                   rows->sublabel ? text_at(sample->labels, rows->sublabel) : "");
+    void *row = find_row(rows, name);
+    if (!row)
+        row = add_row(rows, name);
+    digest->failed |= !row;
+    return row;
+}
+
+static bool is_a_commands_question(const struct sample *sample)
+{
+    const char *op = text_at(sample->labels, "op");
+
+    return strcmp(op, "inquire") == 0 || strcmp(op, "info") == 0;
+}
+
+static void take_into_rows(struct digest *digest, struct rows *rows, const struct sample *sample)
+{
+    for (const struct field *field = rows->fields; field->metric; field++) {
+        void *row = takes(field, sample) ? row_of(digest, rows, sample) : NULL;
+
+        if (row)
+            add_to_field(row, field, sample, digest->vitals->seconds);
+        if (row && rows == &digest->rows[OPS] && field->measure == COUNT) {
+            struct op_vitals *op = row;
+
+            op->p50_s = quantile(sample, digest->bounds, 0.50);
+            op->p95_s = quantile(sample, digest->bounds, 0.95);
+            op->p99_s = quantile(sample, digest->bounds, 0.99);
+        }
+    }
+}
+
+/* Series come in order of name, so a device's ports are known by now. */
+static void take_temperature(const struct rows *rows, const struct sample *sample)
+{
+    const char *device = text_at(sample->labels, "device");
+    struct port_vitals *ports = rows->items;
+
+    for (size_t i = 0; i < rows->count; i++)
+        if (text_starts_with(ports[i].name, device) && ports[i].name[strlen(device)] == '/')
+            ports[i].celsius = sample->level;
+}
+
+static void take_sample(struct digest *digest, const struct sample *sample)
+{
+    if (is_a_commands_question(sample))
+        return;
+    for (const struct field *field = whole_fields; field->metric; field++)
+        if (takes(field, sample))
+            add_to_field(digest->vitals, field, sample, digest->vitals->seconds);
+    for (size_t kind = 0; kind < ROW_KINDS; kind++)
+        take_into_rows(digest, &digest->rows[kind], sample);
+    if (strcmp(sample->name, "rdma_temperature_celsius") == 0)
+        take_temperature(&digest->rows[PORTS], sample);
+    if (strcmp(sample->name, "peer_info") == 0) {
+        struct worker_vitals *worker = row_of(digest, &digest->rows[WORKERS], sample);
+
+        if (worker)
+            text_escape(worker->transport, sizeof worker->transport,
+                        text_at(sample->labels, "transport"));
+    }
+}
+
+/* A series that is new has grown from 0. */
+static void take_series(struct digest *digest, const json_t *series)
+{
+    const char *name = text_at(series, "name");
+    char *key = identify(series);
+
+    digest->failed |= !key;
+    if (key && text_starts_with(name, PREFIX)) {
+        const json_t *old = json_object_get(digest->old_series, key);
+        double level = number_at(series, "value");
+
+        take_sample(digest, &(struct sample){
+                                name + strlen(PREFIX),
+                                json_object_get(series, "labels"),
+                                level,
+                                growth(number_at(old, "value"), level) / digest->vitals->seconds,
+                                json_object_get(series, "buckets"),
+                                json_object_get(old, "buckets"),
+                            });
+    }
+    free(key);
+}
+
+static void take_metrics(struct digest *digest, const json_t *before, const json_t *after)
+{
+    json_t *series;
+    size_t i;
+
+    json_array_foreach(json_object_get(before, "series"), i, series) {
+        char *key = identify(series);
+
+        digest->failed |= json_object_set(digest->old_series, key, series) < 0;
+        free(key);
+    }
+    json_array_foreach(json_object_get(after, "series"), i, series)
+        take_series(digest, series);
+}
+
+/* `old` is NULL unless the worker was up then too, since its counts did not start with top. */
+static void add_supply(struct supply *supply, const json_t *old, const json_t *now, double seconds)
+{
+    for (const struct field *field = counter_fields; field->metric; field++) {
+        double level = number_at(now, field->metric);
+
+        if (field->measure == LEVEL)
+            *field_in(supply, field) += level;
+        else if (old)
+            *field_in(supply, field) +=
+                ratio(growth(number_at(old, field->metric), level), seconds);
+    }
+}
+
+static void take_counters(struct digest *digest, const struct reading *before,
+                          const struct reading *after)
+{
+    json_t *were_up = json_object();
+    struct supply supply = {0};
+    json_t *now;
+    size_t i;
+
+    json_array_foreach(json_object_get(before->counters, "workers"), i, now)
+        if (json_is_true(json_object_get(now, "up")))
+            digest->failed |= json_object_set(were_up, text_at(now, "address"), now) < 0;
+    json_array_foreach(json_object_get(after->counters, "workers"), i, now) {
+        struct worker_vitals *worker = find_row(&digest->rows[WORKERS], text_at(now, "address"));
+
+        if (json_is_true(json_object_get(now, "up"))) {
+            add_supply(&supply, json_object_get(were_up, text_at(now, "address")), now,
+                       after->counters_time_s - before->counters_time_s);
+        } else if (worker) {
+            text_escape(worker->trouble, sizeof worker->trouble, text_at(now, "error"));
+            worker->is_silent = json_is_true(json_object_get(now, "timed_out"));
+        }
+    }
+    supply.first_byte_load /= 1e9;
+    if (supply.capacity_bytes > 0)
+        digest->vitals->supply = supply;
+    json_decref(were_up);
+}
+
+static int greater_first(double a, double b)
+{
+    return (a < b) - (a > b);
+}
+
+static int compare_ops(const void *first, const void *second)
+{
+    const struct op_vitals *a = first;
+    const struct op_vitals *b = second;
+
+    return greater_first(a->load, b->load) ?: strcmp(a->name, b->name);
+}
+
+static int compare_workers(const void *first, const void *second)
+{
+    const struct worker_vitals *a = first;
+    const struct worker_vitals *b = second;
+
+    return greater_first(b->up, a->up)
+               ?: greater_first(split_total(&a->split), split_total(&b->split))
+               ?: strcmp(a->name, b->name);
+}
+
+static void sort_rows(struct rows *rows, int (*compare)(const void *, const void *))
+{
+    if (rows->count > 0)
+        qsort(rows->items, rows->count, rows->row_size, compare);
+}
+
+static void hand_over_rows(struct rows *rows, struct vitals *vitals)
+{
+    sort_rows(&rows[OPS], compare_ops);
+    sort_rows(&rows[WORKERS], compare_workers);
+    vitals->ops = (typeof(vitals->ops)){rows[OPS].items, rows[OPS].count};
+    vitals->tiers = (typeof(vitals->tiers)){rows[TIERS].items, rows[TIERS].count};
+    vitals->waits = (typeof(vitals->waits)){rows[WAITS].items, rows[WAITS].count};
+    vitals->pools = (typeof(vitals->pools)){rows[POOLS].items, rows[POOLS].count};
+    vitals->ports = (typeof(vitals->ports)){rows[PORTS].items, rows[PORTS].count};
+    vitals->workers = (typeof(vitals->workers)){rows[WORKERS].items, rows[WORKERS].count};
+    for (size_t kind = 0; kind < ROW_KINDS; kind++)
+        json_decref(rows[kind].places);
+}
+
+int vitals_between(const struct reading *before, const struct reading *after, struct vitals *vitals,
+                   struct error *err)
+{
+    const json_t *build = json_object_get(find_series(after, PREFIX "build_info"), "labels");
+
+    *vitals = (struct vitals){
+        .is_worker = strcmp(text_at(build, "role"), "worker") == 0,
+        .seconds = number_at(after->metrics, "time") - number_at(before->metrics, "time"),
+        .counters_late_s = after->counters_late_s,
+    };
+    if (!build || vitals->seconds <= 0)
+        return error_set(err, -EBADMSG, "its metrics are malformed");
+    text_escape(vitals->version, sizeof vitals->version, text_at(build, "version"));
+
+    struct digest digest = {
+        vitals,
+        json_object_get(after->metrics, "bounds"),
+        json_object(),
+        {
+            [OPS] = {vitals->is_worker ? worker_op_fields : fuse_op_fields, "op", NULL,
+                     sizeof(struct op_vitals)},
+            [TIERS] = {tier_fields, "tier", NULL, sizeof(struct tier_vitals)},
+            [WAITS] = {wait_fields, "resource", NULL, sizeof(struct wait_vitals)},
+            [POOLS] = {pool_fields, "pool", NULL, sizeof(struct pool_vitals)},
+            [PORTS] = {port_fields, "device", "port", sizeof(struct port_vitals)},
+            [WORKERS] = {peer_fields, "peer", NULL, sizeof(struct worker_vitals)},
+        },
+    };
+    for (size_t kind = 0; kind < ROW_KINDS; kind++)
+        digest.rows[kind].places = json_object();
+    take_metrics(&digest, before->metrics, after->metrics);
+    take_counters(&digest, before, after);
+    hand_over_rows(digest.rows, vitals);
+    json_decref(digest.old_series);
+    return digest.failed ? error_no_memory(err) : 0;
+}
+
+void vitals_free(struct vitals *vitals)
+{
+    free(vitals->ops.items);
+    free(vitals->tiers.items);
+    free(vitals->waits.items);
+    free(vitals->pools.items);
+    free(vitals->ports.items);
+    free(vitals->workers.items);
+    *vitals = (struct vitals){0};
+}
