@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/units.h"
 #include "transport/rdma_host.h"
+#include "transport/rdma_ports.h"
 
 #define RELAY_BUFFER_BYTES (32 * MIB) /* a worker alone receives only replicas */
 #define PINNED_SHARE_OF_CACHE 4       /* by one mount */
@@ -240,6 +241,7 @@ static int start_metrics(struct host *host, struct error *err)
 
     vitals_note_config(&host->vitals, host->settings, &host->edition->sources);
     vitals_start(&host->vitals, host->mount_point ? "mount" : "worker");
+    metrics_register(&host->rdma_ports, rdma_ports_collect);
     return config.address ? exporter_start(&config, &host->exporter, err) : 0;
 }
 
@@ -438,6 +440,7 @@ void host_close(struct host *host)
 {
     exporter_stop(host->exporter);
     metrics_unregister(&host->vitals.collector);
+    metrics_unregister(&host->rdma_ports);
     members_stop(host->members);
     cluster_stop(host->cluster);
     worker_stop(host->worker);

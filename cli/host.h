@@ -36,6 +36,7 @@ struct host {
     struct replica_relay relay;
     struct porter porter;
     struct vitals vitals;
+    struct collector rdma_ports;
     struct exporter *exporter;
 
     pthread_mutex_t lock; /* one reload at a time; over the rest */
