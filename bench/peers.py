@@ -75,7 +75,7 @@ def report(title: str, rates: dict[str, list[float]], remarks: dict[str, list[st
                    if own else f"{'no figure':>27}")
         for base in filter(None, bases):
             ratios = [ours / theirs for ours, theirs in zip(own, rates[base])]
-            figures += f"{statistics.median(ratios):18.2f}" if ratios else " " * 18
+            figures += f"{statistics.median(ratios):18.3f}" if ratios else " " * 18
         said = " | ".join(filter(None, dict.fromkeys(remarks[name])))
         print(f"{name:28}{figures}  {said}", flush=True)
 
