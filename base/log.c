@@ -176,8 +176,8 @@ void log_emit(struct log_site *site, enum log_level level, const char *format, .
 {
     const int saved = errno;
     char draft[MESSAGE_MAX];
-    char text[MESSAGE_MAX];
-    struct message message = {site->module, level, text};
+    char escaped[MESSAGE_MAX];
+    struct message message = {site->module, level, escaped};
     va_list args;
 
     int left = take_turn(site, &message);
@@ -186,7 +186,7 @@ void log_emit(struct log_site *site, enum log_level level, const char *format, .
     va_start(args, format);
     (void)vsnprintf(draft, sizeof draft, format, args);
     va_end(args);
-    text_escape(text, sizeof text, draft);
+    text_escape(escaped, sizeof escaped, draft);
     put_line(&message);
     if (left == 0)
         put_line(&(struct message){site->module, level,
