@@ -1,5 +1,6 @@
 #include "base/file_ref.h"
 
+#include <stdio.h>
 #include <string.h>
 
 size_t file_ref_bytes(const struct file_ref *file)
@@ -24,4 +25,11 @@ struct file_ref file_ref_copy(const struct file_ref *file, char *room)
     copy.path = keep(&room, file->path);
     copy.version = keep(&room, file->version);
     return copy;
+}
+
+void file_url(char out[FILE_URL_MAX], const char *store, const char *path)
+{
+    int length = strcmp(store, "file://") == 0 ? 0 : (int)strcspn(store, "@");
+
+    (void)snprintf(out, FILE_URL_MAX, "%.*s/%s", length, store, path);
 }

@@ -9,6 +9,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "cache/refills.h"
+
 #define FIRST_BUCKET_COUNT 1024
 
 /* Victims evicted alone before neighbours are. */
@@ -28,6 +30,7 @@ struct arena {
     uint8_t *base;
     uint64_t capacity;
     struct arena_usage usage;
+    struct refills refills;
     struct extents *extents;
     struct roster *roster;
     const struct policy_ops *ops;
@@ -56,6 +59,7 @@ struct arena *arena_create(uint8_t *base, uint64_t capacity, const struct policy
     *arena = (struct arena){
         .base = base,
         .capacity = capacity,
+        .refills = refills_for(capacity),
         .extents = extents_create(capacity),
         .roster = roster,
         .ops = policy,
@@ -82,6 +86,7 @@ void arena_destroy(struct arena *arena)
     if (arena->policy)
         arena->ops->destroy(arena->policy);
     extents_destroy(arena->extents);
+    refills_free(&arena->refills);
     free(arena->buckets);
     free(arena);
 }
@@ -187,6 +192,7 @@ void arena_free(struct arena *arena, struct block *block)
 static struct extent *evict(struct arena *arena, struct block *block, const struct block *successor)
 {
     arena->usage.evictions++;
+    refills_note_eviction(&arena->refills, &block->id, block->size);
     unlist(arena, block, successor);
     return free_block(arena, block);
 }
@@ -450,6 +456,12 @@ int arena_add(struct arena *arena, const struct block_id *id, uint32_t size,
     arena->ops->insert(arena->policy, block, want);
     *out = block;
     return 0;
+}
+
+void arena_note_filled(struct arena *arena, const struct block *block)
+{
+    arena->usage.filled_bytes += block->size;
+    arena->usage.refilled_bytes += refills_note_fill(&arena->refills, &block->id, block->size);
 }
 
 struct arena_usage arena_usage(const struct arena *arena)

@@ -16,6 +16,7 @@ struct arena_usage {
     uint64_t blocks;
     uint64_t evictions;
     uint64_t kept_bytes; /* part of `bytes` */
+    uint64_t filled_bytes, refilled_bytes;
 };
 
 /* NULL if out of memory. Blocks that are posted on `roster` are withdrawn before they go. */
@@ -31,6 +32,9 @@ void arena_touch(struct arena *arena, struct block *block, const struct want *wa
  * Unpinned blocks may move. */
 int arena_add(struct arena *arena, const struct block_id *id, uint32_t size,
               const struct want *want, struct block **out);
+
+/* All of its bytes have arrived. */
+void arena_note_filled(struct arena *arena, const struct block *block);
 
 /* A kept block is never evicted. */
 void arena_set_kept(struct arena *arena, struct block *block, bool kept);

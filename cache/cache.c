@@ -10,6 +10,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/waits.h"
 #include "cache/arena.h"
 #include "cache/runway.h"
 
@@ -194,12 +195,12 @@ bool cache_get(struct cache *cache, struct cache_request *request)
     struct block *block = NULL;
 
     assert(request->need > 0 && request->need <= request->size && request->size <= BLOCK_BYTES);
-    pthread_mutex_lock(&cache->lock);
+    waits_lock(&cache->lock, WAIT_CACHE_LOCK);
     int outcome = attempt(cache, request, STAILQ_EMPTY(&cache->parked), &block);
     if (!request->repeated && !request->is_order)
         (*(outcome == OUTCOME_PINNED ? &cache->hits : &cache->misses))++;
     if (outcome == OUTCOME_NO_ROOM) {
-        request->parked_ms = clock_now_ms();
+        request->parked_ns = clock_now_ns();
         STAILQ_INSERT_TAIL(&cache->parked, request, parked_link);
     }
     pthread_mutex_unlock(&cache->lock);
@@ -209,7 +210,7 @@ bool cache_get(struct cache *cache, struct cache_request *request)
 
 bool cache_get_if_there(struct cache *cache, struct cache_request *request)
 {
-    pthread_mutex_lock(&cache->lock);
+    waits_lock(&cache->lock, WAIT_CACHE_LOCK);
     struct block *block = arena_find(cache->arena, &request->id);
     bool is_there = block && block->filled >= request->need;
     if (is_there) {
@@ -226,6 +227,15 @@ bool cache_get_if_there(struct cache *cache, struct cache_request *request)
     return is_there;
 }
 
+static void unpark_first(struct cache *cache)
+{
+    struct cache_request *request = STAILQ_FIRST(&cache->parked);
+
+    STAILQ_REMOVE_HEAD(&cache->parked, parked_link);
+    request->room_wait_ns = clock_now_ns() - request->parked_ns;
+    waits_note(WAIT_CACHE_ROOM, request->room_wait_ns);
+}
+
 /* Drops the lock around callbacks. One thread does it for all, so they never nest. */
 static void resume_parked(struct cache *cache)
 {
@@ -239,17 +249,17 @@ static void resume_parked(struct cache *cache)
 
         if (outcome == OUTCOME_NO_ROOM)
             break;
-        STAILQ_REMOVE_HEAD(&cache->parked, parked_link);
+        unpark_first(cache);
         pthread_mutex_unlock(&cache->lock);
         act_on(outcome, request, block);
-        pthread_mutex_lock(&cache->lock);
+        waits_lock(&cache->lock, WAIT_CACHE_LOCK);
     }
     cache->resuming = false;
 }
 
 void cache_unpin(struct cache *cache, struct block *block)
 {
-    pthread_mutex_lock(&cache->lock);
+    waits_lock(&cache->lock, WAIT_CACHE_LOCK);
     assert(block->pins > 0);
     block->pins--;
     if (block->pins == 0) {
@@ -265,16 +275,16 @@ void cache_unpin(struct cache *cache, struct block *block)
 
 static bool fail_parked(struct cache *cache, int64_t before_ms, int code)
 {
-    pthread_mutex_lock(&cache->lock);
+    waits_lock(&cache->lock, WAIT_CACHE_LOCK);
     for (;;) {
         struct cache_request *request = STAILQ_FIRST(&cache->parked);
 
-        if (!request || request->parked_ms >= before_ms)
+        if (!request || request->parked_ns / NS_PER_MS >= before_ms)
             break;
-        STAILQ_REMOVE_HEAD(&cache->parked, parked_link);
+        unpark_first(cache);
         pthread_mutex_unlock(&cache->lock);
         refuse(request, code);
-        pthread_mutex_lock(&cache->lock);
+        waits_lock(&cache->lock, WAIT_CACHE_LOCK);
     }
     resume_parked(cache); /* a smaller block may fit where the first did not */
     bool any_left = !STAILQ_EMPTY(&cache->parked);
@@ -289,7 +299,7 @@ bool cache_expire(struct cache *cache, int64_t before_ms)
 
 void cache_stop(struct cache *cache)
 {
-    pthread_mutex_lock(&cache->lock);
+    waits_lock(&cache->lock, WAIT_CACHE_LOCK);
     cache->stopped = true;
     pthread_mutex_unlock(&cache->lock);
     (void)fail_parked(cache, INT64_MAX, -ECANCELED);
@@ -300,7 +310,7 @@ int cache_reserve(struct cache *cache, const struct block_id *id, uint32_t size,
 {
     int rc = -EEXIST;
 
-    pthread_mutex_lock(&cache->lock);
+    waits_lock(&cache->lock, WAIT_CACHE_LOCK);
     if (!arena_find(cache->arena, id))
         rc = STAILQ_EMPTY(&cache->parked) ? add_block(cache, id, size, &(struct want){motive}, out)
                                           : -ENOSPC;
@@ -310,7 +320,7 @@ int cache_reserve(struct cache *cache, const struct block_id *id, uint32_t size,
 
 bool cache_knows(struct cache *cache, const struct block_id *id)
 {
-    pthread_mutex_lock(&cache->lock);
+    waits_lock(&cache->lock, WAIT_CACHE_LOCK);
     bool is_known = arena_find(cache->arena, id);
     pthread_mutex_unlock(&cache->lock);
     return is_known;
@@ -318,7 +328,7 @@ bool cache_knows(struct cache *cache, const struct block_id *id)
 
 bool cache_holds(struct cache *cache, const struct block_id *id)
 {
-    pthread_mutex_lock(&cache->lock);
+    waits_lock(&cache->lock, WAIT_CACHE_LOCK);
     const struct block *block = arena_find(cache->arena, id);
     bool whole = block && block->filled == block->size && !block->doomed;
     pthread_mutex_unlock(&cache->lock);
@@ -338,7 +348,7 @@ static uint64_t keepable_bytes(const struct cache *cache)
 
 int cache_keep(struct cache *cache, struct block *block)
 {
-    pthread_mutex_lock(&cache->lock);
+    waits_lock(&cache->lock, WAIT_CACHE_LOCK);
     assert(block->pins > 0 && block->filled == block->size);
     bool fits = block->kept || arena_usage(cache->arena).kept_bytes + block_cost(block->size) <=
                                    keepable_bytes(cache);
@@ -350,7 +360,7 @@ int cache_keep(struct cache *cache, struct block *block)
 
 void cache_release(struct cache *cache, const struct block_id *id)
 {
-    pthread_mutex_lock(&cache->lock);
+    waits_lock(&cache->lock, WAIT_CACHE_LOCK);
     struct block *block = arena_find(cache->arena, id);
     if (block)
         arena_set_kept(cache->arena, block, false);
@@ -359,7 +369,7 @@ void cache_release(struct cache *cache, const struct block_id *id)
 
 bool cache_keeps(struct cache *cache, const struct block_id *id)
 {
-    pthread_mutex_lock(&cache->lock);
+    waits_lock(&cache->lock, WAIT_CACHE_LOCK);
     const struct block *block = arena_find(cache->arena, id);
     bool is_kept = block && block->kept;
     pthread_mutex_unlock(&cache->lock);
@@ -368,7 +378,7 @@ bool cache_keeps(struct cache *cache, const struct block_id *id)
 
 int cache_drop(struct cache *cache, const struct block_id *id)
 {
-    pthread_mutex_lock(&cache->lock);
+    waits_lock(&cache->lock, WAIT_CACHE_LOCK);
     struct block *block = arena_find(cache->arena, id);
     int rc = !block || block->doomed ? -ENOENT : block->kept ? -EPERM : 0;
     if (block && !block->kept && !arena_try_drop(cache->arena, block))
@@ -377,19 +387,22 @@ int cache_drop(struct cache *cache, const struct block_id *id)
     return rc;
 }
 
-static void complete_all(struct cache_request *first, struct block *block, const struct error *err)
+static void complete_all(struct cache_request *first, struct block *block, struct supply supply,
+                         const struct error *err)
 {
     for (struct cache_request *request = first, *next; request; request = next) {
         next = SLIST_NEXT(request, waiting_link);
+        request->supply = supply;
         request->done(request, block, err);
     }
 }
 
-void cache_fill_advance(struct cache *cache, struct block *block, uint32_t size)
+void cache_fill_advance(struct cache *cache, struct block *block, uint32_t size,
+                        struct supply supply)
 {
     struct waiting_requests served = SLIST_HEAD_INITIALIZER(served);
 
-    pthread_mutex_lock(&cache->lock);
+    waits_lock(&cache->lock, WAIT_CACHE_LOCK);
     assert(block->filling && size <= block->size - block->filled);
     block->filled += size;
     for (struct cache_request **link = &SLIST_FIRST(&block->waiters); *link;) {
@@ -404,12 +417,13 @@ void cache_fill_advance(struct cache *cache, struct block *block, uint32_t size)
         pin(cache, block);
     }
     pthread_mutex_unlock(&cache->lock);
-    complete_all(SLIST_FIRST(&served), block, NULL);
+    complete_all(SLIST_FIRST(&served), block, supply, NULL);
 }
 
-void cache_fill_end(struct cache *cache, struct block *block, const struct error *err)
+bool cache_fill_end(struct cache *cache, struct block *block, struct supply supply,
+                    const struct error *err)
 {
-    pthread_mutex_lock(&cache->lock);
+    waits_lock(&cache->lock, WAIT_CACHE_LOCK);
     struct cache_request *disappointed = SLIST_FIRST(&block->waiters);
     SLIST_INIT(&block->waiters);
     block->filling = false;
@@ -418,26 +432,34 @@ void cache_fill_end(struct cache *cache, struct block *block, const struct error
         assert(err && err->code < 0);
         block->failed = true;
         arena_unlist(cache->arena, block);
+    } else {
+        arena_note_filled(cache->arena, block);
     }
     post(cache, block);
     pthread_mutex_unlock(&cache->lock);
     cache_unpin(cache, block);
-    complete_all(disappointed, NULL, err);
+    complete_all(disappointed, NULL, supply, err);
+    return disappointed;
 }
 
 struct cache_stats cache_stats(struct cache *cache)
 {
-    pthread_mutex_lock(&cache->lock);
+    waits_lock(&cache->lock, WAIT_CACHE_LOCK);
     struct arena_usage usage = arena_usage(cache->arena);
+    struct roster_reads by_roster =
+        cache->roster ? roster_reads(cache->roster) : (struct roster_reads){0};
     struct cache_stats stats = {
         .capacity_bytes = cache->capacity,
         .used_bytes = usage.bytes,
         .blocks = usage.blocks,
         .pinned_blocks = cache->pinned_blocks,
         .filling_blocks = cache->filling_blocks,
-        .hits = cache->hits + (cache->roster ? roster_hits(cache->roster) : 0),
+        .hits = cache->hits + by_roster.hits,
         .misses = cache->misses,
         .evictions = usage.evictions,
+        .filled_bytes = usage.filled_bytes,
+        .refilled_bytes = usage.refilled_bytes,
+        .by_roster = by_roster,
         .kept_bytes = usage.kept_bytes,
         .keepable_bytes = keepable_bytes(cache),
         .ahead_bytes = arena_ahead_bytes(cache->arena),
@@ -449,7 +471,7 @@ struct cache_stats cache_stats(struct cache *cache)
 
 struct roster_seat *cache_take_seat(struct cache *cache)
 {
-    pthread_mutex_lock(&cache->lock);
+    waits_lock(&cache->lock, WAIT_CACHE_LOCK);
     struct roster_seat *seat = cache->roster ? roster_take_seat(cache->roster) : NULL;
     pthread_mutex_unlock(&cache->lock);
     return seat;
@@ -457,7 +479,7 @@ struct roster_seat *cache_take_seat(struct cache *cache)
 
 void cache_give_seat(struct cache *cache, struct roster_seat *seat)
 {
-    pthread_mutex_lock(&cache->lock);
+    waits_lock(&cache->lock, WAIT_CACHE_LOCK);
     roster_give_seat(cache->roster, seat);
     pthread_mutex_unlock(&cache->lock);
 }

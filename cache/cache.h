@@ -9,6 +9,7 @@
 
 #include <sys/queue.h>
 
+#include "base/provenance.h"
 #include "base/region.h"
 #include "cache/block_id.h"
 #include "cache/policy.h"
@@ -22,6 +23,12 @@ struct cache_config {
     bool shareable; /* whether other processes can map the arena, which then ends in a roster */
     const struct policy_ops *policy;
     uint64_t reserve_bytes; /* committed at the start, and not as it fills */
+};
+
+/* How a fill comes by its bytes. The cache only passes this on to those who wait for them. */
+struct supply {
+    enum provenance from;
+    int64_t placed_ms; /* when its wait for a transfer ended; 0 if it had none */
 };
 
 /* The reader fills in the first part and keeps the request alive until `done`. */
@@ -38,9 +45,13 @@ struct cache_request {
     /* What the reader takes, by which the policy follows a pass over the block. */
     uint32_t offset, length;
 
+    /* For `done`. They stay zeroed if it did not have to wait for these. */
+    int64_t room_wait_ns;
+    struct supply supply;
+
     SLIST_ENTRY(cache_request) waiting_link;
     STAILQ_ENTRY(cache_request) parked_link;
-    int64_t parked_ms;
+    int64_t parked_ns;
 };
 
 struct cache_stats {
@@ -52,7 +63,10 @@ struct cache_stats {
     uint64_t hits;   /* requests whose bytes were there */
     uint64_t misses; /* requests that had to wait */
     uint64_t evictions;
-    uint64_t kept_bytes; /* this and the next are sums of cache_cost() */
+    uint64_t filled_bytes;
+    uint64_t refilled_bytes;       /* of blocks that had been evicted; see refills.h */
+    struct roster_reads by_roster; /* these are among the hits */
+    uint64_t kept_bytes;           /* this and the next are sums of cache_cost() */
     uint64_t keepable_bytes;
     uint64_t ahead_bytes; /* how far readers may load ahead just now, all together */
     uint64_t seats;       /* at the roster, taken */
@@ -112,10 +126,13 @@ int cache_drop(struct cache *cache, const struct block_id *id);
 uint8_t *cache_data(const struct cache *cache, const struct block *block);
 
 /* The next `size` bytes are in place. */
-void cache_fill_advance(struct cache *cache, struct block *block, uint32_t size);
+void cache_fill_advance(struct cache *cache, struct block *block, uint32_t size,
+                        struct supply supply);
 
-/* Ends a fill. `err` says why if bytes are missing; the block is then dropped. */
-void cache_fill_end(struct cache *cache, struct block *block, const struct error *err);
+/* Ends a fill. `err` says why if bytes are missing; the block is then dropped. Returns whether any
+ * request has been given that error. */
+bool cache_fill_end(struct cache *cache, struct block *block, struct supply supply,
+                    const struct error *err);
 
 struct cache_stats cache_stats(struct cache *cache);
 

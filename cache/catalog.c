@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
+#include "base/waits.h"
 #include "cache/amend.h"
 #include "cache/errand.h"
 
@@ -64,14 +65,14 @@ void catalog_distrust_upstream(struct catalog *catalog, uint32_t source)
 void catalog_begin_move(struct catalog *catalog, struct catalog_move *move)
 {
     STAILQ_INIT(&move->put_off);
-    pthread_mutex_lock(&catalog->lock);
+    waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
     LIST_INSERT_HEAD(&catalog->moves, move, link);
     pthread_mutex_unlock(&catalog->lock);
 }
 
 void catalog_end_move(struct catalog *catalog, struct catalog_move *move)
 {
-    pthread_mutex_lock(&catalog->lock);
+    waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
     LIST_REMOVE(move, link);
     pthread_mutex_unlock(&catalog->lock);
     for (struct task *answer; (answer = STAILQ_FIRST(&move->put_off));) {

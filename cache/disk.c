@@ -9,8 +9,10 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
+#include "base/failures.h"
 #include "base/log.h"
 #include "base/units.h"
+#include "base/waits.h"
 #include "cache/disk_state.h"
 
 #define DEADLINE_MS 10000
@@ -29,18 +31,19 @@ void volume_report(struct volume *volume, enum trouble trouble, const char *form
     char text[ERROR_TEXT_MAX];
     va_list args;
 
-    pthread_mutex_lock(&volume->disk->lock);
+    waits_lock(&volume->disk->lock, WAIT_DISK_LOCK);
     volume->disk->counted.errors++;
     bool is_due = now_ms >= volume->quiet_until_ms[trouble];
     if (is_due)
         volume->quiet_until_ms[trouble] = now_ms + QUIET_MS;
     pthread_mutex_unlock(&volume->disk->lock);
-    if (!is_due)
-        return;
     va_start(args, format);
     (void)vsnprintf(text, sizeof text, format, args);
     va_end(args);
-    log_warn("disk cache %s: %s", volume->files.folder, text);
+    failures_note(
+        &(struct failure){.op = "disk", .path = volume->files.folder, .code = -EIO, .cause = text});
+    if (is_due)
+        log_warn("disk cache %s: %s", volume->files.folder, text);
 }
 
 static bool is_met(const struct disk *disk, const struct disk_barrier *barrier)
@@ -57,20 +60,20 @@ static bool is_met(const struct disk *disk, const struct disk_barrier *barrier)
 
 void disk_pass_barriers(struct disk *disk)
 {
-    pthread_mutex_lock(&disk->lock);
+    waits_lock(&disk->lock, WAIT_DISK_LOCK);
     for (struct disk_barrier *first;
          (first = STAILQ_FIRST(&disk->barriers)) && (disk->has_stopped || is_met(disk, first));) {
         STAILQ_REMOVE_HEAD(&disk->barriers, link);
         pthread_mutex_unlock(&disk->lock);
         first->done(first);
-        pthread_mutex_lock(&disk->lock);
+        waits_lock(&disk->lock, WAIT_DISK_LOCK);
     }
     pthread_mutex_unlock(&disk->lock);
 }
 
 void disk_settle(struct disk *disk, struct disk_barrier *barrier)
 {
-    pthread_mutex_lock(&disk->lock);
+    waits_lock(&disk->lock, WAIT_DISK_LOCK);
     barrier->number = ++disk->last_barrier;
     STAILQ_INSERT_TAIL(&disk->barriers, barrier, link);
     for (size_t i = 0; i < disk->volume_count; i++)
@@ -109,7 +112,7 @@ static void watch_volume(struct volume *volume)
     struct disk_reads reads = STAILQ_HEAD_INITIALIZER(reads);
     struct disk_writes writes = STAILQ_HEAD_INITIALIZER(writes);
 
-    pthread_mutex_lock(&disk->lock);
+    waits_lock(&disk->lock, WAIT_DISK_LOCK);
     bool reader_has_hung = volume_watch_reads(volume, clock_now_ms(), &reads);
     bool writer_has_hung = volume_watch_writes(volume, clock_now_ms(), &writes);
     pthread_mutex_unlock(&disk->lock);
@@ -129,7 +132,7 @@ static void *watch(void *arg)
 {
     struct disk *disk = arg;
 
-    pthread_mutex_lock(&disk->lock);
+    waits_lock(&disk->lock, WAIT_DISK_LOCK);
     while (!disk->has_stopped) {
         if (!disk->is_watching) {
             pthread_cond_wait(&disk->has_work, &disk->lock);
@@ -140,7 +143,7 @@ static void *watch(void *arg)
         for (size_t i = 0; i < disk->volume_count; i++)
             watch_volume(&disk->volumes[i]);
         disk_pass_barriers(disk);
-        pthread_mutex_lock(&disk->lock);
+        waits_lock(&disk->lock, WAIT_DISK_LOCK);
         disk->is_watching = is_busy(disk);
     }
     pthread_mutex_unlock(&disk->lock);
@@ -352,7 +355,7 @@ static bool await_quiet(struct disk *disk)
 {
     bool hangs = false;
 
-    pthread_mutex_lock(&disk->lock);
+    waits_lock(&disk->lock, WAIT_DISK_LOCK);
     disk->is_stopping = true;
     disk_alert_watchdog(disk);
     for (size_t i = 0; i < disk->volume_count; i++)
@@ -360,7 +363,7 @@ static bool await_quiet(struct disk *disk)
     while (is_busy(disk)) {
         pthread_mutex_unlock(&disk->lock);
         clock_sleep_ms(STOP_POLL_MS);
-        pthread_mutex_lock(&disk->lock);
+        waits_lock(&disk->lock, WAIT_DISK_LOCK);
     }
     for (size_t i = 0; i < disk->volume_count; i++)
         hangs |= disk->volumes[i].hung_readers > 0 || disk->volumes[i].writer.is_hung;

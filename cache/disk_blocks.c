@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/waits.h"
 #include "cache/disk_state.h"
 
 #define STATES_STEP 64
@@ -143,7 +144,7 @@ static struct disk_stats sum_up(const struct disk *disk)
 
 struct disk_stats disk_stats(struct disk *disk)
 {
-    pthread_mutex_lock(&disk->lock);
+    waits_lock(&disk->lock, WAIT_DISK_LOCK);
     struct disk_stats stats = sum_up(disk);
     pthread_mutex_unlock(&disk->lock);
     return stats;
@@ -198,7 +199,7 @@ static const uint8_t *lock_block(struct disk *disk, const struct block_id *id, s
 {
     pthread_mutex_lock(&disk->publishing);
     bool is_listed = disk_index_find(disk->index, id, row);
-    pthread_mutex_lock(&disk->lock);
+    waits_lock(&disk->lock, WAIT_DISK_LOCK);
     return is_listed ? disk_state_at(disk, &row->place) : NULL;
 }
 
@@ -212,7 +213,7 @@ bool disk_find_and_lock(struct disk *disk, const struct block_id *id, struct dis
 {
     if (!disk_index_find(disk->index, id, row))
         return false;
-    pthread_mutex_lock(&disk->lock);
+    waits_lock(&disk->lock, WAIT_DISK_LOCK);
     if (disk_state_at(disk, &row->place))
         return true;
     pthread_mutex_unlock(&disk->lock);
@@ -272,7 +273,7 @@ static void end_reservations(struct volume *volume, uint32_t number)
 
 void disk_end_replay(struct disk *disk)
 {
-    pthread_mutex_lock(&disk->lock);
+    waits_lock(&disk->lock, WAIT_DISK_LOCK);
     for (size_t i = 0; i < disk->volume_count; i++) {
         for (uint32_t number = 0; number < disk->volumes[i].files.segment_count; number++)
             end_reservations(&disk->volumes[i], number);

@@ -4,6 +4,7 @@
  * read that hangs can be given up: the watchdog completes it, and the reader finds it gone.
  */
 #include "base/clock.h"
+#include "base/waits.h"
 #include "cache/disk_state.h"
 
 #define FAILED_READS_MAX 8 /* in a row, before the volume rests */
@@ -20,7 +21,7 @@ static void begin_wait(struct disk_reader *reader)
 {
     struct disk *disk = reader->volume->disk;
 
-    pthread_mutex_lock(&disk->lock);
+    waits_lock(&disk->lock, WAIT_DISK_LOCK);
     reader->waiting_ms = clock_now_ms();
     pthread_mutex_unlock(&disk->lock);
 }
@@ -30,7 +31,7 @@ static bool end_wait(struct disk_reader *reader)
 {
     struct disk *disk = reader->volume->disk;
 
-    pthread_mutex_lock(&disk->lock);
+    waits_lock(&disk->lock, WAIT_DISK_LOCK);
     reader->waiting_ms = 0;
     reader->volume->hung_readers -= reader->is_hung;
     reader->is_hung = false;
@@ -65,11 +66,11 @@ static bool wait_out_move(struct disk_reader *reader, uint32_t number)
     struct disk *disk = reader->volume->disk;
 
     begin_wait(reader);
-    pthread_mutex_lock(&disk->lock);
+    waits_lock(&disk->lock, WAIT_DISK_LOCK);
     while (reader->volume->segments[number].is_moving && reader->read) {
         pthread_mutex_unlock(&disk->lock);
         clock_sleep_ms(MOVE_POLL_MS);
-        pthread_mutex_lock(&disk->lock);
+        waits_lock(&disk->lock, WAIT_DISK_LOCK);
     }
     pthread_mutex_unlock(&disk->lock);
     return end_wait(reader);
@@ -145,7 +146,7 @@ static void serve(struct disk_reader *reader, struct disk_read *read)
 
     if (outcome == OUTCOME_TAKEN)
         return;
-    pthread_mutex_lock(&disk->lock);
+    waits_lock(&disk->lock, WAIT_DISK_LOCK);
     reader->read = NULL;
     if (outcome == OUTCOME_GOOD)
         count_hit(volume, &row);
@@ -161,13 +162,13 @@ static void drain(struct task *task)
     struct disk_reader *reader = CONTAINER_OF(task, struct disk_reader, task);
     struct volume *volume = reader->volume;
 
-    pthread_mutex_lock(&volume->disk->lock);
+    waits_lock(&volume->disk->lock, WAIT_DISK_LOCK);
     for (struct disk_read *read; (read = STAILQ_FIRST(&volume->reads));) {
         STAILQ_REMOVE_HEAD(&volume->reads, link);
         reader->read = read;
         pthread_mutex_unlock(&volume->disk->lock);
         serve(reader, read);
-        pthread_mutex_lock(&volume->disk->lock);
+        waits_lock(&volume->disk->lock, WAIT_DISK_LOCK);
     }
     SLIST_INSERT_HEAD(&volume->idle_readers, reader, link);
     volume->busy_readers--;

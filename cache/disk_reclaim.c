@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/units.h"
+#include "base/waits.h"
 #include "cache/disk_state.h"
 
 #define TRIES_MAX 16    /* victims that turn out to be in use, for one block */
@@ -100,7 +101,7 @@ static int allocate(struct volume *volume, uint32_t number)
     if (rc < 0 && rc != -ENOSPC && rc != -EDQUOT && rc != -EFBIG)
         return rc;
 
-    pthread_mutex_lock(&volume->disk->lock);
+    waits_lock(&volume->disk->lock, WAIT_DISK_LOCK);
     segment->is_allocated = rc == 0;
     volume->allocated_count += rc == 0;
     volume->grow_ms = rc == 0 ? 0 : clock_now_ms() + volume->disk->config.rest_ms;
@@ -150,13 +151,13 @@ static bool is_read_from_ram(struct volume *volume, uint32_t number, const struc
     uint32_t bytes = 0;
 
     for (uint32_t i = 0; disk->config.is_in_ram && i < segment->count; i++) {
-        pthread_mutex_lock(&disk->lock);
+        waits_lock(&disk->lock, WAIT_DISK_LOCK);
         if (!disk->is_abandoned && (segment->states[i] & ~ENTRY_ORDERED) == ENTRY_LIVE &&
             disk->config.is_in_ram(disk->config.arg, &rows[i].entry.id))
             bytes += disk_room_for(rows[i].entry.size);
         pthread_mutex_unlock(&disk->lock);
     }
-    pthread_mutex_lock(&disk->lock);
+    waits_lock(&disk->lock, WAIT_DISK_LOCK);
     bool is_used = bytes > 0 && bytes + segment->hit_bytes >= segment->live_bytes / 2;
     if (is_used)
         volume_mark_used(volume, number);
@@ -221,7 +222,7 @@ static size_t sift(struct volume *volume, struct choice choice, bool is_order,
 
 static bool is_live(struct disk *disk, const struct disk_row *row)
 {
-    pthread_mutex_lock(&disk->lock);
+    waits_lock(&disk->lock, WAIT_DISK_LOCK);
     bool answer = row->entry.size > 0 && *disk_state_at(disk, &row->place) & ENTRY_LIVE;
     pthread_mutex_unlock(&disk->lock);
     return answer;
@@ -240,7 +241,7 @@ static int move_block(struct volume *volume, struct disk_row *row, uint32_t offs
     volume_note_progress(volume);
     int rc = disk_files_read(files, number, row->entry.offset, volume_scratch(volume), room);
     if (rc < 0) {
-        pthread_mutex_lock(&disk->lock);
+        waits_lock(&disk->lock, WAIT_DISK_LOCK);
         disk_set_state(disk, &row->place, row->entry.size,
                        *disk_state_at(disk, &row->place) & ENTRY_KEPT);
         pthread_mutex_unlock(&disk->lock);
@@ -281,7 +282,7 @@ static int move_together(struct volume *volume, uint32_t number, struct disk_row
         }
         end = MAX(end, rows[i].entry.offset + disk_room_for(rows[i].entry.size));
     }
-    pthread_mutex_lock(&volume->disk->lock);
+    waits_lock(&volume->disk->lock, WAIT_DISK_LOCK);
     volume->disk->counted.written_bytes += moved_bytes;
     if (rc == 0)
         segment->end = end;
@@ -312,7 +313,7 @@ static int publish_renumbered(struct volume *volume, uint32_t number, struct dis
     }
     int rc = disk_index_put(disk->index, live, live_count, replaced, &err);
 
-    pthread_mutex_lock(&disk->lock);
+    waits_lock(&disk->lock, WAIT_DISK_LOCK);
     for (uint32_t i = 0; i < count; i++)
         segment->states[i] = segment->states[rows[i].place.number];
     segment->count = count;
@@ -344,7 +345,7 @@ static int renumber(struct volume *volume, uint32_t segment, struct disk_row *ro
     if (rc == 0)
         return volume_write_heads(volume);
 
-    pthread_mutex_lock(&volume->disk->lock);
+    waits_lock(&volume->disk->lock, WAIT_DISK_LOCK);
     empty(volume, segment); /* its entries, its states and the index no longer agree */
     pthread_mutex_unlock(&volume->disk->lock);
     return rc;
@@ -362,7 +363,7 @@ static int clear(struct volume *volume, struct choice choice, bool is_order, str
     if (choice.plan == PLAN_DISPLACE && !is_order && is_read_from_ram(volume, choice.number, rows))
         return 0;
 
-    pthread_mutex_lock(&disk->lock);
+    waits_lock(&disk->lock, WAIT_DISK_LOCK);
     size_t gone_count = sift(volume, choice, is_order, rows, gone);
     pthread_mutex_unlock(&disk->lock);
     if (gone_count > 0)
@@ -373,7 +374,7 @@ static int clear(struct volume *volume, struct choice choice, bool is_order, str
     if (rc == 0 && segment->count > volume->files.segment_bytes / DISK_GRAIN / 2)
         rc = renumber(volume, choice.number, rows);
 
-    pthread_mutex_lock(&disk->lock);
+    waits_lock(&disk->lock, WAIT_DISK_LOCK);
     segment->is_moving = false;
     if (rc == 0) {
         volume->open = choice.number;
@@ -404,7 +405,7 @@ int volume_make_room(struct volume *volume, uint32_t size, int64_t idle_ms)
     for (int tries = 0; !volume_fits(volume, disk_room_for(size), 1); tries++) {
         struct choice choice = {PLAN_NONE};
 
-        pthread_mutex_lock(&volume->disk->lock);
+        waits_lock(&volume->disk->lock, WAIT_DISK_LOCK);
         if (tries < TRIES_MAX && volume_may_have_room(volume, size, idle_ms))
             choice = choose(volume, size, idle_ms);
         pthread_mutex_unlock(&volume->disk->lock);

@@ -8,6 +8,7 @@
  * such a job: the mean gap is about an epoch, and no resident waits for more than two.
  */
 #include "base/clock.h"
+#include "base/waits.h"
 #include "cache/disk_state.h"
 
 #define OWN_GAPS 2
@@ -112,7 +113,7 @@ enum disk_write_answer disk_write(struct disk *disk, struct disk_write *write)
     struct disk_row row;
     bool is_listed = disk_index_find(disk->index, &write->id, &row);
 
-    pthread_mutex_lock(&disk->lock);
+    waits_lock(&disk->lock, WAIT_DISK_LOCK);
     const uint8_t *state = is_listed ? disk_state_at(disk, &row.place) : NULL;
     bool was_kept = state && *state & ENTRY_KEPT;
 

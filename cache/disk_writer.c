@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/waits.h"
 #include "cache/disk_state.h"
 
 #define PENDING 1 /* as a result */
@@ -26,7 +27,7 @@ struct batch {
 
 void volume_note_progress(struct volume *volume)
 {
-    pthread_mutex_lock(&volume->disk->lock);
+    waits_lock(&volume->disk->lock, WAIT_DISK_LOCK);
     volume->writer.waiting_ms = clock_now_ms();
     disk_alert_watchdog(volume->disk);
     pthread_mutex_unlock(&volume->disk->lock);
@@ -104,7 +105,7 @@ static int publish(struct batch *batch, size_t first, size_t count, struct error
     struct segment *segment = &batch->volume->segments[batch->volume->open];
 
     pthread_mutex_lock(&disk->publishing);
-    pthread_mutex_lock(&disk->lock);
+    waits_lock(&disk->lock, WAIT_DISK_LOCK);
     bool is_late = batch->volume->writer.is_hung;
     bool has_memory = segment_extend(segment, segment->count + (uint32_t)count);
     pthread_mutex_unlock(&disk->lock);
@@ -114,7 +115,7 @@ static int publish(struct batch *batch, size_t first, size_t count, struct error
         rc = error_set(err, -ETIMEDOUT, "a write has ended too late");
     if (rc == 0)
         rc = disk_index_put(disk->index, batch->rows + first, count, batch->replaced + first, err);
-    pthread_mutex_lock(&disk->lock);
+    waits_lock(&disk->lock, WAIT_DISK_LOCK);
     for (size_t i = first; rc == 0 && i < first + count; i++)
         publish_one(batch, i);
     pthread_mutex_unlock(&disk->lock);
@@ -197,7 +198,7 @@ int volume_write_heads(struct volume *volume)
     uint8_t head[DISK_HEAD_BYTES + DISK_ENTRIES_MAX];
     int rc = 0;
 
-    pthread_mutex_lock(&volume->disk->lock);
+    waits_lock(&volume->disk->lock, WAIT_DISK_LOCK);
     uint32_t next = volume->first_dirty;
     volume->first_dirty = DISK_NO_SEGMENT; /* those that change from now on have the next turn */
     while (next != DISK_NO_SEGMENT) {
@@ -212,7 +213,7 @@ int volume_write_heads(struct volume *volume)
             pthread_mutex_unlock(&volume->disk->lock);
             rc = disk_files_write_contents(
                 &volume->files, disk_head_offset(volume->files.segment_bytes, number), head, size);
-            pthread_mutex_lock(&volume->disk->lock);
+            waits_lock(&volume->disk->lock, WAIT_DISK_LOCK);
         }
         if (rc < 0)
             volume_mark_dirty(volume, number);
@@ -251,7 +252,7 @@ static void take_turn(struct batch *batch, bool is_last)
     if (rc < 0)
         volume_report(volume, TROUBLE_WRITE, "%s; nothing is added to it for now", err.text);
 
-    pthread_mutex_lock(&disk->lock);
+    waits_lock(&disk->lock, WAIT_DISK_LOCK);
     writer->waiting_ms = 0;
     writer->is_hung = false;
     writer->settled = barrier;
@@ -267,7 +268,7 @@ static void take_turn(struct batch *batch, bool is_last)
     disk_complete_writes(&ended);
     if (has_barrier)
         disk_pass_barriers(disk);
-    pthread_mutex_lock(&disk->lock);
+    waits_lock(&disk->lock, WAIT_DISK_LOCK);
 }
 
 static bool has_writes(const struct volume *volume)
@@ -288,7 +289,7 @@ static void *run(void *arg)
     struct volume *volume = batch->volume;
     struct disk *disk = volume->disk;
 
-    pthread_mutex_lock(&disk->lock);
+    waits_lock(&disk->lock, WAIT_DISK_LOCK);
     while (!disk->is_stopping || has_writes(volume)) {
         if (has_work(volume))
             take_turn(batch, false);
@@ -311,7 +312,7 @@ int volume_start_writer(struct volume *volume, struct error *err)
         return error_no_memory(err);
     batch->volume = volume;
 
-    pthread_mutex_lock(&volume->disk->lock);
+    waits_lock(&volume->disk->lock, WAIT_DISK_LOCK);
     int rc = thread_start(&volume->writer.thread, "warmfs-store", run, batch, err);
     volume->writer.is_running = rc == 0;
     pthread_mutex_unlock(&volume->disk->lock);

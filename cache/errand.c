@@ -6,7 +6,9 @@
 #include <xxhash.h>
 
 #include "base/clock.h"
+#include "base/failures.h"
 #include "base/log.h"
+#include "base/waits.h"
 #include "cache/amend.h"
 
 #define OVERDUE_MS 3000
@@ -41,12 +43,26 @@ static void warn_of_old_names(struct errand *errand, const char *cause)
 {
     struct catalog *catalog = errand->catalog;
 
-    pthread_mutex_lock(&catalog->lock);
+    waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
     bool is_due = health_take_warning(health_of(catalog, &errand->directory.node), clock_now_ms());
     pthread_mutex_unlock(&catalog->lock);
     if (is_due)
         log_warn("keeping names past their TTL until /%s can be asked about: %s",
                  errand->query.path, cause);
+}
+
+void errand_note_failure(const struct errand *errand)
+{
+    const struct query *query = &errand->query;
+    char url[FILE_URL_MAX];
+
+    if (!is_outage(query->error.code) && query->error.code != -EACCES)
+        return;
+    file_url(url, query->store, query->path);
+    failures_note(&(struct failure){.op = query->kind == QUERY_LIST ? "list" : "stat",
+                                    .path = url,
+                                    .code = query->error.code,
+                                    .cause = query->error.text});
 }
 
 static void stop_watching(struct errand *errand)
@@ -80,7 +96,7 @@ static void take_answer(struct task *task)
     struct health *health = health_of(catalog, &errand->directory.node);
     bool is_alive = is_sign_of_life(errand);
 
-    pthread_mutex_lock(&catalog->lock);
+    waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
     stop_watching(errand);
     bool has_recovered = is_alive && health->troubled;
     if (is_alive)
@@ -141,7 +157,7 @@ void errand_send(struct errand *errand)
 
     errand->asked_ns = clock_now_ns();
     if (errand->watch) {
-        pthread_mutex_lock(&catalog->lock);
+        waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
         errand->watched = true;
         TAILQ_INSERT_TAIL(&catalog->watched, errand, watch_link);
         pthread_mutex_unlock(&catalog->lock);
@@ -166,7 +182,8 @@ bool errand_follow_rename(struct errand *errand)
         now.node.changed_ns == asked->changed_ns)
         return false;
     query_clear(&errand->query);
-    pthread_mutex_lock(&catalog->lock); /* those who would join a listing look at its errand */
+    waits_lock(&catalog->lock,
+               WAIT_CATALOG_LOCK); /* those who would join a listing look at its errand */
     (void)errand_prepare(errand, catalog, now.node.ino, errand->max_age_ms, &ignored);
     pthread_mutex_unlock(&catalog->lock);
     return true;
@@ -196,7 +213,7 @@ bool errand_is_overdue(struct errand *errand, int64_t waited_ms)
 
     if (waited_ms < OVERDUE_MS || errand->overdue)
         return errand->overdue;
-    pthread_mutex_lock(&catalog->lock);
+    waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
     errand->overdue = true;
     LIST_INSERT_HEAD(&source->overdue, errand, overdue_link);
     health_note_overdue(&source->health, XXH3_64bits(path, strlen(path)) | 1);
@@ -210,11 +227,11 @@ void errands_watch(evutil_socket_t none, short what, void *arg)
 {
     struct catalog *catalog = arg;
 
-    pthread_mutex_lock(&catalog->lock);
+    waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
     for (struct errand *errand = TAILQ_FIRST(&catalog->watched), *next; errand; errand = next) {
         pthread_mutex_unlock(&catalog->lock);
         bool goes_on = errand->watch(errand, (clock_now_ns() - errand->asked_ns) / NS_PER_MS);
-        pthread_mutex_lock(&catalog->lock);
+        waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
         next = TAILQ_NEXT(errand, watch_link);
         if (!goes_on)
             stop_watching(errand);
@@ -227,7 +244,7 @@ void errands_watch(evutil_socket_t none, short what, void *arg)
 
 bool origin_is_down(struct catalog *catalog, const struct node *directory)
 {
-    pthread_mutex_lock(&catalog->lock);
+    waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
     bool is_down = health_is_down(health_of(catalog, directory));
     pthread_mutex_unlock(&catalog->lock);
     return is_down;
@@ -237,7 +254,7 @@ bool origin_hangs_on(struct catalog *catalog, const struct node *node)
 {
     const struct errand *errand;
 
-    pthread_mutex_lock(&catalog->lock);
+    waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
     LIST_FOREACH(errand, &catalog->sources[node->source].overdue, overdue_link)
         if (strcmp(errand->query.path, node->path) == 0)
             break;
@@ -247,7 +264,7 @@ bool origin_hangs_on(struct catalog *catalog, const struct node *node)
 
 static void end_probe(struct catalog *catalog, const struct node *directory)
 {
-    pthread_mutex_lock(&catalog->lock);
+    waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
     health_of(catalog, directory)->probes--;
     pthread_mutex_unlock(&catalog->lock);
 }
@@ -271,7 +288,7 @@ void origin_probe(struct catalog *catalog, const struct node *directory, const s
 
     if (origin_hangs_on(catalog, target))
         return;
-    pthread_mutex_lock(&catalog->lock);
+    waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
     bool is_due = health_take_probe(health_of(catalog, directory), S_ISREG(target->entry.mode),
                                     clock_now_ms());
     pthread_mutex_unlock(&catalog->lock);

@@ -107,6 +107,9 @@ bool errand_follow_rename(struct errand *errand);
 int errand_record(struct errand *errand, const struct writer *entries, int64_t as_of_ns,
                   struct writer *shadowed);
 
+/* Its query has failed, and nobody who waits will hear of that. */
+void errand_note_failure(const struct errand *errand);
+
 /* For a watch(). Once it has waited too long, it counts against the origin's health. */
 bool errand_is_overdue(struct errand *errand, int64_t waited_ms);
 

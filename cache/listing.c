@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/waits.h"
 #include "cache/errand.h"
 
 /* Look-ups that miss in a directory before it is listed, and how many such listings run at once. */
@@ -32,14 +33,20 @@ static struct listing *listing_of(struct errand *errand)
 
 static void tell_all(struct errand *errand, struct waiters *waiters, const struct error *err)
 {
+    bool is_heard = false;
+
     for (struct waiter *waiter = SLIST_FIRST(waiters), *next; waiter; waiter = next) {
         next = SLIST_NEXT(waiter, link);
-        if (err && !(waiter->may_fall_back && is_outage(err->code)))
+        bool hears = err && !(waiter->may_fall_back && is_outage(err->code));
+        is_heard |= hears;
+        if (hears)
             waiter_tell_error(waiter, err);
         else
             waiter_tell_node(waiter, errand->catalog, &errand->directory.node);
         free(waiter);
     }
+    if (err && !is_heard)
+        errand_note_failure(errand);
 }
 
 static void end_listing(struct listing *listing)
@@ -48,7 +55,7 @@ static void end_listing(struct listing *listing)
     struct catalog *catalog = errand->catalog;
     const struct error *err = errand->query.error.code < 0 ? &errand->query.error : NULL;
 
-    pthread_mutex_lock(&catalog->lock);
+    waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
     LIST_REMOVE(listing, link);
     catalog->listing_count--;
     pthread_mutex_unlock(&catalog->lock);
@@ -108,7 +115,7 @@ static bool watch_page(struct errand *errand, int64_t waited_ms)
     bool is_down = cannot_list(catalog, &errand->directory.node);
     bool any_may = false;
 
-    pthread_mutex_lock(&catalog->lock);
+    waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
     for (struct waiter **link = &SLIST_FIRST(&listing->waiters), *waiter; (waiter = *link);) {
         any_may |= waiter->may_fall_back;
         if (is_down && waiter->may_fall_back) {
@@ -240,7 +247,7 @@ static int join_listing(struct catalog *catalog, uint64_t directory, int64_t max
     if (fresh->errand.directory.node.listed_ns != NODE_NEVER)
         fresh->errand.watch = watch_page;
 
-    pthread_mutex_lock(&catalog->lock);
+    waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
     LIST_FOREACH(listing, &slot->listings, link)
         if (will_do(listing, &fresh->errand, waiter))
             break;
@@ -297,7 +304,7 @@ bool catalog_is_listing(struct catalog *catalog, uint64_t directory)
 {
     const struct listing *listing;
 
-    pthread_mutex_lock(&catalog->lock);
+    waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
     LIST_FOREACH(listing, &catalog->slots[directory % DIRECTORY_SLOTS].listings, link)
         if (listing->errand.directory.node.ino == directory)
             break;
@@ -310,7 +317,7 @@ void listing_note_miss(struct catalog *catalog, uint64_t directory, int64_t max_
     struct directory_slot *slot = &catalog->slots[directory % DIRECTORY_SLOTS];
     struct error ignored; /* look-ups go on without the listing */
 
-    pthread_mutex_lock(&catalog->lock);
+    waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
     slot->misses = slot->missed_in == directory ? slot->misses + 1 : 1;
     slot->missed_in = directory;
     bool due =

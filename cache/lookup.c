@@ -117,7 +117,9 @@ static void lookup_answered(struct errand *errand)
     int known = record(lookup) == 0 ? find_name(lookup, &found, err) : -1;
     if (known > 0 && entry_is_bare(&found.node.entry))
         known = error_set(err, -EIO, "/%s has no size or version", lookup->path);
-    if (lookup->waiter.done && known < 0)
+    if (!lookup->waiter.done && known < 0)
+        errand_note_failure(errand);
+    else if (known < 0)
         waiter_tell_error(&lookup->waiter, err);
     else if (lookup->waiter.done && known == 0)
         tell_absent(&lookup->waiter, errand->max_age_ms);

@@ -13,7 +13,7 @@ struct roster {
     _Atomic uint8_t *marks;
     struct roster_seat *seats;
     uint64_t taken;
-    uint64_t past_hits; /* of seats that were given back */
+    struct roster_reads past; /* of seats that were given back */
 };
 
 static struct roster_plan plan_for(uint64_t capacity)
@@ -139,28 +139,27 @@ struct roster_seat *roster_take_seat(struct roster *roster)
     return &roster->seats[number];
 }
 
-static uint64_t hits_of(const struct roster_seat *seat)
+static void add_reads(struct roster_reads *sum, const struct roster_seat *seat)
 {
-    uint64_t hits = 0;
-
-    for (int i = 0; i < ROSTER_CLAIMS; i++)
-        hits += seat->claims[i].hits;
-    return hits;
+    for (int i = 0; i < ROSTER_CLAIMS; i++) {
+        sum->hits += seat->claims[i].hits;
+        sum->bytes += seat->claims[i].bytes;
+    }
 }
 
 void roster_give_seat(struct roster *roster, struct roster_seat *seat)
 {
-    roster->past_hits += hits_of(seat);
+    add_reads(&roster->past, seat);
     roster->taken &= ~(UINT64_C(1) << (seat - roster->seats));
 }
 
-uint64_t roster_hits(const struct roster *roster)
+struct roster_reads roster_reads(const struct roster *roster)
 {
-    uint64_t hits = roster->past_hits;
+    struct roster_reads reads = roster->past;
 
     for (uint64_t left = roster->taken; left != 0; left &= left - 1)
-        hits += hits_of(&roster->seats[__builtin_ctzll(left)]);
-    return hits;
+        add_reads(&reads, &roster->seats[__builtin_ctzll(left)]);
+    return reads;
 }
 
 unsigned roster_seats_taken(const struct roster *roster)

@@ -35,6 +35,6 @@ struct roster_seat *roster_take_seat(struct roster *roster);
 void roster_give_seat(struct roster *roster, struct roster_seat *seat);
 
 /* Reads through every seat so far. */
-uint64_t roster_hits(const struct roster *roster);
+struct roster_reads roster_reads(const struct roster *roster);
 
 unsigned roster_seats_taken(const struct roster *roster);

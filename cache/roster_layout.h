@@ -30,6 +30,12 @@ struct roster_slot {
 struct roster_claim {
     _Alignas(64) _Atomic uint64_t offset_plus_one; /* of the block that is being read, or 0 */
     _Atomic uint64_t hits;
+    _Atomic uint64_t bytes;
+};
+
+/* The sums of those counts. */
+struct roster_reads {
+    uint64_t hits, bytes;
 };
 
 /* Offsets are from the start of the arena. */

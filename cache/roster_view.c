@@ -79,6 +79,15 @@ int roster_view_claim(const struct roster_view *view, const struct block_id *id,
     return -ENOENT;
 }
 
+/* Only the claim's holder writes this, so it takes no locked instruction. */
+void roster_view_count(const struct roster_view *view, int claim, uint64_t bytes)
+{
+    _Atomic uint64_t *count = &view->seat->claims[claim].bytes;
+
+    atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + bytes,
+                          memory_order_relaxed);
+}
+
 void roster_view_release(const struct roster_view *view, int claim)
 {
     view->seat->claims[claim].offset_plus_one = 0;

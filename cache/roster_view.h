@@ -24,4 +24,7 @@ int roster_view_open(struct roster_view *view, const struct region *arena, const
 int roster_view_claim(const struct roster_view *view, const struct block_id *id, uint32_t size,
                       const uint8_t **data);
 
+/* For the worker's metrics: so many bytes are read under the claim. */
+void roster_view_count(const struct roster_view *view, int claim, uint64_t bytes);
+
 void roster_view_release(const struct roster_view *view, int claim);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/waits.h"
 #include "client/cluster_state.h"
 
 #define SILENCE_DEFAULT_MS 2000
@@ -18,7 +19,7 @@
 /* Returns with the lock held. */
 static struct lineup *lock_lineup(struct cluster *cluster)
 {
-    pthread_mutex_lock(&cluster->lock);
+    waits_lock(&cluster->lock, WAIT_CLUSTER_LOCK);
     uint64_t generation = cluster->generation;
     if (cluster->drawn_generation != generation) {
         cluster->drawn_generation = generation;
@@ -37,7 +38,7 @@ static void check_waiters(evutil_socket_t none, short what, void *arg)
     struct waiters all = TAILQ_HEAD_INITIALIZER(all);
     struct cluster *cluster = arg;
 
-    pthread_mutex_lock(&cluster->lock);
+    waits_lock(&cluster->lock, WAIT_CLUSTER_LOCK);
     TAILQ_CONCAT(&all, &cluster->waiters, link);
     pthread_mutex_unlock(&cluster->lock);
     if (!TAILQ_EMPTY(&all) && !cluster->is_stopped)
@@ -87,7 +88,7 @@ static void nudge_all(evutil_socket_t none, short what, void *arg)
 {
     struct cluster *cluster = arg;
 
-    pthread_mutex_lock(&cluster->lock);
+    waits_lock(&cluster->lock, WAIT_CLUSTER_LOCK);
     for (size_t i = 0; !cluster->is_stopped && i < cluster->count; i++)
         peer_nudge(cluster->peers[i]);
     if (--cluster->nudges_left > 0 && !cluster->is_stopped)
@@ -109,7 +110,7 @@ void cluster_note_change(void *arg)
 {
     struct cluster *cluster = arg;
 
-    pthread_mutex_lock(&cluster->lock);
+    waits_lock(&cluster->lock, WAIT_CLUSTER_LOCK);
     cluster->generation++;
     if (!TAILQ_EMPTY(&cluster->waiters))
         event_active(cluster->checker, 0, 0);
@@ -158,6 +159,8 @@ int cluster_start(const struct cluster_config *config, struct cluster **out, str
         cluster_free(cluster);
         return rc;
     }
+    if (!config->is_unlisted)
+        metrics_register(&cluster->collector, cluster_collect);
     *out = cluster;
     return 0;
 }
@@ -177,7 +180,7 @@ void cluster_stop(struct cluster *cluster)
     if (!cluster)
         return;
     pthread_mutex_lock(&cluster->change_lock);
-    pthread_mutex_lock(&cluster->lock);
+    waits_lock(&cluster->lock, WAIT_CLUSTER_LOCK);
     cluster->is_stopped = true;
     pthread_mutex_unlock(&cluster->lock);
     for (size_t i = 0; i < cluster->count; i++)
@@ -206,6 +209,7 @@ void cluster_free(struct cluster *cluster)
 {
     if (!cluster)
         return;
+    metrics_unregister(&cluster->collector);
     for (size_t i = 0; i < cluster->count; i++)
         peer_free(cluster->peers[i]);
     for (size_t i = 0; i < cluster->retired_count; i++)
@@ -228,7 +232,7 @@ void cluster_free(struct cluster *cluster)
 int cluster_set_last_resort(struct cluster *cluster, struct service *service, struct error *err)
 {
     cluster->last_resort =
-        peer_embed(&(struct member){"origin"}, service, (struct identity){0}, "");
+        peer_embed(&(struct member){"fallback"}, service, (struct identity){0}, "");
     return cluster->last_resort ? 0 : error_no_memory(err);
 }
 
@@ -289,7 +293,7 @@ size_t cluster_peers(struct cluster *cluster, size_t first, struct peer **out, s
 {
     size_t count = 0;
 
-    pthread_mutex_lock(&cluster->lock);
+    waits_lock(&cluster->lock, WAIT_CLUSTER_LOCK);
     for (; count < room && first + count < cluster->count; count++)
         out[count] = peer_hold(cluster->peers[first + count]);
     pthread_mutex_unlock(&cluster->lock);

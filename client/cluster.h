@@ -23,6 +23,8 @@ struct cluster_config {
     uint64_t buffer_bytes;
     unsigned threads;
     int64_t silence_ms;
+
+    bool is_unlisted; /* it is made for a moment, and kept out of the metrics */
 };
 
 int cluster_start(const struct cluster_config *config, struct cluster **out, struct error *err);
@@ -96,6 +98,8 @@ struct loop *cluster_reply_loop(struct cluster *cluster);
 
 /* UINT64_MAX if replies need none. */
 uint64_t cluster_buffer_bytes(struct cluster *cluster);
+
+struct cluster_traffic *cluster_traffic(struct cluster *cluster);
 
 /* The rest is for trips. */
 

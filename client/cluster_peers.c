@@ -6,6 +6,7 @@
 
 #include "base/array.h"
 #include "base/log.h"
+#include "base/waits.h"
 #include "client/cluster_state.h"
 
 #define REDIAL_PATIENCE_MS 100 /* a connection that was only reset is back within this */
@@ -108,7 +109,7 @@ static void install(struct cluster *cluster, struct peer **peers, size_t count,
     struct peer **old = cluster->peers;
     size_t old_count = cluster->count;
 
-    pthread_mutex_lock(&cluster->lock);
+    waits_lock(&cluster->lock, WAIT_CLUSTER_LOCK);
     lineup.has_warned = cluster->lineup.has_warned;
     lineup_free(&cluster->lineup);
     cluster->lineup = lineup;

@@ -14,6 +14,8 @@ struct cluster {
     struct event *nudger;  /* likewise */
     struct peer *own;
     struct peer *last_resort;
+    struct collector collector;
+    struct cluster_traffic traffic;
 
     pthread_mutex_t change_lock; /* one change of members at a time; over these */
     unsigned started_count;
@@ -36,6 +38,10 @@ struct cluster {
 
 /* A peer's `changed`; `arg` is the cluster. */
 void cluster_note_change(void *arg);
+
+/* cluster_metrics.c */
+
+void cluster_collect(struct collector *collector, struct sheet *sheet);
 
 /* cluster_peers.c */
 

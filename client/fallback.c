@@ -23,6 +23,7 @@ struct access {
 
 struct fallback {
     struct service service;
+    struct collector collector;
     struct client *client;
     char state_dir[PATH_MAX];
     struct crew *opener;               /* one thread; only it sets `worker` and `accesses` */
@@ -79,6 +80,7 @@ static void on_answer(struct call *call)
     original->size = call->size;
     original->lease = call->lease;
     original->error = call->error;
+    original->account = call->account;
     free(detour);
     original->done(original);
 }
@@ -135,7 +137,8 @@ static int check_same_names(struct fallback *fallback, const struct branch *bran
                          "--bearer-token-file or --allow-links-into");
     if (source->kind != SOURCE_LOCAL)
         return 0;
-    int rc = cluster_start(&(struct cluster_config){.own = fallback->worker}, &alone, err);
+    int rc = cluster_start(&(struct cluster_config){.own = fallback->worker, .is_unlisted = true},
+                           &alone, err);
     if (rc == 0)
         rc = branches_stat_top(alone, source->store, source, 1, &top, &version, err);
     if (rc == 0 && !branches_are_one_directory(version, branch->top_version))
@@ -226,6 +229,18 @@ static void submit(struct service *service, struct call *call)
         pass_on(detour, access);
 }
 
+static void collect(struct collector *collector, struct sheet *sheet)
+{
+    static const struct metric reads = {"warmfs_fallback_reads_total", METRIC_COUNTER,
+                                        "Reads that went to the origin for want of a worker."};
+    static const struct metric bytes = {"warmfs_fallback_bytes_total", METRIC_COUNTER,
+                                        "Bytes of those reads."};
+    const struct fallback *fallback = CONTAINER_OF(collector, struct fallback, collector);
+
+    sheet_put_count(sheet, &reads, NULL, fallback->reads);
+    sheet_put_count(sheet, &bytes, NULL, fallback->read_bytes);
+}
+
 int fallback_start(struct client *client, const char *state_dir, struct fallback **out,
                    struct error *err)
 {
@@ -242,6 +257,7 @@ int fallback_start(struct client *client, const char *state_dir, struct fallback
         free(fallback);
         return err->code;
     }
+    metrics_register(&fallback->collector, collect);
     *out = fallback;
     return cluster_set_last_resort(client->cluster, &fallback->service, err);
 }
@@ -259,8 +275,10 @@ void fallback_stop(struct fallback *fallback)
 
 void fallback_free(struct fallback *fallback)
 {
-    if (fallback)
-        worker_free(fallback->own_worker);
+    if (!fallback)
+        return;
+    metrics_unregister(&fallback->collector);
+    worker_free(fallback->own_worker);
     free(fallback);
 }
 

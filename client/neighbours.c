@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/crew.h"
+#include "base/waits.h"
 #include "client/internal.h"
 #include "client/scatter.h"
 
@@ -173,7 +174,7 @@ static void fetch_directory(struct task *task)
         fetch_names(slot, file.node.entry.name, NULL);
         fetch_names(slot, "", file.node.entry.name);
     }
-    pthread_mutex_lock(&neighbours->lock);
+    waits_lock(&neighbours->lock, WAIT_READAHEAD_LOCK);
     slot->posted = false;
     slot->directory = 0;
     pthread_mutex_unlock(&neighbours->lock);
@@ -188,7 +189,7 @@ void neighbours_note_miss(struct neighbours *neighbours, uint64_t directory)
 {
     struct slot *slot = slot_of(neighbours, directory);
 
-    pthread_mutex_lock(&neighbours->lock);
+    waits_lock(&neighbours->lock, WAIT_READAHEAD_LOCK);
     if (!slot->posted && slot->directory != directory) {
         slot->directory = directory;
         slot->misses = slot->ends = 0;
@@ -205,7 +206,7 @@ void neighbours_note_read(struct neighbours *neighbours, const struct small_file
 
     if (slot->directory != file->directory) /* so warm readers take no lock */
         return;
-    pthread_mutex_lock(&neighbours->lock);
+    waits_lock(&neighbours->lock, WAIT_READAHEAD_LOCK);
     slot->read_ms = clock_now_ms();
     slot->read_bytes += size;
     slot->ends += ends_file;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/failures.h"
 #include "base/log.h"
 #include "client/shortcut.h"
 
@@ -27,6 +28,8 @@ struct peer {
     pthread_mutex_t lock; /* over the rest */
     struct peer_status status;
     struct error trouble;
+
+    struct peer_traffic traffic;
 };
 
 static void publish(struct peer *peer, struct peer_status status, const struct error *trouble)
@@ -51,6 +54,13 @@ static void go_down(struct peer *peer, const struct error *trouble)
         (is_refusal || !status.has_been_tried))
         log_write(status.has_been_tried ? LOG_LEVEL_WARN : LOG_LEVEL_DEBUG, "worker %s: %s",
                   peer->member.name, trouble->text);
+    if (trouble->code < 0 && trouble->code != -ECANCELED) {
+        peer->traffic.losses += status.is_up;
+        failures_note(&(struct failure){.op = status.is_up ? "link" : "connect",
+                                        .path = peer->member.name,
+                                        .code = trouble->code,
+                                        .cause = trouble->text});
+    }
     peer->logged_code = trouble->code;
     status.is_up = false;
     status.has_been_tried = true;
@@ -247,6 +257,11 @@ struct peer_route peer_route(struct peer *peer)
         route.trouble = peer->trouble;
     pthread_mutex_unlock(&peer->lock);
     return route;
+}
+
+struct peer_traffic *peer_traffic(struct peer *peer)
+{
+    return &peer->traffic;
 }
 
 static void on_nudged(struct call *call)

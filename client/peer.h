@@ -5,6 +5,7 @@
 #pragma once
 
 #include "client/members.h"
+#include "client/traffic.h"
 #include "transport/channel.h"
 #include "transport/messages.h"
 #include "worker/worker.h"
@@ -57,6 +58,7 @@ const struct member *peer_member(const struct peer *peer);
 bool peer_is_embedded(const struct peer *peer);
 struct peer_status peer_status(struct peer *peer);
 struct peer_route peer_route(struct peer *peer);
+struct peer_traffic *peer_traffic(struct peer *peer);
 
 /* Makes a call that does nothing, if it is up and has none such under way, so that silence shows.
  */

@@ -17,8 +17,18 @@ static void aim(struct trip *trip)
     set_mode(CONTAINER_OF(trip, struct piece, trip), READ_IF_CACHED);
 }
 
-static void go_on_after_miss(struct piece *piece)
+static bool is_miss(const struct piece *piece)
 {
+    return piece->trip.call.size == 0 &&
+           (piece->mode == READ_IF_CACHED || piece->mode == READ_AWAIT);
+}
+
+static bool go_on_after_miss(struct trip *trip)
+{
+    struct piece *piece = CONTAINER_OF(trip, struct piece, trip);
+
+    if (!is_miss(piece) || piece->only_if_cached)
+        return false;
     if (piece->mode == READ_AWAIT) {
         set_mode(piece, READ_AWAITED);
     } else {
@@ -26,22 +36,16 @@ static void go_on_after_miss(struct piece *piece)
             piece->missed(piece);
         set_mode(piece, peer_is_embedded(piece->trip.choice.peer) ? READ_PLAIN : READ_AWAIT);
     }
-    trip_repeat(&piece->trip);
+    return true;
 }
 
 static void on_answer(struct trip *trip)
 {
     struct piece *piece = CONTAINER_OF(trip, struct piece, trip);
     struct call *call = &trip->call;
-    bool is_miss = call->error.code == 0 && call->size == 0 &&
-                   (piece->mode == READ_IF_CACHED || piece->mode == READ_AWAIT);
 
-    if (is_miss && !piece->only_if_cached) {
-        go_on_after_miss(piece);
-        return;
-    }
     /* Passed on, a short reply would read as the end of the file. */
-    if (call->error.code == 0 && !is_miss && call->size != piece->length) {
+    if (call->error.code == 0 && !is_miss(piece) && call->size != piece->length) {
         error_set(&call->error, -EIO, "it sent %zu bytes for %zu", call->size, piece->length);
         peer_blame(trip->choice.peer, &call->error);
     }
@@ -60,6 +64,7 @@ void piece_init(struct piece *piece, struct cluster *cluster, struct file_key ke
                                 .cluster = cluster,
                                 .key = placement_block_key(&block),
                                 .aim = aim,
+                                .goes_on = go_on_after_miss,
                                 .done = on_answer},
                        .body = body,
                        .length = range->length,

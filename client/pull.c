@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/waits.h"
 #include "client/piece.h"
 
 #define BUCKETS 256
@@ -109,7 +110,7 @@ static struct chunk *unlist(struct chunk *chunk)
 void pull_stop(struct pull *pull)
 {
     for (struct chunk *dropped = NULL; pull; let_go(dropped)) {
-        pthread_mutex_lock(&pull->lock);
+        waits_lock(&pull->lock, WAIT_READAHEAD_LOCK);
         dropped = unlist(TAILQ_FIRST(&pull->oldest_first));
         pthread_mutex_unlock(&pull->lock);
         if (!dropped)
@@ -129,6 +130,7 @@ static void hand_over(struct chunk *chunk, struct pull_taker *taker)
 {
     const char *data = chunk->piece.trip.call.data;
 
+    taker->peer = chunk->piece.trip.choice.peer;
     taker->done(taker, data + (taker->wanted.offset - chunk->offset), &chunk->lease);
 }
 
@@ -140,7 +142,7 @@ static void on_arrival(struct piece *piece)
     /* After a fail-over it may lie in an arena, where it would be pinned. */
     bool may_stay = has_bytes && !peer_is_embedded(piece->trip.choice.peer) && !call->lease->arena;
 
-    pthread_mutex_lock(&chunk->pull->lock);
+    waits_lock(&chunk->pull->lock, WAIT_READAHEAD_LOCK);
     struct pull_taker *first = SLIST_FIRST(&chunk->takers);
     chunk->arrived_ms = clock_now_ms();
     may_stay = may_stay && chunk->pull->count <= count_max(chunk->pull);
@@ -171,7 +173,7 @@ static struct chunk *make_room(struct pull *pull)
 
 static bool list(struct pull *pull, struct chunk *chunk)
 {
-    pthread_mutex_lock(&pull->lock);
+    waits_lock(&pull->lock, WAIT_READAHEAD_LOCK);
     struct chunk *dropped = make_room(pull);
     bool has_place = pull->count < count_max(pull) && !cluster_is_stopped(pull->cluster) &&
                      !find(pull, chunk->file, chunk->offset);
@@ -232,7 +234,7 @@ void pull_ahead(struct pull *pull, const struct node *file, const struct range *
 static void shed_excess(struct pull *pull)
 {
     for (struct chunk *chunk = NULL; pull->count > count_max(pull); let_go(chunk)) {
-        pthread_mutex_lock(&pull->lock);
+        waits_lock(&pull->lock, WAIT_READAHEAD_LOCK);
         TAILQ_FOREACH(chunk, &pull->oldest_first, by_age)
             if (chunk->arrived_ms != 0)
                 break;
@@ -248,7 +250,7 @@ bool pull_has(struct pull *pull, struct file_key file, uint64_t offset)
     if (pull->count == 0)
         return false;
     shed_excess(pull);
-    pthread_mutex_lock(&pull->lock);
+    waits_lock(&pull->lock, WAIT_READAHEAD_LOCK);
     bool has = find(pull, file, offset);
     pthread_mutex_unlock(&pull->lock);
     return has;
@@ -256,7 +258,7 @@ bool pull_has(struct pull *pull, struct file_key file, uint64_t offset)
 
 void pull_take(struct pull *pull, struct pull_taker *taker)
 {
-    pthread_mutex_lock(&pull->lock);
+    waits_lock(&pull->lock, WAIT_READAHEAD_LOCK);
     struct chunk *chunk = find(pull, taker->file, taker->wanted.offset);
     bool has_arrived = chunk && chunk->arrived_ms != 0;
     if (chunk)

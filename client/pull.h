@@ -34,6 +34,8 @@ struct pull_taker {
     struct stretch wanted; /* within one chunk */
     /* Exactly once, perhaps at once: with leased bytes, or with NULL if they must be asked for. */
     void (*done)(struct pull_taker *taker, const void *data, struct lease *lease);
+
+    struct peer *peer; /* for `done`: who sent the bytes; it lasts as long as the lease */
     SLIST_ENTRY(pull_taker) link;
 };
 

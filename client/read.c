@@ -25,6 +25,8 @@ struct part {
     struct pull_taker taker;
     struct read *read;
     void *copy;
+    struct peer *server; /* NULL if there was none; held if the part is set aside */
+    bool is_set_aside;
 };
 
 struct read {
@@ -45,6 +47,31 @@ struct load {
     struct client *client;
 };
 
+/* A read counts once, for the farthest tier that it took. */
+static void credit_source(const struct read *read, struct read_result *result)
+{
+    struct tier_counts *counts =
+        &cluster_traffic(read->client->cluster)->shards[metrics_shard()].tiers;
+    const struct part *slowest = read->parts;
+
+    for (const struct part *part = read->parts; part < read->parts + read->part_count; part++) {
+        const struct trip *trip = &part->piece.trip;
+
+        if (result->error ? result->error == &trip->call.error
+                          : trip->account.from > slowest->piece.trip.account.from)
+            slowest = part;
+        if (!result->error)
+            tally(&counts->bytes[trip->account.from], trip->call.size);
+    }
+    enum provenance from = slowest->piece.trip.account.from;
+    if (!result->error)
+        tally(&counts->hits[from], 1);
+    if (slowest->server) {
+        result->server = peer_member(slowest->server)->name;
+        result->tier = provenance_names[from];
+    }
+}
+
 static void finish(struct read *read)
 {
     struct read_result result = {.ino = read->ino, .piece_count = read->part_count};
@@ -56,6 +83,7 @@ static void finish(struct read *read)
         result.pieces[i] = (struct iovec){(void *)call->data, call->size};
         result.size += call->size;
     }
+    credit_source(read, &result);
     if (read->directory != 0 && !result.error)
         neighbours_note_read(read->client->neighbours,
                              &(struct small_file){read->ino, read->directory, read->file_size},
@@ -63,6 +91,8 @@ static void finish(struct read *read)
     read->done(read->arg, &result);
     for (int i = 0; i < read->part_count; i++) {
         trip_end(&read->parts[i].piece.trip);
+        if (read->parts[i].is_set_aside)
+            peer_let_go(read->parts[i].server);
         free(read->parts[i].copy);
     }
     free(read);
@@ -79,6 +109,9 @@ static void set_aside(struct part *part)
         else
             error_no_memory(&call->error);
     }
+    part->is_set_aside = true;
+    if (part->server)
+        peer_hold(part->server);
     trip_end(&part->piece.trip);
 }
 
@@ -90,15 +123,20 @@ static void piece_missed(struct piece *piece)
         neighbours_note_miss(read->client->neighbours, read->directory);
 }
 
-static void piece_done(struct piece *piece)
+static void end_part(struct part *part, struct peer *server)
 {
-    struct part *part = CONTAINER_OF(piece, struct part, piece);
     struct read *read = part->read;
 
+    part->server = server;
     if (read->unanswered > 1)
         set_aside(part);
     if (--read->unanswered == 0)
         finish(read);
+}
+
+static void piece_done(struct piece *piece)
+{
+    end_part(CONTAINER_OF(piece, struct part, piece), piece->trip.choice.peer);
 }
 
 static void take_pulled(struct pull_taker *taker, const void *data, struct lease *lease)
@@ -112,7 +150,8 @@ static void take_pulled(struct pull_taker *taker, const void *data, struct lease
     piece->trip.call.data = data;
     piece->trip.call.size = piece->length;
     piece->trip.call.lease = lease;
-    piece_done(piece);
+    piece->trip.account.from = FROM_RAM; /* nothing else is pulled */
+    end_part(CONTAINER_OF(piece, struct part, piece), taker->peer);
 }
 
 static void heed_room(struct scatter *scatter, struct peer *peer, const struct call *call)
@@ -196,6 +235,7 @@ static int start_pieces(struct client *client, const struct node *file, const st
             (struct pull_taker){file->key, {ranges[i].offset, ranges[i].length}, take_pulled};
         parts[i].read = read;
         parts[i].copy = NULL;
+        parts[i].is_set_aside = false;
     }
     for (int i = 0; i < count; i++) { /* the last one may free the read */
         if (is_pulled)

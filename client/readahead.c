@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/file_ref.h"
+#include "base/waits.h"
 
 #define SET_BITS 6
 #define STREAMS_PER_SET 16
@@ -144,7 +145,7 @@ struct stretch readahead_advise(struct readahead *readahead, uint64_t ino, uint6
 
     if (file_size <= BLOCK_BYTES)
         return advice;
-    pthread_mutex_lock(&readahead->lock);
+    waits_lock(&readahead->lock, WAIT_READAHEAD_LOCK);
     turn_period(readahead, now_ms);
     struct stream *stream = find_stream(readahead, ino, read.offset);
     stream->last_use = ++readahead->uses;

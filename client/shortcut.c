@@ -80,6 +80,8 @@ static bool answer_from_roster(struct seat *seat, struct call *call)
     int claim = roster_view_claim(&seat->view, &id, block_size(&id, range.file.size), &data);
     if (claim < 0)
         return false;
+    roster_view_count(&seat->view, claim, range.length);
+    call->account.from = FROM_RAM;
     call_reply(call, data + range.offset % BLOCK_BYTES, range.length, &seat->claims[claim].lease);
     return true;
 }

@@ -1,5 +1,7 @@
 #include "client/trip.h"
 
+#include "base/log.h"
+
 /* A call that is there whenever a worker is lost may be the cause. */
 #define LOSSES_MAX 16
 
@@ -31,6 +33,27 @@ static bool is_served_by_none(struct trip *trip)
     return trip->after > 0 && (trip->is_hasty || cluster_census(trip->cluster).down == 0);
 }
 
+static void begin_request(struct trip *trip)
+{
+    if (trip->aim)
+        trip->aim(trip);
+    trip->account = (struct account){0};
+    if (op_is_awaited(trip->call.op))
+        traffic_begin(peer_traffic(trip->choice.peer));
+    peer_submit(trip->choice.peer, &trip->call);
+}
+
+/* Workers may serve different sources, so -ENXIO is no fault. */
+static void end_request(struct trip *trip)
+{
+    const struct call *call = &trip->call;
+
+    if (op_is_awaited(call->op))
+        traffic_end(cluster_traffic(trip->cluster), peer_traffic(trip->choice.peer),
+                    (struct request_outcome){&trip->account, call->op == OP_READ ? call->size : 0,
+                                             call_has_failed(call) && call->error.code != -ENXIO});
+}
+
 static void set_out(struct trip *trip)
 {
     struct cluster *cluster = trip->cluster;
@@ -52,15 +75,12 @@ static void set_out(struct trip *trip)
         trip->has_tried_last_resort = true;
         trip->choice.peer = trip->is_hasty ? cluster_own(cluster) : cluster_last_resort(cluster);
     }
-    if (trip->choice.peer) {
-        if (trip->aim)
-            trip->aim(trip);
-        peer_submit(trip->choice.peer, &trip->call);
-    } else if (trip->is_hasty) {
+    if (trip->choice.peer)
+        begin_request(trip);
+    else if (trip->is_hasty)
         give_up(trip, -ENOTCONN);
-    } else {
+    else
         cluster_wait(cluster, &trip->waiter);
-    }
 }
 
 static void on_wake(struct cluster_waiter *waiter, int code)
@@ -95,6 +115,13 @@ static void on_answer(struct call *call)
     bool is_lost = code == -ENOTCONN || code == -ECANCELED;
     bool is_last_resort = trip->choice.score == 0;
 
+    account_add(&trip->account, &call->account);
+    if (code == 0 && trip->goes_on && trip->goes_on(trip)) {
+        lease_release(call->lease);
+        peer_submit(trip->choice.peer, call);
+        return;
+    }
+    end_request(trip);
     if (code < 0)
         peer_blame(trip->choice.peer, &call->error);
     bool is_passed_over = code == -ENXIO || (code == -EIO && may_ask_another(trip));
@@ -102,6 +129,7 @@ static void on_answer(struct call *call)
         trip->done(trip);
         return;
     }
+    log_debug("failing over: %s", call->error.text);
     if (is_passed_over && trip->choice.is_replica)
         trip->replicas = 1;
     else
@@ -115,12 +143,6 @@ void trip_start(struct trip *trip)
     trip->call.done = on_answer;
     trip->waiter.wake = on_wake;
     set_out(trip);
-}
-
-void trip_repeat(struct trip *trip)
-{
-    lease_release(trip->call.lease);
-    peer_submit(trip->choice.peer, &trip->call);
 }
 
 void trip_end(struct trip *trip)

@@ -18,11 +18,15 @@ struct trip {
     double before; /* if not 0, it takes only workers whose scores are lower, and no last resort */
     /* Optional: the call is about to go to a new `choice`, and may be adapted to that. */
     void (*aim)(struct trip *trip);
-    /* As a call's. An error names its worker. trip_end() or trip_repeat() is then due. */
+    /* Optional: the call has succeeded. True if it has been changed, and the same worker is to be
+     * asked again as part of the same request. */
+    bool (*goes_on)(struct trip *trip);
+    /* As a call's. An error names its worker. trip_end() is then due. */
     void (*done)(struct trip *trip);
 
     struct choice choice;
-    double after; /* the score of the last worker that was passed over */
+    struct account account; /* of all the calls to that choice */
+    double after;           /* the score of the last worker that was passed over */
     unsigned losses;
     bool has_asked_another;
     bool has_tried_last_resort;
@@ -30,9 +34,6 @@ struct trip {
 };
 
 void trip_start(struct trip *trip);
-
-/* Releases the reply and sends the call, which may have been changed, to the same worker. */
-void trip_repeat(struct trip *trip);
 
 /* Releases the reply. It may be called again, and does nothing then. */
 void trip_end(struct trip *trip);

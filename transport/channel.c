@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/failures.h"
 #include "base/log.h"
 #include "transport/dial.h"
 #include "transport/lanes.h"
@@ -40,6 +41,10 @@ struct channel {
     struct dial dial;
     struct lanes lanes;
     struct ticket_queue waiting[CALL_CLASSES];
+    struct {
+        bool is_on; /* its queue has not been empty since a call lacked this */
+        enum wait_kind lack;
+    } stalls[CALL_CLASSES];
     struct pool_waiter waiter;
     struct event *ticker;
     bool dozing; /* nothing is awaited, so the next tick is a long way off */
@@ -54,10 +59,20 @@ struct channel {
     struct latch *opening; /* of channel_open(), until the first dial is done */
 };
 
+/* The ticket's time since it was last accounted for. */
+static int64_t take_time_ns(struct ticket *ticket)
+{
+    int64_t since_ns = ticket->since_ns;
+
+    ticket->since_ns = clock_now_ns();
+    return since_ns ? ticket->since_ns - since_ns : 0;
+}
+
 static void fail_ticket(struct channel *channel, struct ticket *ticket, int code)
 {
     struct call *call = ticket->call;
 
+    call->account.ns[PART_NETWORK] += take_time_ns(ticket);
     free(ticket);
     error_set(&call->error, code, "%s",
               code == -ECANCELED ? "shutting down" : channel->trouble.text);
@@ -76,18 +91,32 @@ static void fail_waiting(struct channel *channel, int code)
     }
 }
 
+/* Time that a call spends here behind others is the mount's own, and not the network's. */
+static void send_waiting(struct channel *channel, enum call_class class)
+{
+    for (struct ticket *ticket; (ticket = TAILQ_FIRST(&channel->waiting[class]));) {
+        if (!lanes_send(&channel->lanes, &channel->waiting[class])) {
+            channel->stalls[class].is_on = true;
+            channel->stalls[class].lack = ticket->lacks;
+            return;
+        }
+        if (channel->stalls[class].is_on && class != CALL_BACKGROUND)
+            waits_note(channel->stalls[class].lack, take_time_ns(ticket));
+    }
+    channel->stalls[class].is_on = false;
+}
+
 static void pump(struct channel *channel)
 {
     if (!lanes_any(&channel->lanes)) {
+        memset(channel->stalls, 0, sizeof channel->stalls);
         if (clock_now_ms() - channel->lost_ms >= channel->patience_ms)
             fail_waiting(channel, -ENOTCONN);
         return;
     }
     /* Prompt calls go last: they cannot be shut out, and a steady stream of them could do that. */
-    for (size_t i = CALL_CLASSES; i-- > 0;)
-        while (!TAILQ_EMPTY(&channel->waiting[i]) &&
-               lanes_send(&channel->lanes, &channel->waiting[i]))
-            continue;
+    for (unsigned i = CALL_CLASSES; i-- > 0;)
+        send_waiting(channel, i);
 }
 
 static void on_room(evutil_socket_t none, short what, void *channel)
@@ -108,6 +137,7 @@ static void arrive(struct task *task)
     struct ticket *ticket = CONTAINER_OF(task, struct ticket, task);
     struct channel *channel = ticket->channel;
 
+    ticket->since_ns = clock_now_ns();
     TAILQ_INSERT_TAIL(&channel->waiting[ticket->call->class], ticket, queue);
     if (channel->dozing)
         schedule_tick(channel, false);
@@ -173,6 +203,7 @@ static void requeue(struct channel *channel, struct ticket_queue *unanswered)
     for (struct ticket *ticket = TAILQ_LAST(unanswered, ticket_queue), *earlier; ticket;
          ticket = earlier) {
         earlier = TAILQ_PREV(ticket, ticket_queue, queue);
+        ticket->call->account.ns[PART_NETWORK] += take_time_ns(ticket);
         if (ticket->sends < sends_max)
             TAILQ_INSERT_HEAD(&channel->waiting[ticket->class], ticket, queue);
         else
@@ -213,6 +244,10 @@ static void on_lost(struct lanes *lanes, struct lane_loss *loss)
     if (lanes_any(lanes)) {
         log_info("lost one %s link to worker %s: %s", transport_names[loss->kind], channel->address,
                  loss->cause.text);
+        failures_note(&(struct failure){.op = "link",
+                                        .path = channel->address,
+                                        .code = loss->cause.code,
+                                        .cause = loss->cause.text});
     } else {
         log_warn("lost worker %s: %s", channel->address, loss->cause.text);
         channel->lost_ms =

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "base/clock.h"
+
 #define CALL_LOAD_BYTES 1024 /* what a call weighs besides its reply */
 
 struct credit {
@@ -126,6 +128,7 @@ static int take_answer(struct connection *connection, const struct frame *frame,
     connection->has_served = true;
     connection->load -= CALL_LOAD_BYTES + call->reply_limit;
     TAILQ_REMOVE(&connection->sent, ticket, queue);
+    account_add_trip(&call->account, &frame->account, clock_now_ns() - ticket->since_ns);
 
     if (frame->type == FRAME_SHARED) {
         connection->shared_leases++;
@@ -210,6 +213,7 @@ static bool reserve(struct connection *connection, struct ticket *ticket)
     const struct link *link = connection->link;
     const struct call *call = ticket->call;
 
+    ticket->lacks = WAIT_CREDIT;
     if (connection->first_free == link->credits ||
         8 * connection->held[call->class] >= eighths_allowed[call->class] * link->credits)
         return false;
@@ -217,6 +221,7 @@ static bool reserve(struct connection *connection, struct ticket *ticket)
         uint64_t reach = link->buffers.size ? link->buffers.size : UINT64_MAX;
         ticket->buffer = pool_take_within(connection->config.pool, reach, call->reply_limit,
                                           call->class != CALL_PROMPT, connection->config.waiter);
+        ticket->lacks = WAIT_BUFFER;
         if (!ticket->buffer.data)
             return false;
         ticket->pool = connection->config.pool;

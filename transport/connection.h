@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/waits.h"
 #include "transport/link.h"
 #include "transport/service.h"
 
@@ -16,6 +17,8 @@ struct ticket {
     struct call *call;
     void *channel;
     unsigned sends;
+    int64_t since_ns;     /* its time before this is accounted for; 0 until it is queued */
+    enum wait_kind lacks; /* after connection_send() has refused it */
 
     struct lease lease;
     struct connection *connection;

@@ -36,6 +36,12 @@ enum op {
     OP_INQUIRE = 19,
 };
 
+/* The calls that programs wait for, whose time the metrics split. */
+static inline bool op_is_awaited(uint16_t op)
+{
+    return op == OP_READ || op == OP_STAT || op == OP_LIST;
+}
+
 /*
  * A miss that waited for the origin with a buffer in hand could leave none for reads of what is
  * cached. So a read over a channel tries IF_CACHED, and on a miss makes AWAIT and then AWAITED.

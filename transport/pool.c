@@ -8,8 +8,10 @@
 
 #include "base/extents.h"
 #include "base/log.h"
+#include "base/metrics.h"
 #include "base/region.h"
 #include "base/units.h"
+#include "base/waits.h"
 #include "transport/rdma_memory.h"
 
 /* Of the memlock limit, a quarter and at least this is left for connections' queues and rings. */
@@ -31,6 +33,7 @@ struct registration {
 
 struct pool {
     struct region region;
+    struct collector collector;
 
     pthread_mutex_t lock;
     struct zone zones[2]; /* what fits the memlock limit, and the rest */
@@ -47,6 +50,19 @@ static uint64_t pinnable_bytes(void)
     uint64_t limit = MAX(rdma_memlock_limit(), POOL_BYTES_MIN + MEMLOCK_SPARED);
 
     return round_down(limit - MAX(limit / 4, MEMLOCK_SPARED), MIB);
+}
+
+static void collect(struct collector *collector, struct sheet *sheet)
+{
+    struct pool *pool = CONTAINER_OF(collector, struct pool, collector);
+    uint64_t used_bytes = 0;
+
+    waits_lock(&pool->lock, WAIT_POOL_LOCK);
+    for (const struct zone *zone = pool->zones; zone < pool->zones + ARRAY_SIZE(pool->zones);
+         zone++)
+        used_bytes += zone->extents ? zone->size - extents_free_bytes(zone->extents) : 0;
+    pthread_mutex_unlock(&pool->lock);
+    metrics_put_memory(sheet, "buffers", used_bytes, pool_bytes(pool));
 }
 
 int pool_create(uint64_t bytes, struct pool **out, struct error *err)
@@ -68,11 +84,13 @@ int pool_create(uint64_t bytes, struct pool **out, struct error *err)
     for (struct zone *zone = pool->zones; zone < pool->zones + ARRAY_SIZE(pool->zones); zone++)
         if (rc == 0 && zone->size > 0 && !(zone->extents = extents_create(zone->size)))
             rc = error_no_memory(err);
-    if (rc < 0)
+    if (rc < 0) {
         pool_destroy(pool);
-    else
-        *out = pool;
-    return rc;
+        return rc;
+    }
+    metrics_register(&pool->collector, collect);
+    *out = pool;
+    return 0;
 }
 
 void pool_destroy(struct pool *pool)
@@ -80,6 +98,7 @@ void pool_destroy(struct pool *pool)
     if (!pool)
         return;
     assert(LIST_EMPTY(&pool->registrations));
+    metrics_unregister(&pool->collector);
     for (size_t i = 0; i < ARRAY_SIZE(pool->zones); i++)
         extents_destroy(pool->zones[i].extents);
     region_destroy(&pool->region);
@@ -98,7 +117,7 @@ struct pool_buffer pool_take_within(struct pool *pool, uint64_t reach, size_t si
 {
     struct pool_buffer buffer = {.slow = slow};
 
-    pthread_mutex_lock(&pool->lock);
+    waits_lock(&pool->lock, WAIT_POOL_LOCK);
     /* The first zone comes last, because some links can use no other. */
     for (size_t i = ARRAY_SIZE(pool->zones); i-- > 0 && !buffer.extent;) {
         struct zone *zone = &pool->zones[i];
@@ -131,7 +150,7 @@ static void unlist(struct pool_waiter *waiter)
 
 void pool_give(struct pool *pool, struct pool_buffer buffer)
 {
-    pthread_mutex_lock(&pool->lock);
+    waits_lock(&pool->lock, WAIT_POOL_LOCK);
     struct zone *zone = buffer.extent->owner;
     zone->slow_bytes -= buffer.slow ? buffer.extent->size : 0;
     extents_give(zone->extents, buffer.extent);
@@ -144,7 +163,7 @@ void pool_give(struct pool *pool, struct pool_buffer buffer)
 
 void pool_stop_waiting(struct pool *pool, struct pool_waiter *waiter)
 {
-    pthread_mutex_lock(&pool->lock);
+    waits_lock(&pool->lock, WAIT_POOL_LOCK);
     if (waiter->waiting)
         unlist(waiter);
     pthread_mutex_unlock(&pool->lock);

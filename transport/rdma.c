@@ -12,10 +12,12 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/failures.h"
 #include "base/log.h"
 #include "transport/rdma_device.h"
 #include "transport/rdma_nics.h"
 #include "transport/rdma_queue.h"
+#include "transport/rdma_usage.h"
 
 #define RESOLVE_TIMEOUT_MS 2000
 #define FAREWELL_MS 100
@@ -144,7 +146,10 @@ static int make_queue(struct rdma_link *rdma, struct error *err)
                                              .settings = rdma->settings,
                                              .plan = &rdma->plan};
 
-    return rdma_queue_create(&config, &rdma->queue, err);
+    int rc = rdma_queue_create(&config, &rdma->queue, err);
+    if (rdma->queue)
+        rdma_usage_add_connections(1);
+    return rc;
 }
 
 static int resolve_route(struct rdma_link *rdma, struct error *err)
@@ -265,6 +270,8 @@ static void release_all(struct rdma_link *rdma)
     /* A transfer can fail a moment before its port is reported down. */
     bool may_be_cut_off = rdma->link.error.code == -EIO || rdma->tenant.trouble == -ENETDOWN;
 
+    if (rdma->queue)
+        rdma_usage_add_connections(-1);
     rdma_queue_destroy(rdma->queue);
     rdma_arena_release(rdma->arena);
     if (rdma->pool && rdma->memory)
@@ -421,6 +428,8 @@ void rdma_answer(const struct listen_request *request, struct rdma_arena *arena,
         return;
     }
     log_warn("refused an RDMA connection from %s: %s", address_format(&peer).text, fault.text);
+    failures_note(
+        &(struct failure){.op = "accept", .path = "", .code = fault.code, .cause = fault.text});
     rdma_reject(news->id, fault.text, (uint8_t)strnlen(fault.text, REJECTION_BYTES_MAX));
     if (rdma)
         link_free(&rdma->link);

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/units.h"
+#include "transport/rdma_usage.h"
 
 static int register_chunks(struct rdma_memory *memory, const struct rdma_memory_request *request,
                            struct error *err)
@@ -32,6 +33,7 @@ static int register_chunks(struct rdma_memory *memory, const struct rdma_memory_
         if (!chunk)
             return rdma_pin_failure(memory->span.size, err);
         memory->chunks[memory->chunk_count++] = chunk;
+        rdma_usage_add_bytes((int64_t)chunk->length);
     }
     return 0;
 }
@@ -83,8 +85,10 @@ void rdma_memory_free(struct rdma_memory *memory)
 {
     if (!memory)
         return;
-    for (size_t i = 0; i < memory->chunk_count; i++)
+    for (size_t i = 0; i < memory->chunk_count; i++) {
+        rdma_usage_add_bytes(-(int64_t)memory->chunks[i]->length);
         ibv_dereg_mr(memory->chunks[i]);
+    }
     if (memory->domain)
         ibv_dealloc_pd(memory->domain);
     free(memory);

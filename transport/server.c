@@ -100,6 +100,8 @@ int server_start(const struct server_config *config, struct server **out, struct
         return rc;
     }
 
+    served_register(&server->sessions.served);
+
     struct start start = {.server = server,
                           .wanted = config->transport.kind,
                           .request = {.loop = server->sessions.loop,
@@ -131,6 +133,7 @@ void server_stop(struct server *server)
 {
     if (!server)
         return;
+    metrics_unregister(&server->sessions.served.collector);
     loop_call(server->sessions.loop, close_all, server);
     latch_wait(&server->sessions.all_gone);
     loop_stop(server->sessions.loop);

@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/region.h"
+#include "transport/account.h"
 
 /* What a channel can carry. An embedded worker has neither limit. */
 #define CALL_BODY_MAX 4000
@@ -48,16 +49,24 @@ struct call {
     /* -ENOENT, -ESTALE, -EACCES, -EINVAL, -ENOSYS and -ENXIO (outside its sources) come only from
      * the service at the far end. A worker that could not be asked is -ENOTCONN. */
     struct error error;
+    struct account account; /* zeroed as it is submitted; services add what they know */
 };
 
 struct service {
-    /* Any thread; never waits. Sets every field of the call's second part before `done`. */
+    /* Any thread; never waits. Sets the reply and the error before `done`. */
     void (*submit)(struct service *service, struct call *call);
 };
 
 static inline void service_submit(struct service *service, struct call *call)
 {
+    call->account = (struct account){0};
     service->submit(service, call);
+}
+
+/* "No such name" is an answer, and a shutdown is nobody's fault. */
+static inline bool call_has_failed(const struct call *call)
+{
+    return call->error.code < 0 && call->error.code != -ENOENT && call->error.code != -ECANCELED;
 }
 
 /* Any thread; never waits. NULL is allowed. */

@@ -10,6 +10,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/failures.h"
 #include "base/log.h"
 #include "transport/handshake.h"
 
@@ -23,7 +24,9 @@ struct request {
     struct call call;
     struct session *session;
     uint32_t id;
-    bool lent; /* answered, and waiting for its release */
+    int64_t arrived_ns;
+    int64_t backlog_ns; /* how long it was held back */
+    bool lent;          /* answered, and waiting for its release */
     STAILQ_ENTRY(request) backlog_link;
     struct task answered;
     struct payload payload;
@@ -34,6 +37,7 @@ struct session {
     LIST_ENTRY(session) siblings;
     struct sessions *sessions;
     struct link *link; /* NULL once closed */
+    struct address_text peer;
     enum session_state state;
     struct handshake handshake;
     struct event *timer;
@@ -62,13 +66,15 @@ static size_t pinned_by(const struct request *request)
 }
 
 /* Answers always come by way of the loop, so this does not nest. */
-static void serve_backlog(struct session *session)
+static void serve_backlog(struct session *session, const struct request *newcomer)
 {
     struct sessions *sessions = session->sessions;
 
     while (!STAILQ_EMPTY(&session->backlog) && session->pinned_bytes < sessions->pinned_bytes_max) {
         struct request *request = STAILQ_FIRST(&session->backlog);
         STAILQ_REMOVE_HEAD(&session->backlog, backlog_link);
+        if (request != newcomer)
+            request->backlog_ns = clock_now_ns() - request->arrived_ns;
         session->holds++;
         service_submit(sessions->service, &request->call);
     }
@@ -81,7 +87,7 @@ static void retire(struct request *request)
     session->pinned_bytes -= pinned_by(request);
     lease_release(request->call.lease);
     free(request);
-    serve_backlog(session);
+    serve_backlog(session, NULL);
     let_go(session);
 }
 
@@ -93,12 +99,22 @@ static void on_sent(struct payload *payload)
 static void lend(struct request *request, struct link *link)
 {
     const struct call *call = &request->call;
-    struct frame frame = {.type = FRAME_SHARED, .id = request->id};
+    struct frame frame = {.type = FRAME_SHARED, .id = request->id, .account = call->account};
 
     frame.shared.offset = (uint64_t)((const char *)call->data - (const char *)link->arena->base);
     frame.shared.size = (uint32_t)call->size;
     request->lent = true;
     link_send(link, &frame, NULL);
+}
+
+static void close_account(struct request *request)
+{
+    struct session *session = request->session;
+    struct call *call = &request->call;
+
+    call->account.ns[PART_QUEUE] += request->backlog_ns;
+    account_close(&call->account, clock_now_ns() - request->arrived_ns);
+    served_note(&session->sessions->served, call, session->peer.text);
 }
 
 static void answer(struct task *task)
@@ -110,6 +126,8 @@ static void answer(struct task *task)
 
     if (call->error.code == 0 && call->size > call->reply_limit)
         error_set(&call->error, -EIO, "the reply is larger than the call allows");
+    close_account(request);
+    frame.account = call->account;
     bool has_bytes = link && call->error.code == 0 && call->size > 0;
     if (has_bytes && link->arena && region_contains(link->arena, call->data, call->size)) {
         lend(request, link);
@@ -167,13 +185,14 @@ static int take_call(struct session *session, const struct frame *frame, struct 
                  .done = on_call_done},
         .session = session,
         .id = frame->id,
+        .arrived_ns = clock_now_ns(),
         .answered.run = answer,
         .payload = {.target = frame->call.target, .sent = on_sent},
     };
     memcpy(request->body, frame->call.body, frame->call.body_size);
     session->by_id[frame->id] = request;
     STAILQ_INSERT_TAIL(&session->backlog, request, backlog_link);
-    serve_backlog(session);
+    serve_backlog(session, request);
     return 0;
 }
 
@@ -205,9 +224,22 @@ static int admit(struct session *session, const struct frame *proof, struct fram
         rc = link_admit(session->link, err);
     if (rc == 0) {
         session->state = SESSION_SERVING;
+        session->sessions->served.connections[session->link->kind]++;
         wake_in(session, SILENCE_MS);
     }
     return rc;
+}
+
+/* Without the port, which differs at every attempt. */
+static void note_failure(const char *op, const struct link *link, const struct error *cause)
+{
+    struct address_text host = link->peer;
+    char *port = strrchr(host.text, ':');
+
+    if (port)
+        *port = '\0';
+    failures_note(
+        &(struct failure){.op = op, .path = host.text, .code = cause->code, .cause = cause->text});
 }
 
 static void greet(struct session *session, const struct frame *frame)
@@ -220,6 +252,7 @@ static void greet(struct session *session, const struct frame *frame)
                  : admit(session, frame, &reply, &fault);
     if (rc < 0) { /* the link stays until the mount has read why, or the timer ends it */
         log_warn("refused %s: %s", session->link->peer.text, fault.text);
+        note_failure("handshake", session->link, &fault);
         session->state = SESSION_REFUSED;
         reply = (struct frame){.type = FRAME_REFUSAL, .failure = {fault.code, fault.text}};
     }
@@ -254,6 +287,8 @@ static void close_session(struct session *session)
 {
     LIST_REMOVE(session, siblings);
     event_free(session->timer);
+    if (session->state == SESSION_SERVING)
+        session->sessions->served.connections[session->link->kind]--;
     for (struct request *request; (request = STAILQ_FIRST(&session->backlog));) {
         STAILQ_REMOVE_HEAD(&session->backlog, backlog_link);
         session->by_id[request->id] = NULL;
@@ -269,10 +304,12 @@ static void close_session(struct session *session)
 
 static void on_down(struct link *link)
 {
-    if (link->error.code == -ECONNRESET || link->error.code == -ECANCELED)
+    if (link->error.code == -ECONNRESET || link->error.code == -ECANCELED) {
         log_debug("%s left: %s", link->peer.text, link->error.text);
-    else
+    } else {
         log_warn("dropped %s: %s", link->peer.text, link->error.text);
+        note_failure("link", link, &link->error);
+    }
     close_session(link->owner);
 }
 
@@ -310,6 +347,7 @@ void sessions_accept(struct sessions *sessions, struct link *link)
     }
     session->sessions = sessions;
     session->link = link;
+    session->peer = link->peer;
     session->holds = 1;
     STAILQ_INIT(&session->backlog);
     session->credits = credits;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "transport/link.h"
-#include "transport/service.h"
+#include "transport/served.h"
 
 /* What a server's sessions share. */
 struct sessions {
@@ -12,6 +12,7 @@ struct sessions {
     const struct keyring *keys;
     uint64_t pinned_bytes_max; /* by each */
     struct transport_offer offer;
+    struct served served;
 
     LIST_HEAD(, session) open;
     unsigned count; /* with those that are closed and wait for the service */

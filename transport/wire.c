@@ -26,6 +26,18 @@ static bool has_id(enum frame_type type)
     return type >= FRAME_CALL && type <= FRAME_RELEASE;
 }
 
+static bool is_answer(enum frame_type type)
+{
+    return type >= FRAME_REPLY && type <= FRAME_FAILURE;
+}
+
+static void put_account(struct writer *writer, const struct account *account)
+{
+    put_u8(writer, (uint8_t)account->from);
+    for (int part = PART_QUEUE; part < TIME_PARTS; part++)
+        put_u64(writer, (uint64_t)account->ns[part]);
+}
+
 static void put_rails(struct writer *writer, const struct transport_offer *offer)
 {
     put_u8(writer, offer->rail_count);
@@ -45,6 +57,8 @@ void frame_put(struct writer *writer, const struct frame *frame)
     put_u8(writer, (uint8_t)frame->type);
     if (has_id(frame->type))
         put_u32(writer, frame->id);
+    if (is_answer(frame->type))
+        put_account(writer, &frame->account);
     switch (frame->type) {
     case FRAME_HELLO:
         put_bytes(writer, MAGIC, MAGIC_BYTES);
@@ -159,6 +173,16 @@ static void get_call(struct reader *reader, struct frame *frame)
     reader->left = 0;
 }
 
+static struct account get_account(struct reader *reader)
+{
+    uint8_t from = get_u8(reader);
+    struct account account = {.from = from < PROVENANCES ? from : FROM_NOWHERE};
+
+    for (int part = PART_QUEUE; part < TIME_PARTS; part++)
+        account.ns[part] = (int64_t)clamp(get_u64(reader), 0, INT64_MAX);
+    return account;
+}
+
 static void get_failure(struct reader *reader, struct frame *frame)
 {
     uint8_t status = get_u8(reader);
@@ -173,6 +197,8 @@ bool frame_get(const void *bytes, size_t size, struct frame *out)
 
     out->type = get_u8(&reader);
     out->id = has_id(out->type) ? get_u32(&reader) : 0;
+    if (is_answer(out->type))
+        out->account = get_account(&reader);
     switch (out->type) {
     case FRAME_HELLO:
         get_hello(&reader, out);

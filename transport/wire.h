@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/bytes.h"
+#include "transport/account.h"
 #include "transport/address.h"
 #include "transport/keyring.h"
 
@@ -56,7 +57,8 @@ struct transport_offer {
 /* Pointers lead into the bytes that the frame was decoded from. */
 struct frame {
     enum frame_type type;
-    uint32_t id; /* of a call, in the frames from FRAME_CALL to FRAME_RELEASE */
+    uint32_t id;            /* of a call, in the frames from FRAME_CALL to FRAME_RELEASE */
+    struct account account; /* the worker's, in the three that answer a call */
     union {
         struct {
             uint16_t version_min, version_max;

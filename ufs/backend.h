@@ -85,7 +85,7 @@ bool ufs_post_change(const struct ufs *ufs, struct task *task);
 
 const struct part_limits *ufs_part_limits(const struct ufs *ufs);
 
-/* Puts the URL of `path` in front of an error, and returns its code. */
+/* For an error that is final: counts it, puts the URL of `path` in front, and returns its code. */
 int ufs_blame(const struct ufs *ufs, const char *path, struct error *err);
 
 /* Runs a task that may block on a thread of its own. False if the engine has stopped. */
@@ -103,6 +103,8 @@ void ufs_remove_stopper(const struct ufs *ufs, struct ufs_stopper *stopper);
 
 /* Counts a request that is neither an HTTP exchange nor a blocking task. */
 void ufs_count_request(const struct ufs *ufs);
+
+struct origin_meter *ufs_meter(const struct ufs *ufs);
 
 void ufs_count_race(const struct ufs *ufs, uint64_t bytes);
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/failures.h"
 #include "base/log.h"
 
 #define LEAD_MS INT64_C(900000) /* how long before their expiry credentials are renewed */
@@ -78,7 +79,11 @@ static void renew(struct keeper *keeper)
     schedule(keeper);
     pthread_mutex_unlock(&keeper->lock);
 
-    if (is_news && !keeper->context.stopping)
+    if (rc == 0 || keeper->context.stopping)
+        return;
+    failures_note(
+        &(struct failure){.op = "credentials", .path = "", .code = rc, .cause = failure.text});
+    if (is_news)
         log_warn("keeping the old credentials: %s", failure.text);
 }
 

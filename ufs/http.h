@@ -10,6 +10,7 @@
 #include "base/bytes.h"
 #include "base/path.h"
 #include "base/thread.h"
+#include "ufs/origin_meter.h"
 #include "ufs/throttle.h"
 
 /* Threads that drive exchanges over reused connections. */
@@ -128,14 +129,10 @@ struct http_exchange {
         struct event *timer;
         struct event *checker;
         int64_t progress_ms; /* the deadline counts from here */
+        int64_t queued_ns;   /* 0 unless it found every place taken */
         bool resuming;
         int64_t silence_ms; /* how long this attempt may hear nothing */
     } pool;
-};
-
-struct http_counters {
-    _Atomic uint64_t requests;
-    _Atomic uint64_t retries;
 };
 
 struct http_limits {
@@ -144,8 +141,8 @@ struct http_limits {
     int64_t deadline_ms;
 };
 
-/* `counters` must outlive the pool. */
-int http_pool_start(const struct http_limits *limits, struct http_counters *counters,
+/* `meter` must outlive the pool. */
+int http_pool_start(const struct http_limits *limits, struct origin_meter *meter,
                     struct http_pool **out, struct error *err);
 
 /* Ends every exchange with -ECANCELED and waits for their done(). Later ones end at once. */
@@ -173,6 +170,9 @@ void http_add_header(struct http_request *request, const char *format, ...) PRIN
 void http_add_line(struct http_request *request, const char *line);
 void http_add_credential(struct http_request *request, const char *format, ...) PRINTF_LIKE(2);
 void http_request_free(struct http_request *request);
+
+/* Logs an attempt that has ended. `status` is 0 if there was no reply. */
+void http_request_log(const struct http_request *request, long status, int64_t sent_ns);
 
 /* Takes in one line of a reply's head. A status line begins a new reply. */
 void http_reply_read_line(struct http_reply *reply, const char *line, size_t length);

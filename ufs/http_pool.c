@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/waits.h"
 #include "ufs/http_transfer.h"
 
 #define PAUSE_FIRST_MS INT64_C(50)
@@ -35,7 +36,7 @@ struct http_driver {
 };
 
 struct http_pool {
-    struct http_counters *counters;
+    struct origin_meter *meter;
     int64_t deadline_ms;
     pthread_mutex_t lock; /* makes "not stopped, so post" one step */
     bool stopped;
@@ -113,7 +114,7 @@ static void attempt(struct http_exchange *exchange)
         finish(exchange, rc);
         return;
     }
-    driver->pool->counters->requests++;
+    driver->pool->meter->requests++;
     /* A silent connection is dropped early once. If the store is just slow, the next try waits. */
     bool drops_early = exchange->failures == 0 && !exchange->impatient && !exchange->is_laborious;
     exchange->pool.silence_ms = drops_early ? share_ms : MAX(time_left_ms(exchange), share_ms / 4);
@@ -143,7 +144,7 @@ static void pause_or_give_up(struct http_exchange *exchange)
         return;
     }
     log_debug("trying again in %d ms: %s", (int)pause_ms, exchange->error.text);
-    exchange->pool.driver->pool->counters->retries++;
+    exchange->pool.driver->pool->meter->retries++;
     wake_in(exchange, pause_ms);
 }
 
@@ -204,6 +205,8 @@ static struct http_exchange *place(struct http_exchange *exchange)
     TAILQ_INSERT_TAIL(&driver->placed, exchange, pool.link);
     driver->free_places--;
     exchange->began_ms = clock_now_ms();
+    if (exchange->pool.queued_ns != 0)
+        waits_note(WAIT_ORIGIN_TRANSFER, clock_now_ns() - exchange->pool.queued_ns);
     return exchange;
 }
 
@@ -268,6 +271,8 @@ static void arrive(struct task *task)
 {
     struct http_exchange *exchange = CONTAINER_OF(task, struct http_exchange, pool.task);
 
+    if (exchange->pool.driver->free_places <= 0)
+        exchange->pool.queued_ns = clock_now_ns();
     TAILQ_INSERT_TAIL(&exchange->pool.driver->waiting, exchange, pool.link);
     fill_places(exchange->pool.driver);
 }
@@ -369,7 +374,8 @@ static int start_driver(struct http_pool *pool, unsigned places, struct error *e
     int rc = loop_start("warmfs-http", &driver->loop, err);
     if (rc < 0)
         return rc;
-    rc = http_multi_create(driver->loop, places, on_ended, schedule_check, &driver->multi, err);
+    rc = http_multi_create(driver->loop, places, pool->meter, on_ended, schedule_check,
+                           &driver->multi, err);
     if (rc < 0)
         loop_stop(driver->loop);
     else
@@ -377,7 +383,7 @@ static int start_driver(struct http_pool *pool, unsigned places, struct error *e
     return rc;
 }
 
-int http_pool_start(const struct http_limits *limits, struct http_counters *counters,
+int http_pool_start(const struct http_limits *limits, struct origin_meter *meter,
                     struct http_pool **out, struct error *err)
 {
     unsigned threads = MIN(limits->threads, limits->transfers);
@@ -385,7 +391,7 @@ int http_pool_start(const struct http_limits *limits, struct http_counters *coun
 
     if (!pool)
         return error_no_memory(err);
-    pool->counters = counters;
+    pool->meter = meter;
     pool->deadline_ms = limits->deadline_ms;
     pthread_mutex_init(&pool->lock, NULL);
     while (pool->driver_count < threads) {

@@ -24,6 +24,8 @@ struct http_transfer {
 
     struct http_exchange *exchange;
     struct http_request request;
+    int64_t sent_ns; /* 0 until then */
+    bool has_heard;
     int64_t heard_ms;
     struct http_feed feed;
     unsigned redirects;
@@ -39,6 +41,7 @@ struct http_multi {
     CURLM *curl;
     struct event_base *base;
     struct event *timer;
+    struct origin_meter *meter;
     http_ended_fn *ended;
     http_paused_fn *paused;
     SLIST_HEAD(, http_transfer) idle; /* kept for their buffers and TLS sessions */
@@ -52,8 +55,11 @@ static bool is_success(long status)
 
 static void note_answer(struct http_transfer *transfer, long status)
 {
-    if (!transfer->answered)
-        throttle_leave(&transfer->exchange->site->throttle, status, clock_now_ms());
+    if (transfer->answered)
+        return;
+    if (throttle_is_asked(status))
+        transfer->multi->meter->throttled++;
+    throttle_leave(&transfer->exchange->site->throttle, status, clock_now_ms());
     transfer->answered = true;
 }
 
@@ -77,6 +83,9 @@ static size_t on_header(char *line, size_t one, size_t length, void *arg)
     struct http_transfer *transfer = arg;
 
     transfer->heard_ms = clock_now_ms();
+    if (!transfer->has_heard && !transfer->request.body) /* that would time the upload */
+        timing_add(&transfer->multi->meter->first_byte, clock_now_ns() - transfer->sent_ns);
+    transfer->has_heard = true;
     if (transfer->accepted) /* trailers come this way too */
         return length;
     http_reply_read_line(&transfer->exchange->reply, line, one * length);
@@ -213,6 +222,10 @@ static int judge(struct http_transfer *transfer, CURLcode code)
 
 static void recycle(struct http_transfer *transfer)
 {
+    if (transfer->sent_ns != 0) {
+        transfer->multi->meter->in_flight--;
+        http_request_log(&transfer->request, transfer->exchange->reply.status, transfer->sent_ns);
+    }
     note_answer(transfer, 0);
     http_request_free(&transfer->request);
     writer_free(&transfer->exchange->reply.body);
@@ -434,11 +447,14 @@ int http_transfer_begin(struct http_multi *multi, struct http_exchange *exchange
     configure(transfer);
     set_site(transfer->easy, exchange->site);
     int rc = send_request(transfer);
-    if (rc < 0)
+    if (rc < 0) {
         recycle(transfer);
-    else
-        *out = transfer;
-    return rc;
+        return rc;
+    }
+    transfer->sent_ns = clock_now_ns();
+    multi->meter->in_flight++;
+    *out = transfer;
+    return 0;
 }
 
 int64_t http_transfer_heard_ms(const struct http_transfer *transfer)
@@ -468,8 +484,9 @@ static void set_up_curl(void)
     curl_global_init(CURL_GLOBAL_DEFAULT); /* on failure, curl_multi_init() fails too */
 }
 
-int http_multi_create(struct loop *loop, unsigned connections, http_ended_fn *ended,
-                      http_paused_fn *paused, struct http_multi **out, struct error *err)
+int http_multi_create(struct loop *loop, unsigned connections, struct origin_meter *meter,
+                      http_ended_fn *ended, http_paused_fn *paused, struct http_multi **out,
+                      struct error *err)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     struct http_multi *multi = calloc(1, sizeof *multi);
@@ -478,6 +495,7 @@ int http_multi_create(struct loop *loop, unsigned connections, http_ended_fn *en
         return error_no_memory(err);
     pthread_once(&once, set_up_curl);
     multi->base = loop_base(loop);
+    multi->meter = meter;
     multi->ended = ended;
     multi->paused = paused;
     multi->timer = evtimer_new(multi->base, on_timer, multi);

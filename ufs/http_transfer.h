@@ -17,8 +17,9 @@ typedef void http_ended_fn(struct http_exchange *exchange, int verdict);
 /* Its receive() has returned HTTP_PAUSE. */
 typedef void http_paused_fn(struct http_exchange *exchange);
 
-int http_multi_create(struct loop *loop, unsigned connections, http_ended_fn *ended,
-                      http_paused_fn *paused, struct http_multi **out, struct error *err);
+int http_multi_create(struct loop *loop, unsigned connections, struct origin_meter *meter,
+                      http_ended_fn *ended, http_paused_fn *paused, struct http_multi **out,
+                      struct error *err);
 
 /* Once it has no transfers. */
 void http_multi_destroy(struct http_multi *multi);

@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "ufs/change_backend.h"
 
 #define CHUNK_BYTES (256 * KIB) /* stays in a core's cache between its two copies */
@@ -212,6 +213,7 @@ static int deliver(struct job *job, uint64_t done, const char *chunk, size_t siz
 
     if (rc < 0)
         return rc;
+    job->read->placed_ms = job->base.began_ns / NS_PER_MS;
     if (job->read->buffer)
         chunk = memcpy((char *)job->read->buffer + done, chunk, size);
     ufs_read_advance(job->ufs, job->read, chunk, size);
@@ -253,10 +255,19 @@ static int run_read(struct lane_job *base, const void *tree, struct error *err)
     return rc;
 }
 
+static const char *verb_of(const struct job *job)
+{
+    if (!job->query)
+        return "read";
+    return job->query->kind == QUERY_LIST ? "list" : "stat";
+}
+
 static void end_request(struct lane_job *base, const struct error *outcome)
 {
     const struct job *job = CONTAINER_OF(base, struct job, base);
 
+    log_debug("%s /%s: %s", verb_of(job), job->query ? job->query->path : job->read->file.path,
+              outcome->code < 0 ? outcome->text : "done");
     if (job->query)
         ufs_query_done(job->ufs, job->query, outcome);
     else
@@ -335,7 +346,8 @@ static int local_open(struct ufs *ufs, struct error *err)
     const struct lane_config config = {.max_threads = ufs_blocking_threads(ufs),
                                        .deadline_ms = ufs_deadline_ms(ufs),
                                        .context = tree,
-                                       .free_context = tree_free};
+                                       .free_context = tree_free,
+                                       .meter = ufs_meter(ufs)};
     rc = lane_start(&config, &local->lane, err);
     if (rc == 0) {
         local->stopper.stop = local_stop;

@@ -11,6 +11,7 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
+#include "base/waits.h"
 
 #define CHECK_MS 8000
 #define STALL_HINT "its filesystem or server may be hung"
@@ -72,11 +73,21 @@ static void drop(struct lane_job *job)
         free(job);
 }
 
+/* Not once it has been given up, for the meter may have gone. */
+static void note_progress(const struct lane *lane, struct lane_job *job)
+{
+    if (lane->config.meter && !job->has_progressed)
+        timing_add(&lane->config.meter->first_byte, clock_now_ns() - job->began_ns);
+    job->has_progressed = true;
+}
+
 /* Lets go of the lock meanwhile. */
 static void end(struct lane *lane, struct job_list *list, struct lane_job *job,
                 const struct error *outcome)
 {
     TAILQ_REMOVE(list, job, link);
+    if (lane->config.meter && list == &lane->running)
+        lane->config.meter->in_flight--;
     if (--lane->jobs == 0 && !lane->stopping)
         wake_watchman_at(lane, 0);
     lane->ending++;
@@ -105,15 +116,22 @@ static void run_job(struct lane *lane, struct lane_job *job)
     TAILQ_REMOVE(&lane->waiting, job, link);
     TAILQ_INSERT_TAIL(&lane->running, job, link);
     job->users++;
+    job->began_ns = clock_now_ns();
+    if (job->queued_ns != 0)
+        waits_note(WAIT_ORIGIN_TRANSFER, job->began_ns - job->queued_ns);
+    if (lane->config.meter)
+        lane->config.meter->in_flight++;
     job->progress_ms = MAX(job->progress_ms, lane->progress_ms);
     pthread_mutex_unlock(&lane->lock);
     outcome.code = job->run(job, lane->config.context, &outcome);
     pthread_mutex_lock(&lane->lock);
     lane->progress_ms = clock_now_ms();
-    if (job->given_up)
+    if (job->given_up) {
         lane->left_behind--;
-    else
+    } else {
+        note_progress(lane, job);
         end(lane, &lane->running, job, &outcome);
+    }
     drop(job);
 }
 
@@ -295,6 +313,8 @@ void lane_submit(struct lane *lane, struct lane_job *job)
     int rc = make_room(lane, &refusal);
     if (rc == 0) {
         job->progress_ms = clock_now_ms();
+        if (lane->jobs >= lane->threads - lane->left_behind)
+            job->queued_ns = clock_now_ns();
         TAILQ_INSERT_TAIL(&lane->waiting, job, link);
         if (lane->jobs++ == 0)
             wake_watchman_at(lane, job->progress_ms + lane->config.deadline_ms);
@@ -343,6 +363,7 @@ void lane_release(struct lane_job *job)
 
     pthread_mutex_lock(&lane->lock);
     job->held = false;
+    note_progress(lane, job);
     job->progress_ms = lane->progress_ms = clock_now_ms();
     pthread_cond_broadcast(&lane->quieter);
     pthread_mutex_unlock(&lane->lock);

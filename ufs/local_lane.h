@@ -9,6 +9,7 @@
 #include <sys/queue.h>
 
 #include "base/error.h"
+#include "ufs/origin_meter.h"
 
 #define LANE_JOBS_MAX 65536U
 
@@ -21,11 +22,15 @@ struct lane_job {
     /* Called exactly once, on any thread and never during a hold, but perhaps during run(). */
     void (*end)(struct lane_job *job, const struct error *outcome);
 
+    int64_t began_ns; /* for run() and end(): when a thread took it, or else 0 */
+
     /* The lane's own. */
     struct lane *lane;
     struct lane_waiter *waiter;
     TAILQ_ENTRY(lane_job) link;
     int64_t progress_ms;
+    int64_t queued_ns; /* 0 unless it found every thread busy */
+    bool has_progressed;
     unsigned users;
     bool held;
     bool given_up;
@@ -36,6 +41,7 @@ struct lane_config {
     int64_t deadline_ms; /* how long a job may go without progress */
     void *context;       /* the lane's, even if it fails to start */
     void (*free_context)(void *context);
+    struct origin_meter *meter; /* optional; it lasts until lane_stop() has returned */
 };
 
 int lane_start(const struct lane_config *config, struct lane **out, struct error *err);

@@ -47,6 +47,7 @@ static int prepare(struct http_exchange *exchange, struct http_request *request)
     if (get->next == get->end) /* the last attempt broke after its last byte: see done() */
         return error_set(&exchange->error, -EIO, "nothing is left to ask for");
     runner_of(exchange)->asked = get->next;
+    get->read->placed_ms = get->first.exchange.began_ms;
     if (get->next > 0 || get->end < file->size)
         http_add_header(request, "Range: bytes=%" PRIu64 "-%" PRIu64, get->next, get->end - 1);
     return quarry_prepare(&get->quarry, exchange, request);

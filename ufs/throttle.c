@@ -25,7 +25,7 @@ void throttle_leave(struct throttle *throttle, long status, int64_t now_ms)
     unsigned running = throttle->running--;
     unsigned limit = throttle->limit;
 
-    if (status == 429 || status == 503) {
+    if (throttle_is_asked(status)) {
         if (now_ms - throttle->cut_ms >= CUT_PERIOD_MS) {
             throttle->cut_ms = now_ms;
             throttle->limit = MAX(MIN(running, limit ? limit : running) / 2, LIMIT_MIN);

@@ -18,6 +18,11 @@ struct throttle {
     _Atomic int64_t held_until_ms; /* nothing is to be sent before */
 };
 
+static inline bool throttle_is_asked(long status)
+{
+    return status == 429 || status == 503;
+}
+
 /* False if the request must wait. Otherwise throttle_leave() is due. */
 bool throttle_enter(struct throttle *throttle);
 

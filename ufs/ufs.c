@@ -33,8 +33,8 @@ struct ufs_engine {
     LIST_HEAD(, ufs_stopper) stoppers;
     pthread_mutex_t lock; /* makes "not stopping, so post to the crew" one step */
     _Atomic bool stopping;
-    struct http_counters counters;
-    _Atomic uint64_t bytes, raced_bytes;
+    struct origin_meter meter;
+    _Atomic uint64_t raced_bytes;
 };
 
 static struct part_limits choose_parts(const struct part_limits *given)
@@ -68,15 +68,17 @@ int ufs_engine_start(const struct ufs_limits *limits, struct ufs_engine **out, s
     pthread_mutex_init(&engine->stoppers_lock, NULL);
     int rc = crew_start("warmfs-disk", engine->blocking_threads, &engine->crew, err);
     if (rc == 0) {
-        rc = http_pool_start(&http_limits, &engine->counters, &engine->http, err);
+        rc = http_pool_start(&http_limits, &engine->meter, &engine->http, err);
         if (rc < 0)
             crew_stop(engine->crew);
     }
-    if (rc < 0)
+    if (rc < 0) {
         free(engine);
-    else
-        *out = engine;
-    return rc;
+        return rc;
+    }
+    origin_meter_register(&engine->meter);
+    *out = engine;
+    return 0;
 }
 
 void ufs_engine_stop(struct ufs_engine *engine)
@@ -99,6 +101,7 @@ void ufs_engine_stop(struct ufs_engine *engine)
 
 void ufs_engine_free(struct ufs_engine *engine)
 {
+    metrics_unregister(&engine->meter.collector);
     http_pool_free(engine->http);
     if (engine->change_http)
         http_pool_free(engine->change_http);
@@ -109,10 +112,21 @@ void ufs_engine_free(struct ufs_engine *engine)
 
 struct ufs_counters ufs_engine_counters(const struct ufs_engine *engine)
 {
-    return (struct ufs_counters){.requests = engine->counters.requests,
-                                 .retries = engine->counters.retries,
-                                 .bytes = engine->bytes,
-                                 .raced_bytes = engine->raced_bytes};
+    const struct origin_meter *meter = &engine->meter;
+    struct ufs_counters counters = {.requests = meter->requests,
+                                    .retries = meter->retries,
+                                    .bytes = meter->bytes,
+                                    .raced_bytes = engine->raced_bytes,
+                                    .throttled = meter->throttled,
+                                    .denied = meter->faults[ORIGIN_DENIED],
+                                    .in_flight = meter->in_flight,
+                                    .first_byte_ns = meter->first_byte.sum_ns};
+
+    for (int fault = 0; fault < ORIGIN_FAULTS; fault++)
+        counters.errors += meter->faults[fault];
+    for (int bucket = 0; bucket < TIMING_BUCKETS; bucket++)
+        counters.first_bytes += meter->first_byte.buckets[bucket];
+    return counters;
 }
 
 void ufs_http_start(const struct ufs *ufs, struct http_exchange *exchange)
@@ -131,7 +145,7 @@ bool ufs_post_blocking(const struct ufs *ufs, struct task *task)
     pthread_mutex_lock(&engine->lock);
     bool running = !engine->stopping;
     if (running) {
-        engine->counters.requests++;
+        engine->meter.requests++;
         crew_post(engine->crew, task);
     }
     pthread_mutex_unlock(&engine->lock);
@@ -148,7 +162,7 @@ static int prepare_for_changes(struct ufs_engine *engine, struct error *err)
     if (rc == 0 && !engine->change_crew)
         rc = crew_start("warmfs-send", engine->parts.in_flight, &engine->change_crew, err);
     if (rc == 0 && !engine->change_http)
-        rc = http_pool_start(&engine->http_limits, &engine->counters, &engine->change_http, err);
+        rc = http_pool_start(&engine->http_limits, &engine->meter, &engine->change_http, err);
     pthread_mutex_unlock(&engine->lock);
     return rc;
 }
@@ -195,7 +209,12 @@ void ufs_remove_stopper(const struct ufs *ufs, struct ufs_stopper *stopper)
 
 void ufs_count_request(const struct ufs *ufs)
 {
-    ufs->engine->counters.requests++;
+    ufs->engine->meter.requests++;
+}
+
+struct origin_meter *ufs_meter(const struct ufs *ufs)
+{
+    return &ufs->engine->meter;
 }
 
 void ufs_count_race(const struct ufs *ufs, uint64_t bytes)
@@ -229,6 +248,7 @@ int ufs_blame(const struct ufs *ufs, const char *path, struct error *err)
 
     if (err->code == -ENOMEM)
         err->code = -EIO;
+    origin_meter_note_error(&ufs->engine->meter, err->code);
     source_format_url(url, ufs->source->store, path);
     return error_wrap(err, "%.400s", url);
 }
@@ -322,6 +342,7 @@ void ufs_query_done(const struct ufs *ufs, struct query *query, const struct err
 void ufs_read(struct ufs *ufs, struct ufs_read *read)
 {
     read->error.code = 0;
+    read->placed_ms = 0;
     if (read->offset > read->file.size || read->length > read->file.size - read->offset)
         error_set(&read->error, -EIO, "the read lies beyond the end of the file");
     else
@@ -335,7 +356,7 @@ void ufs_read(struct ufs *ufs, struct ufs_read *read)
 
 void ufs_read_advance(const struct ufs *ufs, struct ufs_read *read, const void *bytes, size_t size)
 {
-    ufs->engine->bytes += size;
+    ufs->engine->meter.bytes += size;
     if (read->progress)
         read->progress(read, bytes, size);
 }

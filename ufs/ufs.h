@@ -47,6 +47,10 @@ struct ufs_counters {
     uint64_t retries;
     uint64_t bytes;       /* of file content received; counted before the read hears of them */
     uint64_t raced_bytes; /* asked for a second time, because the first request was slow */
+    uint64_t throttled;
+    uint64_t errors, denied; /* for good; the first includes the second */
+    uint64_t in_flight;
+    uint64_t first_bytes, first_byte_ns; /* replies that have begun, and the sum of their delays */
 };
 
 /* The reader fills in the first part and keeps it all alive until `done`. */
@@ -68,6 +72,7 @@ struct ufs_read {
      */
     void (*passing)(struct ufs_read *read, uint64_t offset);
 
+    int64_t placed_ms; /* for the hooks: when its wait for a transfer ended; 0 if not known */
     struct error error;
 };
 

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/loop.h"
+#include "base/waits.h"
 #include "worker/fill.h"
 #include "worker/handover.h"
 #include "worker/loader.h"
@@ -57,6 +58,7 @@ struct block_read {
     struct store *store;
     struct relay *relay;
     bool is_on_disk;
+    int64_t began_ns; /* 0 for one that never waits, which is not timed */
     struct entrant entrant;
     bool is_counted; /* by its turnstile, until a fill takes that over */
     struct cache_request request;
@@ -179,10 +181,28 @@ static void refund(struct block_read *read)
     read->is_counted = false;
 }
 
+/* A read that joins a fill shares what is left of its wait for a transfer, and then for bytes. */
+static void close_account(const struct block_read *read, bool has_bytes)
+{
+    const struct supply *supply = &read->request.supply;
+    struct account *account = &read->call->account;
+
+    account->from = supply->from == FROM_NOWHERE && has_bytes ? FROM_RAM : supply->from;
+    if (read->began_ns == 0)
+        return;
+    int64_t total_ns = clock_now_ns() - read->began_ns;
+    account->ns[PART_QUEUE] = MAX(account->ns[PART_QUEUE] + read->request.room_wait_ns,
+                                  supply->placed_ms * NS_PER_MS - read->began_ns);
+    if (supply->from >= FROM_PEER)
+        account->ns[PART_ORIGIN] = total_ns - account->ns[PART_QUEUE];
+    account_close(account, total_ns);
+}
+
 static void deliver(struct cache_request *request, struct block *block, const struct error *err)
 {
     struct block_read *read = CONTAINER_OF(request, struct block_read, request);
 
+    close_account(read, block);
     refund(read);
     if (!block) {
         reply_error(read->call, err);
@@ -222,6 +242,10 @@ static void take_turn(struct entrant *entrant, bool admitted)
 {
     struct block_read *read = CONTAINER_OF(entrant, struct block_read, entrant);
 
+    if (entrant->was_held) {
+        read->call->account.ns[PART_QUEUE] = clock_now_ns() - read->began_ns;
+        waits_note(WAIT_CACHE_ROOM, read->call->account.ns[PART_QUEUE]);
+    }
     read->is_counted = admitted;
     if (cache_knows(read->blocks->cache, &read->request.id)) /* one before it has begun the fill */
         refund(read);
@@ -255,6 +279,7 @@ void blocks_read(struct blocks *blocks, struct call *call)
         .call = call,
         .range = range,
         .mode = mode,
+        .began_ns = mode == READ_IF_CACHED ? 0 : clock_now_ns(),
         .store = store,
         .relay = relay_for(blocks, &range),
         .entrant = {take_turn, block_size(&id, range.file.size)},

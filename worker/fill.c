@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/failures.h"
 #include "base/log.h"
 
 struct fill {
@@ -13,12 +14,31 @@ struct fill {
     };
     struct opening *opening; /* once the under-store is asked */
     uint32_t arrived;
+    enum provenance from;
     char strings[];
 };
 
-static void end(const struct fill_order *order, uint32_t size, const struct error *err)
+static struct supply supply_of(const struct fill *fill)
 {
-    cache_fill_end(order->cache, order->block, err);
+    return (struct supply){fill->from, fill->read.placed_ms};
+}
+
+static void note_unheard(const struct file_ref *file, const struct error *err)
+{
+    char url[FILE_URL_MAX];
+
+    file_url(url, file->store, file->path);
+    failures_note(
+        &(struct failure){.op = "prefetch", .path = url, .code = err->code, .cause = err->text});
+}
+
+static void end(const struct fill_order *order, uint32_t size, struct supply supply,
+                const struct error *err)
+{
+    bool is_heard = cache_fill_end(order->cache, order->block, supply, err);
+
+    if (!is_heard && err->code < 0 && err->code != -ECANCELED)
+        note_unheard(order->file, err);
     if (order->ended)
         order->ended(order->arg, size, err->code < 0);
 }
@@ -37,7 +57,7 @@ static void written(struct disk_write *write, int result)
 
     if (!write->is_urgent)
         fill->order.ended = NULL; /* write_through() has seen to it */
-    end(&fill->order, write->size, &fill->read.error);
+    end(&fill->order, write->size, supply_of(fill), &fill->read.error);
     free(fill);
 }
 
@@ -66,21 +86,26 @@ static void bytes_arrived(struct ufs_read *read, const void *bytes, size_t size)
     struct fill *fill = CONTAINER_OF(read, struct fill, read);
 
     fill->arrived += (uint32_t)size;
-    cache_fill_advance(fill->order.cache, fill->order.block, (uint32_t)size);
+    cache_fill_advance(fill->order.cache, fill->order.block, (uint32_t)size, supply_of(fill));
+}
+
+static void log_outcome(const struct fill *fill)
+{
+    log_debug("fill block %u of %s from %s: %s", fill->order.id.index, fill->read.file.path,
+              provenance_names[fill->from],
+              fill->read.error.code < 0 ? fill->read.error.text : "done");
 }
 
 static void read_ended(struct ufs_read *read)
 {
     struct fill *fill = CONTAINER_OF(read, struct fill, read);
 
-    if (read->error.code < 0)
-        log_debug("fetch block %u of %s: %s", fill->order.id.index, read->file.path,
-                  read->error.text);
+    log_outcome(fill);
     if (fill->opening)
         opening_let_go(fill->opening);
     if (write_through(fill))
         return;
-    end(&fill->order, block_size(&fill->order.id, read->file.size), &read->error);
+    end(&fill->order, block_size(&fill->order.id, read->file.size), supply_of(fill), &read->error);
     free(fill);
 }
 
@@ -101,6 +126,7 @@ static void catch_passing(struct ufs_read *read, uint64_t offset)
 
 static void ask_store(struct fill *fill)
 {
+    fill->from = FROM_ORIGIN;
     fill->read.done = read_ended;
     fill->opening = store_hold(fill->order.store, &fill->read.error);
     if (fill->opening)
@@ -118,6 +144,7 @@ static void relay_ended(struct ufs_read *read)
         read_ended(read);
         return;
     }
+    log_outcome(fill);
     read->offset += fill->arrived;
     read->length -= fill->arrived;
     read->buffer = (char *)read->buffer + fill->arrived;
@@ -126,6 +153,7 @@ static void relay_ended(struct ufs_read *read)
 
 static void ask_afar(struct fill *fill)
 {
+    fill->from = FROM_PEER;
     if (fill->order.relay)
         fill->order.relay->fetch(fill->order.relay, &fill->read);
     else
@@ -141,8 +169,9 @@ static void recalled(struct disk_read *recall, bool is_good)
         ask_afar(fill);
         return;
     }
-    cache_fill_advance(fill->order.cache, fill->order.block, recall->size);
-    end(&fill->order, recall->size, &fill->read.error);
+    log_outcome(fill);
+    cache_fill_advance(fill->order.cache, fill->order.block, recall->size, supply_of(fill));
+    end(&fill->order, recall->size, supply_of(fill), &fill->read.error);
     free(fill);
 }
 
@@ -155,7 +184,7 @@ void fill_start(const struct fill_order *order)
         struct error err;
 
         error_no_memory(&err);
-        end(order, size, &err);
+        end(order, size, (struct supply){0}, &err);
         return;
     }
     fill->read = (struct ufs_read){
@@ -171,6 +200,7 @@ void fill_start(const struct fill_order *order)
     fill->order.file = &fill->read.file;
     fill->opening = NULL;
     fill->arrived = 0;
+    fill->from = FROM_DISK;
     fill->recall = (struct disk_read){order->id, size, fill->read.buffer, recalled};
     if (!order->disk || !disk_read(order->disk, &fill->recall))
         ask_afar(fill);

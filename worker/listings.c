@@ -32,6 +32,9 @@ struct inquiry {
     struct store *store;
     struct query query; /* its strings are the call's */
     int64_t arrived_ns;
+    int64_t asked_ns; /* when the catalog or the store was; 0 if neither */
+    bool has_clerk;
+    pthread_t clerk; /* that asked the catalog, which answers there if it need not ask on */
     struct task task;
 };
 
@@ -95,11 +98,23 @@ void listings_free(struct listings *listings)
     free(listings);
 }
 
+static void close_account(const struct inquiry *inquiry)
+{
+    struct account *account = &inquiry->call->account;
+    int64_t now_ns = clock_now_ns();
+    bool was_known = inquiry->has_clerk && pthread_equal(inquiry->clerk, pthread_self());
+
+    if (inquiry->asked_ns != 0 && !was_known)
+        account->ns[PART_ORIGIN] = now_ns - inquiry->asked_ns;
+    account_close(account, now_ns - inquiry->arrived_ns);
+}
+
 static void reply(struct query *query)
 {
     struct inquiry *inquiry = CONTAINER_OF(query, struct inquiry, query);
     struct writer answer = {0};
 
+    close_account(inquiry);
     if (query->error.code < 0) {
         reply_error(inquiry->call, &query->error);
     } else if (query->entries.failed) {
@@ -224,6 +239,10 @@ static void consult_catalog(struct task *task)
     char path[PATH_LENGTH_MAX + 1];
     struct node directory;
 
+    inquiry->has_clerk = true;
+    inquiry->clerk = pthread_self();
+    inquiry->asked_ns = clock_now_ns();
+    inquiry->call->account.ns[PART_QUEUE] = inquiry->asked_ns - inquiry->arrived_ns;
     (void)snprintf(path, sizeof path, "%s", query->path);
     if (query->kind == QUERY_STAT)
         path[MAX(name - query->path - 1, 0)] = '\0';
@@ -244,6 +263,12 @@ static void describe_top(struct query *query)
     entry_put(&query->entries, &(struct entry){path_name(query->path), "", .mode = S_IFDIR | 0755,
                                                OWNER_UNKNOWN, OWNER_UNKNOWN});
     reply(query);
+}
+
+static void ask_store_directly(struct inquiry *inquiry)
+{
+    inquiry->asked_ns = inquiry->arrived_ns;
+    store_query(inquiry->store, &inquiry->query);
 }
 
 void listings_query(struct listings *listings, struct call *call)
@@ -280,5 +305,5 @@ void listings_query(struct listings *listings, struct call *call)
     else if (is_top && query->max_age_ms > 0 && inquiry->store->kind != SOURCE_LOCAL)
         describe_top(query);
     else
-        store_query(inquiry->store, query);
+        ask_store_directly(inquiry);
 }

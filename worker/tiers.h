@@ -36,6 +36,8 @@ struct tiers_room {
 
 struct tiers_room tiers_room(struct tiers *tiers);
 
+void tiers_collect(struct tiers *tiers, struct sheet *sheet);
+
 /* The room that a block of this size takes. */
 uint64_t tiers_cost(const struct tiers *tiers, uint32_t size);
 

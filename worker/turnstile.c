@@ -34,6 +34,7 @@ void turnstile_enter(struct turnstile *turnstile, struct entrant *entrant)
 {
     entrant->since_ms = clock_now_ms();
     pthread_mutex_lock(&turnstile->lock);
+    entrant->was_held = turnstile->bytes >= turnstile->bytes_max;
     STAILQ_INSERT_TAIL(&turnstile->queue, entrant, link);
     turn(turnstile);
     pthread_mutex_unlock(&turnstile->lock);

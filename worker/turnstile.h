@@ -13,6 +13,7 @@ struct entrant {
     void (*turn)(struct entrant *entrant, bool admitted);
     uint32_t size; /* of its block, which is counted from its admission */
     int64_t since_ms;
+    bool was_held; /* for `turn`: there was no room when it came */
     STAILQ_ENTRY(entrant) link;
 };
 

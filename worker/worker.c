@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
+#include "base/metrics.h"
 #include "base/units.h"
 #include "worker/blocks.h"
 #include "worker/listings.h"
@@ -19,6 +20,7 @@
 
 struct worker {
     struct service service;
+    struct collector collector;
     struct identity identity;
     struct stores stores;
     struct cache *cache;
@@ -75,10 +77,23 @@ static void describe_disk(struct info *info, struct disk_stats disk)
     info_add(info, "disk_failed_folders", disk.failed_folders);
 }
 
+static void describe_origin(struct info *info, struct ufs_counters origin)
+{
+    info_add(info, "origin_requests", origin.requests);
+    info_add(info, "origin_retries", origin.retries);
+    info_add(info, "origin_bytes", origin.bytes);
+    info_add(info, "origin_raced_bytes", origin.raced_bytes);
+    info_add(info, "origin_throttled", origin.throttled);
+    info_add(info, "origin_denied", origin.denied);
+    info_add(info, "origin_errors", origin.errors);
+    info_add(info, "origin_in_flight", origin.in_flight);
+    info_add(info, "origin_first_byte_ns", origin.first_byte_ns);
+    info_add(info, "origin_first_bytes", origin.first_bytes);
+}
+
 static void describe(struct worker *worker, struct call *call)
 {
     struct cache_stats cache = cache_stats(worker->cache);
-    struct ufs_counters origin = ufs_engine_counters(worker->stores.engine);
     struct info info = {.version = WARMFS_VERSION};
     uint8_t memory[INFO_BYTES_MAX];
     struct writer reply = writer_over(memory, sizeof memory);
@@ -92,11 +107,10 @@ static void describe(struct worker *worker, struct call *call)
     info_add(&info, "hits", cache.hits);
     info_add(&info, "misses", cache.misses);
     info_add(&info, "evictions", cache.evictions);
+    info_add(&info, "filled_bytes", cache.filled_bytes);
+    info_add(&info, "refilled_bytes", cache.refilled_bytes);
     info_add(&info, "roster_seats", cache.seats);
-    info_add(&info, "origin_requests", origin.requests);
-    info_add(&info, "origin_retries", origin.retries);
-    info_add(&info, "origin_bytes", origin.bytes);
-    info_add(&info, "origin_raced_bytes", origin.raced_bytes);
+    describe_origin(&info, ufs_engine_counters(worker->stores.engine));
     if (worker->disk)
         describe_disk(&info, disk_stats(worker->disk));
     info_put(&reply, &info);
@@ -149,6 +163,11 @@ static void submit(struct service *service, struct call *call)
         error_set(&call->error, -ENOSYS, "warmfs " WARMFS_VERSION " has no call %u", call->op);
         call_fail(call);
     }
+}
+
+static void collect(struct collector *collector, struct sheet *sheet)
+{
+    tiers_collect(&CONTAINER_OF(collector, struct worker, collector)->tiers, sheet);
 }
 
 static bool is_in_ram(void *cache, const struct block_id *id)
@@ -211,6 +230,7 @@ int worker_start(const struct worker_config *config, struct worker **out, struct
         worker_free(worker);
         return rc;
     }
+    metrics_register(&worker->collector, collect);
     *out = worker;
     return 0;
 }
@@ -230,6 +250,7 @@ void worker_free(struct worker *worker)
 {
     if (!worker)
         return;
+    metrics_unregister(&worker->collector);
     steward_free(worker->steward);
     listings_free(worker->listings);
     blocks_free(worker->blocks);

@@ -62,8 +62,8 @@ static bool ask(struct asker *asker, uint32_t number, uint32_t size, uint32_t ne
 static void fill(struct block *block, uint32_t number, uint32_t size)
 {
     pattern_fill(number, 0, cache_data(cache, block), size);
-    cache_fill_advance(cache, block, size);
-    cache_fill_end(cache, block, NULL);
+    cache_fill_advance(cache, block, size, (struct supply){0});
+    cache_fill_end(cache, block, (struct supply){0}, NULL);
 }
 
 /* Returns it pinned. */
@@ -95,12 +95,12 @@ Test(cache, misses_share_one_fill_and_each_is_answered_as_its_bytes_arrive)
     ask(&late, 1, 1000, 1000);
     ask(&early, 1, 1000, 100);
     cr_assert(late.to_fill && !early.to_fill);
-    cache_fill_advance(cache, late.to_fill, 99);
+    cache_fill_advance(cache, late.to_fill, 99, (struct supply){0});
     cr_assert_not(early.done);
-    cache_fill_advance(cache, late.to_fill, 1);
+    cache_fill_advance(cache, late.to_fill, 1, (struct supply){0});
     cr_assert(early.done && !late.done && !holds(1));
-    cache_fill_advance(cache, late.to_fill, 900);
-    cache_fill_end(cache, late.to_fill, NULL);
+    cache_fill_advance(cache, late.to_fill, 900, (struct supply){0});
+    cache_fill_end(cache, late.to_fill, (struct supply){0}, NULL);
     cr_assert(late.block == early.block && holds(1));
     cache_unpin(cache, early.block);
     cache_unpin(cache, late.block);
@@ -116,8 +116,8 @@ Test(cache, a_failed_fill_fails_those_still_waiting_and_is_not_kept)
     ask(&early, 1, 1000, 100);
     ask(&late, 1, 1000, 1000);
     pattern_fill(50, 0, cache_data(cache, early.to_fill), 100);
-    cache_fill_advance(cache, early.to_fill, 100);
-    cache_fill_end(cache, early.to_fill, &(struct error){-ESTALE, "changed"});
+    cache_fill_advance(cache, early.to_fill, 100, (struct supply){0});
+    cache_fill_end(cache, early.to_fill, (struct supply){0}, &(struct error){-ESTALE, "changed"});
     cr_assert_eq(late.code, -ESTALE);
 
     cache_unpin(cache, get(1, 1000));
@@ -364,9 +364,9 @@ Test(roster, it_lists_whole_blocks_only_and_older_ones_at_their_next_hit)
     cr_assert(pattern_matches(1, 0, data, 1000));
 
     ask(&asker, 2, 1000, 1000);
-    cache_fill_advance(cache, asker.to_fill, 999);
+    cache_fill_advance(cache, asker.to_fill, 999, (struct supply){0});
     cr_assert_eq(claim(&mount, 2, 1000, &data), -ENOENT);
-    cache_fill_end(cache, asker.to_fill, &(struct error){-EIO, "cut"});
+    cache_fill_end(cache, asker.to_fill, (struct supply){0}, &(struct error){-EIO, "cut"});
     cr_assert_eq(claim(&mount, 2, 1000, &data), -ENOENT);
     leave(&mount);
     cr_assert_eq(cache_stats(cache).hits, 2);

@@ -89,8 +89,8 @@ void replay_end(struct replay *replay)
 static void fill(struct replay *replay, struct block *block, uint32_t size)
 {
     replay->fetched_bytes += size;
-    cache_fill_advance(replay->cache, block, size);
-    cache_fill_end(replay->cache, block, NULL);
+    cache_fill_advance(replay->cache, block, size, (struct supply){0});
+    cache_fill_end(replay->cache, block, (struct supply){0}, NULL);
 }
 
 static void on_fill(struct cache_request *request, struct block *block)
