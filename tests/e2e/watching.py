@@ -1,0 +1,144 @@
+"""Ways to watch a running mount or worker, and a job to give it something to show."""
+
+import json
+import math
+import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from urllib.parse import urlencode
+
+from harness import skip_unavailable
+from servers import WAIT_LIMIT_S, Server, Unavailable, spawn, wait_until
+
+MONITORING = Path(__file__).parents[2] / "deploy" / "monitoring"
+METRICS = ["--metrics", "127.0.0.1:0"]
+STEADY_REPORTS = 3
+
+
+def metrics_address(log):
+    return re.search(r"serving metrics at http://(\S+)/metrics", log)[1]
+
+
+@contextmanager
+def job(step, threads=4):
+    """Threads call step(0), step(1) and so on between them. An exception fails the test."""
+    stop, numbers = threading.Event(), count()
+
+    def work():
+        while not stop.is_set():
+            step(next(numbers))
+
+    with ThreadPoolExecutor(threads) as pool:
+        workers = [pool.submit(work) for _ in range(threads)]
+        try:
+            yield
+        finally:
+            stop.set()
+    for worker in workers:
+        worker.result()
+
+
+def naming(finding):
+    return finding and (finding["blame"], finding["cause"])
+
+
+class Top:
+    """A context manager over `warmfs top --json`."""
+
+    def __init__(self, warmfs, target, *flags, interval="300ms", limit_s=WAIT_LIMIT_S):
+        self.process, self._log = warmfs.start("top", target, "--json", "--interval", interval,
+                                               *flags)
+        self._limit_s = limit_s
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.process.terminate()
+        self.process.wait()
+
+    def reports(self):
+        text = self._log.read_text()
+        assert self.process.poll() is None, text
+        return [json.loads(line) for line in text.split("\n")[:-1]]
+
+    def await_report(self, holds, what, in_a_row=1, since=None):
+        """Looks at the reports from number `since` on, or else at those that are still to come."""
+        first = len(self.reports()) if since is None else since
+
+        def found():
+            run = 0
+            for report in self.reports()[first:]:
+                run = run + 1 if holds(report) else 0
+                if run == in_a_row:
+                    return report
+            return None
+
+        return wait_until(found, what, self._limit_s)
+
+    def await_state(self, state, since=None):
+        return self.await_report(lambda report: report["state"] == state, state, since=since)
+
+    def await_verdict(self, blame, cause):
+        """Returns the last of several reports in a row that give it."""
+        return self.await_report(lambda report: naming(report["verdict"]) == (blame, cause),
+                                 f"the verdict {blame} {cause}", STEADY_REPORTS)
+
+
+def dashboard_queries():
+    """(row's title, panel's title, query), with the variables as Grafana fills them in for All."""
+    row = None
+    for panel in json.loads((MONITORING / "dashboard.json").read_text())["panels"]:
+        row = panel["title"] if panel["type"] == "row" else row
+        for target in panel.get("targets", []):
+            yield row, panel["title"], (target["expr"].replace("$instance", ".*")
+                                        .replace("$__rate_interval", "10m"))
+
+
+class Prometheus(Server):
+    """Scrapes `targets` with the example configuration, only faster."""
+
+    program = "prometheus"
+    cure = "./check fetches it on Debian; elsewhere put it on PATH"
+    ready_path = "/-/ready"
+
+    def __init__(self, folder, targets, interval="250ms"):
+        try:
+            super().__init__(folder)
+        except Unavailable as reason:
+            skip_unavailable(reason)
+        example = (MONITORING / "prometheus.yml").read_text()
+        head = example[:example.index("- targets:")]
+        head = re.sub(r"(_interval:) \w+", rf"\1 {interval}", head)
+        head = head.replace("alerts.yml", str(MONITORING / "alerts.yml"))
+        (self.folder / "prometheus.yml").write_text(f"{head}- targets: {json.dumps(targets)}\n")
+
+    def _start(self, log):
+        return spawn([self.path, "--config.file", "prometheus.yml", "--storage.tsdb.path", "data",
+                      "--web.listen-address", self.address], log, cwd=self.folder)
+
+    def ask(self, path, **fields):
+        status, text = self._request("GET", f"/api/v1/{path}?{urlencode(fields)}")
+        assert status == 200, (fields, text)
+        return json.loads(text)["data"]
+
+    def values(self, query):
+        """Less those that are not numbers, which Grafana would not draw."""
+        values = (float(row["value"][1]) for row in self.ask("query", query=query)["result"])
+        return list(filter(math.isfinite, values))
+
+    def await_data(self, queries, limit_s=WAIT_LIMIT_S):
+        empty = list(queries)
+        assert empty
+
+        def have_come():
+            empty[:] = [query for query in empty if not self.values(query)]
+            return not empty
+
+        try:
+            wait_until(have_come, "data", limit_s)
+        except TimeoutError:
+            raise AssertionError(f"these return no data: {empty}") from None
