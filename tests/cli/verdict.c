@@ -48,9 +48,9 @@ static const char *findings(void)
 
         cr_assert(*finding->summary && *finding->evidence && *finding->advice);
         cr_assert(!strstr(finding->evidence, "nan") && !strstr(finding->evidence, "inf "));
-        length += (size_t)snprintf(text + length, sizeof text - length, "%s%s %s%s%s", i ? ", " : "",
-                                   finding->blame, finding->cause, *finding->subject ? " " : "",
-                                   finding->subject);
+        length += (size_t)snprintf(text + length, sizeof text - length, "%s%s %s%s%s",
+                                   i ? ", " : "", finding->blame, finding->cause,
+                                   *finding->subject ? " " : "", finding->subject);
     }
     return text;
 }
