@@ -1,6 +1,7 @@
 #include "base/metrics.h"
 
 #include "base/log.h"
+#include "base/trace.h"
 #include "base/waits.h"
 
 static const struct metric memory_used = {"warmfs_memory_used_bytes", METRIC_GAUGE,
@@ -39,6 +40,7 @@ int metrics_collect(struct sheet *sheet, struct error *err)
         one->collect(one, sheet);
     pthread_mutex_unlock(&lock);
     waits_collect(sheet);
+    trace_collect(sheet);
     sheet_put_count(sheet, &suppressed, NULL, log_suppressed());
     return sheet->failed ? error_no_memory(err) : 0;
 }

@@ -18,7 +18,7 @@ struct record {
     uint32_t bytes; /* with those */
     int32_t code;
     pid_t pid;
-    uint64_t offset, size;
+    uint64_t offset, size, file_size;
     int64_t duration_ns, ended_ns;
 };
 
@@ -114,8 +114,8 @@ void trace_emit(const struct trace_event *event)
 {
     struct trace_event copy = *event;
     const struct texts texts = texts_of(&copy);
-    struct record record = {sizeof record, copy.code, copy.pid,
-                            copy.offset,   copy.size, copy.duration_ns};
+    struct record record = {sizeof record, copy.code,      copy.pid,        copy.offset,
+                            copy.size,     copy.file_size, copy.duration_ns};
     size_t lengths[TEXTS];
 
     for (int i = 0; i < TEXTS; i++) {
@@ -193,6 +193,7 @@ static const char *decode(const char *bytes, struct trace_event *event)
     *event = (struct trace_event){.pid = record.pid,
                                   .offset = record.offset,
                                   .size = record.size,
+                                  .file_size = record.file_size,
                                   .duration_ns = record.duration_ns,
                                   .code = record.code,
                                   .ended_ns = record.ended_ns};

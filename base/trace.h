@@ -23,6 +23,7 @@ struct trace_event {
     const char *process; /* on a worker, the mount's address or "" */
     pid_t pid;           /* 0 on a worker */
     uint64_t offset, size;
+    uint64_t file_size;  /* 0 if it is not known */
     int64_t duration_ns; /* it ended just now */
     int code;            /* 0, or a negative errno */
     const char *server;  /* who served it: a worker's name, "embedded", "fallback" or "mount" */

@@ -98,7 +98,7 @@ static int try_anchor(struct errands *errands, const char *name, int *why_not, s
 
     if (fd == 0 && !mount_on(errands, attributes.st_dev))
         fd = control_open(name);
-    else if (fd == 0 && (fd = open(name, O_RDONLY | O_NONBLOCK | O_CLOEXEC)) < 0)
+    else if (fd == 0 && (fd = open(name, CONTROL_OPEN_FLAGS)) < 0)
         fd = -errno;
     if (fd == -ENOTCONN)
         return error_set(err, fd, "the daemon behind %s has ended; unmount it and mount it again",

@@ -1,6 +1,8 @@
 #include "client/claims.h"
 
+#include "base/clock.h"
 #include "base/path.h"
+#include "base/waits.h"
 
 void claims_init(struct claims *claims)
 {
@@ -41,8 +43,14 @@ void claim_begin(struct claims *claims, struct claim *claim)
 {
     pthread_mutex_lock(&claims->lock);
     TAILQ_INSERT_TAIL(&claims->queue, claim, link);
-    while (must_wait(claims, claim))
-        pthread_cond_wait(&claims->ended, &claims->lock);
+    if (must_wait(claims, claim)) {
+        int64_t start_ns = clock_now_ns();
+
+        do
+            pthread_cond_wait(&claims->ended, &claims->lock);
+        while (must_wait(claims, claim));
+        waits_note(WAIT_PATH_CLAIM, clock_now_ns() - start_ns);
+    }
     pthread_mutex_unlock(&claims->lock);
 }
 

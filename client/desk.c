@@ -71,6 +71,7 @@ int desk_start(const struct desk_config *config, struct desk **out, struct error
         desk_free(desk);
         return rc;
     }
+    desk_register_metrics(desk);
     desk->may_have_leftovers = true;
     desk_sweep(desk);
     *out = desk;
@@ -85,6 +86,7 @@ void desk_stop(struct desk *desk, bool all_are_closed)
     for (size_t i = 0; i < DESK_BUCKETS; i++)
         LIST_FOREACH(file, &desk->buckets[i], link)
             open_file_abandon(file, all_are_closed);
+    metrics_unregister(&desk->collector);
     herald_stop(desk->herald);
     desk->is_stopping = true;
     crew_stop(desk->sweeper);

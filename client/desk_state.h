@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 
 #include "base/crew.h"
+#include "base/metrics.h"
 #include "cache/amend.h"
 #include "client/authors.h"
 #include "client/claims.h"
@@ -70,6 +71,10 @@ struct desk {
     struct task sweep;
     _Atomic bool may_have_leftovers, is_sweeping, is_stopping;
 
+    struct collector collector;
+    struct task recount; /* of kept files, by the sweeper */
+    _Atomic bool is_recounting;
+
     pthread_mutex_t lock;
     LIST_HEAD(open_files, open_file) buckets[DESK_BUCKETS];
 };
@@ -126,6 +131,14 @@ struct open_file *open_file_get(struct desk *desk, uint64_t ino, bool creates);
 
 /* NULL is allowed. */
 void open_file_let_go(struct open_file *file);
+
+/* desk_metrics.c */
+
+void desk_register_metrics(struct desk *desk);
+
+/* Logs and records that a file has not been published. A release has nobody to tell. */
+void desk_report_failure(const struct desk *desk, const struct node *node, bool is_renaming,
+                         const struct error *err);
 
 /* desk_files.c */
 

@@ -220,7 +220,6 @@ static int note_failure(struct open_file *file, struct error *err)
     error_set(err, cause.code == -ESTALE ? -EIO : cause.code,
               "cannot publish a file, which is kept as %s: %s", staged_path(file->staged),
               cause.text);
-    log_error("%s", err->text);
     file->desk->failed_publishes++;
     file->is_in_store |= cause.code == -EIO;
     if (!file->failure)
@@ -248,8 +247,10 @@ int draft_send(struct open_file *file, const struct node *node, const char *path
     if (rc == 0)
         rc = upload_publish(file->upload, entry->size, &attributes, out, err);
     staged_end_publishing(file->staged, rc == 0);
-    if (rc < 0)
+    if (rc < 0) {
         note_failure(file, err);
+        desk_report_failure(desk, node, strcmp(path, node->path) != 0, err);
+    }
     draft_drop_upload(file);
     if (rc < 0)
         return err->code;
@@ -271,7 +272,7 @@ int draft_publish(struct open_file *file, struct node *node, struct error *err)
     struct stored stored;
 
     if (draft_check_whole(file, node, err) < 0) {
-        log_error("%s", err->text);
+        desk_report_failure(desk, node, false, err);
         return err->code;
     }
     if (!node->is_draft || node->is_removed)

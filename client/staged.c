@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/units.h"
+#include "base/waits.h"
 #include "client/staging_state.h"
 
 /* A file gives its room back a moment after its close has returned, or once it is published. */
@@ -77,7 +78,8 @@ void staged_let_go(struct staged *staged)
     pthread_mutex_lock(&staging->lock);
     LIST_REMOVE(staged, link);
     staging->held_bytes -= staged->size;
-    staging->kept_bytes += staged->is_marked ? staged->size : 0;
+    staging->kept.files += staged->is_marked;
+    staging->kept.bytes += staged->is_marked ? staged->size : 0;
     pthread_cond_broadcast(&staging->has_room);
     pthread_mutex_unlock(&staging->lock);
     free(staged);
@@ -104,7 +106,7 @@ static bool try_charge(struct staged *staged, uint64_t size)
     struct staging *staging = staged->staging;
     uint64_t others = staging->held_bytes - staged->size;
 
-    if (size > staged->size && others + staging->kept_bytes + size > staging->limit_bytes)
+    if (size > staged->size && others + staging->kept.bytes + size > staging->limit_bytes)
         return false;
     if (size < staged->size)
         pthread_cond_broadcast(&staging->has_room);
@@ -123,7 +125,7 @@ static bool await_charge(struct staged *staged, uint64_t size)
 
     pthread_mutex_lock(&staging->lock);
     while (!(fits = try_charge(staged, size)) && now_ms < end_ms &&
-           size + staging->kept_bytes <= staging->limit_bytes) {
+           size + staging->kept.bytes <= staging->limit_bytes) {
         if (staging->publishing > 0)
             end_ms = MIN(now_ms + 2 * (int64_t)ROOM_WAIT_MS, last_ms);
         cond_wait_ms(&staging->has_room, &staging->lock, MIN(end_ms - now_ms, ROOM_WAIT_MS));
@@ -144,7 +146,10 @@ static int charge(struct staged *staged, uint64_t size, struct error *err)
     if (fits)
         return 0;
     staging_recount_kept(staging);
-    if (await_charge(staged, size))
+    int64_t start_ns = clock_now_ns();
+    fits = await_charge(staged, size);
+    waits_note(WAIT_STAGING_ROOM, clock_now_ns() - start_ns);
+    if (fits)
         return 0;
     return error_set(err, -ENOSPC,
                      "%s is full at %s; raise --staging-size, or remove files that are kept there",

@@ -8,6 +8,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "base/failures.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "client/staging_state.h"
@@ -128,24 +129,27 @@ void staging_visit_journals(struct staging *staging, void (*visit)(void *arg, co
     visit_unheld(staging, visit_if_journal, &(struct journal_visitor){visit, arg});
 }
 
-static void add_bytes(void *total, const struct kept_file *kept)
+static void add_kept(void *arg, const struct kept_file *kept)
 {
-    *(uint64_t *)total += kept->bytes;
+    struct kept_total *total = arg;
+
+    total->files++;
+    total->bytes += kept->bytes;
 }
 
 void staging_recount_kept(struct staging *staging)
 {
-    uint64_t bytes = 0;
+    struct kept_total total = {0};
 
     pthread_mutex_lock(&staging->lock);
-    uint64_t before = staging->kept_bytes;
+    const struct kept_total before = staging->kept;
     pthread_mutex_unlock(&staging->lock);
-    if (before == 0)
+    if (before.files == 0)
         return;
-    staging_visit_kept(staging, add_bytes, &bytes);
+    staging_visit_kept(staging, add_kept, &total);
     pthread_mutex_lock(&staging->lock);
-    if (staging->kept_bytes == before)
-        staging->kept_bytes = bytes;
+    if (staging->kept.files == before.files && staging->kept.bytes == before.bytes)
+        staging->kept = total;
     pthread_mutex_unlock(&staging->lock);
 }
 
@@ -156,16 +160,26 @@ static uint64_t disk_free_bytes(const struct staging *staging)
     return fstatvfs(staging->fd, &space) == 0 ? (uint64_t)space.f_bavail * space.f_frsize : 0;
 }
 
+struct staging_usage staging_known_usage(struct staging *staging)
+{
+    struct staging_usage usage = {.limit_bytes = staging->limit_bytes};
+
+    pthread_mutex_lock(&staging->lock);
+    usage.used_bytes = staging->held_bytes + staging->kept.bytes;
+    usage.kept_files = staging->kept.files;
+    pthread_mutex_unlock(&staging->lock);
+    usage.free_bytes = usage.limit_bytes - MIN(usage.used_bytes, usage.limit_bytes);
+    return usage;
+}
+
 struct staging_usage staging_usage(struct staging *staging)
 {
-    uint64_t limit = staging->limit_bytes;
-
     staging_recount_kept(staging);
-    pthread_mutex_lock(&staging->lock);
-    uint64_t used = staging->held_bytes + staging->kept_bytes;
-    pthread_mutex_unlock(&staging->lock);
+    struct staging_usage usage = staging_known_usage(staging);
     uint64_t on_disk = disk_free_bytes(staging);
-    return (struct staging_usage){limit, used, MIN(limit - MIN(used, limit), on_disk)};
+
+    usage.free_bytes = MIN(usage.free_bytes, on_disk);
+    return usage;
 }
 
 const char *staging_folder(const struct staging *staging)
@@ -201,8 +215,14 @@ static void remove_if_unmarked(struct staging *staging, const struct found *foun
 
 static void announce_kept(void *total, const struct kept_file *kept)
 {
-    log_warn("%s never reached %s, and is kept until you remove it", kept->file, kept->destination);
-    add_bytes(total, kept);
+    struct error err;
+
+    error_set(&err, -EIO, "%s never reached %s, and is kept until you remove it", kept->file,
+              kept->destination);
+    log_warn("%s", err.text);
+    failures_note(&(struct failure){
+        .op = "publish", .path = kept->destination, .code = err.code, .cause = err.text});
+    add_kept(total, kept);
 }
 
 int staging_open(const struct staging_config *config, struct staging **out, struct error *err)
@@ -224,9 +244,9 @@ int staging_open(const struct staging_config *config, struct staging **out, stru
         return rc;
     }
     visit_unheld(staging, remove_if_unmarked, NULL);
-    staging_visit_kept(staging, announce_kept, &staging->kept_bytes);
+    staging_visit_kept(staging, announce_kept, &staging->kept);
     staging->limit_bytes = config->bytes > 0 ? config->bytes
-                                             : (disk_free_bytes(staging) + staging->kept_bytes) /
+                                             : (disk_free_bytes(staging) + staging->kept.bytes) /
                                                    100 * config->percent;
     *out = staging;
     return 0;

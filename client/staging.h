@@ -33,6 +33,7 @@ struct staging_usage {
     uint64_t limit_bytes;
     uint64_t used_bytes; /* kept files included */
     uint64_t free_bytes; /* by the limit and by the disk */
+    uint64_t kept_files;
 };
 
 struct kept_file {
@@ -49,6 +50,12 @@ void staging_close(struct staging *staging);
 
 const char *staging_folder(const struct staging *staging);
 struct staging_usage staging_usage(struct staging *staging);
+
+/* It never waits: kept files are as last counted, and `free_bytes` is by the limit alone. */
+struct staging_usage staging_known_usage(struct staging *staging);
+
+/* Notices the kept files that the user has removed. */
+void staging_recount_kept(struct staging *staging);
 
 /* These two visit what nobody holds any more. */
 void staging_visit_kept(struct staging *staging,

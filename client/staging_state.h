@@ -24,6 +24,10 @@ struct staged {
     char path[];
 };
 
+struct kept_total {
+    uint64_t files, bytes;
+};
+
 struct staging {
     const char *folder;
     int fd;
@@ -34,9 +38,6 @@ struct staging {
     pthread_cond_t has_room;
     LIST_HEAD(, staged) held;
     uint64_t held_bytes;
-    uint64_t kept_bytes; /* when last counted; the user may have removed some since */
+    struct kept_total kept; /* when last counted; the user may have removed some since */
     unsigned publishing;
 };
-
-/* Notices the kept files that the user has removed. */
-void staging_recount_kept(struct staging *staging);

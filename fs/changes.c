@@ -64,7 +64,7 @@ struct change *change_create(fuse_req_t request, fuse_ino_t ino, const struct fu
     struct change *change = malloc(sizeof *change + bytes);
 
     if (!change) {
-        fuse_reply_err(request, ENOMEM);
+        respond_no_memory(request);
         return NULL;
     }
     *change = (struct change){fs, fs->changes->desk, request, ino};
@@ -83,32 +83,41 @@ struct change *change_create_named(fuse_req_t request, fuse_ino_t directory,
     return change;
 }
 
-/* The rest are what programs meet every day, and the errno says it all. */
-static bool is_worth_logging(int code)
+/* What programs meet every day, and the errno says it all. On -ESTALE the kernel tries again. */
+static bool is_about_name(int code)
 {
-    return code != -ENOENT && code != -EEXIST && code != -ENOTEMPTY && code != -EXDEV &&
-           code != -EROFS && code != -ESTALE && code != -ENAMETOOLONG;
+    return code == -ENOENT || code == -EEXIST || code == -ENOTEMPTY || code == -EXDEV ||
+           code == -EROFS || code == -ESTALE || code == -ENAMETOOLONG || code == -ENOTDIR ||
+           code == -EISDIR;
 }
 
-static void reply_failure(const struct change *change, const struct error *err)
+void change_reply_error(fuse_req_t request, const char *action, bool has_handle,
+                        const struct error *err)
 {
-    if (change->action)
-        log_write(is_worth_logging(err->code) ? LOG_LEVEL_ERROR : LOG_LEVEL_DEBUG, "%s failed: %s",
-                  change->action, err->text);
+    bool is_answer = !has_handle && is_about_name(err->code);
     /* These are about workers and this process, and ENOTCONN would pass for a dead mount. */
     bool is_ours = err->code == -ENOTCONN || err->code == -ECANCELED || err->code == -ENXIO ||
                    err->code == -ENOSYS;
-    fuse_reply_err(change->request, is_ours ? EIO : -err->code);
+
+    if (action && is_answer)
+        log_debug("%s failed: %s", action, err->text);
+    else if (action)
+        log_error("%s failed: %s", action, err->text);
+    if (is_answer)
+        respond_code(request, err->code);
+    else
+        respond_failure(request, is_ours ? -EIO : err->code, err);
 }
 
 static void run_change(struct task *task)
 {
     struct change *change = CONTAINER_OF(task, struct change, task);
     struct changes *changes = change->fs->changes;
+    bool has_handle = change->file.fh != 0; /* before an open makes one */
     struct error err;
 
     if (change->serve(change, &err) < 0)
-        reply_failure(change, &err);
+        change_reply_error(change->request, change->action, has_handle, &err);
     if (change->is_release) {
         pthread_mutex_lock(&changes->lock);
         TAILQ_REMOVE(&changes->releases, change, release_link);
@@ -168,7 +177,7 @@ bool changes_is_releasing(struct changes *changes, fuse_ino_t ino)
 int change_reply(const struct change *change, int rc)
 {
     if (rc == 0)
-        fuse_reply_err(change->request, 0);
+        respond_code(change->request, 0);
     return rc;
 }
 
@@ -185,8 +194,8 @@ int change_reply_entry(const struct change *change, uint64_t ino, const struct f
     const struct fuse_entry_param entry =
         fs_entry(change->fs, &made.node, catalog_valid_ms(client_catalog(client), &made.node));
     if (!file)
-        fuse_reply_entry(change->request, &entry);
-    else if (fuse_reply_create(change->request, &entry, file) < 0)
+        respond_entry(change->request, &entry);
+    else if (respond_created(change->request, &entry, file) < 0)
         desk_release(handle_of(file));
     return 0;
 }

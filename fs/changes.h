@@ -67,6 +67,10 @@ bool changes_is_releasing(struct changes *changes, fuse_ino_t ino);
 /* For a `serve` whose success needs no more than that. Returns `rc`. */
 int change_reply(const struct change *change, int rc);
 
+/* `action` is as a change's. On a file that is open already, no error is an ordinary answer. */
+void change_reply_error(fuse_req_t request, const char *action, bool has_handle,
+                        const struct error *err);
+
 /* Replies with the node as it is now. `file` is for a create, and else NULL. */
 int change_reply_entry(const struct change *change, uint64_t ino, const struct fuse_file_info *file,
                        struct error *err);

@@ -19,7 +19,7 @@ static void describe_opening(const struct fs *fs, struct fuse_file_info *file,
 static void reply_opening(fuse_req_t request, struct fuse_file_info *file, struct handle *handle)
 {
     describe_opening(fuse_req_userdata(request), file, handle);
-    if (fuse_reply_open(request, file) < 0)
+    if (respond_opened(request, file) < 0)
         desk_release(handle);
 }
 
@@ -55,7 +55,7 @@ static void on_open(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *f
     if (rc == 0)
         reply_opening(request, file, handle);
     else if (rc != -EAGAIN)
-        fuse_reply_err(request, -rc);
+        change_reply_error(request, "an open", false, &err);
     else if ((change = change_create(request, ino, file, 0)))
         change_post(change, PACE_OF_STORE, "an open", open_in_turn);
 }
@@ -93,7 +93,7 @@ static int write_bytes(struct change *change, struct error *err)
 
     if (desk_write(handle_of(&change->file), &write, err) < 0)
         return err->code;
-    fuse_reply_write(change->request, change->size);
+    respond_written(change->request, change->size);
     return 0;
 }
 
@@ -123,7 +123,7 @@ static void on_fallocate(fuse_req_t request, fuse_ino_t ino, int mode, off_t off
     struct change *change;
 
     if (mode != 0) {
-        fuse_reply_err(request, EOPNOTSUPP);
+        respond_code(request, -EOPNOTSUPP);
     } else if ((change = change_create(request, ino, file, 0))) {
         change->size = (uint64_t)offset + (uint64_t)length;
         change_post(change, PACE_OF_DISK, "fallocate", extend);
@@ -141,7 +141,7 @@ static void on_flush(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *
     struct change *change;
 
     if (!handle_writes(handle_of(file)))
-        fuse_reply_err(request, 0);
+        respond_code(request, 0);
     else if ((change = change_create(request, ino, file, 0)))
         change_post(change, PACE_OF_STORE, NULL, flush);
 }
@@ -171,7 +171,7 @@ static void on_release(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info
     struct change *change;
 
     if (desk_try_release(handle_of(file))) {
-        fuse_reply_err(request, 0);
+        respond_code(request, 0);
     } else if ((change = change_create(request, ino, file, 0))) {
         change->is_release = true;
         change_post(change, PACE_OF_STORE, NULL, release);

@@ -32,7 +32,7 @@ static void refuse_kind(fuse_req_t request, fuse_ino_t directory)
 {
     const struct fs *fs = fuse_req_userdata(request);
 
-    fuse_reply_err(request, fs_is_writable(fs, directory) ? EPERM : EROFS);
+    respond_code(request, fs_is_writable(fs, directory) ? -EPERM : -EROFS);
 }
 
 static int make_empty_file(struct change *change, struct error *err)
@@ -113,7 +113,7 @@ static void on_rename(fuse_req_t request, fuse_ino_t directory, const char *name
     struct change *change;
 
     if (flags & ~(unsigned)RENAME_NOREPLACE) {
-        fuse_reply_err(request, EINVAL);
+        respond_code(request, -EINVAL);
     } else if ((change = change_create(request, directory, NULL, name_bytes + new_name_bytes))) {
         change->new_directory = new_directory;
         change->new_name =

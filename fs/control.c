@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "fs/mount_point.h"
 
 #ifndef FUSE_SUPER_MAGIC
 #define FUSE_SUPER_MAGIC 0x65735546
@@ -31,15 +32,25 @@ json_t *control_text(const char *text)
     return string;
 }
 
-int control_open(const char *path)
+/* A mount's statfs waits for its workers, so that is only for what the mount table does not show.
+ */
+static int check_is_fuse(const char *path)
 {
     struct statfs filesystem;
 
+    if (mount_point_covers(path))
+        return 0;
     if (statfs(path, &filesystem) < 0)
         return -errno;
-    if (filesystem.f_type != FUSE_SUPER_MAGIC)
-        return -ENOTTY;
-    int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    return filesystem.f_type == FUSE_SUPER_MAGIC ? 0 : -ENOTTY;
+}
+
+int control_open(const char *path)
+{
+    int rc = check_is_fuse(path);
+    if (rc < 0)
+        return rc;
+    int fd = open(path, CONTROL_OPEN_FLAGS);
     return fd < 0 ? -errno : fd;
 }
 

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include <fcntl.h>
 #include <jansson.h>
 #include <sys/ioctl.h>
 
@@ -91,6 +92,10 @@ int control_ask(const char *path, enum control_question question, json_t **answe
 #define CONTROL_USAGE_ITEMS_MAX 100000
 
 int control_ask_usage(const char *path, uint64_t items_max, json_t **answer, struct error *err);
+
+/* It means nothing to a reader, so it tells a command's own opens from those of programs. */
+#define CONTROL_OPEN_MARK O_DSYNC
+#define CONTROL_OPEN_FLAGS (O_RDONLY | O_NONBLOCK | O_CLOEXEC | CONTROL_OPEN_MARK)
 
 /* Opens a file or directory in some FUSE mount, and otherwise fails with -ENOTTY. No device is ever
  * opened. */

@@ -26,7 +26,7 @@ void fs_reply(fuse_req_t request, json_t *answer)
 
     json_decref(answer);
     if (size == 0 || size >= sizeof text) {
-        fuse_reply_err(request, size == 0 ? ENOMEM : EOVERFLOW);
+        respond_code(request, size == 0 ? -ENOMEM : -EOVERFLOW);
         return;
     }
     text[size] = '\0';
@@ -193,16 +193,17 @@ static json_t *describe_writes(struct desk *desk, bool names_files)
 static void count(struct fs *fs, fuse_req_t request, fuse_ino_t first)
 {
     const struct fallback_counters spent = client_fallback_counters(fs->client);
+    const struct watch_counts reads = watch_counts(fs->watch, WATCHED_read);
     json_t *fuse = json_object();
     json_t *fallback = json_object();
     struct error err;
 
-    control_set_count(fuse, "reads", fs->counters.reads);
-    control_set_count(fuse, "read_bytes", fs->counters.read_bytes);
-    control_set_count(fuse, "read_errors", fs->counters.read_errors);
-    control_set_count(fuse, "lookups", fs->counters.lookups);
-    control_set_count(fuse, "getattrs", fs->counters.getattrs);
-    control_set_count(fuse, "readdirs", fs->counters.readdirs);
+    control_set_count(fuse, "reads", reads.arrivals);
+    control_set_count(fuse, "read_bytes", reads.bytes);
+    control_set_count(fuse, "read_errors", reads.errors);
+    control_set_count(fuse, "lookups", watch_counts(fs->watch, WATCHED_lookup).arrivals);
+    control_set_count(fuse, "getattrs", watch_counts(fs->watch, WATCHED_getattr).arrivals);
+    control_set_count(fuse, "readdirs", watch_counts(fs->watch, WATCHED_readdir).arrivals);
     control_set_count(fallback, "reads", spent.reads);
     control_set_count(fallback, "read_bytes", spent.read_bytes);
     control_set_count(fallback, "origin_bytes", spent.origin_bytes);
@@ -273,7 +274,7 @@ static void start_adding_up(struct fs *fs, fuse_req_t request, fuse_ino_t ino, u
     struct usage_errand *errand = malloc(sizeof *errand);
 
     if (!errand) {
-        fuse_reply_err(request, ENOMEM);
+        respond_no_memory(request);
         return;
     }
     *errand = (struct usage_errand){
@@ -349,6 +350,6 @@ void fs_ioctl(fuse_req_t request, fuse_ino_t ino, unsigned command, void *arg,
         jobs_answer(fs->jobs, request, ino, command, &asked);
         break;
     default:
-        fuse_reply_err(request, ENOTTY);
+        respond_code(request, -ENOTTY);
     }
 }

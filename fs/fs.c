@@ -25,11 +25,18 @@ static int start_writing(struct fs *fs, struct error *err)
     return rc < 0 ? rc : changes_start(&desk, &fs->changes, err);
 }
 
+static void collect(struct collector *collector, struct sheet *sheet)
+{
+    const struct fs *fs = CONTAINER_OF(collector, struct fs, collector);
+
+    watch_collect(fs->watch, fs->config.staging.folder, sheet);
+}
+
 static int start(struct fs *fs, struct error *err)
 {
     bool writes = fs->config.staging.folder;
     const struct gateway_config gateway = {
-        .operations = &fs->operations,
+        .operations = &fs->watched_operations,
         .userdata = fs,
         .type = "warmfs",
         .label = fs->config.label,
@@ -41,6 +48,12 @@ static int start(struct fs *fs, struct error *err)
                    .ended = fs->config.ended}};
 
     fs->operations = fs_operations(writes);
+    fs->watched_operations = watched_operations(&fs->operations);
+    fs->watch = watch_create(fs->client);
+    if (!fs->watch)
+        return error_no_memory(err);
+    metrics_register(&fs->collector, collect);
+
     int rc = crew_start("warmfs-notify", 1, &fs->notifier, err);
     if (rc == 0)
         rc = crew_start("warmfs-chore", CHORE_THREADS, &fs->chores, err);
@@ -113,6 +126,8 @@ void fs_stop(struct fs *fs)
     changes_free(fs->changes);
     client_free(fs->client);
     gateway_close(fs->gateway);
+    metrics_unregister(&fs->collector);
+    watch_free(fs->watch);
     shelf_clear(&fs->shelf);
     bookmarks_clear(&fs->bookmarks);
     free(fs);

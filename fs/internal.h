@@ -5,21 +5,20 @@
 #include <stdatomic.h>
 
 #include "base/crew.h"
+#include "base/metrics.h"
 #include "fs/bookmarks.h"
 #include "fs/changes.h"
 #include "fs/fs.h"
 #include "fs/gateway.h"
 #include "fs/jobs.h"
+#include "fs/respond.h"
 #include "fs/shelf.h"
-
-struct fs_counters {
-    _Atomic uint64_t reads, read_bytes, read_errors, lookups, getattrs, readdirs;
-};
+#include "fs/watch.h"
 
 struct fs {
     struct fs_config config;
     struct client *client;
-    struct fuse_lowlevel_ops operations;
+    struct fuse_lowlevel_ops operations, watched_operations;
     struct gateway *gateway;
     _Atomic int64_t absent_until_ms; /* the kernel believes no absence beyond this */
     _Atomic bool stopping;
@@ -37,7 +36,8 @@ struct fs {
 
     struct shelf shelf;
     struct jobs *jobs;
-    struct fs_counters counters;
+    struct watch *watch;
+    struct collector collector;
 };
 
 struct fuse_lowlevel_ops fs_operations(bool writes);
@@ -53,7 +53,7 @@ void fs_read(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset,
 void fs_read_changeable(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset,
                         struct fuse_file_info *file);
 
-/* Of an operation that changes nothing. `action` is for the log. */
+/* Of an operation on names that changes nothing. `action` is for the log. */
 void fs_reply_failure(fuse_req_t request, const char *action, const struct error *err);
 
 bool fs_is_writable(const struct fs *fs, fuse_ino_t ino);

@@ -315,7 +315,7 @@ void jobs_answer(struct jobs *jobs, fuse_req_t request, fuse_ino_t ino, unsigned
     struct question *question = malloc(sizeof *question + fields->left);
 
     if (!question) {
-        fuse_reply_err(request, ENOMEM);
+        respond_no_memory(request);
         return;
     }
     *question = (struct question){{answer_question}, jobs, request, ino, command, fields->left};

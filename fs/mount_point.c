@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
@@ -92,6 +93,35 @@ static bool is_warmfs_mount(const char *real)
 bool mount_point_find_below(const char *folder, char found[PATH_MAX])
 {
     return find_mount(folder, true, found);
+}
+
+/* A line has the device as its third word, and the type after " - ". Paths have no spaces. */
+static bool is_warmfs_device(unsigned major, unsigned minor)
+{
+    FILE *table = fopen("/proc/self/mountinfo", "re");
+    char wanted[32];
+    char device[32];
+    char *line = NULL;
+    size_t room = 0;
+    bool is_ours = false;
+
+    if (!table)
+        return false;
+    (void)snprintf(wanted, sizeof wanted, "%u:%u", major, minor);
+    while (!is_ours && getline(&line, &room, table) > 0)
+        is_ours = strstr(line, " - " MOUNT_TYPE " ") && sscanf(line, "%*s %*s %31s", device) == 1 &&
+                  strcmp(device, wanted) == 0;
+    free(line);
+    (void)fclose(table);
+    return is_ours;
+}
+
+bool mount_point_covers(const char *path)
+{
+    struct statx there;
+
+    return statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, 0, &there) == 0 &&
+           is_warmfs_device(there.stx_dev_major, there.stx_dev_minor);
 }
 
 static int check_device(struct error *err)

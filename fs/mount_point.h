@@ -15,6 +15,9 @@ int mount_point_unmount(const char *path, bool lazily, struct error *err);
 /* Finds a warmfs mount at or below the real path `folder`. */
 bool mount_point_find_below(const char *folder, char found[PATH_MAX]);
 
+/* Whether `path` lies in a warmfs mount. Only following the path may ask a daemon. */
+bool mount_point_covers(const char *path);
+
 /* Collects what this process, and the programs that it starts, write to standard error. */
 struct capture {
     int saved;

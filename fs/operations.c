@@ -37,15 +37,17 @@ struct directory_page {
     char bytes[];
 };
 
-/* FUSE can carry only an errno, so the cause goes to the log. */
 void fs_reply_failure(fuse_req_t request, const char *action, const struct error *err)
 {
-    int code = -err->code;
-    bool is_about_name = code == ENOENT || code == ENOTDIR || code == ENAMETOOLONG;
+    int code = err->code;
 
-    if (!is_about_name && code != ECANCELED)
+    if (code == -ENOENT || code == -ENOTDIR || code == -ENAMETOOLONG) {
+        respond_code(request, code);
+        return;
+    }
+    if (code != -ECANCELED)
         log_error("%s failed: %s", action, err->text);
-    fuse_reply_err(request, is_about_name || code == ESTALE || code == EACCES ? code : EIO);
+    respond_failure(request, code == -ESTALE || code == -EACCES ? code : -EIO, err);
 }
 
 struct stat fs_attributes(const struct fs *fs, const struct node *node)
@@ -92,7 +94,7 @@ void fs_reply_attributes(fuse_req_t request, const struct node *node)
 {
     struct stat attributes = fs_attributes(fs_of(request), node);
 
-    fuse_reply_attr(request, &attributes, node->stale ? 0 : to_seconds(FOREVER_MS));
+    respond_attributes(request, &attributes, node->stale ? 0 : to_seconds(FOREVER_MS));
 }
 
 bool fs_is_writable(const struct fs *fs, fuse_ino_t ino)
@@ -113,17 +115,15 @@ static void looked_up(void *request, const struct catalog_answer *answer)
     else if (answer->valid_ms > 0)
         fs_of(request)->absent_until_ms = clock_now_ms() + CATALOG_ABSENCE_MS_MAX;
     if (answer->node || answer->error->code == -ENOENT)
-        fuse_reply_entry(request, &entry);
+        respond_entry(request, &entry);
     else
         fs_reply_failure(request, "a look-up", answer->error);
 }
 
 static void on_lookup(fuse_req_t request, fuse_ino_t directory, const char *name)
 {
-    struct fs *fs = fs_of(request);
-
-    fs->counters.lookups++;
-    catalog_lookup(client_catalog(fs->client), directory, name, FOREVER_MS, looked_up, request);
+    catalog_lookup(client_catalog(fs_of(request)->client), directory, name, FOREVER_MS, looked_up,
+                   request);
 }
 
 static void on_getattr(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *file)
@@ -132,11 +132,10 @@ static void on_getattr(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info
     struct node_copy found;
     struct error err;
 
-    fs->counters.getattrs++;
     if (namespace_get(client_names(fs->client), ino, &found, &err) < 0) {
         fs_reply_failure(request, "stat", &err);
     } else if (found.node.stale && !file) { /* a read of an open file may go on to its end */
-        fuse_reply_err(request, ESTALE);    /* on which the kernel looks the path up again */
+        respond_code(request, -ESTALE);     /* on which the kernel looks the path up again */
     } else {
         fs_reply_attributes(request, &found.node);
     }
@@ -147,9 +146,9 @@ static void on_open(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *f
 {
     file->direct_io = true;
     if (fs_of(request)->config.direct_io)
-        fuse_reply_open(request, file);
+        respond_opened(request, file);
     else
-        fuse_reply_err(request, ENOSYS);
+        respond_opens_are_needless(request);
 }
 
 static void run_errand(struct task *task)
@@ -166,7 +165,7 @@ void fs_hand_over(struct crew *crew, fuse_req_t request, fuse_ino_t ino,
     struct errand *errand = malloc(sizeof *errand);
 
     if (!errand) {
-        fuse_reply_err(request, ENOMEM);
+        respond_no_memory(request);
         return;
     }
     *errand =
@@ -234,7 +233,7 @@ static void reply_page(struct directory_page *page, uint64_t ino, uint64_t offse
     if (fill_page(page, ino, offset, &err) < 0)
         fs_reply_failure(page->request, "a listing", &err);
     else
-        fuse_reply_buf(page->request, page->bytes, page->size);
+        respond_listing(page->request, page->bytes, page->size);
     free(page);
 }
 
@@ -255,34 +254,42 @@ static struct bookmark *bookmark_of(const struct fuse_file_info *file)
     return (struct bookmark *)(uintptr_t)file->fh; // NOLINT(performance-no-int-to-ptr)
 }
 
+/* Opens of directories are real: without, the kernel would cache listings past their TTL. */
 static void on_opendir(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *file)
+{
+    respond_opened(request, file);
+}
+
+static void on_releasedir(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *file)
+{
+    respond_code(request, 0);
+}
+
+static void open_bookmark(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *file)
 {
     struct bookmarks *bookmarks = &fs_of(request)->bookmarks;
 
     file->fh = (uintptr_t)bookmark_open(bookmarks);
     if (!file->fh)
-        fuse_reply_err(request, ENOMEM);
-    else if (fuse_reply_open(request, file) < 0)
+        respond_no_memory(request);
+    else if (respond_opened(request, file) < 0)
         bookmark_close(bookmarks, bookmark_of(file));
 }
 
-static void on_releasedir(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *file)
+static void close_bookmark(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *file)
 {
     bookmark_close(&fs_of(request)->bookmarks, bookmark_of(file));
-    fuse_reply_err(request, 0);
+    respond_code(request, 0);
 }
 
-/* Opens of directories are real, even where libfuse answers them: without, the kernel would cache
- * listings past their TTL. */
 static void on_readdirplus(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset,
                            struct fuse_file_info *file)
 {
     struct fs *fs = fs_of(request);
     struct directory_page *page = malloc(sizeof *page + size);
 
-    fs->counters.readdirs++;
     if (!page) {
-        fuse_reply_err(request, ENOMEM);
+        respond_no_memory(request);
         return;
     }
     *page = (struct directory_page){fs, request, bookmark_of(file), size};
@@ -312,7 +319,7 @@ static void report_space(struct fs *fs, fuse_req_t request, fuse_ino_t ino)
         space.f_bfree = space.f_blocks - MIN(used, space.f_blocks);
     }
     space.f_bavail = space.f_bfree;
-    fuse_reply_statfs(request, &space);
+    respond_space(request, &space);
 }
 
 static void on_statfs(fuse_req_t request, fuse_ino_t ino)
@@ -336,9 +343,9 @@ struct fuse_lowlevel_ops fs_operations(bool writes)
         .getattr = on_getattr,
         .open = on_open,
         .read = writes ? fs_read_changeable : fs_read,
-        .opendir = writes ? on_opendir : NULL,
+        .opendir = writes ? open_bookmark : on_opendir,
         .readdirplus = on_readdirplus,
-        .releasedir = writes ? on_releasedir : NULL,
+        .releasedir = writes ? close_bookmark : on_releasedir,
         .statfs = on_statfs,
         .ioctl = fs_ioctl,
     };

@@ -19,16 +19,20 @@ struct reading {
     struct task task;
 };
 
-static void reply_bytes(fuse_req_t request, const struct iovec *pieces, int count, size_t size)
-{
-    fs_of(request)->counters.read_bytes += size;
-    fuse_reply_iov(request, pieces, count);
-}
+/* A read whose version has gone, in a mount without. */
+struct retirement {
+    struct task task;
+    fuse_req_t request;
+    fuse_ino_t ino;
+    struct error cause;
+};
 
-static void reply_failure(fuse_req_t request, const struct error *err)
+/* No error is an ordinary answer to a read. */
+static void fail_read(fuse_req_t request, const struct error *err)
 {
-    fs_of(request)->counters.read_errors++;
-    fs_reply_failure(request, "a read", err);
+    if (err->code != -ECANCELED)
+        log_error("a read failed: %s", err->text);
+    respond_failure(request, err->code == -ESTALE || err->code == -EACCES ? err->code : -EIO, err);
 }
 
 /*
@@ -36,32 +40,47 @@ static void reply_failure(fuse_req_t request, const struct error *err)
  * Dropping the name or the pages instead could wait on a lock that a blocked reader holds. The
  * reply comes last, so that a reader who opens the file again at once already gets the new one.
  */
-static void retire_version(struct fs *fs, fuse_req_t request, fuse_ino_t ino, int64_t as_of_ns)
+static void retire_version(fuse_req_t request, fuse_ino_t ino, int64_t as_of_ns,
+                           const struct error *cause)
 {
+    struct fs *fs = fs_of(request);
     struct error err;
 
+    log_warn("a read failed: %s", cause->text);
     if (namespace_set_stale(client_names(fs->client), ino, as_of_ns, &err) < 0)
         log_error("cannot record that a file has changed: %s", err.text);
     fs_drop_attributes(fs, ino);
-    fs->counters.read_errors++;
-    fuse_reply_err(request, ESTALE);
+    respond_failure(request, -ESTALE, cause);
 }
 
-static void retire_for_good(struct fs *fs, fuse_req_t request, fuse_ino_t ino)
+static void retire_for_good(struct task *task)
 {
-    retire_version(fs, request, ino, NODE_ALWAYS);
+    struct retirement *retirement = CONTAINER_OF(task, struct retirement, task);
+
+    retire_version(retirement->request, retirement->ino, NODE_ALWAYS, &retirement->cause);
+    free(retirement);
+}
+
+static void post_retirement(fuse_req_t request, const struct read_result *result)
+{
+    struct retirement *retirement = malloc(sizeof *retirement);
+
+    if (!retirement) {
+        respond_no_memory(request);
+        return;
+    }
+    *retirement = (struct retirement){{retire_for_good}, request, result->ino, *result->error};
+    crew_post(fs_of(request)->notifier, &retirement->task);
 }
 
 static void read_done(void *request, const struct read_result *result)
 {
-    if (!result->error) {
-        reply_bytes(request, result->pieces, result->piece_count, result->size);
-    } else if (result->error->code == -ESTALE) {
-        log_warn("a read failed: %s", result->error->text);
-        fs_hand_over(fs_of(request)->notifier, request, result->ino, retire_for_good);
-    } else {
-        reply_failure(request, result->error);
-    }
+    if (!result->error)
+        respond_read(request, result);
+    else if (result->error->code == -ESTALE)
+        post_retirement(request, result);
+    else
+        fail_read(request, result->error);
 }
 
 void fs_read(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset,
@@ -71,10 +90,9 @@ void fs_read(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset,
     struct node_copy found;
     struct error err;
 
-    fs->counters.reads++;
     gateway_note_read(fs->gateway, size);
     if (namespace_get(client_names(fs->client), ino, &found, &err) < 0)
-        reply_failure(request, &err);
+        fail_read(request, &err);
     else
         client_read(fs->client, &found.node, (uint64_t)offset, size, read_done, request);
 }
@@ -96,9 +114,12 @@ static void read_staged(struct task *task)
               : error_no_memory(&reading->error);
 
     if (size >= 0)
-        reply_bytes(reading->request, &(struct iovec){bytes, (size_t)size}, 1, (size_t)size);
+        respond_read(reading->request, &(struct read_result){.pieces = {{bytes, (size_t)size}},
+                                                             .piece_count = 1,
+                                                             .size = (size_t)size,
+                                                             .tier = "staging"});
     else if (size != -ENODATA)
-        reply_failure(reading->request, &reading->error);
+        fail_read(reading->request, &reading->error);
     free(bytes);
     if (size == -ENODATA)
         try_reading(reading);
@@ -122,8 +143,7 @@ static void reconsider(struct task *task)
         try_reading(reading);
         return;
     }
-    log_warn("a read failed: %s", reading->error.text);
-    retire_version(fs, reading->request, reading->ino, reading->changed_ns);
+    retire_version(reading->request, reading->ino, reading->changed_ns, &reading->error);
     free(reading);
 }
 
@@ -175,10 +195,9 @@ void fs_read_changeable(fuse_req_t request, fuse_ino_t ino, size_t size, off_t o
     struct fs *fs = fs_of(request);
     struct reading *reading = malloc(sizeof *reading);
 
-    fs->counters.reads++;
     gateway_note_read(fs->gateway, size);
     if (!reading) {
-        fuse_reply_err(request, ENOMEM);
+        respond_no_memory(request);
         return;
     }
     reading->request = request;

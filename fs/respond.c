@@ -1,0 +1,90 @@
+/*
+ * The watch ends before the reply. So a program finds its request counted and its failure recorded,
+ * and the time is ours alone: the reply wakes the program, which may take this processor.
+ */
+#define RESPOND_OWN_FILE
+#include "fs/respond.h"
+
+#include "fs/internal.h"
+
+static void end(fuse_req_t request, struct outcome outcome)
+{
+    watch_end(fs_of(request)->watch, request, &outcome);
+}
+
+void respond_code(fuse_req_t request, int code)
+{
+    end(request, (struct outcome){.code = code});
+    fuse_reply_err(request, -code);
+}
+
+void respond_failure(fuse_req_t request, int code, const struct error *cause)
+{
+    end(request, (struct outcome){.code = code, .cause = cause});
+    fuse_reply_err(request, -code);
+}
+
+void respond_no_memory(fuse_req_t request)
+{
+    static const struct error cause = {-ENOMEM, "out of memory"};
+
+    respond_failure(request, cause.code, &cause);
+}
+
+void respond_entry(fuse_req_t request, const struct fuse_entry_param *entry)
+{
+    end(request, (struct outcome){.code = entry->ino == 0 ? -ENOENT : 0});
+    fuse_reply_entry(request, entry);
+}
+
+void respond_attributes(fuse_req_t request, const struct stat *attributes, double valid_s)
+{
+    end(request, (struct outcome){0});
+    fuse_reply_attr(request, attributes, valid_s);
+}
+
+void respond_listing(fuse_req_t request, const char *bytes, size_t size)
+{
+    end(request, (struct outcome){0});
+    fuse_reply_buf(request, bytes, size);
+}
+
+void respond_space(fuse_req_t request, const struct statvfs *space)
+{
+    end(request, (struct outcome){0});
+    fuse_reply_statfs(request, space);
+}
+
+void respond_read(fuse_req_t request, const struct read_result *result)
+{
+    end(request, (struct outcome){.has_bytes = true,
+                                  .bytes = result->size,
+                                  .server = result->server,
+                                  .tier = result->tier});
+    fuse_reply_iov(request, result->pieces, result->piece_count);
+}
+
+void respond_written(fuse_req_t request, size_t size)
+{
+    end(request, (struct outcome){.has_bytes = true, .bytes = size, .tier = "staging"});
+    fuse_reply_write(request, size);
+}
+
+int respond_opened(fuse_req_t request, const struct fuse_file_info *file)
+{
+    end(request, (struct outcome){0});
+    return fuse_reply_open(request, file);
+}
+
+int respond_created(fuse_req_t request, const struct fuse_entry_param *entry,
+                    const struct fuse_file_info *file)
+{
+    end(request, (struct outcome){0});
+    return fuse_reply_create(request, entry, file);
+}
+
+void respond_opens_are_needless(fuse_req_t request)
+{
+    end(request, (struct outcome){0});
+    fuse_reply_err(request, ENOSYS);
+}
