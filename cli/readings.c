@@ -33,8 +33,8 @@ struct field {
     const char *label, *value; /* if given, only series with this label count */
 };
 
-#define WHOLE(member) offsetof(struct vitals, member)
-#define ROW(kind, member) offsetof(struct kind##_vitals, member)
+#define WHOLE(member) offsetof(struct activity, member)
+#define ROW(kind, member) offsetof(struct kind##_activity, member)
 
 static const struct field whole_fields[] = {
     {"start_time_seconds", LEVEL, WHOLE(start_time_s)},
@@ -162,7 +162,7 @@ struct rows {
 enum { OPS, TIERS, WAITS, POOLS, PORTS, WORKERS, ROW_KINDS };
 
 struct digest {
-    struct vitals *vitals;
+    struct activity *activity;
     const json_t *bounds;
     json_t *old_series; /* by identify() */
     struct rows rows[ROW_KINDS];
@@ -283,13 +283,13 @@ static void *add_row(struct rows *rows, const char *name)
     if (json_object_set_new_nocheck(rows->places, name, json_integer((json_int_t)rows->count)) < 0)
         return NULL;
     char *row = memset((char *)items + rows->count++ * rows->row_size, 0, rows->row_size);
-    text_escape(row, VITALS_NAME_MAX + 1, name);
+    text_escape(row, ACTIVITY_NAME_MAX + 1, name);
     return row;
 }
 
 static void *row_of(struct digest *digest, struct rows *rows, const struct sample *sample)
 {
-    char name[4 * VITALS_NAME_MAX];
+    char name[4 * ACTIVITY_NAME_MAX];
 
     (void)snprintf(name, sizeof name, "%s%s%s", text_at(sample->labels, rows->label),
                    rows->sublabel ? "/" : "",
@@ -314,9 +314,9 @@ static void take_into_rows(struct digest *digest, struct rows *rows, const struc
         void *row = takes(field, sample) ? row_of(digest, rows, sample) : NULL;
 
         if (row)
-            add_to_field(row, field, sample, digest->vitals->seconds);
+            add_to_field(row, field, sample, digest->activity->seconds);
         if (row && rows == &digest->rows[OPS] && field->measure == COUNT) {
-            struct op_vitals *op = row;
+            struct op_activity *op = row;
 
             op->p50_s = quantile(sample, digest->bounds, 0.50);
             op->p95_s = quantile(sample, digest->bounds, 0.95);
@@ -329,7 +329,7 @@ static void take_into_rows(struct digest *digest, struct rows *rows, const struc
 static void take_temperature(const struct rows *rows, const struct sample *sample)
 {
     const char *device = text_at(sample->labels, "device");
-    struct port_vitals *ports = rows->items;
+    struct port_activity *ports = rows->items;
 
     for (size_t i = 0; i < rows->count; i++)
         if (text_starts_with(ports[i].name, device) && ports[i].name[strlen(device)] == '/')
@@ -342,13 +342,13 @@ static void take_sample(struct digest *digest, const struct sample *sample)
         return;
     for (const struct field *field = whole_fields; field->metric; field++)
         if (takes(field, sample))
-            add_to_field(digest->vitals, field, sample, digest->vitals->seconds);
+            add_to_field(digest->activity, field, sample, digest->activity->seconds);
     for (size_t kind = 0; kind < ROW_KINDS; kind++)
         take_into_rows(digest, &digest->rows[kind], sample);
     if (strcmp(sample->name, "rdma_temperature_celsius") == 0)
         take_temperature(&digest->rows[PORTS], sample);
     if (strcmp(sample->name, "peer_info") == 0) {
-        struct worker_vitals *worker = row_of(digest, &digest->rows[WORKERS], sample);
+        struct worker_activity *worker = row_of(digest, &digest->rows[WORKERS], sample);
 
         if (worker)
             text_escape(worker->transport, sizeof worker->transport,
@@ -371,7 +371,7 @@ static void take_series(struct digest *digest, const json_t *series)
                                 name + strlen(PREFIX),
                                 json_object_get(series, "labels"),
                                 level,
-                                growth(number_at(old, "value"), level) / digest->vitals->seconds,
+                                growth(number_at(old, "value"), level) / digest->activity->seconds,
                                 json_object_get(series, "buckets"),
                                 json_object_get(old, "buckets"),
                             });
@@ -420,7 +420,7 @@ static void take_counters(struct digest *digest, const struct reading *before,
         if (json_is_true(json_object_get(now, "up")))
             digest->failed |= json_object_set(were_up, text_at(now, "address"), now) < 0;
     json_array_foreach(json_object_get(after->counters, "workers"), i, now) {
-        struct worker_vitals *worker = find_row(&digest->rows[WORKERS], text_at(now, "address"));
+        struct worker_activity *worker = find_row(&digest->rows[WORKERS], text_at(now, "address"));
 
         if (json_is_true(json_object_get(now, "up"))) {
             add_supply(&supply, json_object_get(were_up, text_at(now, "address")), now,
@@ -432,7 +432,7 @@ static void take_counters(struct digest *digest, const struct reading *before,
     }
     supply.first_byte_load /= 1e9;
     if (supply.capacity_bytes > 0)
-        digest->vitals->supply = supply;
+        digest->activity->supply = supply;
     json_decref(were_up);
 }
 
@@ -443,16 +443,16 @@ static int greater_first(double a, double b)
 
 static int compare_ops(const void *first, const void *second)
 {
-    const struct op_vitals *a = first;
-    const struct op_vitals *b = second;
+    const struct op_activity *a = first;
+    const struct op_activity *b = second;
 
     return greater_first(a->load, b->load) ?: strcmp(a->name, b->name);
 }
 
 static int compare_workers(const void *first, const void *second)
 {
-    const struct worker_vitals *a = first;
-    const struct worker_vitals *b = second;
+    const struct worker_activity *a = first;
+    const struct worker_activity *b = second;
 
     return greater_first(b->up, a->up)
                ?: greater_first(split_total(&a->split), split_total(&b->split))
@@ -465,64 +465,64 @@ static void sort_rows(struct rows *rows, int (*compare)(const void *, const void
         qsort(rows->items, rows->count, rows->row_size, compare);
 }
 
-static void hand_over_rows(struct rows *rows, struct vitals *vitals)
+static void hand_over_rows(struct rows *rows, struct activity *activity)
 {
     sort_rows(&rows[OPS], compare_ops);
     sort_rows(&rows[WORKERS], compare_workers);
-    vitals->ops = (typeof(vitals->ops)){rows[OPS].items, rows[OPS].count};
-    vitals->tiers = (typeof(vitals->tiers)){rows[TIERS].items, rows[TIERS].count};
-    vitals->waits = (typeof(vitals->waits)){rows[WAITS].items, rows[WAITS].count};
-    vitals->pools = (typeof(vitals->pools)){rows[POOLS].items, rows[POOLS].count};
-    vitals->ports = (typeof(vitals->ports)){rows[PORTS].items, rows[PORTS].count};
-    vitals->workers = (typeof(vitals->workers)){rows[WORKERS].items, rows[WORKERS].count};
+    activity->ops = (typeof(activity->ops)){rows[OPS].items, rows[OPS].count};
+    activity->tiers = (typeof(activity->tiers)){rows[TIERS].items, rows[TIERS].count};
+    activity->waits = (typeof(activity->waits)){rows[WAITS].items, rows[WAITS].count};
+    activity->pools = (typeof(activity->pools)){rows[POOLS].items, rows[POOLS].count};
+    activity->ports = (typeof(activity->ports)){rows[PORTS].items, rows[PORTS].count};
+    activity->workers = (typeof(activity->workers)){rows[WORKERS].items, rows[WORKERS].count};
     for (size_t kind = 0; kind < ROW_KINDS; kind++)
         json_decref(rows[kind].places);
 }
 
-int vitals_between(const struct reading *before, const struct reading *after, struct vitals *vitals,
-                   struct error *err)
+int activity_between(const struct reading *before, const struct reading *after,
+                     struct activity *activity, struct error *err)
 {
     const json_t *build = json_object_get(find_series(after, PREFIX "build_info"), "labels");
 
-    *vitals = (struct vitals){
+    *activity = (struct activity){
         .is_worker = strcmp(text_at(build, "role"), "worker") == 0,
         .seconds = number_at(after->metrics, "time") - number_at(before->metrics, "time"),
         .counters_late_s = after->counters_late_s,
     };
-    if (!build || vitals->seconds <= 0)
+    if (!build || activity->seconds <= 0)
         return error_set(err, -EBADMSG, "its metrics are malformed");
-    text_escape(vitals->version, sizeof vitals->version, text_at(build, "version"));
+    text_escape(activity->version, sizeof activity->version, text_at(build, "version"));
 
     struct digest digest = {
-        vitals,
+        activity,
         json_object_get(after->metrics, "bounds"),
         json_object(),
         {
-            [OPS] = {vitals->is_worker ? worker_op_fields : fuse_op_fields, "op", NULL,
-                     sizeof(struct op_vitals)},
-            [TIERS] = {tier_fields, "tier", NULL, sizeof(struct tier_vitals)},
-            [WAITS] = {wait_fields, "resource", NULL, sizeof(struct wait_vitals)},
-            [POOLS] = {pool_fields, "pool", NULL, sizeof(struct pool_vitals)},
-            [PORTS] = {port_fields, "device", "port", sizeof(struct port_vitals)},
-            [WORKERS] = {peer_fields, "peer", NULL, sizeof(struct worker_vitals)},
+            [OPS] = {activity->is_worker ? worker_op_fields : fuse_op_fields, "op", NULL,
+                     sizeof(struct op_activity)},
+            [TIERS] = {tier_fields, "tier", NULL, sizeof(struct tier_activity)},
+            [WAITS] = {wait_fields, "resource", NULL, sizeof(struct wait_activity)},
+            [POOLS] = {pool_fields, "pool", NULL, sizeof(struct pool_activity)},
+            [PORTS] = {port_fields, "device", "port", sizeof(struct port_activity)},
+            [WORKERS] = {peer_fields, "peer", NULL, sizeof(struct worker_activity)},
         },
     };
     for (size_t kind = 0; kind < ROW_KINDS; kind++)
         digest.rows[kind].places = json_object();
     take_metrics(&digest, before->metrics, after->metrics);
     take_counters(&digest, before, after);
-    hand_over_rows(digest.rows, vitals);
+    hand_over_rows(digest.rows, activity);
     json_decref(digest.old_series);
     return digest.failed ? error_no_memory(err) : 0;
 }
 
-void vitals_free(struct vitals *vitals)
+void activity_free(struct activity *activity)
 {
-    free(vitals->ops.items);
-    free(vitals->tiers.items);
-    free(vitals->waits.items);
-    free(vitals->pools.items);
-    free(vitals->ports.items);
-    free(vitals->workers.items);
-    *vitals = (struct vitals){0};
+    free(activity->ops.items);
+    free(activity->tiers.items);
+    free(activity->waits.items);
+    free(activity->pools.items);
+    free(activity->ports.items);
+    free(activity->workers.items);
+    *activity = (struct activity){0};
 }

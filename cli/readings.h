@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 
-#define VITALS_NAME_MAX 127
+#define ACTIVITY_NAME_MAX 127
 
 /* Borrows its answers. */
 struct reading {
@@ -23,30 +23,30 @@ struct reading {
  * Each kind of row starts with its name, which is escaped.
  */
 
-struct op_vitals {
-    char name[VITALS_NAME_MAX + 1];
+struct op_activity {
+    char name[ACTIVITY_NAME_MAX + 1];
     double requests, errors, bytes, load;
     double p50_s, p95_s, p99_s;
     double errors_ever;
 };
 
-struct tier_vitals {
-    char name[VITALS_NAME_MAX + 1];
+struct tier_activity {
+    char name[ACTIVITY_NAME_MAX + 1];
     double hits, bytes;
 };
 
-struct wait_vitals {
-    char name[VITALS_NAME_MAX + 1];
+struct wait_activity {
+    char name[ACTIVITY_NAME_MAX + 1];
     double waits, load;
 };
 
-struct pool_vitals {
-    char name[VITALS_NAME_MAX + 1];
+struct pool_activity {
+    char name[ACTIVITY_NAME_MAX + 1];
     double used_bytes, limit_bytes;
 };
 
-struct port_vitals {
-    char name[VITALS_NAME_MAX + 1]; /* "mlx5_0/1" */
+struct port_activity {
+    char name[ACTIVITY_NAME_MAX + 1]; /* "mlx5_0/1" */
     double up;
     double link_bytes, sent_bytes, received_bytes, errors, retransmits;
     double celsius; /* 0 if the driver does not show it */
@@ -64,8 +64,8 @@ struct supply {
     double first_bytes, first_byte_load;
 };
 
-struct worker_vitals {
-    char name[VITALS_NAME_MAX + 1];
+struct worker_activity {
+    char name[ACTIVITY_NAME_MAX + 1];
     char transport[16];
     char trouble[256]; /* why it is down, if that is known */
     bool is_silent;    /* it is down for want of an answer, and not for a refusal */
@@ -80,9 +80,9 @@ struct worker_vitals {
         size_t count; \
     }
 
-struct vitals {
+struct activity {
     bool is_worker;
-    char version[VITALS_NAME_MAX + 1];
+    char version[ACTIVITY_NAME_MAX + 1];
     double seconds, start_time_s;
     double cpu_load, processors, resident_bytes;
     double in_flight, oldest_s, files_being_read, files_being_written;
@@ -92,21 +92,21 @@ struct vitals {
     struct split own_split; /* of a worker: the calls that it serves */
     struct supply supply;   /* of a mount: all its workers', for all their mounts */
 
-    ROWS(struct op_vitals) ops; /* the busiest first, less those that commands use to ask */
-    ROWS(struct tier_vitals) tiers;
-    ROWS(struct wait_vitals) waits;
-    ROWS(struct pool_vitals) pools;
-    ROWS(struct port_vitals) ports;
-    ROWS(struct worker_vitals) workers; /* those that are down first, and then the busiest */
+    ROWS(struct op_activity) ops; /* the busiest first, less those that commands use to ask */
+    ROWS(struct tier_activity) tiers;
+    ROWS(struct wait_activity) waits;
+    ROWS(struct pool_activity) pools;
+    ROWS(struct port_activity) ports;
+    ROWS(struct worker_activity) workers; /* those that are down first, and then the busiest */
 };
 
 /* False if they are of two processes, one having taken the other's place. */
 bool readings_are_of_one_process(const struct reading *before, const struct reading *after);
 
-/* `vitals` needs freeing on failure too. */
-int vitals_between(const struct reading *before, const struct reading *after, struct vitals *vitals,
-                   struct error *err);
-void vitals_free(struct vitals *vitals);
+/* `activity` needs freeing on failure too. */
+int activity_between(const struct reading *before, const struct reading *after,
+                     struct activity *activity, struct error *err);
+void activity_free(struct activity *activity);
 
 static inline double split_total(const struct split *split)
 {
@@ -120,7 +120,7 @@ static inline double ratio(double part, double whole)
 }
 
 /* Of the link's rate, in its busier direction. */
-static inline double port_use(const struct port_vitals *port)
+static inline double port_use(const struct port_activity *port)
 {
     return ratio(MAX(port->sent_bytes, port->received_bytes), port->link_bytes);
 }

@@ -15,7 +15,7 @@ static json_t *describe_finding(const struct finding *finding)
                      "advice", finding->advice);
 }
 
-static json_t *describe_op(const struct op_vitals *op)
+static json_t *describe_op(const struct op_activity *op)
 {
     return json_pack("{s:f, s:f, s:f, s:f, s:f, s:f, s:f}",   //
                      "requests_per_s", op->requests,          //
@@ -25,12 +25,12 @@ static json_t *describe_op(const struct op_vitals *op)
                      "p50_s", op->p50_s, "p95_s", op->p95_s, "p99_s", op->p99_s);
 }
 
-static json_t *describe_tier(const struct tier_vitals *tier)
+static json_t *describe_tier(const struct tier_activity *tier)
 {
     return json_pack("{s:f, s:f}", "hits_per_s", tier->hits, "bytes_per_s", tier->bytes);
 }
 
-static json_t *describe_wait(const struct wait_vitals *wait)
+static json_t *describe_wait(const struct wait_activity *wait)
 {
     return json_pack("{s:f, s:f}", "waits_per_s", wait->waits, "mean_s",
                      ratio(wait->load, wait->waits));
@@ -41,13 +41,13 @@ static json_t *whole(double number)
     return json_integer(number > 0 && number < 0x1p63 ? (json_int_t)number : 0);
 }
 
-static json_t *describe_pool(const struct pool_vitals *pool)
+static json_t *describe_pool(const struct pool_activity *pool)
 {
     return json_pack("{s:o, s:o}", "used_bytes", whole(pool->used_bytes), "limit_bytes",
                      whole(pool->limit_bytes));
 }
 
-static json_t *describe_port(const struct port_vitals *port)
+static json_t *describe_port(const struct port_activity *port)
 {
     return json_pack("{s:b, s:f, s:f, s:f, s:f, s:f, s:o}",        //
                      "up", port->up > 0,                           //
@@ -59,7 +59,7 @@ static json_t *describe_port(const struct port_vitals *port)
                      "celsius", port->celsius > 0 ? json_real(port->celsius) : json_null());
 }
 
-static json_t *describe_worker(const struct worker_vitals *worker)
+static json_t *describe_worker(const struct worker_activity *worker)
 {
     return json_pack("{s:b, s:s, s:f, s:f, s:f, s:o, s:f, s:f, s:f, s:f}",        //
                      "up", worker->up > 0, "transport", worker->transport,        //
@@ -105,30 +105,30 @@ static json_t *describe_origin(const struct supply *supply)
         object_;                                                                              \
     })
 
-static json_t *describe_vitals(const struct vitals *vitals)
+static json_t *describe_activity(const struct activity *activity)
 {
-    const struct supply *supply = &vitals->supply;
+    const struct supply *supply = &activity->supply;
     bool is_known = supply->capacity_bytes > 0;
 
     return json_pack("{s:s, s:s, s:f, s:f, s:o, s:o, s:o, s:f, s:o, s:o, s:f,"
-                     " s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}",                 //
-                     "role", vitals->is_worker ? "worker" : "mount",             //
-                     "version", vitals->version, "seconds", vitals->seconds,     //
-                     "cpu", vitals->cpu_load,                                    //
-                     "processors", whole(vitals->processors),                    //
-                     "resident_bytes", whole(vitals->resident_bytes),            //
-                     "in_flight", whole(vitals->in_flight),                      //
-                     "oldest_s", vitals->oldest_s,                               //
-                     "files_being_read", whole(vitals->files_being_read),        //
-                     "files_being_written", whole(vitals->files_being_written),  //
-                     "fallback_bytes_per_s", vitals->fallback_bytes,             //
-                     "operations", DESCRIBE_ROWS(vitals->ops, describe_op),      //
-                     "workers", DESCRIBE_ROWS(vitals->workers, describe_worker), //
-                     "ports", DESCRIBE_ROWS(vitals->ports, describe_port),       //
-                     "tiers", DESCRIBE_ROWS(vitals->tiers, describe_tier),       //
-                     "waits", DESCRIBE_ROWS(vitals->waits, describe_wait),       //
-                     "memory", DESCRIBE_ROWS(vitals->pools, describe_pool),      //
-                     "cache", is_known ? describe_cache(supply) : json_null(),   //
+                     " s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}",                   //
+                     "role", activity->is_worker ? "worker" : "mount",             //
+                     "version", activity->version, "seconds", activity->seconds,   //
+                     "cpu", activity->cpu_load,                                    //
+                     "processors", whole(activity->processors),                    //
+                     "resident_bytes", whole(activity->resident_bytes),            //
+                     "in_flight", whole(activity->in_flight),                      //
+                     "oldest_s", activity->oldest_s,                               //
+                     "files_being_read", whole(activity->files_being_read),        //
+                     "files_being_written", whole(activity->files_being_written),  //
+                     "fallback_bytes_per_s", activity->fallback_bytes,             //
+                     "operations", DESCRIBE_ROWS(activity->ops, describe_op),      //
+                     "workers", DESCRIBE_ROWS(activity->workers, describe_worker), //
+                     "ports", DESCRIBE_ROWS(activity->ports, describe_port),       //
+                     "tiers", DESCRIBE_ROWS(activity->tiers, describe_tier),       //
+                     "waits", DESCRIBE_ROWS(activity->waits, describe_wait),       //
+                     "memory", DESCRIBE_ROWS(activity->pools, describe_pool),      //
+                     "cache", is_known ? describe_cache(supply) : json_null(),     //
                      "origin", is_known ? describe_origin(supply) : json_null());
 }
 
@@ -150,7 +150,7 @@ int top_print_json(const struct report *report, FILE *out, struct error *err)
         also);
     bool is_whole =
         object && (report->state != WATCH_LIVE ||
-                   json_object_update_new(object, describe_vitals(&report->vitals)) == 0);
+                   json_object_update_new(object, describe_activity(&report->activity)) == 0);
     if (is_whole) {
         (void)json_dumpf(object, out, JSON_REAL_PRECISION(13));
         (void)fputc('\n', out);

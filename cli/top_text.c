@@ -60,9 +60,9 @@ static void put_words(struct page *page, const char *text)
 
 static void print_heading(struct page *page, const struct report *report)
 {
-    const struct vitals *vitals = &report->vitals;
+    const struct activity *activity = &report->activity;
     const time_t now = (time_t)report->time_s;
-    char target[4 * VITALS_NAME_MAX];
+    char target[4 * ACTIVITY_NAME_MAX];
     char clock[LABEL_WIDTH] = "";
     struct tm local;
 
@@ -71,9 +71,10 @@ static void print_heading(struct page *page, const struct report *report)
     label(page, clock);
     put_piece(page, "", target, text_escape(target, sizeof target, report->target));
     if (report->state == WATCH_LIVE) {
-        put_item(page, "%s %s", vitals->is_worker ? "worker" : "mount", vitals->version);
-        put_item(page, "up %s", figure_seconds(MAX(report->time_s - vitals->start_time_s, 0)).text);
-        put_item(page, "CPU %.2f of %.0f", vitals->cpu_load, vitals->processors);
+        put_item(page, "%s %s", activity->is_worker ? "worker" : "mount", activity->version);
+        put_item(page, "up %s",
+                 figure_seconds(MAX(report->time_s - activity->start_time_s, 0)).text);
+        put_item(page, "CPU %.2f of %.0f", activity->cpu_load, activity->processors);
     } else if (report->verdict.count == 0) {
         label(page, "");
         put_words(page, report->state == WATCH_RESTARTED ? "It has restarted. Measuring anew."
@@ -98,37 +99,37 @@ static void print_verdict(struct page *page, const struct verdict *verdict)
     }
 }
 
-static void print_requests(struct page *page, const struct vitals *vitals)
+static void print_requests(struct page *page, const struct activity *activity)
 {
     label(page, "Requests");
-    put_item(page, "%.0f in flight", vitals->in_flight);
-    if (vitals->in_flight > 0)
-        put_item(page, "oldest %s", figure_seconds(vitals->oldest_s).text);
-    put_item(page, "files: %.0f being read, %.0f being written", vitals->files_being_read,
-             vitals->files_being_written);
+    put_item(page, "%.0f in flight", activity->in_flight);
+    if (activity->in_flight > 0)
+        put_item(page, "oldest %s", figure_seconds(activity->oldest_s).text);
+    put_item(page, "files: %.0f being read, %.0f being written", activity->files_being_read,
+             activity->files_being_written);
 }
 
-static void print_tiers(struct page *page, const struct vitals *vitals)
+static void print_tiers(struct page *page, const struct activity *activity)
 {
     label(page, "Served from");
-    for (size_t i = 0; i < vitals->tiers.count; i++) {
-        const struct tier_vitals *tier = &vitals->tiers.items[i];
+    for (size_t i = 0; i < activity->tiers.count; i++) {
+        const struct tier_activity *tier = &activity->tiers.items[i];
 
         if (tier->hits > 0)
             put_item(page, "%s %s, %s hits/s", tier->name, figure_rate(tier->bytes).text,
                      figure_count(tier->hits).text);
     }
-    if (vitals->fallback_reads > 0)
-        put_item(page, "fallback %s", figure_rate(vitals->fallback_bytes).text);
+    if (activity->fallback_reads > 0)
+        put_item(page, "fallback %s", figure_rate(activity->fallback_bytes).text);
     if (page->column == LABEL_WIDTH)
         put_words(page, "nowhere");
 }
 
-static void print_waits(struct page *page, const struct vitals *vitals)
+static void print_waits(struct page *page, const struct activity *activity)
 {
     label(page, "Waits");
-    for (size_t i = 0; i < vitals->waits.count; i++) {
-        const struct wait_vitals *wait = &vitals->waits.items[i];
+    for (size_t i = 0; i < activity->waits.count; i++) {
+        const struct wait_activity *wait = &activity->waits.items[i];
 
         if (wait->waits > 0)
             put_item(page, "%s %s/s of %s", wait->name, figure_count(wait->waits).text,
@@ -138,12 +139,12 @@ static void print_waits(struct page *page, const struct vitals *vitals)
         put_words(page, "none");
 }
 
-static void print_memory(struct page *page, const struct vitals *vitals)
+static void print_memory(struct page *page, const struct activity *activity)
 {
     label(page, "Memory");
-    put_item(page, "%s resident", figure_bytes(vitals->resident_bytes).text);
-    for (size_t i = 0; i < vitals->pools.count; i++) {
-        const struct pool_vitals *pool = &vitals->pools.items[i];
+    put_item(page, "%s resident", figure_bytes(activity->resident_bytes).text);
+    for (size_t i = 0; i < activity->pools.count; i++) {
+        const struct pool_activity *pool = &activity->pools.items[i];
 
         put_item(page, "%s %s of %s", pool->name, figure_bytes(pool->used_bytes).text,
                  figure_bytes(pool->limit_bytes).text);
@@ -197,7 +198,7 @@ static void print_table(struct page *page, struct table *table, size_t rows)
         (void)fprintf(page->out, "and %zu more\n", rows - page->rows_max);
 }
 
-static void print_ops(struct page *page, const struct vitals *vitals)
+static void print_ops(struct page *page, const struct activity *activity)
 {
     static const struct table_column columns[] = {{"OPERATION", true},
                                                   {"PER S"},
@@ -211,8 +212,8 @@ static void print_ops(struct page *page, const struct vitals *vitals)
     struct table table = {columns};
     size_t rows = 0;
 
-    for (size_t i = 0; i < vitals->ops.count; i++) {
-        const struct op_vitals *op = &vitals->ops.items[i];
+    for (size_t i = 0; i < activity->ops.count; i++) {
+        const struct op_activity *op = &activity->ops.items[i];
 
         if (op->requests == 0 || rows++ >= page->rows_max)
             continue;
@@ -228,7 +229,7 @@ static void print_ops(struct page *page, const struct vitals *vitals)
     print_table(page, &table, rows);
 }
 
-static void add_worker(struct table *table, const struct worker_vitals *worker)
+static void add_worker(struct table *table, const struct worker_activity *worker)
 {
     const struct split *split = &worker->split;
     const double parts[] = {split->network, split->queue, split->service, split->origin};
@@ -245,27 +246,27 @@ static void add_worker(struct table *table, const struct worker_vitals *worker)
         table_add(table, "%s", has_times ? figure_share(parts[i] / split_total(split)).text : "-");
 }
 
-static void print_workers(struct page *page, const struct vitals *vitals)
+static void print_workers(struct page *page, const struct activity *activity)
 {
     static const struct table_column columns[] = {
         {"WORKER", true}, {"VIA", true}, {"PER S"}, {"ERR/S"},  {"MB/S"}, {"MEAN"},
         {"NET"},          {"QUEUE"},     {"SERVE"}, {"ORIGIN"}, {0}};
     struct table table = {columns};
 
-    for (size_t i = 0; i < MIN(vitals->workers.count, page->rows_max); i++)
-        add_worker(&table, &vitals->workers.items[i]);
-    print_table(page, &table, vitals->workers.count);
+    for (size_t i = 0; i < MIN(activity->workers.count, page->rows_max); i++)
+        add_worker(&table, &activity->workers.items[i]);
+    print_table(page, &table, activity->workers.count);
 }
 
-static void print_ports(struct page *page, const struct vitals *vitals)
+static void print_ports(struct page *page, const struct activity *activity)
 {
     static const struct table_column columns[] = {
         {"RDMA PORT", true}, {"STATE", true}, {"TX MB/S"}, {"RX MB/S"}, {"OF MB/S"}, {"USE"},
         {"ERR/S"},           {"RESENT/S"},    {"TEMP"},    {0}};
     struct table table = {columns};
 
-    for (size_t i = 0; i < MIN(vitals->ports.count, page->rows_max); i++) {
-        const struct port_vitals *port = &vitals->ports.items[i];
+    for (size_t i = 0; i < MIN(activity->ports.count, page->rows_max); i++) {
+        const struct port_activity *port = &activity->ports.items[i];
 
         table_add(&table, "%s", port->name);
         table_add(&table, "%s", port->up > 0 ? "up" : "DOWN");
@@ -277,30 +278,30 @@ static void print_ports(struct page *page, const struct vitals *vitals)
         add_figure(&table, figure_count(port->retransmits));
         table_add(&table, port->celsius > 0 ? "%.0f C" : "-", port->celsius);
     }
-    print_table(page, &table, vitals->ports.count);
+    print_table(page, &table, activity->ports.count);
 }
 
 int top_print_text(const struct report *report, size_t columns, size_t rows_max, FILE *out,
                    struct error *err)
 {
     struct page page = {out, MAX(columns, COLUMNS_MIN), rows_max};
-    const struct vitals *vitals = &report->vitals;
+    const struct activity *activity = &report->activity;
 
     print_heading(&page, report);
     print_verdict(&page, &report->verdict);
     end_paragraph(&page);
     if (report->state != WATCH_LIVE)
         return 0;
-    print_ops(&page, vitals);
-    print_workers(&page, vitals);
-    print_ports(&page, vitals);
+    print_ops(&page, activity);
+    print_workers(&page, activity);
+    print_ports(&page, activity);
     (void)fputc('\n', out);
-    if (!vitals->is_worker)
-        print_requests(&page, vitals);
-    print_tiers(&page, vitals);
-    print_supply(&page, &vitals->supply);
-    print_waits(&page, vitals);
-    print_memory(&page, vitals);
+    if (!activity->is_worker)
+        print_requests(&page, activity);
+    print_tiers(&page, activity);
+    print_supply(&page, &activity->supply);
+    print_waits(&page, activity);
+    print_memory(&page, activity);
     end_paragraph(&page);
     *err = page.error;
     return err->code;

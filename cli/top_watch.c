@@ -200,7 +200,7 @@ void watch_stop(struct watch *watch)
     scout_stop(&watch->counters);
     json_decref(watch->last_metrics);
     json_decref(watch->last_counters);
-    vitals_free(&watch->report.vitals);
+    activity_free(&watch->report.activity);
     free(watch);
 }
 
@@ -251,9 +251,9 @@ static int compare_with_last(struct watch *watch, json_t *metrics, struct error 
     else
         report->state = WATCH_LIVE;
     if (report->state == WATCH_LIVE)
-        rc = vitals_between(&before, &after, &report->vitals, err);
+        rc = activity_between(&before, &after, &report->activity, err);
     if (report->state == WATCH_LIVE && rc == 0)
-        verdict_reach(&report->vitals, &report->verdict);
+        verdict_reach(&report->activity, &report->verdict);
 
     replace(&watch->last_metrics, metrics);
     if (counters) {
@@ -271,7 +271,7 @@ static int make_report(struct watch *watch, struct error *err)
     const char *why = json_string_value(json_object_get(reply, "error"));
     bool is_frozen = !reply || json_is_true(json_object_get(reply, "timed_out"));
 
-    vitals_free(&report->vitals);
+    activity_free(&report->activity);
     report->verdict.count = 0;
     report->time_s = (double)clock_date_ns() / NS_PER_S;
     if (reply && !why)

@@ -10,7 +10,7 @@
 
 enum watch_state {
     WATCH_STARTING,  /* there is one reading at most */
-    WATCH_LIVE,      /* the only state with vitals */
+    WATCH_LIVE,      /* the only state with activity */
     WATCH_RESTARTED, /* another process answers now */
     WATCH_RESUMED,   /* the same one answers again */
     WATCH_FROZEN,
@@ -21,7 +21,7 @@ struct report {
     const char *target;
     enum watch_state state;
     double time_s; /* since 1970 */
-    struct vitals vitals;
+    struct activity activity;
     struct verdict verdict; /* has no findings between an absence and the next interval */
 };
 

@@ -52,17 +52,17 @@ static bool is_among(const char *name, const char *const *names)
 }
 
 /* These wait for the store itself, with no worker between. */
-static bool changes_the_store(const struct op_vitals *op)
+static bool changes_the_store(const struct op_activity *op)
 {
     return is_among(op->name, (const char *const[]){"flush", "fsync", "fsyncdir", "mkdir", "rename",
                                                     "rmdir", "unlink", NULL});
 }
 
-static double wait_load(const struct vitals *vitals, const char *resource)
+static double wait_load(const struct activity *activity, const char *resource)
 {
-    for (size_t i = 0; i < vitals->waits.count; i++)
-        if (strcmp(vitals->waits.items[i].name, resource) == 0)
-            return vitals->waits.items[i].load;
+    for (size_t i = 0; i < activity->waits.count; i++)
+        if (strcmp(activity->waits.items[i].name, resource) == 0)
+            return activity->waits.items[i].load;
     return 0;
 }
 
@@ -75,42 +75,42 @@ static void add_split(double *loads, const struct split *split)
 
 static void divide_a_mounts_time(struct inquest *inquest)
 {
-    const struct vitals *vitals = inquest->vitals;
+    const struct activity *activity = inquest->activity;
     double *loads = inquest->loads;
 
-    for (size_t i = 0; i < vitals->workers.count; i++)
-        add_split(loads, &vitals->workers.items[i].split);
-    for (size_t i = 0; i < vitals->ops.count; i++)
-        if (changes_the_store(&vitals->ops.items[i]))
-            inquest->upload_load += vitals->ops.items[i].load;
-    inquest->upload_load += wait_load(vitals, "staging_room");
+    for (size_t i = 0; i < activity->workers.count; i++)
+        add_split(loads, &activity->workers.items[i].split);
+    for (size_t i = 0; i < activity->ops.count; i++)
+        if (changes_the_store(&activity->ops.items[i]))
+            inquest->upload_load += activity->ops.items[i].load;
+    inquest->upload_load += wait_load(activity, "staging_room");
     loads[PART_ORIGIN] += inquest->upload_load;
 
     double elsewhere = loads[PART_NETWORK] + loads[PART_WORKER] + loads[PART_ORIGIN];
     double rest = MAX(inquest->request_load - elsewhere, 0);
     /* Reads that fall back on the origin have no worker to give their time. */
-    loads[vitals->fallback_reads > 0 ? PART_ORIGIN : PART_MOUNT] += rest;
+    loads[activity->fallback_reads > 0 ? PART_ORIGIN : PART_MOUNT] += rest;
     loads[PART_MOUNT] += inquest->requests * CROSSING_S;
 }
 
 /* Requests that have not ended have no time to divide, so it goes by who has them. */
-static enum part holder_of_stuck_requests(const struct vitals *vitals)
+static enum part holder_of_stuck_requests(const struct activity *activity)
 {
-    if (vitals->supply.in_flight > 0 || vitals->supply.retries > 0)
+    if (activity->supply.in_flight > 0 || activity->supply.retries > 0)
         return PART_ORIGIN;
-    for (size_t i = 0; i < vitals->workers.count; i++)
-        if (vitals->workers.items[i].in_flight > 0)
+    for (size_t i = 0; i < activity->workers.count; i++)
+        if (activity->workers.items[i].in_flight > 0)
             return PART_WORKER;
     return PART_MOUNT;
 }
 
-static struct inquest hold_inquest(const struct vitals *vitals)
+static struct inquest hold_inquest(const struct activity *activity)
 {
-    struct inquest inquest = {vitals};
+    struct inquest inquest = {activity};
     enum part largest = PART_MOUNT;
 
-    for (size_t i = 0; i < vitals->ops.count; i++) {
-        const struct op_vitals *op = &vitals->ops.items[i];
+    for (size_t i = 0; i < activity->ops.count; i++) {
+        const struct op_activity *op = &activity->ops.items[i];
 
         inquest.requests += op->requests;
         inquest.errors += op->errors;
@@ -118,8 +118,8 @@ static struct inquest hold_inquest(const struct vitals *vitals)
         inquest.bytes += op->bytes;
         inquest.request_load += op->load;
     }
-    if (vitals->is_worker)
-        add_split(inquest.loads, &vitals->own_split);
+    if (activity->is_worker)
+        add_split(inquest.loads, &activity->own_split);
     else
         divide_a_mounts_time(&inquest);
     for (enum part part = PART_MOUNT; part < PARTS; part++) {
@@ -127,12 +127,12 @@ static struct inquest hold_inquest(const struct vitals *vitals)
         if (inquest.loads[part] > inquest.loads[largest])
             largest = part;
     }
-    inquest.is_stuck = vitals->is_worker
-                           ? vitals->supply.in_flight > 0 && vitals->supply.bytes == 0 &&
-                                 vitals->supply.first_bytes == 0 && inquest.total_load < BUSY_LOAD
-                           : vitals->oldest_s >= STUCK_S &&
-                                 inquest.loads[largest] < MAX(vitals->in_flight / 2, BUSY_LOAD);
-    inquest.bottleneck = inquest.is_stuck                 ? holder_of_stuck_requests(vitals)
+    inquest.is_stuck = activity->is_worker
+                           ? activity->supply.in_flight > 0 && activity->supply.bytes == 0 &&
+                                 activity->supply.first_bytes == 0 && inquest.total_load < BUSY_LOAD
+                           : activity->oldest_s >= STUCK_S &&
+                                 inquest.loads[largest] < MAX(activity->in_flight / 2, BUSY_LOAD);
+    inquest.bottleneck = inquest.is_stuck                 ? holder_of_stuck_requests(activity)
                          : inquest.total_load < BUSY_LOAD ? PART_APPLICATION
                                                           : largest;
     return inquest;
@@ -141,11 +141,11 @@ static struct inquest hold_inquest(const struct vitals *vitals)
 void finding_add_time(const struct inquest *inquest, enum part part, const char *whom,
                       struct finding *finding)
 {
-    const struct vitals *vitals = inquest->vitals;
+    const struct activity *activity = inquest->activity;
 
-    if (inquest->is_stuck && vitals->in_flight > 0)
+    if (inquest->is_stuck && activity->in_flight > 0)
         finding_add(finding, "%.0f in flight, the oldest for %s; %s a second complete.",
-                    vitals->in_flight, figure_seconds(vitals->oldest_s).text,
+                    activity->in_flight, figure_seconds(activity->oldest_s).text,
                     figure_count(inquest->requests).text);
     else if (inquest->total_load > 0)
         finding_add(finding, "Requests take %s, and %s of their time is %s.",
@@ -157,14 +157,14 @@ void finding_add_time(const struct inquest *inquest, enum part part, const char 
 
 static void blame_application(const struct inquest *inquest, struct finding *finding)
 {
-    const char *process = inquest->vitals->is_worker ? "worker" : "mount";
+    const char *process = inquest->activity->is_worker ? "worker" : "mount";
 
     if (inquest->requests == 0) {
         finding_begin(finding, "application", "idle", "", "the application; the %s is idle",
                       process);
-        finding_add(finding, "No request ended.%s",
-                    inquest->vitals->is_worker ? ""
-                                               : " Reads from the kernel's page cache make none.");
+        finding_add(
+            finding, "No request ended.%s",
+            inquest->activity->is_worker ? "" : " Reads from the kernel's page cache make none.");
     } else {
         finding_begin(finding, "application", "unhurried", "",
                       "the application; the %s mostly waits for requests", process);
@@ -180,13 +180,13 @@ static void blame_application(const struct inquest *inquest, struct finding *fin
     finding->advice = "If the job is slow, profile it, or give it more readers.";
 }
 
-static const struct wait_vitals *longest_local_wait(const struct vitals *vitals)
+static const struct wait_activity *longest_local_wait(const struct activity *activity)
 {
-    static const struct wait_vitals none;
-    const struct wait_vitals *longest = &none;
+    static const struct wait_activity none;
+    const struct wait_activity *longest = &none;
 
-    for (size_t i = 0; i < vitals->waits.count; i++) {
-        const struct wait_vitals *wait = &vitals->waits.items[i];
+    for (size_t i = 0; i < activity->waits.count; i++) {
+        const struct wait_activity *wait = &activity->waits.items[i];
 
         if (wait->load > longest->load &&
             !is_among(wait->name, (const char *const[]){"origin_transfer", "staging_room", NULL}))
@@ -198,14 +198,14 @@ static const struct wait_vitals *longest_local_wait(const struct vitals *vitals)
 /* The process that top watches, which has `load` to answer for. False if nothing stands out. */
 static bool blame_process(const struct inquest *inquest, double load, struct finding *finding)
 {
-    const struct vitals *vitals = inquest->vitals;
-    const char *process = vitals->is_worker ? "worker" : "mount";
-    const struct wait_vitals *wait = longest_local_wait(vitals);
+    const struct activity *activity = inquest->activity;
+    const char *process = activity->is_worker ? "worker" : "mount";
+    const struct wait_activity *wait = longest_local_wait(activity);
 
-    if (ratio(vitals->cpu_load, vitals->processors) >= CPU_BOUND_SHARE) {
+    if (ratio(activity->cpu_load, activity->processors) >= CPU_BOUND_SHARE) {
         finding_begin(finding, process, "cpu", "", "the %s is short of CPU", process);
-        finding_add(finding, "It uses %.1f of its %.0f processors.", vitals->cpu_load,
-                    vitals->processors);
+        finding_add(finding, "It uses %.1f of its %.0f processors.", activity->cpu_load,
+                    activity->processors);
         finding->advice = "Give it more processors, or see where they go with perf.";
         return true;
     }
@@ -242,7 +242,7 @@ static void blame_mount(const struct inquest *inquest, struct finding *finding)
     }
 }
 
-static double load_on(const struct worker_vitals *worker, enum part part)
+static double load_on(const struct worker_activity *worker, enum part part)
 {
     double loads[PARTS] = {0};
 
@@ -251,12 +251,12 @@ static double load_on(const struct worker_vitals *worker, enum part part)
 }
 
 /* Of a mount with some load in that part, or with stuck requests at a worker. */
-static const struct worker_vitals *worst_worker(const struct inquest *inquest, enum part part)
+static const struct worker_activity *worst_worker(const struct inquest *inquest, enum part part)
 {
-    const struct worker_vitals *workers = inquest->vitals->workers.items;
-    const struct worker_vitals *worst = workers;
+    const struct worker_activity *workers = inquest->activity->workers.items;
+    const struct worker_activity *worst = workers;
 
-    for (size_t i = 1; i < inquest->vitals->workers.count; i++)
+    for (size_t i = 1; i < inquest->activity->workers.count; i++)
         if (inquest->is_stuck ? workers[i].in_flight > worst->in_flight
                               : load_on(&workers[i], part) > load_on(worst, part))
             worst = &workers[i];
@@ -265,7 +265,7 @@ static const struct worker_vitals *worst_worker(const struct inquest *inquest, e
 
 static void blame_network(const struct inquest *inquest, struct finding *finding)
 {
-    const struct worker_vitals *worker = worst_worker(inquest, PART_NETWORK);
+    const struct worker_activity *worker = worst_worker(inquest, PART_NETWORK);
 
     finding_begin(finding, "network", "transit", worker->name,
                   "the network, most of all to worker %s", worker->name);
@@ -293,15 +293,15 @@ static void state_busy_worker(const char *name, const struct split *split, struc
 
 static void blame_worker(const struct inquest *inquest, struct finding *finding)
 {
-    const struct vitals *vitals = inquest->vitals;
+    const struct activity *activity = inquest->activity;
 
-    if (vitals->is_worker) {
+    if (activity->is_worker) {
         if (!blame_process(inquest, inquest->loads[PART_WORKER], finding))
-            state_busy_worker("", &vitals->own_split, finding);
+            state_busy_worker("", &activity->own_split, finding);
         finding_add_time(inquest, PART_WORKER, "the worker's own", finding);
         return;
     }
-    const struct worker_vitals *worker = worst_worker(inquest, PART_WORKER);
+    const struct worker_activity *worker = worst_worker(inquest, PART_WORKER);
     if (inquest->is_stuck) {
         finding_begin(finding, "worker", "stuck", worker->name, "requests are stuck at worker %s",
                       worker->name);
@@ -317,7 +317,7 @@ static void blame_worker(const struct inquest *inquest, struct finding *finding)
 
 static void blame_origin(const struct inquest *inquest, struct finding *finding)
 {
-    const struct supply *supply = &inquest->vitals->supply;
+    const struct supply *supply = &inquest->activity->supply;
 
     if (inquest->upload_load > inquest->loads[PART_ORIGIN] / 2 && !inquest->is_stuck) {
         finding_begin(finding, "origin", "uploading", "", "writes wait for the origin");
@@ -340,11 +340,11 @@ static void blame_origin(const struct inquest *inquest, struct finding *finding)
                       "way there.";
 }
 
-void verdict_reach(const struct vitals *vitals, struct verdict *verdict)
+void verdict_reach(const struct activity *activity, struct verdict *verdict)
 {
     static void (*const blame[PARTS])(const struct inquest *, struct finding *) = {
         blame_application, blame_mount, blame_network, blame_worker, blame_origin};
-    const struct inquest inquest = hold_inquest(vitals);
+    const struct inquest inquest = hold_inquest(activity);
 
     if (!inquest_find_symptoms(&inquest, verdict))
         blame[inquest.bottleneck](&inquest, &verdict->findings[0]);

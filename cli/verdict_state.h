@@ -6,7 +6,7 @@
 enum part { PART_APPLICATION, PART_MOUNT, PART_NETWORK, PART_WORKER, PART_ORIGIN, PARTS };
 
 struct inquest {
-    const struct vitals *vitals;
+    const struct activity *activity;
     double requests, errors, errors_ever, bytes; /* over all operations */
     double request_load;
     double loads[PARTS];

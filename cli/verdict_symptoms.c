@@ -15,7 +15,7 @@ static enum weight decisive_if(bool condition)
     return condition ? DECISIVE : MENTIONED;
 }
 
-static void state_frozen(const struct worker_vitals *worker, struct finding *finding)
+static void state_frozen(const struct worker_activity *worker, struct finding *finding)
 {
     finding_begin(finding, "worker", "frozen", worker->name, "worker %s is frozen or cut off",
                   worker->name);
@@ -25,11 +25,11 @@ static void state_frozen(const struct worker_vitals *worker, struct finding *fin
 
 static enum weight find_worker_down(const struct inquest *inquest, struct finding *finding)
 {
-    const struct vitals *vitals = inquest->vitals;
-    const struct worker_vitals *worker = vitals->workers.items;
+    const struct activity *activity = inquest->activity;
+    const struct worker_activity *worker = activity->workers.items;
     size_t down = 0;
 
-    while (down < vitals->workers.count && worker[down].up == 0)
+    while (down < activity->workers.count && worker[down].up == 0)
         down++;
     if (down == 0)
         return ABSENT;
@@ -39,33 +39,34 @@ static enum weight find_worker_down(const struct inquest *inquest, struct findin
         finding_begin(finding, "worker", "down", worker->name, "worker %s is down", worker->name);
         finding->advice = "Read its log and start it again, or take it out of --workers.";
     }
-    finding_add(finding, "%zu of %zu workers down%s%s.", down, vitals->workers.count,
+    finding_add(finding, "%zu of %zu workers down%s%s.", down, activity->workers.count,
                 *worker->trouble ? ": " : "", worker->trouble);
-    if (vitals->fallback_reads > 0)
+    if (activity->fallback_reads > 0)
         finding_add(finding, "The mount reads %s from the origin itself.",
-                    figure_rate(vitals->fallback_bytes).text);
+                    figure_rate(activity->fallback_bytes).text);
     else if (inquest->is_stuck)
         finding_add_time(inquest, PART_WORKER, "", finding);
     /* The others fetch its share again, so its loss shows as waiting for the origin. */
-    return decisive_if(!vitals->is_worker && (down == vitals->workers.count || inquest->is_stuck ||
-                                              inquest->bottleneck == PART_ORIGIN ||
-                                              inquest->bottleneck == PART_APPLICATION));
+    return decisive_if(!activity->is_worker &&
+                       (down == activity->workers.count || inquest->is_stuck ||
+                        inquest->bottleneck == PART_ORIGIN ||
+                        inquest->bottleneck == PART_APPLICATION));
 }
 
 /* Before its time-out has passed. A worker gives its counters without waiting for the origin. */
 static enum weight find_worker_silent(const struct inquest *inquest, struct finding *finding)
 {
-    const struct vitals *vitals = inquest->vitals;
+    const struct activity *activity = inquest->activity;
 
-    for (size_t i = 0; vitals->counters_late_s > 0 && i < vitals->workers.count; i++) {
-        const struct worker_vitals *worker = &vitals->workers.items[i];
+    for (size_t i = 0; activity->counters_late_s > 0 && i < activity->workers.count; i++) {
+        const struct worker_activity *worker = &activity->workers.items[i];
 
         if (worker->up > 0 && worker->in_flight > 0 && worker->requests == 0) {
             state_frozen(worker, finding);
             finding_add(finding,
                         "It has answered none of %.0f in flight, nor for %s a question about its "
                         "counters.",
-                        worker->in_flight, figure_seconds(vitals->counters_late_s).text);
+                        worker->in_flight, figure_seconds(activity->counters_late_s).text);
             return DECISIVE;
         }
     }
@@ -74,7 +75,7 @@ static enum weight find_worker_silent(const struct inquest *inquest, struct find
 
 static enum weight find_denial(const struct inquest *inquest, struct finding *finding)
 {
-    const struct supply *supply = &inquest->vitals->supply;
+    const struct supply *supply = &inquest->activity->supply;
 
     if (supply->denied == 0)
         return ABSENT;
@@ -88,7 +89,7 @@ static enum weight find_denial(const struct inquest *inquest, struct finding *fi
 
 static enum weight find_throttling(const struct inquest *inquest, struct finding *finding)
 {
-    const struct supply *supply = &inquest->vitals->supply;
+    const struct supply *supply = &inquest->activity->supply;
 
     if (supply->throttled == 0)
         return ABSENT;
@@ -103,7 +104,7 @@ static enum weight find_throttling(const struct inquest *inquest, struct finding
 
 static enum weight find_failing_origin(const struct inquest *inquest, struct finding *finding)
 {
-    const struct supply *supply = &inquest->vitals->supply;
+    const struct supply *supply = &inquest->activity->supply;
     double errors = supply->errors - supply->denied;
     double troubles = errors + MAX(supply->retries - supply->throttled, 0);
 
@@ -119,7 +120,7 @@ static enum weight find_failing_origin(const struct inquest *inquest, struct fin
 
 static enum weight find_small_cache(const struct inquest *inquest, struct finding *finding)
 {
-    const struct supply *supply = &inquest->vitals->supply;
+    const struct supply *supply = &inquest->activity->supply;
     double refetched = ratio(supply->refilled_bytes, supply->filled_bytes);
 
     /* What comes back from a disk tier costs the origin nothing. */
@@ -139,17 +140,17 @@ static enum weight find_small_cache(const struct inquest *inquest, struct findin
 /* A worker cannot see its replies' time on the wire, so there a bad link is taken to matter. */
 static enum weight weigh_link(const struct inquest *inquest)
 {
-    return decisive_if(
-        inquest->bottleneck == PART_NETWORK ||
-        (inquest->bottleneck != PART_ORIGIN && (inquest->is_stuck || inquest->vitals->is_worker)));
+    return decisive_if(inquest->bottleneck == PART_NETWORK ||
+                       (inquest->bottleneck != PART_ORIGIN &&
+                        (inquest->is_stuck || inquest->activity->is_worker)));
 }
 
 static enum weight find_lossy_link(const struct inquest *inquest, struct finding *finding)
 {
-    const struct vitals *vitals = inquest->vitals;
+    const struct activity *activity = inquest->activity;
 
-    for (size_t i = 0; vitals->rdma_connections > 0 && i < vitals->ports.count; i++) {
-        const struct port_vitals *port = &vitals->ports.items[i];
+    for (size_t i = 0; activity->rdma_connections > 0 && i < activity->ports.count; i++) {
+        const struct port_activity *port = &activity->ports.items[i];
         double packets = (port->sent_bytes + port->received_bytes) / PACKET_BYTES;
 
         if (port->errors + port->retransmits <= LOSSY_SHARE * packets)
@@ -158,7 +159,7 @@ static enum weight find_lossy_link(const struct inquest *inquest, struct finding
                       "the RDMA link at %s is losing packets", port->name);
         finding_add(finding, "It has %s errors and %s retransmits a second.",
                     figure_count(port->errors).text, figure_count(port->retransmits).text);
-        if (!vitals->is_worker)
+        if (!activity->is_worker)
             finding_add_time(inquest, PART_NETWORK, "on the network", finding);
         finding->advice = "warmfs doctor --workers shows which counters rise, and checks PFC, ECN "
                           "and the MTU. Then look at the cable and the switch port.";
@@ -169,10 +170,10 @@ static enum weight find_lossy_link(const struct inquest *inquest, struct finding
 
 static enum weight find_full_link(const struct inquest *inquest, struct finding *finding)
 {
-    const struct vitals *vitals = inquest->vitals;
+    const struct activity *activity = inquest->activity;
 
-    for (size_t i = 0; vitals->rdma_connections > 0 && i < vitals->ports.count; i++) {
-        const struct port_vitals *port = &vitals->ports.items[i];
+    for (size_t i = 0; activity->rdma_connections > 0 && i < activity->ports.count; i++) {
+        const struct port_activity *port = &activity->ports.items[i];
 
         if (port_use(port) < SATURATED_SHARE)
             continue;
@@ -188,11 +189,11 @@ static enum weight find_full_link(const struct inquest *inquest, struct finding 
 
 static enum weight find_failures(const struct inquest *inquest, struct finding *finding)
 {
-    const struct vitals *vitals = inquest->vitals;
+    const struct activity *activity = inquest->activity;
 
     if (inquest->errors == 0)
         return ABSENT;
-    finding_begin(finding, vitals->is_worker ? "worker" : "mount", "failing", "",
+    finding_begin(finding, activity->is_worker ? "worker" : "mount", "failing", "",
                   "requests are failing");
     finding_add(finding, "%s of %s a second.", figure_count(inquest->errors).text,
                 figure_count(inquest->requests).text);

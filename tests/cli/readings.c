@@ -26,7 +26,7 @@ static void add(json_t *metrics, const char *name, const char *labels, double va
 
 static json_t *earlier, *later; /* two seconds apart */
 static json_t *earlier_counters, *later_counters;
-static struct vitals vitals;
+static struct activity activity;
 
 static void set_up(void)
 {
@@ -40,15 +40,15 @@ static void tear_down(void)
     json_decref(later);
     json_decref(earlier_counters);
     json_decref(later_counters);
-    vitals_free(&vitals);
+    activity_free(&activity);
 }
 
 static void compare(void)
 {
     struct error err;
 
-    assert_ok(vitals_between(&(struct reading){earlier, earlier_counters, 50},
-                             &(struct reading){later, later_counters, 54}, &vitals, &err),
+    assert_ok(activity_between(&(struct reading){earlier, earlier_counters, 50},
+                               &(struct reading){later, later_counters, 54}, &activity, &err),
               err);
 }
 
@@ -60,8 +60,8 @@ Test(readings, percentiles_are_of_the_interval_alone)
     add(later, "fuse_request_seconds", "{\"op\": \"read\"}", 5.2, "[80, 16, 1002, 2]");
     compare();
 
-    const struct op_vitals *read = vitals.ops.items;
-    cr_assert_eq(vitals.ops.count, 1);
+    const struct op_activity *read = activity.ops.items;
+    cr_assert_eq(activity.ops.count, 1);
     assert_near(read->requests, 50);
     assert_near(read->load, 0.1);
     assert_near(read->p50_s, 0.001 * 50 / 80);
@@ -77,9 +77,9 @@ Test(readings, a_counter_that_is_new_or_has_fallen_grew_from_zero)
     add(later, "of_a_later_release_total", "{\"peer\": \"c\"}", 40, NULL);
     compare();
 
-    cr_assert_eq(vitals.workers.count, 2);
-    assert_near(vitals.workers.items[0].bytes, 5);
-    assert_near(vitals.workers.items[1].bytes, 20);
+    cr_assert_eq(activity.workers.count, 2);
+    assert_near(activity.workers.items[0].bytes, 5);
+    assert_near(activity.workers.items[1].bytes, 20);
 }
 
 Test(readings, workers_that_are_down_come_first_and_names_are_escaped)
@@ -90,9 +90,9 @@ Test(readings, workers_that_are_down_come_first_and_names_are_escaped)
     add(later, "peer_request_seconds_total", "{\"peer\": \"slow\", \"part\": \"queue\"}", 3, NULL);
     compare();
 
-    cr_assert_str_eq(vitals.workers.items[0].name, "x\\x1b[2J");
-    cr_assert_str_eq(vitals.workers.items[1].name, "slow");
-    assert_near(vitals.workers.items[1].split.queue, 1.5);
+    cr_assert_str_eq(activity.workers.items[0].name, "x\\x1b[2J");
+    cr_assert_str_eq(activity.workers.items[1].name, "slow");
+    assert_near(activity.workers.items[1].split.queue, 1.5);
 }
 
 Test(readings, a_port_sums_its_errors_and_takes_its_own_devices_temperature)
@@ -106,10 +106,10 @@ Test(readings, a_port_sums_its_errors_and_takes_its_own_devices_temperature)
     add(later, "rdma_temperature_celsius", "{\"device\": \"mlx5_1\"}", 61, NULL);
     compare();
 
-    cr_assert_str_eq(vitals.ports.items[0].name, "mlx5_1/1");
-    assert_near(vitals.ports.items[0].errors, 4);
-    assert_near(vitals.ports.items[0].celsius, 61);
-    assert_near(vitals.ports.items[1].celsius, 0);
+    cr_assert_str_eq(activity.ports.items[0].name, "mlx5_1/1");
+    assert_near(activity.ports.items[0].errors, 4);
+    assert_near(activity.ports.items[0].celsius, 61);
+    assert_near(activity.ports.items[1].celsius, 0);
 }
 
 Test(readings, a_worker_that_comes_back_does_not_bring_its_whole_history)
@@ -124,8 +124,8 @@ Test(readings, a_worker_that_comes_back_does_not_bring_its_whole_history)
                                "address", "b", "up", 1, "capacity_bytes", 7, "origin_bytes", 9999);
     compare();
 
-    assert_near(vitals.supply.bytes, 10);
-    assert_near(vitals.supply.capacity_bytes, 12);
+    assert_near(activity.supply.bytes, 10);
+    assert_near(activity.supply.capacity_bytes, 12);
 }
 
 Test(readings, another_process_is_known_by_its_start)
@@ -142,6 +142,6 @@ Test(readings, nonsense_is_refused)
 
     json_object_clear(later);
     cr_assert_eq(
-        vitals_between(&(struct reading){earlier}, &(struct reading){later}, &vitals, &err),
+        activity_between(&(struct reading){earlier}, &(struct reading){later}, &activity, &err),
         -EBADMSG);
 }

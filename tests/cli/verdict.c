@@ -5,23 +5,23 @@
 
 #include "tests/support/support.h"
 
-static struct op_vitals op;
-static struct wait_vitals waiting;
-static struct port_vitals port;
-static struct worker_vitals workers[2];
-static struct vitals vitals;
+static struct op_activity op;
+static struct wait_activity waiting;
+static struct port_activity port;
+static struct worker_activity workers[2];
+static struct activity activity;
 static struct verdict verdict;
 
 static void set_up(void)
 {
-    op = (struct op_vitals){"read", .requests = 500, .bytes = 500e6, .load = 0.06};
-    waiting = (struct wait_vitals){"buffer"};
-    port = (struct port_vitals){"mlx5_0/1", .up = 1, .link_bytes = 10e9, .received_bytes = 500e6};
-    workers[0] = (struct worker_vitals){"a:1", "rdma", .up = 1, .requests = 250,
-                                        .split = {0.02, 0.001, 0.004}};
+    op = (struct op_activity){"read", .requests = 500, .bytes = 500e6, .load = 0.06};
+    waiting = (struct wait_activity){"buffer"};
+    port = (struct port_activity){"mlx5_0/1", .up = 1, .link_bytes = 10e9, .received_bytes = 500e6};
+    workers[0] = (struct worker_activity){"a:1", "rdma", .up = 1, .requests = 250,
+                                          .split = {0.02, 0.001, 0.004}};
     workers[1] = workers[0];
     workers[1].name[0] = 'b';
-    vitals = (struct vitals){
+    activity = (struct activity){
         .seconds = 2,
         .cpu_load = 0.2,
         .processors = 4,
@@ -42,7 +42,7 @@ static const char *findings(void)
     static char text[1024];
     size_t length = 0;
 
-    verdict_reach(&vitals, &verdict);
+    verdict_reach(&activity, &verdict);
     for (size_t i = 0; i < verdict.count; i++) {
         const struct finding *finding = &verdict.findings[i];
 
@@ -67,14 +67,14 @@ static void wait_in(double *part)
 static void wait_for_the_origin(void)
 {
     wait_in(&workers[0].split.origin);
-    vitals.supply.requests = vitals.supply.first_bytes = 10;
-    vitals.supply.first_byte_load = 3;
-    vitals.supply.bytes = vitals.supply.filled_bytes = 40e6;
+    activity.supply.requests = activity.supply.first_bytes = 10;
+    activity.supply.first_byte_load = 3;
+    activity.supply.bytes = activity.supply.filled_bytes = 40e6;
 }
 
 static void complete_nothing(void)
 {
-    op = (struct op_vitals){"read"};
+    op = (struct op_activity){"read"};
     for (size_t i = 0; i < ARRAY_SIZE(workers); i++) {
         workers[i].requests = 0;
         workers[i].split = (struct split){0};
@@ -84,8 +84,8 @@ static void complete_nothing(void)
 static void get_stuck(void)
 {
     complete_nothing();
-    vitals.in_flight = 4;
-    vitals.oldest_s = 7;
+    activity.in_flight = 4;
+    activity.oldest_s = 7;
 }
 
 Test(verdict, a_mount_with_time_to_spare_blames_the_application)
@@ -98,9 +98,9 @@ Test(verdict, a_mount_with_time_to_spare_blames_the_application)
 Test(verdict, many_small_requests_are_fuses_though_each_is_quick)
 {
     complete_nothing();
-    op = (struct op_vitals){"read", .requests = 25000, .bytes = 100e6, .load = 0.1};
+    op = (struct op_activity){"read", .requests = 25000, .bytes = 100e6, .load = 0.1};
     assert_findings("mount fuse");
-    vitals.cpu_load = 3.6;
+    activity.cpu_load = 3.6;
     assert_findings("mount cpu");
 }
 
@@ -122,7 +122,7 @@ Test(verdict, the_network_is_slow_lossy_or_saturated)
     assert_findings("network saturated mlx5_0/1");
     port.retransmits = 900;
     assert_findings("network lossy mlx5_0/1, network saturated mlx5_0/1");
-    vitals.rdma_connections = 0; /* so that is some other program's traffic */
+    activity.rdma_connections = 0; /* so that is some other program's traffic */
     assert_findings("network transit b:1");
 }
 
@@ -157,12 +157,12 @@ Test(verdict, the_origin_is_slow_failing_throttling_or_refusing)
     wait_for_the_origin();
     assert_findings("origin slow");
     cr_assert(strstr(verdict.findings[0].evidence, "first byte takes 300 ms"));
-    vitals.supply.retries = 5;
+    activity.supply.retries = 5;
     assert_findings("origin failing");
-    vitals.supply.throttled = 5;
+    activity.supply.throttled = 5;
     assert_findings("origin throttled");
     set_up();
-    vitals.supply.requests = vitals.supply.errors = vitals.supply.denied = 400;
+    activity.supply.requests = activity.supply.errors = activity.supply.denied = 400;
     assert_findings("application unhurried, origin denied"); /* another mount's */
     op.errors = 400;
     assert_findings("origin denied, mount failing");
@@ -171,18 +171,18 @@ Test(verdict, the_origin_is_slow_failing_throttling_or_refusing)
 Test(verdict, only_fetching_again_from_the_origin_makes_a_cache_too_small)
 {
     wait_for_the_origin();
-    vitals.supply.evictions = 10;
+    activity.supply.evictions = 10;
     assert_findings("origin slow");
-    vitals.supply.refilled_bytes = 30e6;
+    activity.supply.refilled_bytes = 30e6;
     assert_findings("cache too_small");
-    vitals.supply.bytes = 1e6; /* the rest is from a disk */
+    activity.supply.bytes = 1e6; /* the rest is from a disk */
     assert_findings("origin slow");
 }
 
 Test(verdict, waiting_for_uploads_is_not_the_mounts_fault)
 {
     complete_nothing();
-    op = (struct op_vitals){"flush", .requests = 10, .load = 1};
+    op = (struct op_activity){"flush", .requests = 10, .load = 1};
     assert_findings("origin uploading");
 }
 
@@ -192,32 +192,32 @@ Test(verdict, stuck_requests_are_traced_to_who_holds_them)
     assert_findings("mount stuck");
     workers[1].in_flight = 4;
     assert_findings("worker stuck b:1");
-    vitals.supply.in_flight = 4;
+    activity.supply.in_flight = 4;
     assert_findings("origin silent");
     cr_assert(strstr(verdict.findings[0].evidence, "the oldest for 7.0 s"));
-    vitals.counters_late_s = 1;
+    activity.counters_late_s = 1;
     assert_findings("worker frozen b:1");
 }
 
 Test(verdict, stuck_requests_are_not_hidden_by_quick_ones)
 {
-    vitals.in_flight = vitals.supply.in_flight = 1;
-    vitals.oldest_s = 0.5;
+    activity.in_flight = activity.supply.in_flight = 1;
+    activity.oldest_s = 0.5;
     assert_findings("application unhurried");
-    vitals.oldest_s = 20;
+    activity.oldest_s = 20;
     assert_findings("origin silent");
 }
 
 Test(verdict, a_worker_is_judged_by_its_own_time)
 {
-    vitals.is_worker = true;
-    vitals.workers.count = 0;
+    activity.is_worker = true;
+    activity.workers.count = 0;
     assert_findings("application unhurried");
-    wait_in(&vitals.own_split.origin);
+    wait_in(&activity.own_split.origin);
     assert_findings("origin slow");
-    vitals.own_split.queue = 9;
+    activity.own_split.queue = 9;
     assert_findings("worker queueing");
-    vitals.cpu_load = 4;
+    activity.cpu_load = 4;
     assert_findings("worker cpu");
     port.retransmits = 900;
     assert_findings("network lossy mlx5_0/1");
