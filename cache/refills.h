@@ -1,7 +1,7 @@
 /*
  * Tells a cache that is too small from one that is cold: it counts the bytes that come in again
  * after an eviction. It follows a sample of the blocks, drawn by name and in proportion to size, so
- * 1 MiB is enough for a dataset of some 50 times the cache, and a part of a larger one still shows.
+ * 1 MiB is enough for a dataset of 40 times the cache, and a part of a larger one still shows.
  * Blocks of a thousandth of the cache or more are all followed. Not thread-safe.
  */
 #pragma once

@@ -115,8 +115,11 @@ static void report(const struct call *call, const char *caller)
 
     describe(call, url, &event);
     if (call_has_failed(call))
-        failures_note(&(struct failure){
-            .op = event.op, .path = url, .code = event.code, .cause = call->error.text});
+        failures_note(&(struct failure){.op = event.op,
+                                        .path = url,
+                                        .code = event.code,
+                                        .cause = call->error.text,
+                                        .process = caller});
     if (trace_is_on())
         trace_emit(&event);
 }

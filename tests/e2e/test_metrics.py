@@ -6,6 +6,7 @@ import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
@@ -13,8 +14,8 @@ import pytest
 from data import errno_of, fill, pattern
 from harness import BLOCK, KIB, MIB
 from odd_server import OddServer, Relay, relayed
-from servers import wait_until
-from test_cluster import addresses, frozen
+from servers import Port, wait_until
+from test_cluster import addresses, frozen, read_all
 
 METRICS = ("--metrics", "127.0.0.1:0")
 EXACT = ("--direct-io", "--prefetch", "off")  # each read() is one request, and there are no others
@@ -308,3 +309,19 @@ def test_a_member_that_leaves_takes_its_series_along(warmfs, directory):
     warmfs.run("reload", mount.path)
     for name in ["peer_up", "peer_info", "peer_requests_total", "peer_request_seconds_total"]:
         assert scrape().labels(name, "peer") == {workers[0].address}
+
+
+def test_a_replica_is_found_at_a_peer(warmfs, directory):
+    """The mount knows both workers, and reads each block from the one that is in its process."""
+    files = fill(directory, {f"{number}": pattern(number, 1000) for number in range(40)})
+    with closing(Port()) as first, closing(Port()) as second:
+        flags = ["--workers", addresses([first, second]), "--replicas", "2", "--cache-size", "64M"]
+        warmfs.worker("--source", directory.url, *flags, listen=first.address)
+        mount = warmfs.mount(directory.url, *flags, "--listen", second.address, "--transport",
+                             "tcp", "--wait-workers", "2", *EXACT, *METRICS)
+    assert read_all(mount, files) == files
+    reading = meter(mount.log())()
+    found = tiers(reading, "tier_hits_total")
+    assert found.keys() == {"peer", "origin"} and sum(found.values()) == 40
+    assert reading("origin_bytes_total") == 1000 * found["origin"]
+    assert reading("peer_bytes_total", peer=first.address) == 1000 * found["peer"]
