@@ -1,11 +1,17 @@
 #include "cache/refills.h"
 
 #define SAMPLES_PER_CACHE 1024
-#define ENTRIES (MIB / HISTORY_ENTRY_BYTES)
+#define RECORD_SHARE_OF_CACHE 1024
+#define RECORD_BYTES_MIN MIB
+#define RECORD_BYTES_MAX (16 * MIB)
 
 struct refills refills_for(uint64_t capacity)
 {
-    return (struct refills){.grain_bytes = MAX(capacity / SAMPLES_PER_CACHE, 1)};
+    uint64_t record_bytes =
+        clamp(capacity / RECORD_SHARE_OF_CACHE, RECORD_BYTES_MIN, RECORD_BYTES_MAX);
+
+    return (struct refills){.entries = record_bytes / HISTORY_ENTRY_BYTES,
+                            .grain_bytes = MAX(capacity / SAMPLES_PER_CACHE, 1)};
 }
 
 void refills_free(struct refills *refills)
@@ -24,7 +30,7 @@ void refills_note_eviction(struct refills *refills, const struct block_id *id, u
 
     if (!is_sampled(refills, id, size))
         return;
-    history_grow(&refills->evicted, ENTRIES);
+    history_grow(&refills->evicted, refills->entries);
     history_note(&refills->evicted, block_id_hash(id), (struct recollection){now}, now);
 }
 

@@ -1,8 +1,8 @@
 /*
  * Tells a cache that is too small from one that is cold: it counts the bytes that come in again
  * after an eviction. It follows a sample of the blocks, drawn by name and in proportion to size, so
- * 1 MiB is enough for a dataset of 40 times the cache, and a part of a larger one still shows.
- * Blocks of a thousandth of the cache or more are all followed. Not thread-safe.
+ * each MiB of its record is enough for a dataset of 40 times the cache. Blocks of a thousandth of
+ * the cache or more are all followed. Not thread-safe.
  */
 #pragma once
 
@@ -11,6 +11,7 @@
 
 struct refills {
     struct history evicted;
+    uint64_t entries;     /* that it is given at the first eviction */
     uint64_t grain_bytes; /* what a sampled block stands for, unless it is larger */
 };
 

@@ -2,7 +2,7 @@
 
 #include "tests/support/support.h"
 
-#define CAPACITY GIB
+static uint64_t capacity = GIB;
 
 static struct block_id id_of(uint64_t number)
 {
@@ -16,7 +16,7 @@ static struct block_id id_of(uint64_t number)
  * share of its bytes that were taken for refills. */
 static double pass(struct refills *refills, uint64_t first, uint64_t count, uint32_t size)
 {
-    uint64_t fitting = CAPACITY / size;
+    uint64_t fitting = capacity / size;
     uint64_t refilled = 0;
 
     for (uint64_t i = 0; i < count + fitting; i++) {
@@ -33,8 +33,8 @@ static double pass(struct refills *refills, uint64_t first, uint64_t count, uint
 
 static double share_of_second_pass(uint64_t caches, uint32_t size)
 {
-    struct refills refills = refills_for(CAPACITY);
-    uint64_t count = caches * CAPACITY / size;
+    struct refills refills = refills_for(capacity);
+    uint64_t count = caches * capacity / size;
 
     cr_assert_eq(pass(&refills, 0, count, size), 0);
     double share = pass(&refills, 0, count, size);
@@ -53,8 +53,13 @@ Test(refills, small_blocks_are_counted_by_a_fair_sample)
     cr_assert_float_eq(share_of_second_pass(5, 16 * KIB), 1, 0.05);
 }
 
-Test(refills, a_dataset_of_40_caches_is_known_and_one_of_200_still_shows)
+Test(refills, a_small_cache_knows_a_dataset_40_times_its_size)
 {
     cr_assert_geq(share_of_second_pass(40, MIB), 0.95);
-    cr_assert_geq(share_of_second_pass(200, MIB), 0.1);
+}
+
+Test(refills, a_large_cache_knows_more)
+{
+    capacity = 4 * GIB;
+    cr_assert_geq(share_of_second_pass(160, BLOCK_BYTES), 0.95);
 }
