@@ -16,14 +16,15 @@
 struct sample {
     const char *name; /* less the prefix */
     const json_t *labels;
-    double level, rate;
+    double level, former_level, growth;
     const json_t *buckets, *old_buckets;
 };
 
 enum measure {
-    LEVEL, /* a gauge, or a counter since the start */
-    RATE,  /* of a counter, or of a histogram's sum */
-    COUNT, /* the rate of a histogram's count */
+    LEVEL,        /* a gauge, or a counter since the start */
+    FORMER_LEVEL, /* the same, at the start of the interval */
+    RATE,         /* of a counter, or of a histogram's sum */
+    COUNT,        /* the rate of a histogram's count */
 };
 
 struct field {
@@ -63,6 +64,7 @@ static const struct field whole_fields[] = {
     {"origin_errors_total", RATE, WHOLE(supply.errors)},
     {"origin_bytes_total", RATE, WHOLE(supply.bytes)},
     {"origin_requests_in_flight", LEVEL, WHOLE(supply.in_flight)},
+    {"origin_requests_in_flight", FORMER_LEVEL, WHOLE(former_origin_in_flight)},
     {"origin_first_byte_seconds", COUNT, WHOLE(supply.first_bytes)},
     {"origin_first_byte_seconds", RATE, WHOLE(supply.first_byte_load)},
     {0},
@@ -228,9 +230,30 @@ static double in_all_buckets(const struct sample *sample)
     return count;
 }
 
-/* Takes durations to be spread evenly in their bucket, and the unbounded one's to be its least. */
+/* Where in their buckets durations lie on average, from 0 to 1, as their sum gives away. */
+static double mean_place(const struct sample *sample, const json_t *bounds)
+{
+    double least = 0;
+    double spread = 0;
+    double low = 0;
+
+    for (size_t i = 0; i < json_array_size(bounds); i++) {
+        double high = json_number_value(json_array_get(bounds, i));
+
+        least += in_bucket(sample, i) * low;
+        spread += in_bucket(sample, i) * (high - low);
+        low = high;
+    }
+    if (in_bucket(sample, json_array_size(bounds)) > 0)
+        return 0.5;
+    return MIN(MAX(ratio(sample->growth - least, spread), 0), 1);
+}
+
+/* Takes durations to be spread evenly about that place, and the unbounded bucket's as its least. */
 static double quantile(const struct sample *sample, const json_t *bounds, double share)
 {
+    double middle = mean_place(sample, bounds);
+    double reach = MIN(middle, 1 - middle);
     double rank = share * in_all_buckets(sample);
     double low = 0;
 
@@ -239,7 +262,7 @@ static double quantile(const struct sample *sample, const json_t *bounds, double
         double count = in_bucket(sample, i);
 
         if (rank <= count)
-            return low + (high - low) * ratio(rank, count);
+            return low + (high - low) * (middle + reach * (2 * ratio(rank, count) - 1));
         rank -= count;
         low = high;
     }
@@ -260,9 +283,14 @@ static bool takes(const struct field *field, const struct sample *sample)
 static void add_to_field(void *object, const struct field *field, const struct sample *sample,
                          double seconds)
 {
-    *field_in(object, field) += field->measure == LEVEL  ? sample->level
-                                : field->measure == RATE ? sample->rate
-                                                         : in_all_buckets(sample) / seconds;
+    const double measures[] = {
+        [LEVEL] = sample->level,
+        [FORMER_LEVEL] = sample->former_level,
+        [RATE] = sample->growth / seconds,
+        [COUNT] = in_all_buckets(sample) / seconds,
+    };
+
+    *field_in(object, field) += measures[field->measure];
 }
 
 /* NULL if there is none. It moves when another is added. */
@@ -365,16 +393,17 @@ static void take_series(struct digest *digest, const json_t *series)
     digest->failed |= !key;
     if (key && text_starts_with(name, PREFIX)) {
         const json_t *old = json_object_get(digest->old_series, key);
-        double level = number_at(series, "value");
+        const struct sample sample = {
+            .name = name + strlen(PREFIX),
+            .labels = json_object_get(series, "labels"),
+            .level = number_at(series, "value"),
+            .former_level = number_at(old, "value"),
+            .growth = growth(number_at(old, "value"), number_at(series, "value")),
+            .buckets = json_object_get(series, "buckets"),
+            .old_buckets = json_object_get(old, "buckets"),
+        };
 
-        take_sample(digest, &(struct sample){
-                                name + strlen(PREFIX),
-                                json_object_get(series, "labels"),
-                                level,
-                                growth(number_at(old, "value"), level) / digest->activity->seconds,
-                                json_object_get(series, "buckets"),
-                                json_object_get(old, "buckets"),
-                            });
+        take_sample(digest, &sample);
     }
     free(key);
 }

@@ -89,8 +89,9 @@ struct activity {
     double fallback_reads, fallback_bytes;
     double rdma_connections;
     double counters_late_s;
-    struct split own_split; /* of a worker: the calls that it serves */
-    struct supply supply;   /* of a mount: all its workers', for all their mounts */
+    double former_origin_in_flight; /* of this process, at the start of the interval */
+    struct split own_split;         /* of a worker: the calls that it serves */
+    struct supply supply;           /* of a mount: all its workers', for all their mounts */
 
     ROWS(struct op_activity) ops; /* the busiest first, less those that commands use to ask */
     ROWS(struct tier_activity) tiers;

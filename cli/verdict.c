@@ -93,6 +93,17 @@ static void divide_a_mounts_time(struct inquest *inquest)
     loads[PART_MOUNT] += inquest->requests * CROSSING_S;
 }
 
+/* `load` is the largest part's. A worker does not know its calls' ages, only its fetches. */
+static bool has_stuck_requests(const struct activity *activity, double load)
+{
+    const struct supply *supply = &activity->supply;
+
+    if (!activity->is_worker)
+        return activity->oldest_s >= STUCK_S && load < MAX(activity->in_flight / 2, BUSY_LOAD);
+    return activity->former_origin_in_flight > 0 && supply->in_flight > 0 && supply->bytes == 0 &&
+           supply->first_bytes == 0 && load < BUSY_LOAD;
+}
+
 /* Requests that have not ended have no time to divide, so it goes by who has them. */
 static enum part holder_of_stuck_requests(const struct activity *activity)
 {
@@ -127,11 +138,7 @@ static struct inquest hold_inquest(const struct activity *activity)
         if (inquest.loads[part] > inquest.loads[largest])
             largest = part;
     }
-    inquest.is_stuck = activity->is_worker
-                           ? activity->supply.in_flight > 0 && activity->supply.bytes == 0 &&
-                                 activity->supply.first_bytes == 0 && inquest.total_load < BUSY_LOAD
-                           : activity->oldest_s >= STUCK_S &&
-                                 inquest.loads[largest] < MAX(activity->in_flight / 2, BUSY_LOAD);
+    inquest.is_stuck = has_stuck_requests(activity, inquest.loads[largest]);
     inquest.bottleneck = inquest.is_stuck                 ? holder_of_stuck_requests(activity)
                          : inquest.total_load < BUSY_LOAD ? PART_APPLICATION
                                                           : largest;

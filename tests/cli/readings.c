@@ -69,6 +69,15 @@ Test(readings, percentiles_are_of_the_interval_alone)
     assert_near(read->p99_s, 0.01);
 }
 
+Test(readings, percentiles_agree_with_the_mean_where_durations_are_alike)
+{
+    add(later, "fuse_request_seconds", "{\"op\": \"read\"}", 100 * 0.0021, "[0, 0, 100, 0]");
+    compare();
+
+    assert_near(activity.ops.items->p50_s, 0.0021);
+    assert_near(activity.ops.items->p99_s, 0.002 + 0.0002 * 0.99);
+}
+
 Test(readings, a_counter_that_is_new_or_has_fallen_grew_from_zero)
 {
     add(earlier, "peer_bytes_total", "{\"peer\": \"a\"}", 1000, NULL);

@@ -212,7 +212,10 @@ Test(verdict, a_worker_is_judged_by_its_own_time)
 {
     activity.is_worker = true;
     activity.workers.count = 0;
+    activity.supply.in_flight = 1;
     assert_findings("application unhurried");
+    activity.former_origin_in_flight = 1;
+    assert_findings("origin silent");
     wait_in(&activity.own_split.origin);
     assert_findings("origin slow");
     activity.own_split.queue = 9;

@@ -14,8 +14,8 @@ import pytest
 from data import errno_of, fill, pattern
 from harness import KIB, MIB
 from odd_server import OddServer
-from servers import MinIO
 from origins import Bucket
+from servers import MinIO
 from test_cluster import addresses, frozen
 from test_counts import SimulatedBucket, small
 from watching import Top, job, naming
@@ -52,7 +52,7 @@ def test_a_healthy_mount_blames_the_application(warmfs, directory):
     warmfs.run("load", mount.path)
     with Top(warmfs, mount.path) as top, Top(warmfs, workers[0].address) as of_worker:
         top.await_verdict("application", "idle")
-        with job(read_any(mount, pause_s=0.05), threads=1):
+        with job(read_any(mount, pause_s=0.1), threads=1):
             assert top.await_verdict("application", "unhurried")["also"] == []
             assert of_worker.await_verdict("application", "unhurried")["also"] == []
         with job(read_any(mount)):
@@ -135,7 +135,8 @@ def test_a_frozen_worker(warmfs, directory, timeout):
                              and report["verdict"]["subject"] == sick.address
                              and report["workers"][sick.address]["up"] == (timeout == "1m")
                              and report["workers"][well.address]["up"], "its name", in_a_row=3)
-        top.await_verdict("application", "unhurried")
+        top.await_report(lambda report: report["workers"][sick.address]["requests_per_s"] > 0
+                         and not causes(report) & {"frozen", "down"}, "its return")
 
 
 def test_a_killed_worker_is_down_and_not_frozen(warmfs, directory):

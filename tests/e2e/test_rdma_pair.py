@@ -16,9 +16,11 @@ import pytest
 from data import assert_same_tree, pattern, write_pattern
 from harness import BLOCK, KIB, skip_unavailable
 from servers import wait_until
+from watching import METRICS, Prometheus, Top, dashboard_queries, metrics_address, naming
 
 LIMIT_S = 800
 WORKER = "198.51.100.1:7460"  # on the link without RDMA, so that TCP outlasts every fault
+WORKER_METRICS = "198.51.100.1:9460"
 WRITE_PACKET_BYTES = 4096
 READ_BYTES = 64 * KIB
 RECOVERY_LIMIT_S = 90
@@ -133,7 +135,7 @@ def be_the_worker(warmfs, share, data):
     try:
         warmfs.run("keygen", share / "key")
         warmfs.worker("--source", data, "--key-file", share / "key", "--cache-size", "128M",
-                      "--rdma-nics", "rdma0", listen=WORKER)
+                      "--rdma-nics", "rdma0", "--metrics", WORKER_METRICS, listen=WORKER)
     finally:
         (share / "serving").touch()
     Orders(share).obey_until(share / "finished")
@@ -194,10 +196,49 @@ def check_that_readers_ride_out_faults(warmfs, flags, orders):
     assert mount.fuse()["read_errors"] == 0 and "lost worker" not in mount.log()
 
 
+def check_that_the_tools_name_a_lossy_link(warmfs, share, mount, orders):
+    def watch(*target):
+        return Top(warmfs, *target, interval="2s", limit_s=RECOVERY_LIMIT_S)
+
+    def carries_bytes(report):
+        return report["ports"]["rxe0/1"]["received_bytes_per_s"] > READ_BYTES
+
+    with watch(mount.path) as top, watch(WORKER, "--key-file", share / "key") as of_worker:
+        control = top.await_report(lambda report: report["state"] == "live"
+                                   and carries_bytes(report)
+                                   and ("network", "lossy") not in
+                                   map(naming, [report["verdict"], *report["also"]]),
+                                   "a link that is not blamed", in_a_row=2)
+        assert control["workers"][WORKER]["transport"] == "rdma"
+        orders.give("tc qdisc add dev rdma0 root netem loss 5%")
+        for view in [top, of_worker]:
+            report = view.await_report(
+                lambda report: naming(report["verdict"]) == ("network", "lossy"), "the loss", 2)
+            assert report["verdict"]["subject"] == "rxe0/1"
+        assert report["ports"]["rxe0/1"]["retransmits_per_s"] > 0
+        orders.give("tc qdisc del dev rdma0 root")
+
+
+def check_what_monitoring_sees(warmfs, share, flags, orders):
+    """Soft-RoCE has no thermometer, so test_monitoring.py has that panel."""
+    mount = warmfs.mount(*flags, "--transport", "rdma", "--direct-io", "--prefetch", "off", *METRICS)
+    with Readers(mount / "large", pattern(1, 4 * BLOCK)).running():
+        check_that_the_tools_name_a_lossy_link(warmfs, share, mount, orders)
+    targets = [metrics_address(mount.log()), WORKER_METRICS]
+    with Prometheus(warmfs.new_folder(), targets, interval="2s") as prometheus:
+        prometheus.await_data([query for row, title, query in dashboard_queries()
+                               if row == "RDMA" and title != "NIC temperature"], RECOVERY_LIMIT_S)
+        prometheus.await_data(["count(warmfs_rdma_connections > 0) == 2",
+                               "count(warmfs_rdma_registered_bytes > 0) == 2"], RECOVERY_LIMIT_S)
+    mount.unmount()
+
+
 def be_the_mount(warmfs, share, data):
     wait_for(share / "serving")
+    orders = Orders(share)
     check_that_rdma_carries_the_bytes(warmfs, mount_flags(share, data), data)
-    check_that_readers_ride_out_faults(warmfs, mount_flags(share, data), Orders(share))
+    check_what_monitoring_sees(warmfs, share, mount_flags(share, data), orders)
+    check_that_readers_ride_out_faults(warmfs, mount_flags(share, data), orders)
 
 
 def test_rdma_carries_the_bytes_between_two_hosts_and_outlasts_faults(warmfs):
