@@ -49,11 +49,14 @@ static int open_worker(struct remote *remote, const struct remote_settings *sett
         rc = loop_start("warmfs-channel", &remote->loop, err);
     if (rc < 0)
         return rc;
-    const struct channel_config config = {.transport = {remote->name, .keys = remote->keys},
-                                          .loop = remote->loop,
-                                          .pool = remote->pool,
-                                          .patience_ms = PATIENCE_MS};
-    return channel_open(&config, &remote->channel, err);
+    /* TCP if the worker serves it, since RDMA may be what is at fault. */
+    struct channel_config config = {.transport = {remote->name, TRANSPORT_TCP, remote->keys},
+                                    .loop = remote->loop,
+                                    .pool = remote->pool,
+                                    .patience_ms = PATIENCE_MS};
+    rc = channel_open(&config, &remote->channel, err);
+    config.transport.kind = TRANSPORT_AUTO;
+    return rc == -ENOTCONN ? channel_open(&config, &remote->channel, err) : rc;
 }
 
 static int open_mount(struct remote *remote, struct error *err)

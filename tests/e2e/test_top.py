@@ -16,7 +16,8 @@ from data import fill, pattern
 from harness import KIB
 from servers import Port, wait_until
 from test_cluster import frozen
-from watching import Top, job
+from test_metrics import meter
+from watching import METRICS, Top, job
 
 SIZE = 64 * KIB
 LEAVE = "\033[?25h\033[?1049l"
@@ -71,7 +72,7 @@ def test_without_a_terminal_it_prints_plain_lines(warmfs, origin):
         assert f"\n{start}" in text, text
 
 
-def test_it_refuses_what_it_cannot_watch(warmfs, running):
+def test_it_refuses_what_it_cannot_watch(warmfs):
     assert "not in a warmfs mount" in warmfs.refused("top", warmfs.folder)
     port = Port()
     assert "refused" in warmfs.refused("top", port.address, "--no-auth")
@@ -79,6 +80,14 @@ def test_it_refuses_what_it_cannot_watch(warmfs, running):
     assert "give one" in warmfs.refused("top", status=2)
     assert "--interval" in warmfs.refused("top", ".", "--interval", "0", status=2)
     assert "--count" in warmfs.refused("top", ".", "--count", "0", status=2)
+
+
+def test_it_asks_a_worker_by_tcp_if_that_is_served(warmfs, origin):
+    for served, used in [("auto", "tcp"), ("shm", "shm")]:
+        worker = warmfs.worker("--source", *origin.source, "--transport", served, *METRICS)
+        with Top(warmfs, worker.address) as top:
+            top.await_state("live")
+            assert meter(worker.log.read_text())()("worker_connections", transport=used) == 1
 
 
 @contextmanager
