@@ -6,6 +6,24 @@
 
 #include "base/text.h"
 
+const struct option_spec command_key_options[] = {
+    {"key-file", OPTION_TEXT, 0, "FILE", NULL, "the mount's key, if it is another user's"},
+    {0},
+};
+
+/* One that is ignored, as under nohup, stays so. */
+void command_hold_ending_signals(sigset_t *held)
+{
+    static const int ending[] = {SIGINT, SIGTERM, SIGHUP};
+    struct sigaction action;
+
+    (void)sigemptyset(held);
+    for (size_t i = 0; i < ARRAY_SIZE(ending); i++)
+        if (sigaction(ending[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
+            (void)sigaddset(held, ending[i]);
+    (void)sigprocmask(SIG_BLOCK, held, NULL);
+}
+
 static void say_list(const char *format, va_list args)
 {
     char text[2048];

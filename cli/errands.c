@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "cli/anchor.h"
 
 #define FIELDS_BYTES 32
 #define ADD_HEAD_BYTES 16 /* without the anchor's name */
@@ -70,7 +71,7 @@ static int open_job(struct errands *errands, int fd, const char *name, dev_t dev
         return error_set(err, -E2BIG, "give paths in %d mounts at most", ERRAND_MOUNTS_MAX);
     put_u8(&fields, (uint8_t)errands->kind);
     put_u8(&fields, errands->is_list);
-    if (control_call(fd, name, CONTROL_JOB_OPEN, &fields, &answer, err) < 0)
+    if (control_call_with_key(fd, name, errands->keys, CONTROL_JOB_OPEN, &fields, &answer, err) < 0)
         return err->code;
 
     struct errand_mount *mount = &errands->mounts[errands->count++];
@@ -121,26 +122,6 @@ static int try_anchor(struct errands *errands, const char *name, int *why_not, s
     errands->anchor = fd;
     (void)snprintf(errands->anchor_name, sizeof errands->anchor_name, "%s", name);
     return 1;
-}
-
-/* Leaves out "." and needless slashes, but not "..". Returns where the part after the last ".."
- * begins. `out` is as long as `path`, and two more. */
-static size_t tidy(const char *path, char *out)
-{
-    char *end = stpcpy(out, *path == '/' ? "" : ".");
-    size_t plain_from = (size_t)(end - out);
-
-    for (size_t length; *path; path += length + (path[length] == '/')) {
-        length = strcspn(path, "/");
-        if (length == 0 || (length == 1 && *path == '.'))
-            continue;
-        *end++ = '/';
-        end = mempcpy(end, path, length);
-        if (length == 2 && strncmp(path, "..", 2) == 0)
-            plain_from = (size_t)(end - out);
-    }
-    *end = '\0';
-    return plain_from;
 }
 
 /* A mount has no symbolic links, so only ".." can lead out of it. `path` is tidy. */
@@ -199,7 +180,7 @@ int errands_add(struct errands *errands, const char *given, struct error *err)
     int why_not = *given ? -ENAMETOOLONG : -ENOENT;
 
     if (*given && strlen(given) < PATH_MAX - 2) {
-        size_t plain_from = tidy(given, path);
+        size_t plain_from = anchor_tidy(given, path);
         const char *rest = below_anchor(errands, path, plain_from);
 
         int rc = rest ? 0 : find_anchor(errands, path, plain_from, &why_not, err);

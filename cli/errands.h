@@ -25,6 +25,7 @@ struct errand_mount {
 struct errands {
     enum job_kind kind;
     bool is_list;
+    const struct keyring *keys; /* of a user who is not the mounts' own, or NULL */
 
     struct errand_mount mounts[ERRAND_MOUNTS_MAX];
     size_t count;

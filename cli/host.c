@@ -95,7 +95,7 @@ int host_read(struct host *host, struct error *err)
         rc = check_writes(host, &host->edition->sources, err);
     host->writes = rc > 0;
     rc = MIN(rc, 0);
-    if (rc == 0 && (settings->members.workers || settings->listen))
+    if (rc == 0 && (settings->members.workers || settings->listen || settings->key_file))
         rc = state_load_keys(settings, &host->keys, err);
     if (rc == 0)
         sources_note_idle_flags(&host->edition->sources, &settings->source_flags);

@@ -17,6 +17,7 @@
 struct choices {
     const char *from;
     const char *max_rate;
+    const char *key_file;
     bool json;
 };
 
@@ -58,19 +59,6 @@ static char *unpad(struct list *list, char *line, char copy[PATH_MAX])
     if (!list->is_padded && strlen(trimmed) != strlen(line))
         list->is_padded = access(line, F_OK) < 0 && errno == ENOENT && access(trimmed, F_OK) == 0;
     return list->is_padded ? trimmed : line;
-}
-
-/* One that is ignored, as under nohup, stays so. */
-static void hold_signals(struct run *run)
-{
-    static const int ending[] = {SIGINT, SIGTERM, SIGHUP};
-    struct sigaction action;
-
-    (void)sigemptyset(&run->signals);
-    for (size_t i = 0; i < ARRAY_SIZE(ending); i++)
-        if (sigaction(ending[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
-            (void)sigaddset(&run->signals, ending[i]);
-    (void)sigprocmask(SIG_BLOCK, &run->signals, NULL);
 }
 
 static bool is_interrupted(const struct run *run)
@@ -223,7 +211,7 @@ static int carry_out(struct run *run, const struct choices *choices, const struc
 
     run->gauge = gauge_start();
     int rc = gather(run, choices->from, paths, &err);
-    hold_signals(run);
+    command_hold_ending_signals(&run->signals);
     if (rc == 0)
         rc = steer(run, &err);
     if (rc < 0)
@@ -244,7 +232,10 @@ static int run_kind(const struct command *command, char *const *args, enum job_k
 {
     struct choices choices = {0};
     const struct option_group groups[] = {
-        {"Options", options + (kind == JOB_UNPIN || kind == JOB_FREE), &choices}, {0}};
+        {"Options", options + (kind == JOB_UNPIN || kind == JOB_FREE), &choices},
+        {NULL, kind == JOB_LOAD ? NULL : command_key_options, &choices.key_file},
+        {0}};
+    struct keyring *keys = NULL;
     struct run run = {.errands.kind = kind, .report = {kind, .fits = true}};
     struct strings paths = {0};
     struct error err;
@@ -256,9 +247,14 @@ static int run_kind(const struct command *command, char *const *args, enum job_k
     if (status == COMMAND_CONTINUE && choices.max_rate &&
         units_parse_rate(choices.max_rate, &run.bytes_per_s, &err) < 0)
         status = misused("--max-rate: %s", err.text);
+    if (status == COMMAND_CONTINUE && choices.key_file &&
+        keyring_load(choices.key_file, &keys, &err) < 0)
+        status = fail(&err);
+    run.errands.keys = keys;
     run.errands.is_list = choices.from != NULL;
     if (status == COMMAND_CONTINUE)
         status = carry_out(&run, &choices, &paths);
+    keyring_free(keys);
     strings_free(&paths);
     return status;
 }

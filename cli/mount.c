@@ -86,6 +86,7 @@ static int start_fs(struct mounting *mounting, const char *state_dir, struct fs 
                       (mode_t)settings_mode(settings->file_mode),
                       (mode_t)settings_mode(settings->directory_mode)},
         .mount_flags = &settings->mount_flags,
+        .keys = mounting->host.keys,
         .ended = daemon_request_stop,
         .reload = host_reload,
         .owner = &mounting->host,

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "cli/anchor.h"
 #include "cli/state.h"
 #include "fs/control.h"
 #include "fs/inquiry.h"
@@ -16,7 +17,7 @@
 
 const struct option_spec remote_options[] = {
     {"key-file", OPTION_TEXT, offsetof(struct remote_settings, key_file), "FILE", NULL,
-     "a key that the target accepts now (default: this user's own)"},
+     "a key that the target accepts now (default for a worker: this user's own)"},
     {"no-auth", OPTION_SWITCH, offsetof(struct remote_settings, no_auth), NULL, NULL,
      "for a worker that uses no key"},
     {0},
@@ -24,10 +25,13 @@ const struct option_spec remote_options[] = {
 
 struct remote {
     const char *name;
-    int fd; /* in a mount, or else negative */
+    struct keyring *keys; /* or NULL */
+
+    /* Of a mount, one of these. */
+    int fd;
+    struct anchor *anchor;
 
     /* Of a worker. */
-    struct keyring *keys;
     struct pool *pool;
     struct loop *loop;
     struct channel *channel;
@@ -59,10 +63,16 @@ static int open_worker(struct remote *remote, const struct remote_settings *sett
     return rc == -ENOTCONN ? channel_open(&config, &remote->channel, err) : rc;
 }
 
-static int open_mount(struct remote *remote, struct error *err)
+static int open_mount(struct remote *remote, const struct remote_settings *settings, bool lightly,
+                      struct error *err)
 {
-    remote->fd = control_open(remote->name);
-    return remote->fd < 0 ? control_explain(remote->name, remote->fd, err) : 0;
+    if (settings->key_file && keyring_load(settings->key_file, &remote->keys, err) < 0)
+        return err->code;
+    if (lightly && !(remote->anchor = malloc(sizeof *remote->anchor)))
+        return error_no_memory(err);
+    int rc = lightly ? anchor_find(remote->name, remote->anchor)
+                     : (remote->fd = control_open(remote->name));
+    return rc < 0 ? control_explain(remote->name, rc, err) : 0;
 }
 
 bool remote_names_worker(const char *name)
@@ -72,8 +82,8 @@ bool remote_names_worker(const char *name)
     return !strchr(name, '/') && strchr(name, ':') && stat(name, &status) < 0;
 }
 
-int remote_open(const char *name, const struct remote_settings *settings, struct remote **out,
-                struct error *err)
+static int open_remote(const char *name, const struct remote_settings *settings, bool lightly,
+                       struct remote **out, struct error *err)
 {
     bool is_worker = remote_names_worker(name);
 
@@ -83,13 +93,26 @@ int remote_open(const char *name, const struct remote_settings *settings, struct
     struct remote *remote = malloc(sizeof *remote);
     if (!remote)
         return error_no_memory(err);
-    *remote = (struct remote){name, -1};
-    int rc = is_worker ? open_worker(remote, settings, err) : open_mount(remote, err);
+    *remote = (struct remote){name, .fd = -1};
+    int rc =
+        is_worker ? open_worker(remote, settings, err) : open_mount(remote, settings, lightly, err);
     if (rc < 0)
         remote_close(remote);
     else
         *out = remote;
     return rc;
+}
+
+int remote_open(const char *name, const struct remote_settings *settings, struct remote **out,
+                struct error *err)
+{
+    return open_remote(name, settings, false, out, err);
+}
+
+int remote_open_lightly(const char *name, const struct remote_settings *settings,
+                        struct remote **out, struct error *err)
+{
+    return open_remote(name, settings, true, out, err);
 }
 
 void remote_close(struct remote *remote)
@@ -105,6 +128,7 @@ void remote_close(struct remote *remote)
     loop_stop(remote->loop);
     pool_destroy(remote->pool);
     keyring_free(remote->keys);
+    free(remote->anchor);
     free(remote);
 }
 
@@ -172,14 +196,26 @@ static int inquire_of_worker(struct remote *remote, const char *question, json_t
     return rc;
 }
 
+static int call_mount(struct remote *remote, enum control_question question,
+                      const struct writer *fields, json_t **answer, struct error *err)
+{
+    int fd = remote->anchor ? control_open(remote->anchor->path) : remote->fd;
+    int rc = control_call_with_key(fd, remote->name, remote->keys, question, fields, answer, err);
+
+    if (remote->anchor && fd >= 0)
+        close(fd);
+    return rc;
+}
+
 static int inquire_of_mount(struct remote *remote, const char *question, json_t **answer,
                             struct error *err)
 {
-    uint8_t memory[INQUIRY_QUESTION_BYTES_MAX + 8];
+    uint8_t memory[INQUIRY_QUESTION_BYTES_MAX + PATH_MAX + 8];
     struct writer fields = writer_over(memory, sizeof memory);
 
     put_string(&fields, question);
-    return control_call(remote->fd, remote->name, CONTROL_INQUIRE, &fields, answer, err);
+    put_string(&fields, remote->anchor ? remote->anchor->below : "");
+    return call_mount(remote, CONTROL_INQUIRE, &fields, answer, err);
 }
 
 int remote_inquire(struct remote *remote, json_t *question, json_t **answer, struct error *err)
@@ -205,9 +241,9 @@ int remote_reload(struct remote *remote, struct error *err)
     struct awaited_call awaited = {{OP_RELOAD}};
     json_t *answer = NULL;
 
-    int rc = remote->channel ? call_worker(remote, &awaited, err)
-                             : control_call(remote->fd, remote->name, CONTROL_RELOAD,
-                                            &(struct writer){0}, &answer, err);
+    int rc = remote->channel
+                 ? call_worker(remote, &awaited, err)
+                 : call_mount(remote, CONTROL_RELOAD, &(struct writer){0}, &answer, err);
     lease_release(awaited.call.lease);
     json_decref(answer);
     return rc;

@@ -23,6 +23,13 @@ bool remote_names_worker(const char *name);
 int remote_open(const char *name, const struct remote_settings *settings, struct remote **out,
                 struct error *err);
 
+/*
+ * Likewise, but a path in a mount is not looked up, which may be the very thing that fails or
+ * hangs. And the mount is busy only during a question.
+ */
+int remote_open_lightly(const char *name, const struct remote_settings *settings,
+                        struct remote **out, struct error *err);
+
 /* NULL is allowed. */
 void remote_close(struct remote *remote);
 

@@ -7,10 +7,13 @@
 #include <linux/magic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
 #include "base/text.h"
+#include "fs/challenges.h"
 #include "fs/mount_point.h"
 
 #ifndef FUSE_SUPER_MAGIC
@@ -120,6 +123,44 @@ int control_call(int fd, const char *path, enum control_question question,
     }
     *answer = fetch_whole(fd, object);
     return *answer ? 0 : error_set(err, -EAGAIN, "%s: the answer was cut short; ask again", path);
+}
+
+static int call_signed(int fd, const char *path, const struct keyring *keys,
+                       struct signed_question *asked, json_t **answer, struct error *err)
+{
+    uint8_t memory[CONTROL_ANSWER_BYTES];
+    struct writer fields = writer_over(memory, sizeof memory);
+    uint8_t signature[SIGNATURE_BYTES];
+    struct statx there;
+
+    if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, 0, &there) < 0)
+        return control_explain(path, -errno, err);
+    asked->device = makedev(there.stx_dev_major, there.stx_dev_minor);
+    if (!question_sign(asked, keys, signature))
+        return error_set(err, -EIO, "cannot sign a question with the key");
+    put_u64(&fields, asked->nonce);
+    put_bytes(&fields, signature, sizeof signature);
+    put_u8(&fields, asked->question);
+    put_u16(&fields, (uint16_t)asked->fields.left);
+    if (asked->fields.left > 0)
+        put_bytes(&fields, asked->fields.next, asked->fields.left);
+    return control_call(fd, path, CONTROL_SIGNED, &fields, answer, err);
+}
+
+int control_call_with_key(int fd, const char *path, const struct keyring *keys,
+                          enum control_question question, const struct writer *fields,
+                          json_t **answer, struct error *err)
+{
+    json_t *challenge = NULL;
+
+    if (keys && control_call(fd, path, CONTROL_CHALLENGE, &(struct writer){0}, &challenge, err) < 0)
+        return err->code;
+    struct signed_question asked = {control_count(challenge, "nonce"),
+                                    .question = (uint8_t)question,
+                                    .fields = reader_over(fields->data, fields->size)};
+    json_decref(challenge);
+    return asked.nonce == 0 ? control_call(fd, path, question, fields, answer, err)
+                            : call_signed(fd, path, keys, &asked, answer, err);
 }
 
 static int ask_once(const char *path, enum control_question question, uint64_t first,

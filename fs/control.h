@@ -1,6 +1,8 @@
 /*
  * How commands talk to a mount's daemon: by ioctl on any file or directory in the mount. That works
  * from other containers, and whoever can open a path can ask about it. Answers are JSON objects.
+ *
+ * The trusted are the daemon's own user and root, and whoever signs a question with its key.
  */
 #pragma once
 
@@ -10,6 +12,7 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
+#include "transport/keyring.h"
 
 /* The numbers are part of the interface between releases. */
 enum control_question {
@@ -41,17 +44,17 @@ enum control_question {
      * control_ask_usage().
      */
     CONTROL_USAGE = 3,
-    /* {}, once this path and all below it show what the origin held when the question was asked. */
+    /* {}, once this path and all below it show what the origin held when the question was asked.
+     * Only for the trusted. */
     CONTROL_REFRESH = 4,
-    /* {}, once the daemon has read its files again. Only for its own user and root. */
+    /* {}, once the daemon has read its files again. Only for the trusted. */
     CONTROL_RELOAD = 5,
 
     /*
      * A load, pin, unpin or free is a job (client/job.h), which only the user who opened it can
      * reach. The asker puts the fields that are given here at the start of the buffer.
      *
-     * u8 enum job_kind, u8 is_list -> {"job"}. Only the daemon's own user and root may do more
-     * than load.
+     * u8 enum job_kind, u8 is_list -> {"job"}. Only the trusted may do more than load.
      */
     CONTROL_JOB_OPEN = 6,
     /* u64 job, string what the asker calls this very path, u16 count, that many strings: paths
@@ -66,8 +69,13 @@ enum control_question {
     /* u64 job, u32 index -> {"path" or "worker", "cause"}, or {} after the last that is named */
     CONTROL_JOB_FAILURE = 9,
 
-    /* string question -> its answer, as fs/inquiry.h has them. */
+    /* string question, string path from here that it is about -> its answer (fs/inquiry.h). */
     CONTROL_INQUIRE = 10,
+
+    /* {"nonce"}, for one CONTROL_SIGNED by this thread on this path; or {} if it needs none. */
+    CONTROL_CHALLENGE = 11,
+    /* u64 nonce, signature (fs/challenges.h), u8 question, u16 length, its fields -> its answer */
+    CONTROL_SIGNED = 12,
 
     /* A long answer comes as {"ticket", "length"}, and control_call() then fetches it. This gives
      * the next part of its text. The asker's number is its ticket. */
@@ -108,6 +116,19 @@ int control_explain(const char *path, int code, struct error *err);
 int control_call(int fd, const char *path, enum control_question question,
                  const struct writer *fields, json_t **answer, struct error *err);
 
+/* Likewise, and signs it with the first of `keys` if that is needed. They may be NULL. */
+int control_call_with_key(int fd, const char *path, const struct keyring *keys,
+                          enum control_question question, const struct writer *fields,
+                          json_t **answer, struct error *err);
+
+/* The daemon's answer to one who is not trusted. */
+static inline int control_refuse(const char *action, struct error *err)
+{
+    return error_set(err, -EACCES,
+                     "%s is only for the mount's own user and root, or with its key (--key-file)",
+                     action);
+}
+
 /*
  * An answer is JSON text and a NUL in a buffer of this size. A failure is {"error": its cause}.
  * Where a question takes a number, the asker puts it, as a u64, at the start of the buffer.
@@ -115,7 +136,7 @@ int control_call(int fd, const char *path, enum control_question question,
 #define CONTROL_ANSWER_BYTES 16383
 #define CONTROL_TAKES_INPUT(question)                                 \
     ((question) == CONTROL_COUNTERS || (question) == CONTROL_USAGE || \
-     (question) == CONTROL_PART ||                                    \
+     (question) == CONTROL_PART || (question) == CONTROL_SIGNED ||    \
      ((question) >= CONTROL_JOB_OPEN && (question) <= CONTROL_INQUIRE))
 #define CONTROL_IOCTL(question)                                                                 \
     _IOC(_IOC_READ | (CONTROL_TAKES_INPUT(question) ? _IOC_WRITE : 0), 0xB7, 0xC0 + (question), \

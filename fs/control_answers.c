@@ -47,11 +47,6 @@ static json_t *array_of(const struct strings *strings)
     return array;
 }
 
-bool fs_is_trusted(fuse_req_t request)
-{
-    return fuse_req_ctx(request)->uid == 0 || fuse_req_ctx(request)->uid == geteuid();
-}
-
 /* Adds to the arrays `told` and `withheld`. */
 static void tell_source_flags(const struct source *source, bool tells_secrets, json_t *told,
                               json_t *withheld)
@@ -88,7 +83,7 @@ static void describe(struct fs *fs, fuse_req_t request, fuse_ino_t ino)
     json_t *withheld = json_array();
     if (source) {
         source_format_url(url, source->store, found.node.path);
-        tell_source_flags(source, fs_is_trusted(request), told, withheld);
+        tell_source_flags(source, fs_is_owner(request), told, withheld);
     }
     fs_reply(request, json_pack("{s:o, s:o, s:o, s:o, s:o, s:i, s:s}",              //
                                 "source", source ? control_text(url) : json_null(), //
@@ -211,7 +206,7 @@ static void count(struct fs *fs, fuse_req_t request, fuse_ino_t first)
     json_t *answer = json_pack("{s:o, s:o}", "fuse", fuse, "fallback", fallback);
     if (fs->changes && first == 0)
         json_object_set_new(answer, "writes",
-                            describe_writes(changes_desk(fs->changes), fs_is_trusted(request)));
+                            describe_writes(changes_desk(fs->changes), fs_is_owner(request)));
     if (add_workers(client_cluster(fs->client), first, answer, &err) == 0) {
         fs_reply(request, answer);
     } else {
@@ -305,21 +300,24 @@ static void reload(struct fs *fs, fuse_req_t request, fuse_ino_t ino)
 {
     struct error err;
 
-    int rc = fs_is_trusted(request)
-                 ? fs->config.reload(fs->config.owner, &err)
-                 : error_set(&err, -EACCES, "only the mount's own user and root may reload it");
-    if (rc < 0)
+    if (fs->config.reload(fs->config.owner, &err) < 0)
         fs_reply_error(request, &err);
     else
         fs_reply(request, json_object());
 }
 
-void fs_ioctl(fuse_req_t request, fuse_ino_t ino, unsigned command, void *arg,
-              struct fuse_file_info *file, unsigned flags, const void *input, size_t input_size,
-              size_t output_size)
+static void refuse(fuse_req_t request, const char *action)
+{
+    struct error err;
+
+    control_refuse(action, &err);
+    fs_reply_error(request, &err);
+}
+
+static void dispatch(fuse_req_t request, fuse_ino_t ino, unsigned command, bool is_trusted,
+                     struct reader asked)
 {
     struct fs *fs = fuse_req_userdata(request);
-    struct reader asked = reader_over(input, input_size);
 
     switch (command) {
     case CONTROL_IOCTL(CONTROL_DESCRIBE):
@@ -335,21 +333,48 @@ void fs_ioctl(fuse_req_t request, fuse_ino_t ino, unsigned command, void *arg,
         give_part(fs, request, get_u64(&asked));
         break;
     case CONTROL_IOCTL(CONTROL_REFRESH):
-        fs_hand_over(fs->walkers, request, ino, refresh);
+        if (is_trusted)
+            fs_hand_over(fs->walkers, request, ino, refresh);
+        else
+            refuse(request, "refresh");
         break;
     case CONTROL_IOCTL(CONTROL_RELOAD):
-        fs_hand_over(fs->walkers, request, ino, reload);
+        if (is_trusted)
+            fs_hand_over(fs->walkers, request, ino, reload);
+        else
+            refuse(request, "reload");
         break;
     case CONTROL_IOCTL(CONTROL_INQUIRE):
-        fs_inquire(request, ino, &asked);
+        fs_inquire(request, ino, is_trusted, &asked);
+        break;
+    case CONTROL_IOCTL(CONTROL_CHALLENGE):
+        fs_challenge(request, ino);
         break;
     case CONTROL_IOCTL(CONTROL_JOB_OPEN):
     case CONTROL_IOCTL(CONTROL_JOB_ADD):
     case CONTROL_IOCTL(CONTROL_JOB_STEP):
     case CONTROL_IOCTL(CONTROL_JOB_FAILURE):
-        jobs_answer(fs->jobs, request, ino, command, &asked);
+        jobs_answer(fs->jobs, request, ino, command, is_trusted, &asked);
         break;
     default:
         respond_code(request, -ENOTTY);
     }
+}
+
+void fs_ioctl(fuse_req_t request, fuse_ino_t ino, unsigned command, void *arg,
+              struct fuse_file_info *file, unsigned flags, const void *input, size_t input_size,
+              size_t output_size)
+{
+    struct reader asked = reader_over(input, input_size);
+    struct error err;
+
+    if (command != CONTROL_IOCTL(CONTROL_SIGNED)) {
+        dispatch(request, ino, command, fs_is_owner(request), asked);
+        return;
+    }
+    int question = fs_check_signature(request, ino, &asked, &err);
+    if (question < 0)
+        fs_reply_error(request, &err);
+    else
+        dispatch(request, ino, CONTROL_IOCTL(question), true, asked);
 }

@@ -81,6 +81,7 @@ int fs_mount(const struct fs_config *config, struct client *client, struct fs **
     fs->client = client;
     fs->config = *config;
     shelf_init(&fs->shelf);
+    challenges_init(&fs->challenges);
     int rc = start(fs, err);
     if (rc < 0)
         fs_stop(fs);

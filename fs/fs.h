@@ -3,6 +3,7 @@
 
 #include "client/client.h"
 #include "client/staging.h"
+#include "transport/keyring.h"
 
 struct fs;
 
@@ -25,6 +26,7 @@ struct fs_config {
     bool warms_writes;
     struct fs_ownership ownership;
     const struct strings *mount_flags; /* for CONTROL_DESCRIBE */
+    const struct keyring *keys;        /* whose holders are trusted as its owner is, or NULL */
     void (*ended)(void);               /* it has been unmounted from outside; on any thread */
     int (*reload)(void *owner, struct error *err); /* for CONTROL_RELOAD; it may block */
     void *owner;

@@ -22,7 +22,7 @@ struct gateway {
     struct gateway_config config;
     struct fuse_session *session;
     struct intake *intake;
-    dev_t device; /* 0 until the mount has answered */
+    _Atomic dev_t device; /* 0 until the mount has answered */
 };
 
 void gateway_tune(void *userdata, struct fuse_conn_info *connection)
@@ -161,6 +161,11 @@ bool gateway_is_cut_off(const struct gateway *gateway)
 struct fuse_session *gateway_session(const struct gateway *gateway)
 {
     return gateway->session;
+}
+
+dev_t gateway_device(const struct gateway *gateway)
+{
+    return gateway->device;
 }
 
 void gateway_note_read(struct gateway *gateway, size_t size)

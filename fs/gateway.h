@@ -37,6 +37,9 @@ bool gateway_is_cut_off(const struct gateway *gateway);
 
 struct fuse_session *gateway_session(const struct gateway *gateway);
 
+/* 0 until the mount has answered. */
+dev_t gateway_device(const struct gateway *gateway);
+
 void gateway_tune(void *userdata, struct fuse_conn_info *connection);
 
 /* As intake_note_read(). */

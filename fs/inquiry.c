@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/metrics.h"
+#include "fs/control.h"
 
 static const struct {
     const char *ask;
@@ -12,6 +13,8 @@ static const struct {
     bool needs_trust;
 } inquiries[] = {
     {"metrics", inquiry_metrics, false},
+    {"errors", inquiry_errors, false},
+    {"trace", inquiry_trace, true},
     {"log-level", inquiry_log_level, true},
 };
 
@@ -26,9 +29,7 @@ int inquiry_answer(const json_t *question, const struct asker *asker, json_t **a
         if (strcmp(ask, inquiries[i].ask) != 0)
             continue;
         if (inquiries[i].needs_trust && !asker->is_trusted)
-            return error_set(err, -EACCES,
-                             "%s is only for the mount's own user, root, and holders of its key",
-                             ask);
+            return control_refuse(ask, err);
         int rc = inquiries[i].answer(question, asker, answer, err);
         return rc == 0 && !*answer ? error_no_memory(err) : rc;
     }

@@ -9,6 +9,7 @@
 #include <stdbool.h>
 
 #include "base/failures.h"
+#include "base/trace.h"
 
 #define INQUIRY_QUESTION_BYTES_MAX 2048
 
@@ -16,7 +17,7 @@ struct asker {
     bool is_trusted;  /* the mount's owner, root, or a holder of the key */
     const char *path; /* what it asks about, from the mount's top: "/a/b". NULL for all */
     /* Only if it is not trusted. */
-    bool (*may_read)(const struct asker *asker, uint64_t ino);
+    bool (*may_see)(const struct asker *asker, const struct failure *failure);
 };
 
 /* On a thread that may block, for a moment. The caller owns `answer`. */
@@ -37,3 +38,19 @@ inquiry_answerer inquiry_metrics;
 /* {"ask": "log-level", "set": "ufs=debug"} -> {"levels": {MODULE: LEVEL, ...}}. "set" is optional.
  */
 inquiry_answerer inquiry_log_level;
+
+/*
+ * {"ask": "errors"} -> {"errors": [{"op", "path", "pid", "process", "errno", "cause" or null,
+ *                                   "count", "first_ns", "last_ns"}], "dropped"}
+ */
+inquiry_answerer inquiry_errors;
+
+/*
+ * {"ask": "trace", "listener"} -> {"listener", "time_ns", "events": [...], "lost", "more",
+ * "last_ns"} A listener that is unknown, as 0 is, gets a new number. "last_ns" is when the last
+ * event ended that was gone through, whatever its path. With "leave": true, the listener ends.
+ */
+inquiry_answerer inquiry_trace;
+
+/* Decodes one of those "events", whose strings it borrows. */
+bool inquiry_get_event(json_t *item, struct trace_event *event);

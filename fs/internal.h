@@ -7,6 +7,7 @@
 #include "base/crew.h"
 #include "base/metrics.h"
 #include "fs/bookmarks.h"
+#include "fs/challenges.h"
 #include "fs/changes.h"
 #include "fs/fs.h"
 #include "fs/gateway.h"
@@ -35,6 +36,7 @@ struct fs {
     struct bookmarks bookmarks;
 
     struct shelf shelf;
+    struct challenges challenges;
     struct jobs *jobs;
     struct watch *watch;
     struct collector collector;
@@ -73,7 +75,7 @@ void fs_ioctl(fuse_req_t request, fuse_ino_t ino, unsigned command, void *arg,
               struct fuse_file_info *file, unsigned flags, const void *input, size_t input_size,
               size_t output_size);
 
-void fs_inquire(fuse_req_t request, fuse_ino_t ino, struct reader *asked);
+void fs_inquire(fuse_req_t request, fuse_ino_t ino, bool is_trusted, struct reader *asked);
 
 /* Each takes `answer`. The second puts one that is too long on the shelf. */
 void fs_reply(fuse_req_t request, json_t *answer);
@@ -81,7 +83,14 @@ void fs_reply_at_length(fuse_req_t request, json_t *answer);
 void fs_reply_error(fuse_req_t request, const struct error *err);
 
 /* Whether it comes from the daemon's own user or root. */
-bool fs_is_trusted(fuse_req_t request);
+bool fs_is_owner(fuse_req_t request);
+
+/* Answers CONTROL_CHALLENGE. */
+void fs_challenge(fuse_req_t request, fuse_ino_t ino);
+
+/* Of CONTROL_SIGNED. Returns the question within, and leaves its own in `fields`. */
+int fs_check_signature(fuse_req_t request, fuse_ino_t ino, struct reader *fields,
+                       struct error *err);
 
 /* As the kernel is shown them. */
 struct stat fs_attributes(const struct fs *fs, const struct node *node);

@@ -51,6 +51,7 @@ struct question {
     fuse_req_t request;
     fuse_ino_t ino;
     unsigned command;
+    bool is_trusted;
     size_t size;
     uint8_t fields[];
 };
@@ -140,18 +141,20 @@ static int open_process(pid_t pid)
 #endif
 }
 
-static int open_job(struct jobs *jobs, fuse_req_t request, struct reader *fields, json_t **answer,
+static int open_job(const struct question *question, struct reader *fields, json_t **answer,
                     struct error *err)
 {
+    struct jobs *jobs = question->jobs;
+    fuse_req_t request = question->request;
     const struct fs_config *mount = &jobs->fs->config;
     enum job_kind kind = get_u8(fields);
     bool is_list = get_u8(fields);
-    bool is_guest = !fs_is_trusted(request);
+    bool is_guest = !question->is_trusted;
 
     if (fields->failed || kind > JOB_FREE)
         return error_set(err, -EINVAL, "its daemon does not know this command; mount it again");
     if (kind != JOB_LOAD && is_guest)
-        return error_set(err, -EACCES, "only the mount's own user and root may pin, unpin or free");
+        return control_refuse("pin, unpin or free", err);
     struct post *post = malloc(sizeof *post);
     if (!post)
         return error_no_memory(err);
@@ -300,7 +303,7 @@ static void answer_question(struct task *task)
     struct error err;
 
     int rc = question->command == CONTROL_IOCTL(CONTROL_JOB_OPEN)
-                 ? open_job(question->jobs, question->request, &fields, &answer, &err)
+                 ? open_job(question, &fields, &answer, &err)
                  : ask_job(question, &fields, &answer, &err);
     if (rc < 0)
         fs_reply_error(question->request, &err);
@@ -310,7 +313,7 @@ static void answer_question(struct task *task)
 }
 
 void jobs_answer(struct jobs *jobs, fuse_req_t request, fuse_ino_t ino, unsigned command,
-                 const struct reader *fields)
+                 bool is_trusted, const struct reader *fields)
 {
     struct question *question = malloc(sizeof *question + fields->left);
 
@@ -318,7 +321,8 @@ void jobs_answer(struct jobs *jobs, fuse_req_t request, fuse_ino_t ino, unsigned
         respond_no_memory(request);
         return;
     }
-    *question = (struct question){{answer_question}, jobs, request, ino, command, fields->left};
+    *question =
+        (struct question){{answer_question}, jobs, request, ino, command, is_trusted, fields->left};
     if (fields->left > 0)
         memcpy(question->fields, fields->next, fields->left);
     crew_post(jobs->crew, &question->task);

@@ -20,4 +20,4 @@ void jobs_free(struct jobs *jobs);
 
 /* `command` is the ioctl of one of the CONTROL_JOB questions. It never waits. */
 void jobs_answer(struct jobs *jobs, fuse_req_t request, fuse_ino_t ino, unsigned command,
-                 const struct reader *fields);
+                 bool is_trusted, const struct reader *fields);

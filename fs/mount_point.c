@@ -14,10 +14,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/path.h"
 
 #define MOUNT_TYPE "fuse.warmfs"
 #define RELEASES_WAIT_S 10
+#define BUSY_TRIES 20
+#define BUSY_PAUSE_MS 15
 
 void capture_begin(struct capture *capture)
 {
@@ -215,6 +218,14 @@ static void await_releases(const char *real)
         (void)waitpid(child, NULL, 0);
 }
 
+static int try_unmount(const char *path, const char *real, bool lazily, struct error *err)
+{
+    if (umount2(real, UMOUNT_NOFOLLOW | (lazily ? MNT_DETACH : 0)) == 0)
+        return 0;
+    return errno == EPERM ? run_fusermount(real, lazily, err)
+                          : error_sys(err, -errno, "cannot unmount %s", path);
+}
+
 int mount_point_unmount(const char *path, bool lazily, struct error *err)
 {
     char real[PATH_MAX];
@@ -226,10 +237,10 @@ int mount_point_unmount(const char *path, bool lazily, struct error *err)
         return error_set(err, -EINVAL, "%s is not the mount point of a warmfs mount", path);
     if (!lazily && is_mounted_writable(real))
         await_releases(real);
-    if (umount2(real, UMOUNT_NOFOLLOW | (lazily ? MNT_DETACH : 0)) == 0)
-        return 0;
-    rc = errno == EPERM ? run_fusermount(real, lazily, err)
-                        : error_sys(err, -errno, "cannot unmount %s", path);
+    /* `top` and `trace` keep it busy for a moment with each question. */
+    for (int tries = 1; (rc = try_unmount(path, real, lazily, err)) == -EBUSY && tries < BUSY_TRIES;
+         tries++)
+        clock_sleep_ms(BUSY_PAUSE_MS);
     if (rc == -EBUSY)
         return error_set(err, rc, "%s is in use; leave it and close its files, or give --lazy",
                          path);

@@ -27,7 +27,11 @@ uint64_t shelf_put(struct shelf *shelf, char *text)
     }
     answer.ticket = answer.ticket >> 1 | 1;
     pthread_mutex_lock(&shelf->lock);
-    struct shelved *place = &shelf->places[shelf->next++ % SHELF_PLACES];
+    struct shelved *place = shelf->places;
+    while (place < shelf->places + SHELF_PLACES && place->text)
+        place++;
+    if (place == shelf->places + SHELF_PLACES)
+        place = &shelf->places[shelf->next++ % SHELF_PLACES];
     free(place->text);
     *place = answer;
     pthread_mutex_unlock(&shelf->lock);

@@ -10,7 +10,7 @@
 
 struct shelf {
     pthread_mutex_t lock;
-    unsigned next; /* the place to fill next, whose answer is given up if it is still there */
+    unsigned next; /* the place whose answer is given up next, when none is free */
     struct shelved {
         uint64_t ticket;
         char *text; /* NULL if the place is free */

@@ -99,6 +99,7 @@ static void describe(const struct call *call, char url[FILE_URL_MAX], struct tra
     if (subject != SUBJECT_PLACE && call->op != OP_UNPIN && range_get(&again, &range)) {
         event->offset = range.offset;
         event->size = range.length;
+        event->file_size = range.file.size;
     }
 }
 
