@@ -130,12 +130,13 @@ def test_each_kind_of_origin_is_counted(warmfs, origin):
     fill(origin, FILES)
     path = Metered(warmfs, "embedded", origin)
     path.look_up(FILES)
-    _, worker = path.during(lambda: path.read(FILES))
-    assert worker("origin_bytes_total") == FILES_BYTES
-    # Two slow GETs may be raced.
-    assert len(FILES) <= worker("origin_requests_total") <= len(FILES) + 2
-    assert len(FILES) - 1 <= worker("origin_first_byte_seconds_count") <= len(FILES) + 2
+    before = path.of_worker()
+    path.read(FILES)
     wait_until(lambda: path.of_worker()("origin_requests_in_flight") == 0, "the origin to finish")
+    worker = path.of_worker() - before
+    assert worker("origin_bytes_total") == FILES_BYTES
+    assert worker("origin_requests_total") == len(FILES)
+    assert worker("origin_first_byte_seconds_count") == len(FILES)
 
     origin.put("changed", b"old")
     with open(path.mount / "changed", "rb", buffering=0) as file:
@@ -233,6 +234,10 @@ def test_a_refusal_is_counted_at_each_step(warmfs, transport, running, bucket):
     assert path.of_mount()("peer_errors_total") == 1
     if transport != "embedded":
         assert worker("worker_errors_total", op="read") == worker("worker_errors_total") == 1
+    blamed = "" if transport == "embedded" else f"worker {path.peer}: "
+    chain = rf"{blamed}{bucket.url}secret: access denied.*: HTTP 403 Refused"
+    wait_until(lambda: re.search(chain, path.mount.log()), "the whole cause")
+    assert bucket.env["AWS_SECRET_ACCESS_KEY"] not in path.mount.log()
 
 
 @pytest.mark.parametrize("policy", ["auto", "lru"])
@@ -325,3 +330,20 @@ def test_a_replica_is_found_at_a_peer(warmfs, directory):
     assert found.keys() == {"peer", "origin"} and sum(found.values()) == 40
     assert reading("origin_bytes_total") == 1000 * found["origin"]
     assert reading("peer_bytes_total", peer=first.address) == 1000 * found["peer"]
+
+
+def test_the_debug_log_follows_requests_and_holds_no_secret(warmfs, running):
+    server = running(OddServer({"file": b"content", "list": b'"file",7\n'}))
+    statuses = [503]
+    server.intercept = lambda request: (
+        request.path == "/file" and request.command == "GET" and bool(statuses)
+        and request.reply(statuses.pop(), b"<Error><Code>SlowDown</Code></Error>"))
+    mount = warmfs.mount(server.url, "--manifest", f"{server.url}list?signature=hush", "--header",
+                         "X-Token: hush", "--log-level", "ufs=debug,worker=debug", *EXACT)
+    assert (mount / "file").read_bytes() == b"content"
+    wait_until(lambda: "fill block 0 of file from origin: done" in mount.log(), "the fill's line")
+    wait_until(lambda: f"GET {server.url}file: HTTP 200 after" in mount.log(), "the GET's line")
+    log = mount.log()
+    assert f"GET {server.url}list?...: HTTP 200 after" in log
+    assert re.search(rf"GET {server.url}file: HTTP 503 after .*\n.*trying again .* SlowDown", log)
+    assert "hush" not in log
