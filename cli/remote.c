@@ -115,13 +115,22 @@ int remote_open_lightly(const char *name, const struct remote_settings *settings
     return open_remote(name, settings, true, out, err);
 }
 
+int remote_borrow(const char *name, struct channel *channel, struct remote **out, struct error *err)
+{
+    *out = malloc(sizeof **out);
+    if (!*out)
+        return error_no_memory(err);
+    **out = (struct remote){name, -1, .channel = channel};
+    return 0;
+}
+
 void remote_close(struct remote *remote)
 {
     if (!remote)
         return;
     if (remote->fd >= 0)
         close(remote->fd);
-    if (remote->channel) {
+    if (remote->channel && remote->loop) { /* or else it is borrowed */
         channel_stop(remote->channel);
         channel_free(remote->channel);
     }

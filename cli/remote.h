@@ -14,6 +14,7 @@ struct remote_settings {
 /* Over struct remote_settings. */
 extern const struct option_spec remote_options[];
 
+struct channel;
 struct remote;
 
 /* A name with a colon and no slash is a worker, unless it exists. */
@@ -29,6 +30,10 @@ int remote_open(const char *name, const struct remote_settings *settings, struct
  */
 int remote_open_lightly(const char *name, const struct remote_settings *settings,
                         struct remote **out, struct error *err);
+
+/* Over a channel to a worker, which stays the caller's. `name` and `channel` outlive it. */
+int remote_borrow(const char *name, struct channel *channel, struct remote **out,
+                  struct error *err);
 
 /* NULL is allowed. */
 void remote_close(struct remote *remote);

@@ -34,6 +34,7 @@ enum op {
 
     /* u64 ticket, string question -> u64 ticket, and the next part of the answer (fs/inquiry.h) */
     OP_INQUIRE = 19,
+    OP_PATTERN = 20, /* u64 seed -> as many bytes as the reply may hold (pattern.h) */
 };
 
 /* The calls that programs wait for, whose time the metrics split. */

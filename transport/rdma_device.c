@@ -268,7 +268,7 @@ static int start_watching(struct error *err)
     return rc == 0 && !watch.news ? error_no_memory(err) : rc;
 }
 
-static int query_limits(struct ibv_context *context, struct rdma_limits *out, struct error *err)
+int rdma_query_limits(struct ibv_context *context, struct rdma_limits *out, struct error *err)
 {
     const uint32_t needed = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_WRITE;
     struct ibv_device_attr_ex found = {0};
@@ -319,7 +319,7 @@ static struct rdma_device *find_or_add(struct rdma_cm_id *id, struct error *err)
     }
     device->context = id->verbs;
     device->retirement.run = retire;
-    if (start_watching(err) < 0 || query_limits(id->verbs, &device->limits, err) < 0 ||
+    if (start_watching(err) < 0 || rdma_query_limits(id->verbs, &device->limits, err) < 0 ||
         post_sentinel(device, id, err) < 0) {
         if (device->sentinel)
             rdma_destroy_id(device->sentinel);

@@ -45,6 +45,8 @@ void rdma_device_clean_up(struct task *task);
 /* Runs `task`, which may block for a minute, on a thread of its own. Only for a tenant. */
 void rdma_device_tear_down(struct task *task);
 
+int rdma_query_limits(struct ibv_context *context, struct rdma_limits *out, struct error *err);
+
 bool rdma_port_is_active(const struct rdma_cm_id *id);
 
 /* True once for each device, so that its route is logged once and not for every peer. */

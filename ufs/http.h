@@ -28,6 +28,7 @@ struct http_site {
     bool takes_changes;    /* its connections end by a reset; use a pool of its own */
 
     _Atomic int64_t clock_ahead_s; /* of ours, by its latest reply */
+    _Atomic bool has_told_time;
     struct throttle throttle;
 };
 

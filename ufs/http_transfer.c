@@ -68,8 +68,10 @@ static void note_head(struct http_transfer *transfer)
     const struct http_reply *reply = &transfer->exchange->reply;
     struct http_site *site = transfer->exchange->site;
 
-    if (reply->date_s > 0 && reply->age_s <= 0) /* a cache passes on an old date */
+    if (reply->date_s > 0 && reply->age_s <= 0) { /* a cache passes on an old date */
         site->clock_ahead_s = reply->date_s - time(NULL);
+        site->has_told_time = true;
+    }
     if (reply->is_from_python && !transfer->abroad)
         site->throttle.ceiling = PYTHON_BACKLOG;
     if (reply->status == 429 && reply->retry_after_s > 0)

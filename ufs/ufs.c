@@ -297,6 +297,12 @@ int ufs_reload(struct ufs *ufs, struct error *err)
     return 0;
 }
 
+bool ufs_clock_ahead_s(const struct ufs *ufs, int64_t *ahead_s)
+{
+    *ahead_s = ufs->site.clock_ahead_s;
+    return ufs->site.has_told_time;
+}
+
 void ufs_close(struct ufs *ufs)
 {
     if (ufs->manifest)

@@ -96,6 +96,9 @@ int ufs_open(struct ufs_engine *engine, const struct source *source, struct ufs 
 /* Reads its token file again, and has its credentials renewed. On failure the old ones stay. */
 int ufs_reload(struct ufs *ufs, struct error *err);
 
+/* How far the store's clock is ahead of ours. False unless one of its replies has been dated. */
+bool ufs_clock_ahead_s(const struct ufs *ufs, int64_t *ahead_s);
+
 /* Once nothing of it is in flight. */
 void ufs_close(struct ufs *ufs);
 

@@ -5,6 +5,7 @@
 
 #include "base/metrics.h"
 #include "base/units.h"
+#include "transport/pattern.h"
 #include "worker/blocks.h"
 #include "worker/listings.h"
 #include "worker/reply.h"
@@ -158,6 +159,9 @@ static void submit(struct service *service, struct call *call)
         break;
     case OP_IDENTIFY:
         identify(worker, call);
+        break;
+    case OP_PATTERN:
+        pattern_answer(call);
         break;
     default:
         error_set(&call->error, -ENOSYS, "warmfs " WARMFS_VERSION " has no call %u", call->op);

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from data import assert_same_tree, write_pattern
+from doctor import doctor
 from harness import BLOCK, MIB, skip_unavailable
 from orders import order
 from servers import wait_until
@@ -118,3 +119,32 @@ def test_the_flags_reach_the_device_and_the_cache_lies_by_the_nic(warmfs, direct
                           lines_about_the_arena(worker.process.pid, "smaps"))
     assert sum(map(int, huge_kib)) >= 8 * 1024
     assert "--cpus: " in warmfs.refused("worker", "--source", directory.url, "--cpus", "3-1")
+
+
+def test_the_doctor_examines_a_real_device_and_transfers_over_it(warmfs, directory, listen):
+    worker = warmfs.worker("--source", directory.url, "--cache-size", "16M", listen=listen)
+    flags = ["--workers", worker.address, "--transport", "rdma", "--buffer-size", "8M",
+             "--worker-timeout", "1m", "--timeout", "2m"]
+    report = doctor(warmfs, *flags, "--rdma-tos", "104")
+    assert not report.named("fail")
+    assert "pass: 2.0 MiB came right over rdma" in report.says("transfer")
+    assert report.named("pass") >= {"devices", "port", "gids", "queue-pairs", "worker-rdma"}
+    assert doctor(warmfs, *flags, under=memlock(64 * 1024)).named("fail") == {"memlock", "worker"}
+    if "WARMFS_TEST_GUEST" not in os.environ:
+        return
+
+    assert report.named("unknown") >= {"rate", "pcie", "interrupts", "pause", "pfc", "trust", "ecn"}
+    assert re.match("warn: rdma_rxe .* in software", report.says("driver", "rxe0/1"))
+    assert "pass: a packet carries 4096 bytes" in report.says("mtu")
+    assert "TOS 104 (DSCP 26)" in report.says("tos")
+    # The system's TOS outlasts the folder in which it is set, and is then shown nowhere.
+    set_tos = ("mount -t configfs none /sys/kernel/config; cd /sys/kernel/config/rdma_cm; "
+               "mkdir rxe0; echo $0 >rxe0/ports/1/default_roce_tos; rmdir rxe0; "
+               "ip link set rdma0 mtu $1")
+    try:
+        warmfs.execute("unshare", "--mount", "sh", "-ec", set_tos, "96", "1500")
+        report = doctor(warmfs, "--timeout", "2m")
+    finally:
+        warmfs.execute("unshare", "--mount", "sh", "-ec", set_tos, "0", "9000")
+    assert "TOS 96 (DSCP 24)" in report.says("tos")
+    assert "warn: a packet carries 1024 bytes" in report.says("mtu")

@@ -1,0 +1,15 @@
+/* The checks of this machine as a whole. */
+#pragma once
+
+#include "cli/doctor_findings.h"
+#include "cli/settings.h"
+
+void doctor_check_fuse(const struct settings *settings, struct findings *findings);
+void doctor_check_huge_pages(struct findings *findings);
+
+/* UINT64_MAX if this process may pin any amount. */
+uint64_t doctor_memlock_limit(void);
+
+/* `devices` is how many RDMA devices the memory may be registered with. */
+void doctor_judge_memlock(const struct settings *settings, uint64_t limit, unsigned devices,
+                          struct findings *findings);

@@ -1,0 +1,244 @@
+#include "cli/doctor_source.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/thread.h"
+#include "base/units.h"
+
+#define LISTINGS_MAX 16 /* in the search for a file to read */
+#define SAMPLE_BYTES (64 * KIB)
+#define SKEW_MAX_S 30
+#define NOT_OPEN "the source did not open"
+#define REACH_CURE                                                                              \
+    "see to the URL or --endpoint, the name server, any proxy or firewall, and that the store " \
+    "runs"
+
+/* A file that is not empty. */
+struct sample {
+    char path[PATH_LENGTH_MAX + 1];
+    char version[VERSION_LENGTH_MAX + 1];
+    uint64_t size; /* 0 until one is found */
+};
+
+struct awaited_query {
+    struct query query;
+    struct latch done;
+};
+
+struct awaited_read {
+    struct ufs_read read;
+    struct latch done;
+};
+
+static void on_answer(struct query *query)
+{
+    latch_open(&CONTAINER_OF(query, struct awaited_query, query)->done);
+}
+
+static void on_read(struct ufs_read *read)
+{
+    latch_open(&CONTAINER_OF(read, struct awaited_read, read)->done);
+}
+
+/* Gives the first page. On failure too, `entries` needs freeing. */
+static int ask(struct ufs *ufs, enum query_kind kind, const char *store, const char *path,
+               struct writer *entries, struct error *err)
+{
+    struct awaited_query awaited = {{kind, store, path, "", .done = on_answer}, LATCH_INIT};
+
+    ufs_query(ufs, &awaited.query);
+    latch_wait(&awaited.done);
+    *entries = awaited.query.entries;
+    *err = awaited.query.error;
+    awaited.query.entries = (struct writer){0};
+    query_clear(&awaited.query);
+    return err->code;
+}
+
+static void take(struct sample *sample, const struct entry *entry)
+{
+    (void)snprintf(sample->version, sizeof sample->version, "%s", entry->version);
+    sample->size = S_ISREG(entry->mode) ? entry->size : 0;
+}
+
+static int complete(struct ufs *ufs, const char *store, struct sample *sample, struct error *err)
+{
+    struct writer entries;
+    struct entry entry;
+
+    int rc = ask(ufs, QUERY_STAT, store, sample->path, &entries, err);
+    struct reader reader = reader_over(entries.data, entries.size);
+    if (rc == 0 && entry_get(&reader, &entry))
+        take(sample, &entry);
+    writer_free(&entries);
+    return rc;
+}
+
+/* Takes a file of `folder`, and notes its subfolders. */
+static int search(struct ufs *ufs, const char *store, const char *folder, struct strings *folders,
+                  struct sample *sample, struct error *err)
+{
+    struct writer entries;
+    struct entry entry;
+
+    int rc = ask(ufs, QUERY_LIST, store, folder, &entries, err);
+    struct reader reader = reader_over(entries.data, entries.size);
+    while (rc == 0 && sample->size == 0 && entry_get(&reader, &entry)) {
+        if (path_join(sample->path, folder, entry.name) < 0)
+            continue;
+        if (S_ISDIR(entry.mode))
+            rc = folders->count < 2 * LISTINGS_MAX ? strings_add(folders, err, "%s", sample->path)
+                                                   : 0;
+        else if (entry_is_bare(&entry))
+            rc = complete(ufs, store, sample, err);
+        else
+            take(sample, &entry);
+    }
+    writer_free(&entries);
+    return rc;
+}
+
+/* Depth first, since datasets keep their files at the bottom. A closed subfolder is passed over. */
+static int find_sample(struct ufs *ufs, const struct source *source, struct sample *sample,
+                       struct error *err)
+{
+    struct strings folders = {0};
+
+    int rc = search(ufs, source->store, source->prefix, &folders, sample, err);
+    for (int i = 1; i < LISTINGS_MAX && sample->size == 0 && folders.count > 0; i++) {
+        char *folder = folders.items[--folders.count];
+
+        folders.items[folders.count] = NULL;
+        rc = search(ufs, source->store, folder, &folders, sample, err);
+        free(folder);
+    }
+    strings_free(&folders);
+    return rc;
+}
+
+static int read_sample(struct ufs *ufs, const char *store, const struct sample *sample,
+                       struct error *err)
+{
+    uint8_t bytes[SAMPLE_BYTES];
+    struct awaited_read awaited = {{.file = {store, sample->path, sample->version, sample->size},
+                                    .length = MIN(sample->size, sizeof bytes),
+                                    .buffer = bytes,
+                                    .done = on_read},
+                                   LATCH_INIT};
+
+    ufs_read(ufs, &awaited.read);
+    latch_wait(&awaited.done);
+    *err = awaited.read.error;
+    return err->code;
+}
+
+static void blame(const struct source_checkup *checkup, struct check check, const struct error *err)
+{
+    static const char *const access_cures[] = {
+        [SOURCE_S3] = "give a key or --profile that has s3:ListBucket and s3:GetObject, or for a "
+                      "public bucket --no-sign-request",
+        [SOURCE_HTTP] = "give the --header or --bearer-token-file that the server asks for",
+        [SOURCE_LOCAL] = "let this user read it"};
+    enum source_kind kind = checkup->source.kind;
+    const char *cure = kind == SOURCE_LOCAL ? "see that it is there, and mounted" : REACH_CURE;
+
+    check.subject = NULL; /* the error names it */
+    check_note(check, checkup->grade,
+               phrase("%s%s", err->code == -EACCES ? access_cures[kind] : cure,
+                      checkup->grade == GRADE_FAIL
+                          ? ""
+                          : "; with workers, only --origin-fallback needs it")
+                   .text,
+               "%s", err->text);
+}
+
+static void check_credentials(const struct source_checkup *checkup, struct ufs *ufs,
+                              struct check check)
+{
+    const struct source *source = &checkup->source;
+    struct sample sample = {0};
+    struct error err;
+
+    if (find_sample(ufs, source, &sample, &err) < 0 ||
+        (sample.size > 0 && read_sample(ufs, source->store, &sample, &err) < 0))
+        blame(checkup, check, &err);
+    else if (sample.size == 0)
+        check_unknown(check, "name a folder that holds a file",
+                      "it can be listed, but no file was found to read");
+    else
+        check_pass(check, "listed it, and read %s of %s",
+                   units_size(MIN(sample.size, SAMPLE_BYTES)).text,
+                   path_below(source->prefix, sample.path));
+}
+
+static void check_clock(const struct ufs *ufs, struct check check)
+{
+    const char *cure = "compare with date -u, and run chrony or systemd-timesyncd";
+    int64_t ahead_s;
+
+    if (!ufs)
+        check_unknown(check, "mend that first", NOT_OPEN);
+    else if (!ufs_clock_ahead_s(ufs, &ahead_s))
+        check_unknown(check, cure, "the store does not tell its time");
+    else if (imaxabs(ahead_s) > SKEW_MAX_S)
+        check_warn(check, cure, "this machine's clock is %jd s %s the store's", imaxabs(ahead_s),
+                   ahead_s > 0 ? "behind" : "ahead of");
+    else
+        check_pass(check, "within %jd s of this machine's", imaxabs(ahead_s) + 1);
+}
+
+static void examine_with(struct source_checkup *checkup, struct ufs_engine *engine)
+{
+    struct exam *exam = &checkup->exam;
+    struct check reach = exam_begin(exam, "source");
+    struct ufs *ufs = NULL;
+    struct error err;
+
+    int rc = ufs_open(engine, &checkup->source, &ufs, &err);
+    if (rc == 0) {
+        check_pass(reach, "it answers");
+        check_credentials(checkup, ufs, exam_begin(exam, "credentials"));
+    } else if (rc == -EACCES) {
+        check_unknown(reach, "mend the credentials first", NOT_OPEN);
+        blame(checkup, exam_begin(exam, "credentials"), &err);
+    } else {
+        blame(checkup, reach, &err);
+        check_unknown(exam_begin(exam, "credentials"), "mend that first", NOT_OPEN);
+    }
+    if (checkup->source.kind != SOURCE_LOCAL)
+        check_clock(ufs, exam_begin(exam, "clock"));
+    ufs_engine_stop(engine);
+    if (ufs)
+        ufs_close(ufs);
+}
+
+static void examine(struct exam *exam)
+{
+    struct source_checkup *checkup = CONTAINER_OF(exam, struct source_checkup, exam);
+    const struct ufs_limits limits = {.threads = 1, .deadline_ms = checkup->patience_ms};
+    struct ufs_engine *engine;
+    struct error err;
+
+    if (ufs_engine_start(&limits, &engine, &err) < 0) {
+        check_fail(exam_begin(exam, "source"), "try again", "%s", err.text);
+        return;
+    }
+    examine_with(checkup, engine);
+    ufs_engine_free(engine);
+}
+
+void source_checkup_begin(struct source_checkup *checkup, const struct source *source,
+                          const struct settings *settings, struct examiner *examiner)
+{
+    checkup->source = *source;
+    checkup->source.settings.rw = false;
+    source_format_url(checkup->url, source->store, source->prefix);
+    /* The under-store gives up first, since it knows more of the cause. */
+    checkup->patience_ms = MAX(examiner->timeout_ms / 2, 1);
+    checkup->grade = grade_fail_if(settings_have_worker(settings) || source->settings.rw);
+    checkup->exam = (struct exam){examine, checkup->url, REACH_CURE, checkup->grade, "source"};
+    examiner_add(examiner, &checkup->exam);
+}
