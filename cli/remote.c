@@ -120,7 +120,7 @@ int remote_borrow(const char *name, struct channel *channel, struct remote **out
     *out = malloc(sizeof **out);
     if (!*out)
         return error_no_memory(err);
-    **out = (struct remote){name, -1, .channel = channel};
+    **out = (struct remote){name, .fd = -1, .channel = channel};
     return 0;
 }
 
