@@ -135,6 +135,14 @@ static void ask_about_dcb(struct qos *qos)
     close(fd);
 }
 
+/* Under autonegotiation the flags are only an offer, which the switch may have declined. */
+int pause_parse(const struct ethtool_pauseparam *reply)
+{
+    if (!reply->rx_pause || !reply->tx_pause)
+        return 0;
+    return reply->autoneg ? QOS_UNKNOWN : 1;
+}
+
 static void ask_about_pause(struct qos *qos)
 {
     struct ethtool_pauseparam pause = {.cmd = ETHTOOL_GPAUSEPARAM};
@@ -145,7 +153,7 @@ static void ask_about_pause(struct qos *qos)
         return;
     memcpy(request.ifr_name, qos->interface, IF_NAMESIZE);
     if (ioctl(fd, SIOCETHTOOL, &request) == 0)
-        qos->pause = pause.rx_pause && pause.tx_pause;
+        qos->pause = pause_parse(&pause);
     close(fd);
 }
 

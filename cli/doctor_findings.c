@@ -8,6 +8,7 @@
 
 #define SCHEMA 1
 #define FINDING_BYTES_MAX (ERROR_TEXT_MAX + 512)
+#define CUT_MARK ", and more"
 #define LEAD_FORMAT "%-8s %-15s "
 
 static const char *const grade_names[GRADES] = {"pass", "unknown", "warn", "fail"};
@@ -68,8 +69,14 @@ void phrase_add(struct phrase *list, const char *format, ...)
     va_start(args, format);
     (void)vsnprintf(item.text, sizeof item.text, format, args);
     va_end(args);
-    (void)snprintf(list->text + used, sizeof list->text - used, "%s%s", used > 0 ? ", " : "",
-                   item.text);
+    if (used >= strlen(CUT_MARK) && strcmp(list->text + used - strlen(CUT_MARK), CUT_MARK) == 0)
+        return;
+    /* Half of a name or a number would pass for another. */
+    if (used > 0 && used + strlen(", ") + strlen(item.text) + sizeof CUT_MARK > sizeof list->text)
+        (void)snprintf(list->text + used, sizeof list->text - used, CUT_MARK);
+    else
+        (void)snprintf(list->text + used, sizeof list->text - used, "%s%s", used > 0 ? ", " : "",
+                       item.text);
 }
 
 void findings_move(struct findings *to, struct findings *from)

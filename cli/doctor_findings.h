@@ -1,5 +1,4 @@
-/* What the doctor has found, in order. docs/doctor.md lists the checks, whose names are a promise.
- */
+/* What the doctor has found, in order. The names of checks are a promise (docs/doctor.md). */
 #pragma once
 
 #include <jansson.h>
@@ -14,8 +13,7 @@ enum grade { GRADE_PASS, GRADE_UNKNOWN, GRADE_WARN, GRADE_FAIL, GRADES };
 /* Any thread. */
 struct findings {
     pthread_mutex_t lock;
-    json_t
-        *items; /* {"check", "subject", "status", "finding", "cure"}; NULL while there are none */
+    json_t *items; /* as --json has them; NULL while there are none */
     size_t counts[GRADES];
     bool failed; /* out of memory */
 };
@@ -50,7 +48,7 @@ struct phrase {
 
 struct phrase phrase(const char *format, ...) PRINTF_LIKE(1);
 
-/* Adds an item to a list, behind a comma unless it is the first. */
+/* Adds an item to a list, behind a comma unless it is the first. A full list says so. */
 void phrase_add(struct phrase *list, const char *format, ...) PRINTF_LIKE(2);
 
 /* Appends all of `from`, and empties it. */

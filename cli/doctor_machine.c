@@ -67,6 +67,20 @@ static bool users_may_allow_others(void)
     return is_allowed;
 }
 
+/* Docker's profile forbids mount() even to root, and no profile's rules can be read from within. */
+static void check_confinement(struct check check, const char *right)
+{
+    char profile[128];
+
+    sysfs_line(profile, sizeof profile, "/proc/self/attr/current");
+    if (strstr(profile, " (enforce)"))
+        check_unknown(
+            check, "try a mount; give a container --security-opt apparmor=unconfined if it fails",
+            "/dev/fuse opens, but the AppArmor profile %s may forbid mounting", profile);
+    else
+        check_pass(check, "/dev/fuse opens, and this user may %s", right);
+}
+
 void doctor_check_fuse(const struct settings *settings, struct findings *findings)
 {
     const struct check check = {findings, "fuse"};
@@ -83,7 +97,7 @@ void doctor_check_fuse(const struct settings *settings, struct findings *finding
     }
     close(fd);
     if (may_mount_alone())
-        check_pass(check, "/dev/fuse opens, and this user may mount");
+        check_confinement(check, "mount");
     else if (!find_fusermount(helper))
         check_fail(check, "install the package fuse3",
                    "this user needs fusermount3 to mount, and it is not on PATH");
@@ -96,7 +110,7 @@ void doctor_check_fuse(const struct settings *settings, struct findings *finding
         check_fail(check, "add the line user_allow_other to /etc/fuse.conf",
                    "only root may give --allow-other");
     else
-        check_pass(check, "/dev/fuse opens, and this user may mount by %s", helper);
+        check_confinement(check, phrase("mount by %s", helper).text);
 }
 
 /* Before Linux 6.1, shared memory cannot be gathered into huge pages on request. */
@@ -140,14 +154,17 @@ uint64_t doctor_memlock_limit(void)
     return rdma_may_pass_memlock() && !is_in_user_namespace() ? UINT64_MAX : rdma_memlock_limit();
 }
 
-void doctor_judge_memlock(const struct settings *settings, uint64_t limit, unsigned devices,
+void doctor_judge_memlock(const struct settings *settings, struct memlock memlock,
                           struct findings *findings)
 {
     const struct check check = {findings, "memlock"};
+    const uint64_t limit = memlock.limit;
+    const unsigned devices = memlock.devices;
     bool is_required = settings->transport == TRANSPORT_RDMA;
     uint64_t share = limit / MAX(devices, 1U);
     uint64_t pinnable = share - share / 4; /* as a pool spares some for the queues */
     uint64_t cache_bytes = settings_have_worker(settings) ? settings->cache_bytes : 0;
+    bool holds_buffers = settings->buffer_bytes + (settings->listen ? cache_bytes : 0) <= pinnable;
     struct phrase words = phrase("the limit of %s", units_size(limit).text);
 
     if (devices > 1)
@@ -159,13 +176,18 @@ void doctor_judge_memlock(const struct settings *settings, uint64_t limit, unsig
     else if (limit <= POOL_BYTES_MIN)
         check_note(check, grade_fail_if(is_required), MEMLOCK_CURE,
                    "%s is too low for any use of RDMA", words.text);
+    else if (memlock.pages_on_demand && settings->rdma.paging == RDMA_PAGING_ON)
+        check_pass(check, "%s need hold only the queues, under --rdma-on-demand on", words.text);
+    else if (cache_bytes < share && holds_buffers)
+        check_pass(check, "%s holds what RDMA pins", words.text);
+    else if (memlock.pages_on_demand)
+        check_warn(check, MEMLOCK_CURE, "%s is too low to pin all, so RDMA waits for page faults",
+                   words.text);
     else if (cache_bytes >= share)
         check_note(check, grade_fail_if(is_required && settings->listen && cache_bytes >= limit),
                    MEMLOCK_CURE, "%s is too low for a worker here to pin a --cache-size of %s",
                    words.text, units_size(cache_bytes).text);
-    else if (settings->buffer_bytes + (settings->listen ? cache_bytes : 0) > pinnable)
+    else
         check_warn(check, MEMLOCK_CURE, "%s lets RDMA use only part of a --buffer-size of %s",
                    words.text, units_size(settings->buffer_bytes).text);
-    else
-        check_pass(check, "%s holds what RDMA pins", words.text);
 }

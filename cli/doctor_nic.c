@@ -75,6 +75,27 @@ static void judge_mtu(const struct nic *nic, struct check check)
                    "a packet carries %u bytes, and could carry %u", mtu, best);
 }
 
+/* Off RoCE, a GID does not follow from an IP address, but rdma_cm still needs one. */
+static void judge_address(const struct nic *nic, struct check check)
+{
+    const char *link_layer = nic->port->link_layer;
+
+    if (*link_layer && strcmp(link_layer, "InfiniBand") != 0 && strcmp(link_layer, "Ethernet") != 0)
+        check_warn(check, "leave it out with --rdma-nics, or give --transport tcp",
+                   "it is not InfiniBand, RoCE or iWARP, so rdma_cm cannot use it");
+    else if (!*nic->interface)
+        check_warn(check, "modprobe ib_ipoib, and give the interface an address",
+                   "it has no IP interface, by which rdma_cm finds a peer's GID");
+    else if (nic->addressing == ADDRESSING_UNKNOWN)
+        check_unknown(check, "try ip address show", "the IP address of %s is not shown",
+                      nic->interface);
+    else if (nic->addressing == ADDRESSING_NONE)
+        check_warn(check, phrase("give %s an IP address", nic->interface).text,
+                   "it has no IP address, so the port goes unused");
+    else
+        check_pass(check, "it has a GID, and an IP address on %s", nic->interface);
+}
+
 static void judge_gids(const struct nic *nic, struct check check)
 {
     const struct gids *gids = &nic->gids;
@@ -83,11 +104,8 @@ static void judge_gids(const struct nic *nic, struct check check)
     *(strrchr(host.text, ':') ?: host.text) = '\0';
     if (!gids->is_shown)
         check_unknown(check, LOOK_ON_THE_HOST, "the GID table is not shown");
-    else if (!nic_is_roce(nic->port) && !*nic->interface)
-        check_warn(check, "modprobe ib_ipoib, and give the interface an address",
-                   "it has no IP interface, by which rdma_cm finds a peer's GID");
     else if (!nic_is_roce(nic->port))
-        check_pass(check, "it has a GID, and the IP interface %s", nic->interface);
+        judge_address(nic, check);
     else if (gids->routable == 0)
         check_warn(check,
                    phrase("give %s an IP address", *nic->interface ? nic->interface : "it").text,
@@ -176,8 +194,7 @@ static void judge_queue_pairs(const struct nic *nic, const struct nic_demands *d
     struct error err;
 
     if (nic->verbs.error.code < 0) {
-        check_unknown(check, "install ibverbs-providers, and try ibv_devinfo -v", "%s",
-                      nic->verbs.error.text);
+        check_unknown(check, "see the check verbs", "the device was not opened");
         return;
     }
     if (rdma_plan_queues(rdma, limits, true, &plan, &err) < 0) {

@@ -18,6 +18,7 @@ struct nic {
     const struct rdma_port *port;
     char interface[IF_NAMESIZE]; /* that has its address: perhaps a VLAN or a bond */
     unsigned interface_mtu;
+    enum { ADDRESSING_UNKNOWN, ADDRESSING_NONE, ADDRESSING_IP } addressing; /* unless it is RoCE */
     bool is_narrow; /* InfiniBand that has come up on one lane, or at its lowest speed */
 
     struct gids {

@@ -7,6 +7,7 @@
 #include "base/path.h"
 #include "base/sysfs.h"
 #include "cli/doctor_nic.h"
+#include "transport/rdma_nics.h"
 
 #define GIDS_MAX 256
 #define BRIDGES_MAX 16
@@ -47,7 +48,7 @@ static bool is_address_listed(const char *list, const union address *address)
 }
 
 /* Of several addresses, the one that --rdma-nics names is examined, or else the first. */
-static void read_gids(struct nic *nic, const char *names)
+static void read_gids(struct nic *nic, const char *list)
 {
     const char *folder = nic->port->folder;
     struct gids *gids = &nic->gids;
@@ -63,12 +64,36 @@ static void read_gids(struct nic *nic, const char *names)
             continue;
         sysfs_line(type, sizeof type, "%s/gid_attrs/types/%u", folder, i);
         gids->has_v2 |= strcmp(type, "RoCE v2") == 0;
-        if (gids->routable++ == 0 || nic_is_listed(names, interface) ||
-            is_address_listed(names, &address)) {
+        if (gids->routable++ == 0 || nic_is_listed(list, interface) ||
+            is_address_listed(list, &address)) {
             gids->address = address;
             memcpy(nic->interface, interface, sizeof interface);
         }
     }
+}
+
+/* The address may be on a partition's interface, or on a bond or VLAN above the port's own. */
+static void find_address(struct nic *nic)
+{
+    const struct rdma_port *port = nic->port;
+    bool is_only_port = !sysfs_exists(RDMA_SYSFS "/%s/ports/2", port->adapter.name);
+    struct sysfs_matches uppers;
+    struct rdma_nics found;
+
+    rdma_nics_find(port->adapter.name, AF_INET, &found);
+    for (const struct rdma_nic *at = found.items; at < found.items + found.count; at++) {
+        if (is_only_port ||
+            sysfs_number("/sys/class/net/%s/dev_port", at->interface) == port->number - 1) {
+            memcpy(nic->interface, at->interface, sizeof nic->interface);
+            nic->addressing = ADDRESSING_IP;
+            return;
+        }
+    }
+    sysfs_find(&uppers, "/sys/class/net/%s/upper_*", nic->interface);
+    /* A device in software has no folder of its interfaces. */
+    if (uppers.count == 0 && !port->adapter.is_software)
+        nic->addressing = ADDRESSING_NONE;
+    sysfs_matches_free(&uppers);
 }
 
 /* The speed reads "16.0 GT/s PCIe", or "Unknown". */
@@ -210,4 +235,6 @@ void nic_gather(const struct rdma_port *port, const struct rdma_settings *rdma, 
     nic_ask_verbs(out, rdma);
     if (nic_is_roce(port))
         qos_ask_driver(&out->qos);
+    else
+        find_address(out);
 }

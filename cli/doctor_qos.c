@@ -32,6 +32,11 @@ static struct phrase how_to_see_dcb(const struct qos *qos, const char *part)
     return phrase("try dcb %s show dev %s on the host, or the vendor's tool", part, qos->interface);
 }
 
+static struct phrase how_to_see_pause(const struct qos *qos)
+{
+    return phrase("try ethtool -a %s on the host", qos->interface);
+}
+
 static struct phrase how_to_be_lossless(const struct qos *qos)
 {
     return phrase("dcb pfc set dev %s prio-pfc 3:on, and the same on the switch; or rely on ECN",
@@ -43,8 +48,8 @@ static void judge_pause(const struct qos *qos, struct check check)
     int pfc_mask = qos->dcb.pfc_mask;
 
     if (qos->pause == QOS_UNKNOWN)
-        check_unknown(check, phrase("try ethtool -a %s on the host", qos->interface).text,
-                      "the driver does not say whether pause frames are on");
+        check_unknown(check, how_to_see_pause(qos).text,
+                      "the driver does not say whether pause frames are in use");
     else if (qos->pause && pfc_mask > 0)
         check_warn(check, phrase("ethtool -A %s rx off tx off", qos->interface).text,
                    "pause frames and PFC are both on, and a port can use only one");
@@ -70,6 +75,9 @@ static void judge_pfc(const struct qos *qos, struct check check)
         check_pass(check, "on for priority %s", priorities_in(qos->dcb.pfc_mask).text);
     else if (qos->pause == 1)
         check_pass(check, "off, and pause frames take its place");
+    else if (qos->pause == QOS_UNKNOWN)
+        check_unknown(check, how_to_see_pause(qos).text,
+                      "off, which is right only if pause frames are in use");
     else
         check_warn(check, how_to_be_lossless(qos).text, "off, so congestion drops packets");
 }
@@ -141,6 +149,9 @@ static void judge_tos(const struct qos *qos, struct check check)
                       "%s may or may not be lossless: PFC is not shown", tos.text);
     else if (pfc_mask == 0 && qos->pause == 1)
         check_pass(check, "%s is lossless, like all traffic, by pause frames", tos.text);
+    else if (pfc_mask == 0 && qos->pause == QOS_UNKNOWN)
+        check_unknown(check, how_to_see_pause(qos).text,
+                      "%s is lossless only if pause frames are in use", tos.text);
     else if (pfc_mask == 0)
         check_warn(check, how_to_be_lossless(qos).text, "%s is lossy: no priority has PFC",
                    tos.text);

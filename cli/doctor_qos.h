@@ -1,5 +1,4 @@
-/* Whether RoCE's packets are kept from being dropped: the facts, and apart from them the verdicts.
- */
+/* Whether RoCE's packets are kept from being dropped: the facts, and the verdicts. */
 #pragma once
 
 #include <net/if.h>
@@ -38,5 +37,9 @@ void qos_ask_driver(struct qos *qos);
 
 /* Reads the kernel's reply to DCB_CMD_IEEE_GET. `out` stays as it is unless that is sound. */
 void dcb_parse(const void *reply, size_t size, struct dcb *out);
+
+/* Reads its reply to ETHTOOL_GPAUSEPARAM. */
+struct ethtool_pauseparam;
+int pause_parse(const struct ethtool_pauseparam *reply);
 
 void qos_judge(const struct qos *qos, const char *subject, struct findings *findings);

@@ -9,7 +9,7 @@
 #include "cli/doctor_nic.h"
 #include "transport/rdma_nics.h"
 
-#define SAMPLES_APART_MS 1000 /* some drivers bring their counters up to date only so often */
+#define SAMPLES_APART_MS 1000 /* long enough for the faults of a job that runs beside it */
 #define HUNG_CURE "the driver hangs; see dmesg"
 #define PCI_CLASS_DISPLAY 0x03
 #define PCI_CLASS_ACCELERATOR 0x12
@@ -193,8 +193,9 @@ static void check_gpus(const struct rdma_ports *ports, struct check check)
     sysfs_matches_free(&functions);
 }
 
-static void check_port(const struct rdma_checkup *checkup, const struct rdma_port *port,
-                       struct findings *findings)
+/* Returns what verbs tell of it. */
+static struct verbs check_port(const struct rdma_checkup *checkup, const struct rdma_port *port,
+                               struct findings *findings)
 {
     const struct settings *settings = checkup->settings;
     struct nic_demands demands = {.rdma = &settings->rdma,
@@ -212,6 +213,40 @@ static void check_port(const struct rdma_checkup *checkup, const struct rdma_por
     }
     nic_gather(port, &settings->rdma, &nic);
     nic_judge(&nic, &demands, name_of(port).text, findings);
+    return nic.verbs;
+}
+
+/*
+ * Returns whether all page on demand. A container sees devices that it was not given, so one that
+ * opens is enough for a mount.
+ */
+static bool check_ports(const struct rdma_checkup *checkup, struct check check)
+{
+    const struct settings *settings = checkup->settings;
+    const struct rdma_ports *ports = &checkup->ports;
+    struct error trouble = {0};
+    bool pages_on_demand = true;
+    size_t closed = 0;
+
+    for (size_t i = 0; i < ports->count; i++) {
+        struct verbs verbs = check_port(checkup, &ports->items[i], check.findings);
+
+        if (verbs.error.code == 0)
+            pages_on_demand &= rdma_plan_on_demand(&settings->rdma, &verbs.limits, false);
+        else if (closed++ == 0)
+            trouble = verbs.error;
+    }
+    if (sysfs_is_a_copy())
+        check_unknown(check, "run this on that machine", "%s", trouble.text);
+    else if (closed > 0)
+        check_note(
+            check, grade_fail_if(closed == ports->count && settings->transport == TRANSPORT_RDMA),
+            "install ibverbs-providers, and try ibv_devinfo; give a container --device "
+            "/dev/infiniband",
+            "%zu of %zu active ports cannot be used: %s", closed, ports->count, trouble.text);
+    else
+        check_pass(check, "libibverbs opens every active port");
+    return pages_on_demand && closed < ports->count;
 }
 
 static void examine(struct exam *exam)
@@ -220,18 +255,23 @@ static void examine(struct exam *exam)
     const struct settings *settings = checkup->settings;
     struct rdma_ports *ports = &checkup->ports;
     struct check devices = exam_begin(exam, "devices");
+    struct memlock memlock = {doctor_memlock_limit()};
 
-    if (settings->transport == TRANSPORT_AUTO || settings->transport == TRANSPORT_RDMA)
+    if (settings->transport == TRANSPORT_AUTO || settings->transport == TRANSPORT_RDMA) {
         check_devices(settings, ports, devices);
-    else
+        /* The limit will matter once a port that is down or hidden is there. */
+        memlock.devices = ports->count > 0 || !sysfs_exists("/sys/class");
+    } else {
         check_pass(devices, "--transport %s needs none", transport_names[settings->transport]);
+    }
     checkup->counted_ms = clock_now_ms();
     check_states(settings, ports, &exam->findings);
-    doctor_judge_memlock(settings, doctor_memlock_limit(), count_devices(ports), &exam->findings);
-    for (size_t i = 0; i < ports->count; i++)
-        check_port(checkup, &ports->items[i], &exam->findings);
-    if (ports->count > 0)
+    if (ports->count > 0) {
+        memlock.devices = count_devices(ports);
+        memlock.pages_on_demand = check_ports(checkup, exam_begin(exam, "verbs"));
         check_gpus(ports, exam_begin(exam, "gpus"));
+    }
+    doctor_judge_memlock(settings, memlock, &exam->findings);
 }
 
 static void recount(struct exam *exam)

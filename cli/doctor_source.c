@@ -208,6 +208,9 @@ static void examine_with(struct source_checkup *checkup, struct ufs_engine *engi
         blame(checkup, reach, &err);
         check_unknown(exam_begin(exam, "credentials"), "mend that first", NOT_OPEN);
     }
+    if (checkup->is_for_writing)
+        check_unknown(exam_begin(exam, "writing"), "write a file through the mount, and fsync it",
+                      "the right to write is not tried, since that would change the source");
     if (checkup->source.kind != SOURCE_LOCAL)
         check_clock(ufs, exam_begin(exam, "clock"));
     ufs_engine_stop(engine);
@@ -235,6 +238,7 @@ void source_checkup_begin(struct source_checkup *checkup, const struct source *s
 {
     checkup->source = *source;
     checkup->source.settings.rw = false;
+    checkup->is_for_writing = source->settings.rw;
     source_format_url(checkup->url, source->store, source->prefix);
     /* The under-store gives up first, since it knows more of the cause. */
     checkup->patience_ms = MAX(examiner->timeout_ms / 2, 1);

@@ -1,5 +1,4 @@
-/* The checks of a source, from this machine: can it be reached, listed and read, and what is its
- * time? */
+/* The checks of a source from this machine: its reach, credentials and clock. */
 #pragma once
 
 #include "cli/doctor_exam.h"
@@ -9,6 +8,7 @@
 struct source_checkup {
     struct exam exam;
     struct source source; /* a shallow copy that is never `rw` */
+    bool is_for_writing;
     char url[SOURCE_URL_MAX];
     int64_t patience_ms;
     enum grade grade; /* of a failure, which is no obstacle to a mount that only reads by workers */

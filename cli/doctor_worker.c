@@ -9,6 +9,7 @@
 #include "transport/pattern.h"
 
 #define TRANSFER_CALLS 16
+#define COUNTERS_LAG_MS 20 /* the kernel keeps a port's hw_counters for their `lifespan` of 10 */
 #define SILENT_CURE \
     "see that it runs and is not stopped or swapping, and that no firewall blocks its port"
 
@@ -68,8 +69,11 @@ static bool check_transfer(const struct rounds *rounds, struct channel *channel,
     struct error err;
     uint64_t bytes;
 
-    int rc = visit_transfer(channel_service(channel), &bytes, &err);
     struct channel_state state = channel_state(channel);
+    int rc = visit_transfer(channel_service(channel), &bytes, &err);
+    /* RDMA may come up or go down meanwhile, and is credited only if it was there throughout. */
+    if (state.kind != TRANSPORT_TCP)
+        state = channel_state(channel);
     struct phrase done = phrase("%s came right over %s in %jd ms", units_size(bytes).text,
                                 transport_names[state.kind], (intmax_t)(clock_now_ms() - began_ms));
     if (rc == -ENOSYS)
@@ -138,6 +142,8 @@ static void examine_over(struct visit *visit, struct channel *channel)
     json_t *before = ask_for_metrics(name, channel, &err);
     bool by_rdma = check_transfer(rounds, channel, exam_begin(exam, "transfer"));
     struct check check = exam_begin(exam, "worker-rdma");
+    if (by_rdma)
+        clock_sleep_ms(COUNTERS_LAG_MS);
     json_t *after = before ? ask_for_metrics(name, channel, &err) : NULL;
     if (after) {
         visit_note_traits(visit, after);

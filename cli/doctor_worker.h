@@ -25,6 +25,7 @@ struct visit {
     const struct rounds *rounds;
     struct exam exam;
     bool has_traits;              /* to be read only once the exam is done */
+    bool has_rdma;                /* likewise */
     struct phrase traits[TRAITS]; /* "" for those of RDMA if it has none */
 };
 

@@ -86,6 +86,9 @@ static struct phrase read_trait(const json_t *metrics, enum trait trait)
 
 void visit_note_traits(struct visit *visit, const json_t *metrics)
 {
+    struct cursor devices = cursor_over(metrics, "warmfs_rdma_device_info");
+
+    visit->has_rdma = advance(&devices);
     for (enum trait trait = 0; trait < TRAITS; trait++)
         visit->traits[trait] = read_trait(metrics, trait);
     visit->has_traits = true;
@@ -182,24 +185,28 @@ static void compare_trait(const struct visit *visits, size_t count, enum trait t
                                               "see to the slower one's cable and switch port"};
     const char *usual = trait == TRAIT_RELEASE ? WARMFS_VERSION : find_usual(visits, count, trait);
     size_t silent = 0, odd = 0;
+    bool any_has_rdma = false;
     struct phrase list = {""};
 
     for (size_t i = 0; i < count; i++) {
         const char *own = trait_of(&visits[i], trait);
 
         silent += !own;
+        any_has_rdma |= own && visits[i].has_rdma;
         if (!own || !usual || strcmp(own, usual) == 0)
             continue;
         phrase_add(&list, "%s has %s", visits[i].member.name, *own ? own : "none");
         odd++;
     }
-    if (!usual || (odd == 0 && !*usual)) /* no worker has RDMA */
+    if (!usual || (trait != TRAIT_RELEASE && !any_has_rdma))
         return;
     if (odd > 0)
         check_warn(check, cures[trait], "%zu of %zu workers differ from %s: %s", odd, count,
                    *usual ? usual : "the rest, which have none", list.text);
     else if (silent > 0)
         check_unknown(check, "mend those first", "%zu of %zu workers did not tell", silent, count);
+    else if (!*usual)
+        check_unknown(check, ON_ITS_HOST, "no worker shows any");
     else
         check_pass(check, "every worker has %s", usual);
 }

@@ -1,5 +1,4 @@
-/* Verdicts on what no test machine has: small limits, a link that damages bytes, another release.
- */
+/* Verdicts on what no test machine has: small limits, a link that damages bytes, old workers. */
 #include <string.h>
 
 #include "cli/doctor_machine.h"
@@ -14,7 +13,7 @@ static void judge_memlock(const struct settings *settings, uint64_t limit, unsig
                           const char *words)
 {
     rig_clear();
-    doctor_judge_memlock(settings, limit, devices, &rig_findings);
+    doctor_judge_memlock(settings, (struct memlock){limit, devices}, &rig_findings);
     assert_says("memlock", words);
 }
 
@@ -33,6 +32,48 @@ Test(doctor, memlock_must_hold_what_each_role_pins_for_each_device)
     judge_memlock(&settings, 64 * KIB, 1, "fail: ");
     settings.listen = ":7460";
     judge_memlock(&settings, 256 * MIB, 1, "fail: the limit of 256.0 MiB is too low for a worker");
+}
+
+Test(doctor, a_card_that_pages_on_demand_works_under_a_low_memlock)
+{
+    struct settings settings = {.cache_bytes = GIB,
+                                .buffer_bytes = 128 * MIB,
+                                .transport = TRANSPORT_RDMA,
+                                .listen = ":7460"};
+    const struct memlock memlock = {8 * MIB, 1, .pages_on_demand = true};
+
+    settings.rdma.paging = RDMA_PAGING_AUTO;
+    doctor_judge_memlock(&settings, memlock, &rig_findings);
+    assert_says("memlock", "warn: the limit of 8.0 MiB is too low to pin all");
+    rig_clear();
+    settings.rdma.paging = RDMA_PAGING_ON;
+    doctor_judge_memlock(&settings, memlock, &rig_findings);
+    assert_says("memlock", "pass: ");
+}
+
+Test(doctor, infiniband_needs_an_ip_address)
+{
+    static const char *const words[] = {[ADDRESSING_UNKNOWN] = "unknown: ",
+                                        [ADDRESSING_NONE] = "unused -> give ib0 an IP address",
+                                        [ADDRESSING_IP] = "pass: "};
+    const struct rdma_port port = {.link_layer = "InfiniBand"};
+
+    for (unsigned i = 0; i < ARRAY_SIZE(words); i++) {
+        rig_clear();
+        nic_judge(&(struct nic){&port, "ib0", .addressing = i, .gids.is_shown = true},
+                  &(struct nic_demands){&(struct rdma_settings){0}}, "mlx5_0/1", &rig_findings);
+        assert_says("gids", words[i]);
+    }
+}
+
+Test(doctor, a_long_list_ends_in_a_whole_item_and_says_that_there_are_more)
+{
+    struct phrase list = {""};
+
+    for (int i = 0; i < 64; i++)
+        phrase_add(&list, "gpu%02d has 22.39.1002", i);
+    phrase_add(&list, "x");
+    cr_assert_str_eq(strrchr(list.text, '.'), ".1002, and more");
 }
 
 static void judge_verbs(struct verbs verbs, struct rdma_settings rdma, size_t workers)

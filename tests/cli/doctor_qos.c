@@ -2,6 +2,7 @@
 #include "cli/doctor_qos.h"
 
 #include <linux/dcbnl.h>
+#include <linux/ethtool.h>
 #include <linux/rtnetlink.h>
 #include <stdlib.h>
 #include <string.h>
@@ -183,4 +184,21 @@ Test(doctor_qos, a_port_needs_pause_frames_or_pfc_but_not_both)
     qos.dcb = qos_unknown().dcb;
     judge(qos);
     assert_says("pause", "unknown: ");
+}
+
+Test(doctor_qos, pause_frames_that_are_only_offered_do_not_pass)
+{
+    struct ethtool_pauseparam reply = {.rx_pause = 1, .tx_pause = 1};
+    struct qos qos = lossless();
+
+    cr_assert_eq(pause_parse(&reply), 1);
+    reply.autoneg = 1;
+    qos.pause = pause_parse(&reply);
+    qos.dcb.pfc_mask = 0;
+    judge(qos);
+    assert_says("pause", "unknown: ");
+    assert_says("pfc", "unknown: ");
+    assert_says("tos", "unknown: ");
+    reply.tx_pause = 0;
+    cr_assert_eq(pause_parse(&reply), 0);
 }

@@ -122,7 +122,8 @@ def test_frozen_workers_are_named_and_waited_for_together(warmfs, directory):
     with frozen(workers):
         report = doctor(warmfs, *workers_flag(workers), "--timeout", "1s")
     for worker in workers:
-        assert re.match("fail: no answer in 1 s -> .*stopped", report.says("worker", worker.address))
+        assert re.match("fail: no answer in 1 s -> .*stopped",
+                        report.says("worker", worker.address))
 
     # To the doctor, a socket that nobody accepts from is a frozen worker too.
     silent = [socket.create_server(("127.0.0.1", 0)) for _ in range(150)]
@@ -140,7 +141,8 @@ def test_with_workers_the_source_need_not_open_here(warmfs, bucket):
     worker = warmfs.worker("--source", *bucket.source, "--cache-size", "16M", env=bucket.env)
     flags = [*bucket.source, "--workers", worker.address, *PATIENT]
     env = bucket.env | {"AWS_SECRET_ACCESS_KEY": "wrong"}
-    assert re.match("warn: .*--origin-fallback", doctor(warmfs, *flags, env=env).says("credentials"))
+    assert re.match("warn: .*--origin-fallback",
+                    doctor(warmfs, *flags, env=env).says("credentials"))
     assert doctor(warmfs, *flags, "--rw", env=env).says("credentials").startswith("fail")
 
 
@@ -198,6 +200,7 @@ def test_it_changes_nothing(warmfs, bucket, running):
     assert "no key of its own" in doctor(warmfs, *flags, env=env).says("key")
     report = doctor(warmfs, *flags, "--key-file", key, env=env)
     assert report.named("pass") >= {"credentials", "worker-source", "transfer"}
+    assert report.says("writing").startswith("unknown")
     assert state() == before and before[0] == {}
     counters = warmfs.mount(bucket.url, "--workers", worker.address, "--key-file", key).worker()
     assert (counters["used_bytes"], counters["origin_bytes"]) == (0, 0)

@@ -11,13 +11,14 @@ from doctor import Machine, doctor
 from harness import MIB
 
 M = Machine
-ONLY_A_DRIVER_TELLS = {"queue-pairs", "pause", "pfc", "trust", "vlan", "tos"}
+ONLY_A_DRIVER_TELLS = {"verbs", "queue-pairs", "pause", "pfc", "trust", "vlan", "tos"}
 NO_ADDRESS = ":".join(["0000"] * 8)
 SECOND_PORT = {"state": "4: ACTIVE", "link_layer": "Ethernet", "rate": "400 Gb/sec (4X NDR)"}
 
 # What differs from a healthy machine, and what the one check that should notice then says.
 FAULTS = [
     ("dev", {"fuse": None}, "fuse", "fail: .*modprobe fuse"),
+    ("proc/self/attr", {"current": "docker-default (enforce)"}, "fuse", "unknown: .*AppArmor"),
     (M.HUGE, {"enabled": "always madvise [never]"}, "huge-pages", "warn: .*echo madvise"),
     (M.HUGE, {"shmem_enabled": "never [deny] force"}, "huge-pages", "warn: .*echo advise"),
     ("proc/sys/kernel", {"osrelease": "5.15.0-91"}, "huge-pages", "warn: shared memory"),
@@ -37,6 +38,8 @@ FAULTS = [
     (M.PORT, {"gids/2": NO_ADDRESS, "gids/3": NO_ADDRESS}, "gids", "warn: .*give wfs0 an IP"),
     (M.PORT, {"gids/3": NO_ADDRESS}, "gids", "warn: 192.0.2.7 has only RoCE v1"),
     (M.PORT, {"gids": None}, "gids", "unknown: "),
+    (M.PORT, {"link_layer": "InfiniBand"}, "gids", "unknown: the IP address of wfs0"),
+    (M.PORT, {"link_layer": "Unknown"}, "gids", "warn: it is not InfiniBand, RoCE or iWARP"),
     (M.CARD, {"current_link_width": 8}, "pcie", "warn: x8 at 16 GT/s carries 126 Gb/s.*reseat"),
     (M.BRIDGE, {"current_link_speed": "2.5 GT/s PCIe"}, "pcie", "warn: x16 at 2.5 GT/s .* 32 Gb"),
     (M.PORT, {"rate": "400 Gb/sec (4X NDR)"}, "pcie", "warn: .*the card can do no more"),
@@ -72,8 +75,9 @@ def test_a_healthy_machine_passes_all_that_can_be_seen(warmfs, machine):
     report = while_counting(warmfs, machine, "counters/port_rcv_data")
     assert report.named("warn", "fail") <= {"memlock"}
     assert report.named("unknown") == ONLY_A_DRIVER_TELLS
-    assert report.named("pass") >= {"fuse", "huge-pages", "devices", "port", "driver", "rate", "mtu",
-                                    "gids", "pcie", "numa", "gpus", "interrupts", "ecn", "counters"}
+    assert report.named("pass") >= {
+        "fuse", "huge-pages", "devices", "port", "driver", "rate", "mtu", "gids", "pcie", "numa",
+        "gpus", "interrupts", "ecn", "counters"}
     assert "mlx5_core 6.8.0-45-generic, firmware 22.39.1002" in report.says("driver", "mlx5_0/1")
     assert "RoCE v2 for 192.0.2.7 on wfs0" in report.says("gids")
 
@@ -133,13 +137,15 @@ def test_an_ordinary_user_is_held_to_memlock_and_needs_fusermount(warmfs):
     warmfs.become_ordinary_user()
     machine = Machine(warmfs.new_folder())
     os.chmod(machine.root / "dev/fuse", 0o666)
+    machine.show(M.PORT, {"state": "1: DOWN"})  # the limit will matter when it is up
     report = doctor(warmfs, "--cache-size", "1G", env=machine.env,
                     under=["prlimit", f"--memlock={MIB // 16}"])
     assert re.match("warn: the limit of 64.0 KiB is too low.*ulimit -l", report.says("memlock"))
     assert re.match("pass: .*by /.*/fusermount3", report.says("fuse"))
 
     def fuse(*flags, under=()):
-        return doctor(warmfs, "--transport", "tcp", *flags, env=machine.env, under=under).says("fuse")
+        report = doctor(warmfs, "--transport", "tcp", *flags, env=machine.env, under=under)
+        return report.says("fuse")
 
     assert re.match("fail: .*package fuse3", fuse(under=["env", "PATH=/nowhere"]))
     assert re.match("fail: .*cannot gain", fuse(under=["setpriv", "--no-new-privs"]))

@@ -128,7 +128,8 @@ def test_the_doctor_examines_a_real_device_and_transfers_over_it(warmfs, directo
     report = doctor(warmfs, *flags, "--rdma-tos", "104")
     assert not report.named("fail")
     assert "pass: 2.0 MiB came right over rdma" in report.says("transfer")
-    assert report.named("pass") >= {"devices", "port", "gids", "queue-pairs", "worker-rdma"}
+    assert report.named("pass") >= {"devices", "port", "verbs", "gids", "queue-pairs",
+                                    "worker-rdma"}
     assert doctor(warmfs, *flags, under=memlock(64 * 1024)).named("fail") == {"memlock", "worker"}
     if "WARMFS_TEST_GUEST" not in os.environ:
         return
@@ -137,6 +138,11 @@ def test_the_doctor_examines_a_real_device_and_transfers_over_it(warmfs, directo
     assert re.match("warn: rdma_rxe .* in software", report.says("driver", "rxe0/1"))
     assert "pass: a packet carries 4096 bytes" in report.says("mtu")
     assert "TOS 104 (DSCP 26)" in report.says("tos")
+    assert report.says("alike", "firmware").startswith("unknown")
+    hide_providers = 'mount -t tmpfs none /etc/libibverbs.d; exec "$0" "$@"'
+    report = doctor(warmfs, "--transport", "rdma", "--timeout", "2m",
+                    under=["unshare", "--mount", "sh", "-ec", hide_providers])
+    assert re.match("fail: .*no provider for rxe0.*ibverbs-providers", report.says("verbs"))
     # The system's TOS outlasts the folder in which it is set, and is then shown nowhere.
     set_tos = ("mount -t configfs none /sys/kernel/config; cd /sys/kernel/config/rdma_cm; "
                "mkdir rxe0; echo $0 >rxe0/ports/1/default_roce_tos; rmdir rxe0; "
