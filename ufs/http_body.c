@@ -27,6 +27,8 @@ static size_t on_send(char *out, size_t one, size_t room, void *arg)
                                   size ? strerror(errno) : "it has shrunk");
         return CURL_READFUNC_ABORT;
     }
+    if (!body->text)
+        tally(&feed->meter->sent_bytes, (uint64_t)size);
     feed->sent_ms = clock_now_ms();
     feed->sent += (uint64_t)size;
     if (feed->sent > body->furthest) {
@@ -48,10 +50,10 @@ static int on_rewind(void *arg, curl_off_t offset, int origin)
 }
 
 void http_feed_attach(struct http_feed *feed, CURL *easy, struct http_exchange *exchange,
-                      struct http_request *request)
+                      struct http_request *request, struct origin_meter *meter)
 {
     assert(!request->follow_redirects);
-    *feed = (struct http_feed){.exchange = exchange, .body = request->body};
+    *feed = (struct http_feed){.exchange = exchange, .body = request->body, .meter = meter};
     curl_easy_setopt(easy, CURLOPT_UPLOAD, 1L);
     curl_easy_setopt(easy, CURLOPT_INFILESIZE_LARGE, (curl_off_t)request->body->size);
     curl_easy_setopt(easy, CURLOPT_UPLOAD_BUFFERSIZE, (long)SEND_BUFFER_BYTES);

@@ -9,6 +9,7 @@
 struct http_feed {
     struct http_exchange *exchange;
     struct http_body *body;
+    struct origin_meter *meter;
     uint64_t sent;
     int64_t sent_ms; /* when libcurl last took some */
     int failure;     /* the code of the exchange's error, if the body could not be read */
@@ -16,4 +17,4 @@ struct http_feed {
 
 /* `request` has a body. */
 void http_feed_attach(struct http_feed *feed, CURL *easy, struct http_exchange *exchange,
-                      struct http_request *request);
+                      struct http_request *request, struct origin_meter *meter);

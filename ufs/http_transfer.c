@@ -424,7 +424,8 @@ static int send_request(struct http_transfer *transfer)
     if (request->method)
         curl_easy_setopt(transfer->easy, CURLOPT_CUSTOMREQUEST, request->method);
     if (request->body)
-        http_feed_attach(&transfer->feed, transfer->easy, exchange, request);
+        http_feed_attach(&transfer->feed, transfer->easy, exchange, request,
+                         transfer->multi->meter);
     http_add_header(request, "Accept-Encoding: %s", request->accepts_gzip ? "gzip" : "identity");
     for (const struct curl_slist *at = request->headers; at && request->credentials; at = at->next)
         http_add_credential(request, "%s", at->data);

@@ -250,6 +250,8 @@ static int send_part(struct shipment *shipment, struct parcel *parcel, struct er
     if (local->is_spoilt) /* commit() says so; an error from here might hide the cause */
         return 0;
     int rc = take_step(local, &step, err);
+    if (rc == 0)
+        tally(&ufs_meter(shipment->ufs)->sent_bytes, parcel->length);
     if (rc < 0 && rc != -ENODATA)
         local->is_spoilt = true;
     return rc;

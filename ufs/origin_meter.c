@@ -11,6 +11,8 @@ static void collect(struct collector *collector, struct sheet *sheet)
                                             "Replies of status 429 or 503 from the origin."};
     static const struct metric bytes = {"warmfs_origin_bytes_total", METRIC_COUNTER,
                                         "Bytes of files from the origin."};
+    static const struct metric sent = {"warmfs_origin_sent_bytes_total", METRIC_COUNTER,
+                                       "Bytes of files sent to the origin."};
     static const struct metric errors = {"warmfs_origin_errors_total", METRIC_COUNTER,
                                          "Requests to the origin that failed for good."};
     static const struct metric first_byte = {"warmfs_origin_first_byte_seconds", METRIC_HISTOGRAM,
@@ -23,6 +25,7 @@ static void collect(struct collector *collector, struct sheet *sheet)
     sheet_put_count(sheet, &retries, NULL, meter->retries);
     sheet_put_count(sheet, &throttled, NULL, meter->throttled);
     sheet_put_count(sheet, &bytes, NULL, meter->bytes);
+    sheet_put_count(sheet, &sent, NULL, meter->sent_bytes);
     sheet_put_count(sheet, &in_flight, NULL, meter->in_flight);
     sheet_put_timing(sheet, &first_byte, NULL, &meter->first_byte);
     for (int fault = 0; fault < ORIGIN_FAULTS; fault++)

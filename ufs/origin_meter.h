@@ -1,5 +1,4 @@
-/* What an engine has asked of its origins, and how they have answered. Starts zeroed. Any thread.
- */
+/* What an engine has asked of its origins, and how they answered. Starts zeroed. Any thread. */
 #pragma once
 
 #include "base/metrics.h"
@@ -11,7 +10,7 @@ struct origin_meter {
     _Atomic uint64_t requests; /* every attempt */
     _Atomic uint64_t retries;
     _Atomic uint64_t throttled;
-    _Atomic uint64_t bytes;
+    _Atomic uint64_t bytes, sent_bytes;
     _Atomic uint64_t in_flight;
     _Atomic uint64_t faults[ORIGIN_FAULTS];
     struct timing first_byte;

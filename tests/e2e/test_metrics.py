@@ -145,6 +145,13 @@ def test_each_kind_of_origin_is_counted(warmfs, origin):
     assert path.of_worker()("origin_errors_total", cause="stale") >= 1
 
 
+def test_what_is_written_counts_as_sent(warmfs, writable):
+    path = Metered(warmfs, "embedded", writable, flags=["--rw"])
+    for name, data in FILES.items():
+        (path.mount / name).write_bytes(data)
+    assert path.of_mount()("origin_sent_bytes_total") == FILES_BYTES
+
+
 @pytest.mark.parametrize("asking", ["read", "list"])
 def test_a_slow_origin_is_not_blamed_on_the_network(warmfs, transport, running, asking):
     files = {"first": b"1", "second": b"2"}
