@@ -12,6 +12,11 @@ groups:
           or
           sum by (job, instance) (rate(warmfs_worker_request_seconds_sum{op="read"}[5m]))
             / (sum by (job, instance) (rate(warmfs_worker_request_seconds_count{op="read"}[5m])) > 0)
+      # How many reads are in hand, on average. A few stray cold ones are slow, but hold nothing up.
+      - record: instance:warmfs_read_seconds:rate5m
+        expr: |
+          sum by (job, instance) (rate(warmfs_fuse_request_seconds_sum{op="read"}[5m]))
+          or sum by (job, instance) (rate(warmfs_worker_request_seconds_sum{op="read"}[5m]))
       - record: instance:warmfs_read_seconds:baseline
         expr: |
           quantile_over_time(0.5, instance:warmfs_read_seconds:mean5m[1d] offset 30m)
@@ -55,6 +60,7 @@ groups:
       - alert: WarmfsLatencyFarOffBaseline
         expr: |
           instance:warmfs_read_seconds:mean5m > 5 * instance:warmfs_read_seconds:baseline + 0.005
+          and instance:warmfs_read_seconds:rate5m > 0.01
         for: 10m
         labels: {severity: high}
         annotations:
@@ -130,6 +136,7 @@ groups:
       - alert: WarmfsMildSlowdown
         expr: |
           instance:warmfs_read_seconds:mean5m > 1.5 * instance:warmfs_read_seconds:baseline + 0.0002
+          and instance:warmfs_read_seconds:rate5m > 0.01
           unless
           instance:warmfs_read_seconds:mean5m > 5 * instance:warmfs_read_seconds:baseline + 0.005
         for: 30m

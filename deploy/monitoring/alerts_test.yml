@@ -97,6 +97,10 @@ tests:
         values: 0+1000x180
       - series: 'warmfs_fuse_request_seconds_sum{instance="still-quick", op="read"}'
         values: 0+0.01x119 1.2+0.1x60
+      - series: 'warmfs_fuse_request_seconds_count{instance="a-stray-cold-read", op="read"}'
+        values: 0+1000x119 119001+1x60
+      - series: 'warmfs_fuse_request_seconds_sum{instance="a-stray-cold-read", op="read"}'
+        values: 0+1x119 119.1+0.1x60
       - series: 'warmfs_fuse_request_seconds_count{instance="too-new", op="read"}'
         values: _x100 0+1000x80
       - series: 'warmfs_fuse_request_seconds_sum{instance="too-new", op="read"}'

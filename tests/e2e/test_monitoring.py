@@ -45,8 +45,9 @@ def scrape(address):
 
 
 def documented_metrics():
-    rows = re.findall(r"^\| (`.*?) \|", (MONITORING.parents[1] / "docs" / "metrics.md").read_text()
-                      .split("\n## ", 1)[1], re.MULTILINE)
+    manual = (MONITORING.parents[1] / "docs" / "metrics.md").read_text()
+    tables = re.findall(r"^\| Name \|.*\n((?:\|.*\n)+)", manual, re.MULTILINE)
+    rows = re.findall(r"^\| (`.*?) \|", "".join(tables), re.MULTILINE)
     return {f"warmfs_{name}" for row in rows for name in re.findall(r"`(\w+)`", row)}
 
 
@@ -122,7 +123,8 @@ def test_prometheus_has_data_for_every_panel_and_sees_a_worker_go(warmfs, site):
                    "the first scrapes")
         with job(site.work, threads=1):
             prometheus.await_data(queries)
-        assert prometheus.ask(f"label/{label}/values", **{"match[]": series}) == sorted(site.targets)
+        instances = prometheus.ask(f"label/{label}/values", **{"match[]": series})
+        assert instances == sorted(site.targets)
         assert prometheus.ask("alerts")["alerts"] == []
 
         site.worker.stop()
