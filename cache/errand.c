@@ -182,8 +182,8 @@ bool errand_follow_rename(struct errand *errand)
         now.node.changed_ns == asked->changed_ns)
         return false;
     query_clear(&errand->query);
-    waits_lock(&catalog->lock,
-               WAIT_CATALOG_LOCK); /* those who would join a listing look at its errand */
+    /* Those who would join a listing look at its errand. */
+    waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
     (void)errand_prepare(errand, catalog, now.node.ino, errand->max_age_ms, &ignored);
     pthread_mutex_unlock(&catalog->lock);
     return true;

@@ -64,6 +64,8 @@ static const struct field whole_fields[] = {
     {"origin_errors_total", RATE, WHOLE(supply.errors)},
     {"origin_bytes_total", RATE, WHOLE(supply.bytes)},
     {"origin_requests_in_flight", LEVEL, WHOLE(supply.in_flight)},
+    {"origin_sent_bytes_total", RATE, WHOLE(supply.sent_bytes)},
+    {"origin_requests_in_flight", LEVEL, WHOLE(own_origin_in_flight)},
     {"origin_requests_in_flight", FORMER_LEVEL, WHOLE(former_origin_in_flight)},
     {"origin_first_byte_seconds", COUNT, WHOLE(supply.first_bytes)},
     {"origin_first_byte_seconds", RATE, WHOLE(supply.first_byte_load)},
@@ -437,31 +439,34 @@ static void add_supply(struct supply *supply, const json_t *old, const json_t *n
     }
 }
 
+/* Adds to the process's own counts, which cover its writes and any worker inside it. */
 static void take_counters(struct digest *digest, const struct reading *before,
                           const struct reading *after)
 {
+    struct supply *supply = &digest->activity->supply;
+    double own_first_byte_load = supply->first_byte_load;
     json_t *were_up = json_object();
-    struct supply supply = {0};
     json_t *now;
     size_t i;
 
+    supply->first_byte_load = 0; /* workers count it in nanoseconds */
     json_array_foreach(json_object_get(before->counters, "workers"), i, now)
         if (json_is_true(json_object_get(now, "up")))
             digest->failed |= json_object_set(were_up, text_at(now, "address"), now) < 0;
     json_array_foreach(json_object_get(after->counters, "workers"), i, now) {
         struct worker_activity *worker = find_row(&digest->rows[WORKERS], text_at(now, "address"));
 
+        if (strcmp(text_at(now, "transport"), "embedded") == 0)
+            continue;
         if (json_is_true(json_object_get(now, "up"))) {
-            add_supply(&supply, json_object_get(were_up, text_at(now, "address")), now,
+            add_supply(supply, json_object_get(were_up, text_at(now, "address")), now,
                        after->counters_time_s - before->counters_time_s);
         } else if (worker) {
             text_escape(worker->trouble, sizeof worker->trouble, text_at(now, "error"));
             worker->is_silent = json_is_true(json_object_get(now, "timed_out"));
         }
     }
-    supply.first_byte_load /= 1e9;
-    if (supply.capacity_bytes > 0)
-        digest->activity->supply = supply;
+    supply->first_byte_load = own_first_byte_load + supply->first_byte_load / 1e9;
     json_decref(were_up);
 }
 
@@ -540,6 +545,11 @@ int activity_between(const struct reading *before, const struct reading *after,
         digest.rows[kind].places = json_object();
     take_metrics(&digest, before->metrics, after->metrics);
     take_counters(&digest, before, after);
+
+    /* Workers that are too many to name are added up, and the sum has no state. */
+    struct worker_activity *others = find_row(&digest.rows[WORKERS], "others");
+    if (others && !*others->transport)
+        others->up = 1;
     hand_over_rows(digest.rows, activity);
     json_decref(digest.old_series);
     return digest.failed ? error_no_memory(err) : 0;

@@ -60,7 +60,7 @@ struct split {
 /* A cache, and the origin behind it. */
 struct supply {
     double capacity_bytes, used_bytes, evictions, filled_bytes, refilled_bytes;
-    double requests, retries, throttled, denied, errors, bytes, in_flight;
+    double requests, retries, throttled, denied, errors, bytes, sent_bytes, in_flight;
     double first_bytes, first_byte_load;
 };
 
@@ -89,9 +89,10 @@ struct activity {
     double fallback_reads, fallback_bytes;
     double rdma_connections;
     double counters_late_s;
-    double former_origin_in_flight; /* of this process, at the start of the interval */
+    double own_origin_in_flight;    /* this process's part of the supply's */
+    double former_origin_in_flight; /* the same, at the start of the interval */
     struct split own_split;         /* of a worker: the calls that it serves */
-    struct supply supply;           /* of a mount: all its workers', for all their mounts */
+    struct supply supply;           /* of a mount: its own, and its workers' for all their mounts */
 
     ROWS(struct op_activity) ops; /* the busiest first, less those that commands use to ask */
     ROWS(struct tier_activity) tiers;

@@ -85,14 +85,15 @@ static json_t *describe_cache(const struct supply *supply)
 
 static json_t *describe_origin(const struct supply *supply)
 {
-    return json_pack("{s:f, s:f, s:f, s:f, s:f, s:f, s:o, s:f}", //
-                     "requests_per_s", supply->requests,         //
-                     "retries_per_s", supply->retries,           //
-                     "throttled_per_s", supply->throttled,       //
-                     "denied_per_s", supply->denied,             //
-                     "errors_per_s", supply->errors,             //
-                     "bytes_per_s", supply->bytes,               //
-                     "in_flight", whole(supply->in_flight),      //
+    return json_pack("{s:f, s:f, s:f, s:f, s:f, s:f, s:f, s:o, s:f}", //
+                     "requests_per_s", supply->requests,              //
+                     "retries_per_s", supply->retries,                //
+                     "throttled_per_s", supply->throttled,            //
+                     "denied_per_s", supply->denied,                  //
+                     "errors_per_s", supply->errors,                  //
+                     "bytes_per_s", supply->bytes,                    //
+                     "sent_bytes_per_s", supply->sent_bytes,          //
+                     "in_flight", whole(supply->in_flight),           //
                      "first_byte_s", ratio(supply->first_byte_load, supply->first_bytes));
 }
 

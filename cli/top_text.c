@@ -172,6 +172,8 @@ static void print_supply(struct page *page, const struct supply *supply)
                  figure_share(MIN(supply->refilled_bytes / supply->filled_bytes, 1)).text);
     label(page, "Origin");
     put_item(page, "%s", figure_rate(supply->bytes).text);
+    if (supply->sent_bytes > 0)
+        put_item(page, "sent %s", figure_rate(supply->sent_bytes).text);
     put_item(page, "%s requests/s", figure_count(supply->requests).text);
     put_item(page, "%.0f in flight", supply->in_flight);
     if (supply->first_bytes > 0)

@@ -58,6 +58,12 @@ static bool changes_the_store(const struct op_activity *op)
                                                     "rmdir", "unlink", NULL});
 }
 
+static bool asks_for_names(const struct op_activity *op)
+{
+    return is_among(op->name, (const char *const[]){"lookup", "getattr", "opendir", "readdir",
+                                                    "stat", "list", NULL});
+}
+
 static double wait_load(const struct activity *activity, const char *resource)
 {
     for (size_t i = 0; i < activity->waits.count; i++)
@@ -84,6 +90,14 @@ static void divide_a_mounts_time(struct inquest *inquest)
         if (changes_the_store(&activity->ops.items[i]))
             inquest->upload_load += activity->ops.items[i].load;
     inquest->upload_load += wait_load(activity, "staging_room");
+
+    /* Workers are also asked ahead of readers. Only as much counts as requests have waited, and
+     * that includes the oldest, whose listing may be a page at a time. */
+    double waited = MAX(inquest->request_load - inquest->upload_load, 0) +
+                    MIN(activity->oldest_s / activity->seconds, 1);
+    double asked = loads[PART_NETWORK] + loads[PART_WORKER] + loads[PART_ORIGIN];
+    for (enum part part = PART_NETWORK; asked > waited && part < PARTS; part++)
+        loads[part] *= waited / asked;
     loads[PART_ORIGIN] += inquest->upload_load;
 
     double elsewhere = loads[PART_NETWORK] + loads[PART_WORKER] + loads[PART_ORIGIN];
@@ -104,15 +118,43 @@ static bool has_stuck_requests(const struct activity *activity, double load)
            supply->first_bytes == 0 && load < BUSY_LOAD;
 }
 
+static bool any_worker_has_requests(const struct activity *activity)
+{
+    for (size_t i = 0; i < activity->workers.count; i++)
+        if (activity->workers.items[i].in_flight > 0)
+            return true;
+    return false;
+}
+
 /* Requests that have not ended have no time to divide, so it goes by who has them. */
 static enum part holder_of_stuck_requests(const struct activity *activity)
 {
-    if (activity->supply.in_flight > 0 || activity->supply.retries > 0)
+    const struct supply *supply = &activity->supply;
+
+    if (supply->in_flight > 0 || supply->retries > 0 || supply->sent_bytes > 0)
         return PART_ORIGIN;
-    for (size_t i = 0; i < activity->workers.count; i++)
-        if (activity->workers.items[i].in_flight > 0)
-            return PART_WORKER;
-    return PART_MOUNT;
+    return any_worker_has_requests(activity) ? PART_WORKER : PART_MOUNT;
+}
+
+static void add_up(struct inquest *inquest)
+{
+    const struct activity *activity = inquest->activity;
+
+    for (size_t i = 0; i < activity->ops.count; i++) {
+        const struct op_activity *op = &activity->ops.items[i];
+
+        inquest->requests += op->requests;
+        inquest->errors += op->errors;
+        inquest->errors_ever += op->errors_ever;
+        inquest->bytes += op->bytes;
+        if (activity->is_worker && !asks_for_names(op) && strcmp(op->name, "read") != 0)
+            continue;
+        inquest->awaited += op->requests;
+        inquest->request_load += op->load;
+        inquest->naming_load += asks_for_names(op) ? op->load : 0;
+    }
+    for (size_t i = 0; i < activity->tiers.count; i++)
+        inquest->hits += activity->tiers.items[i].hits;
 }
 
 static struct inquest hold_inquest(const struct activity *activity)
@@ -120,15 +162,7 @@ static struct inquest hold_inquest(const struct activity *activity)
     struct inquest inquest = {activity};
     enum part largest = PART_MOUNT;
 
-    for (size_t i = 0; i < activity->ops.count; i++) {
-        const struct op_activity *op = &activity->ops.items[i];
-
-        inquest.requests += op->requests;
-        inquest.errors += op->errors;
-        inquest.errors_ever += op->errors_ever;
-        inquest.bytes += op->bytes;
-        inquest.request_load += op->load;
-    }
+    add_up(&inquest);
     if (activity->is_worker)
         add_split(inquest.loads, &activity->own_split);
     else
@@ -150,37 +184,61 @@ void finding_add_time(const struct inquest *inquest, enum part part, const char 
 {
     const struct activity *activity = inquest->activity;
 
-    if (inquest->is_stuck && activity->in_flight > 0)
+    if ((inquest->is_stuck || inquest->awaited == 0) && activity->in_flight > 0)
         finding_add(finding, "%.0f in flight, the oldest for %s; %s a second complete.",
                     activity->in_flight, figure_seconds(activity->oldest_s).text,
                     figure_count(inquest->requests).text);
     else if (inquest->total_load > 0)
         finding_add(finding, "Requests take %s, and %s of their time is %s.",
-                    figure_seconds(ratio(inquest->request_load, inquest->requests)).text,
+                    figure_seconds(ratio(inquest->request_load, inquest->awaited)).text,
                     figure_share(inquest->loads[part] / inquest->total_load).text, whom);
 }
 
 /* The largest part, where no symptom explains it. */
 
+/* A worker gets no call for what is read by its roster, and none that ends while it loads. */
+static bool is_idle(const struct inquest *inquest)
+{
+    const struct activity *activity = inquest->activity;
+    const struct supply *supply = &activity->supply;
+
+    if (inquest->requests > 0 || activity->in_flight > 0)
+        return false;
+    return !activity->is_worker ||
+           (inquest->hits == 0 && supply->bytes == 0 && supply->in_flight == 0);
+}
+
 static void blame_application(const struct inquest *inquest, struct finding *finding)
 {
-    const char *process = inquest->activity->is_worker ? "worker" : "mount";
+    const struct activity *activity = inquest->activity;
+    const struct supply *supply = &activity->supply;
+    const char *process = activity->is_worker ? "worker" : "mount";
 
-    if (inquest->requests == 0) {
+    if (is_idle(inquest))
         finding_begin(finding, "application", "idle", "", "the application; the %s is idle",
                       process);
-        finding_add(
-            finding, "No request ended.%s",
-            inquest->activity->is_worker ? "" : " Reads from the kernel's page cache make none.");
-    } else {
+    else
         finding_begin(finding, "application", "unhurried", "",
                       "the application; the %s mostly waits for requests", process);
+    if (inquest->awaited > 0)
         finding_add(finding,
                     "It answers %s a second in %s each, and has none in hand %s of the time.",
-                    figure_count(inquest->requests).text,
-                    figure_seconds(inquest->request_load / inquest->requests).text,
+                    figure_count(inquest->awaited).text,
+                    figure_seconds(inquest->request_load / inquest->awaited).text,
                     figure_share(1 - inquest->total_load).text);
-    }
+    else if (activity->in_flight > 0)
+        finding_add(finding, "No request has ended yet: %.0f in flight, the oldest for %s.",
+                    activity->in_flight, figure_seconds(activity->oldest_s).text);
+    else if (!activity->is_worker)
+        finding_add(finding, "No request ended. Reads from the kernel's page cache make none.");
+    else if (inquest->hits > 0)
+        finding_add(finding, "Mounts on its host make %s reads a second straight from its memory.",
+                    figure_count(inquest->hits).text);
+    else
+        finding_add(finding, "No read or listing ended.");
+    if (supply->bytes > 0)
+        finding_add(finding, "Meanwhile the origin gives %s, with %.0f in flight.",
+                    figure_rate(supply->bytes).text, supply->in_flight);
     if (inquest->errors_ever > 0)
         finding_add(finding, "%.0f have failed since its start: see warmfs errors.",
                     inquest->errors_ever);
@@ -322,15 +380,47 @@ static void blame_worker(const struct inquest *inquest, struct finding *finding)
     finding_add_time(inquest, PART_WORKER, "at workers", finding);
 }
 
+/* The end of an upload sends nothing. Reads would be at a worker, if only an embedded one. */
+static bool waits_for_uploads(const struct inquest *inquest)
+{
+    const struct activity *activity = inquest->activity;
+
+    if (!inquest->is_stuck)
+        return inquest->upload_load > inquest->loads[PART_ORIGIN] / 2;
+    return activity->supply.sent_bytes > 0 ||
+           (activity->files_being_written > 0 && activity->own_origin_in_flight > 0 &&
+            !any_worker_has_requests(activity));
+}
+
+/* A long listing has replies, but no bytes of files, and the request for it has not ended. */
+static bool waits_for_names(const struct inquest *inquest)
+{
+    const struct supply *supply = &inquest->activity->supply;
+
+    return (supply->bytes == 0 && supply->first_bytes > 0) ||
+           (!inquest->is_stuck && inquest->naming_load > inquest->request_load / 2);
+}
+
 static void blame_origin(const struct inquest *inquest, struct finding *finding)
 {
     const struct supply *supply = &inquest->activity->supply;
 
-    if (inquest->upload_load > inquest->loads[PART_ORIGIN] / 2 && !inquest->is_stuck) {
+    if (waits_for_uploads(inquest)) {
         finding_begin(finding, "origin", "uploading", "", "writes wait for the origin");
         finding_add_time(inquest, PART_ORIGIN, "waiting for it", finding);
-        finding->advice = "Each close waits for its upload, so write larger files, or several at "
-                          "once.";
+        finding_add(finding, "It is sent %s.", figure_rate(supply->sent_bytes).text);
+        finding->advice = "Each close waits for its upload, so write several files at once, and "
+                          "avoid small ones.";
+        return;
+    }
+    if (waits_for_names(inquest)) {
+        finding_begin(finding, "origin", "listing", "", "requests wait for names from the origin");
+        finding_add_time(inquest, PART_ORIGIN, "waiting for it", finding);
+        finding_add(finding, "It answers %s requests a second, each after %s.",
+                    figure_count(supply->first_bytes).text,
+                    figure_seconds(ratio(supply->first_byte_load, supply->first_bytes)).text);
+        finding->advice = "A first walk lists each directory once. If it comes back, raise "
+                          "--metadata-ttl or give a --manifest.";
         return;
     }
     if (inquest->is_stuck && supply->bytes == 0)

@@ -8,7 +8,10 @@ enum part { PART_APPLICATION, PART_MOUNT, PART_NETWORK, PART_WORKER, PART_ORIGIN
 struct inquest {
     const struct activity *activity;
     double requests, errors, errors_ever, bytes; /* over all operations */
-    double request_load;
+    double hits;                                 /* in any tier */
+    /* Of the operations that programs wait for, which on a worker are not all. */
+    double awaited, request_load;
+    double naming_load; /* within that */
     double loads[PARTS];
     double upload_load; /* within the origin's */
     double total_load;

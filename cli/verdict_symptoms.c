@@ -3,7 +3,8 @@
 #include "cli/verdict_state.h"
 
 #define SATURATED_SHARE 0.85
-#define LOSSY_SHARE 1e-4 /* of packets */
+#define LOSSY_SHARE 1e-4   /* of packets */
+#define LOSSY_EVENTS_MIN 2 /* in an interval: on a quiet link, one would exceed any share */
 #define PACKET_BYTES 4096
 #define REFETCHED_SHARE 0.3
 #define FAILING_SHARE 0.1
@@ -27,10 +28,11 @@ static enum weight find_worker_down(const struct inquest *inquest, struct findin
 {
     const struct activity *activity = inquest->activity;
     const struct worker_activity *worker = activity->workers.items;
+    bool is_fresh = false; /* the time that requests lost on it counts as the network's */
     size_t down = 0;
 
-    while (down < activity->workers.count && worker[down].up == 0)
-        down++;
+    for (; down < activity->workers.count && worker[down].up == 0; down++)
+        is_fresh |= worker[down].losses > 0 || worker[down].split.network > 0;
     if (down == 0)
         return ABSENT;
     if (worker->is_silent) {
@@ -48,7 +50,7 @@ static enum weight find_worker_down(const struct inquest *inquest, struct findin
         finding_add_time(inquest, PART_WORKER, "", finding);
     /* The others fetch its share again, so its loss shows as waiting for the origin. */
     return decisive_if(!activity->is_worker &&
-                       (down == activity->workers.count || inquest->is_stuck ||
+                       (down == activity->workers.count || is_fresh || inquest->is_stuck ||
                         inquest->bottleneck == PART_ORIGIN ||
                         inquest->bottleneck == PART_APPLICATION));
 }
@@ -137,12 +139,14 @@ static enum weight find_small_cache(const struct inquest *inquest, struct findin
     return decisive_if(inquest->bottleneck == PART_ORIGIN);
 }
 
-/* A worker cannot see its replies' time on the wire, so there a bad link is taken to matter. */
+/* A worker cannot see its replies' time on the wire, so while it has any, a bad link is taken to
+ * matter. A port's counters are of every process. */
 static enum weight weigh_link(const struct inquest *inquest)
 {
+    bool is_serving = inquest->activity->is_worker && inquest->awaited > 0;
+
     return decisive_if(inquest->bottleneck == PART_NETWORK ||
-                       (inquest->bottleneck != PART_ORIGIN &&
-                        (inquest->is_stuck || inquest->activity->is_worker)));
+                       (inquest->bottleneck != PART_ORIGIN && (inquest->is_stuck || is_serving)));
 }
 
 static enum weight find_lossy_link(const struct inquest *inquest, struct finding *finding)
@@ -152,8 +156,10 @@ static enum weight find_lossy_link(const struct inquest *inquest, struct finding
     for (size_t i = 0; activity->rdma_connections > 0 && i < activity->ports.count; i++) {
         const struct port_activity *port = &activity->ports.items[i];
         double packets = (port->sent_bytes + port->received_bytes) / PACKET_BYTES;
+        double events = port->errors + port->retransmits;
 
-        if (port->errors + port->retransmits <= LOSSY_SHARE * packets)
+        if (port->up == 0 || events <= LOSSY_SHARE * packets ||
+            events * activity->seconds + 0.5 < LOSSY_EVENTS_MIN)
             continue;
         finding_begin(finding, "network", "lossy", port->name,
                       "the RDMA link at %s is losing packets", port->name);

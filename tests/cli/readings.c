@@ -137,6 +137,30 @@ Test(readings, a_worker_that_comes_back_does_not_bring_its_whole_history)
     assert_near(activity.supply.capacity_bytes, 12);
 }
 
+Test(readings, a_mounts_own_requests_are_added_to_its_workers_once)
+{
+    const char *const format = "{s:[{s:s, s:s, s:b, s:i}, {s:s, s:s, s:b, s:i, s:i}]}";
+
+    add(later, "origin_requests_in_flight", "{}", 3, NULL); /* the embedded worker's, and a write */
+    later_counters = json_pack(format, "workers",           //
+                               "address", "a", "transport", "embedded", "up", 1, //
+                               "origin_in_flight", 2,                            //
+                               "address", "b", "transport", "tcp", "up", 1,      //
+                               "origin_in_flight", 10, "capacity_bytes", 7);
+    compare();
+
+    assert_near(activity.supply.in_flight, 13);
+    assert_near(activity.own_origin_in_flight, 3);
+}
+
+Test(readings, the_sum_of_unnamed_workers_is_not_down)
+{
+    add(later, "peer_requests_total", "{\"peer\": \"others\"}", 8, NULL);
+    compare();
+
+    assert_near(activity.workers.items[0].up, 1);
+}
+
 Test(readings, another_process_is_known_by_its_start)
 {
     cr_assert(readings_are_of_one_process(&(struct reading){earlier}, &(struct reading){later}));

@@ -152,6 +152,18 @@ Test(verdict, a_lost_worker_explains_the_wait_for_the_origin)
     assert_findings("worker frozen a:1");
 }
 
+Test(verdict, time_lost_on_a_frozen_worker_is_not_the_networks)
+{
+    wait_in(&workers[0].split.network);
+    workers[0].up = 0;
+    workers[0].is_silent = true;
+    assert_findings("worker frozen a:1");
+    workers[0].split = (struct split){0};
+    wait_in(&workers[1].split.network);
+    wait_in(&workers[1].split.network);
+    assert_findings("network transit b:1, worker frozen a:1");
+}
+
 Test(verdict, the_origin_is_slow_failing_throttling_or_refusing)
 {
     wait_for_the_origin();
@@ -224,4 +236,69 @@ Test(verdict, a_worker_is_judged_by_its_own_time)
     assert_findings("worker cpu");
     port.retransmits = 900;
     assert_findings("network lossy mlx5_0/1");
+}
+
+Test(verdict, what_is_pulled_ahead_of_a_reader_holds_nobody_up)
+{
+    workers[0].split.network = 3;
+    assert_findings("application unhurried");
+    op.load = 1;
+    assert_findings("network transit a:1");
+}
+
+Test(verdict, a_long_upload_is_neither_stuck_nor_unanswered)
+{
+    get_stuck();
+    activity.files_being_written = activity.own_origin_in_flight = activity.supply.in_flight = 1;
+    assert_findings("origin uploading");
+    workers[0].in_flight = 3;
+    assert_findings("origin silent");
+    activity.supply.sent_bytes = 50e6;
+    assert_findings("origin uploading");
+}
+
+Test(verdict, a_walk_and_a_long_listing_wait_for_names)
+{
+    wait_for_the_origin();
+    strcpy(op.name, "opendir");
+    assert_findings("origin listing");
+    get_stuck();
+    activity.supply.in_flight = 1;
+    activity.supply.bytes = activity.supply.filled_bytes = 0;
+    assert_findings("origin listing");
+    activity.in_flight = activity.oldest_s = 1;
+    workers[0].split.origin = 1; /* its pages so far */
+    assert_findings("origin listing");
+}
+
+Test(verdict, a_process_with_work_in_hand_is_not_idle)
+{
+    static struct tier_activity roster = {"ram", .hits = 9000};
+
+    complete_nothing();
+    activity.in_flight = activity.oldest_s = 1;
+    assert_findings("application unhurried");
+    activity = (struct activity){.is_worker = true, .seconds = 2, .ops = {&op, 1}};
+    assert_findings("application idle");
+    activity.tiers = (typeof(activity.tiers)){&roster, 1};
+    assert_findings("application unhurried");
+    activity.tiers.count = 0;
+    activity.supply.bytes = 40e6;
+    op = (struct op_activity){"fetch", .requests = 10, .load = 40};
+    assert_findings("application unhurried");
+    cr_assert(!strstr(verdict.findings[0].evidence, "none in hand"));
+}
+
+Test(verdict, a_stray_error_or_a_port_out_of_use_is_no_lossy_link)
+{
+    activity.is_worker = true;
+    port.received_bytes = 1e5;
+    port.errors = 1 / activity.seconds;
+    assert_findings("application unhurried");
+    port.errors = 50;
+    assert_findings("network lossy mlx5_0/1");
+    complete_nothing(); /* so they are another program's */
+    assert_findings("application idle, network lossy mlx5_0/1");
+    port.up = 0;
+    assert_findings("application idle");
 }

@@ -7,6 +7,7 @@ import errno
 import random
 import secrets
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -103,6 +104,21 @@ def test_an_origin_that_answers_nothing_or_throttles(warmfs, running):
 def own_minio(minio, warmfs, running):
     """`minio` is only there to skip the test if there is no such program."""
     return running(MinIO(warmfs.new_folder()))
+
+
+def test_a_close_that_waits_for_the_origin_is_not_stuck_in_the_mount(warmfs, own_minio):
+    bucket = Bucket(own_minio)
+    worker = warmfs.worker("--source", *bucket.source, env=bucket.env)
+    mount = warmfs.mount(*bucket.source, "--workers", worker.address, "--rw", env=bucket.env)
+    with Top(warmfs, mount.path) as top, ThreadPoolExecutor(1) as pool:
+        top.await_state("live")
+        with open(mount / "checkpoint", "wb", buffering=0) as file:
+            file.write(FILES["0"])
+            with frozen(own_minio):
+                closed = pool.submit(file.close)
+                top.await_report(lambda report: naming(report["verdict"]) == ("origin", "uploading")
+                                 and report["oldest_s"] >= 2, "the upload")
+            closed.result()
 
 
 def test_wrong_credentials(warmfs, own_minio):
