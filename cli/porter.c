@@ -31,7 +31,7 @@ static int shelve_answer(struct porter *porter, const char *text, uint64_t *tick
     char *whole = rc == 0 ? json_dumps(answer, JSON_COMPACT) : NULL;
     json_decref(question);
     json_decref(answer);
-    *ticket = whole ? shelf_put(&porter->shelf, whole) : 0;
+    *ticket = whole ? shelf_put(&porter->shelf, 0, whole) : 0;
     return rc == 0 && *ticket == 0 ? error_no_memory(err) : rc;
 }
 

@@ -233,7 +233,7 @@ void fs_reply_at_length(fuse_req_t request, json_t *answer)
         return;
     }
     json_decref(answer);
-    uint64_t ticket = shelf_put(&fs_of(request)->shelf, text);
+    uint64_t ticket = shelf_put(&fs_of(request)->shelf, fuse_req_ctx(request)->uid, text);
     fs_reply(request, ticket ? json_pack("{s:I, s:I}", "ticket", (json_int_t)ticket, "length",
                                          (json_int_t)size)
                              : NULL);

@@ -17,9 +17,31 @@ void shelf_clear(struct shelf *shelf)
         free(shelf->places[i].text);
 }
 
-uint64_t shelf_put(struct shelf *shelf, char *text)
+/* An asker that is killed leaves its answer here, and no user may crowd out another's. */
+static struct shelved *find_place(struct shelf *shelf, uid_t user)
 {
-    struct shelved answer = {.text = text, .size = strlen(text)};
+    struct shelved *const end = shelf->places + SHELF_PLACES;
+    struct shelved *chosen = shelf->places;
+    unsigned most = 0;
+
+    for (struct shelved *place = shelf->places; place < end; place++) {
+        unsigned held = place->user == user; /* with the newcomer */
+
+        if (!place->text)
+            return place;
+        for (const struct shelved *other = shelf->places; other < end; other++)
+            held += other->user == place->user;
+        if (held > most || (held == most && place->turn < chosen->turn)) {
+            most = held;
+            chosen = place;
+        }
+    }
+    return chosen;
+}
+
+uint64_t shelf_put(struct shelf *shelf, uid_t user, char *text)
+{
+    struct shelved answer = {.user = user, .text = text, .size = strlen(text)};
 
     if (getentropy(&answer.ticket, sizeof answer.ticket) < 0) {
         free(text);
@@ -27,11 +49,8 @@ uint64_t shelf_put(struct shelf *shelf, char *text)
     }
     answer.ticket = answer.ticket >> 1 | 1;
     pthread_mutex_lock(&shelf->lock);
-    struct shelved *place = shelf->places;
-    while (place < shelf->places + SHELF_PLACES && place->text)
-        place++;
-    if (place == shelf->places + SHELF_PLACES)
-        place = &shelf->places[shelf->next++ % SHELF_PLACES];
+    struct shelved *place = find_place(shelf, user);
+    answer.turn = shelf->put_count++;
     free(place->text);
     *place = answer;
     pthread_mutex_unlock(&shelf->lock);

@@ -10,9 +10,11 @@
 
 struct shelf {
     pthread_mutex_t lock;
-    unsigned next; /* the place whose answer is given up next, when none is free */
+    uint64_t put_count;
     struct shelved {
         uint64_t ticket;
+        uint64_t turn; /* the lowest is the oldest */
+        uid_t user;
         char *text; /* NULL if the place is free */
         size_t size;
         size_t taken;
@@ -22,9 +24,11 @@ struct shelf {
 void shelf_init(struct shelf *shelf);
 void shelf_clear(struct shelf *shelf);
 
-/* Takes `text`, from the heap. Returns a ticket that cannot be guessed, below 2^63; 0 on failure.
+/*
+ * Takes `text`, from the heap. Returns a ticket that cannot be guessed, below 2^63; 0 on failure.
+ * On a full shelf, the user with the most answers loses its oldest.
  */
-uint64_t shelf_put(struct shelf *shelf, char *text);
+uint64_t shelf_put(struct shelf *shelf, uid_t user, char *text);
 
 /* Copies the next part. 0 after the last, and for an unknown ticket. */
 size_t shelf_take(struct shelf *shelf, uint64_t ticket, char *out, size_t room);
