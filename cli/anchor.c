@@ -26,6 +26,13 @@ size_t anchor_tidy(const char *path, char *out)
     return plain_from;
 }
 
+static void cut_at(const char *whole, const char *end, struct anchor *out)
+{
+    (void)snprintf(out->path, sizeof out->path, "%.*s", end > whole ? (int)(end - whole) : 1,
+                   end > whole ? whole : "/");
+    (void)snprintf(out->below, sizeof out->below, "%s", end + (*end == '/'));
+}
+
 int anchor_find(const char *path, struct anchor *out)
 {
     char whole[sizeof out->path];
@@ -33,14 +40,15 @@ int anchor_find(const char *path, struct anchor *out)
     if (!*path || strlen(path) >= PATH_MAX)
         return *path ? -ENAMETOOLONG : -ENOENT;
     for (const char *end = whole + anchor_tidy(path, whole);; end = strchrnul(end + 1, '/')) {
-        (void)snprintf(out->path, sizeof out->path, "%.*s", end > whole ? (int)(end - whole) : 1,
-                       end > whole ? whole : "/");
+        cut_at(whole, end, out);
         /* Another FUSE filesystem may lie on the way. */
         int fd = *end && !mount_point_covers(out->path) ? -ENOTTY : control_open(out->path);
 
         if (fd >= 0) {
             (void)close(fd);
-            (void)snprintf(out->below, sizeof out->below, "%s", end + (*end == '/'));
+            size_t inner = mount_point_find_within(out->path, out->below);
+            if (inner > 0)
+                cut_at(whole, end + 1 + inner, out);
             return 0;
         }
         if (!*end || (fd != -ENOTTY && fd != -EACCES))

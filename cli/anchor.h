@@ -16,7 +16,7 @@ struct anchor {
 };
 
 /*
- * Finds the first part of `path` that is in a mount and can be opened. So it looks up as little as
- * it can there, and what is below need not exist. Fails as control_open().
+ * Finds the first part of `path` that is in its mount and can be opened. So it looks up as little
+ * as it can there, and what is below need not exist. Fails as control_open().
  */
 int anchor_find(const char *path, struct anchor *out);

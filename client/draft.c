@@ -213,7 +213,8 @@ int draft_check_whole(const struct open_file *file, const struct node *node, str
                      "/%s is not published, because a write to it has failed", node->path);
 }
 
-static int note_failure(struct open_file *file, struct error *err)
+/* Whoever can read the file may come to see what is remembered, so that has no new name in it. */
+static void note_failure(struct open_file *file, bool is_renaming, struct error *err)
 {
     struct error cause = *err;
 
@@ -224,9 +225,12 @@ static int note_failure(struct open_file *file, struct error *err)
     file->is_in_store |= cause.code == -EIO;
     if (!file->failure)
         file->failure = malloc(sizeof *file->failure);
-    if (file->failure)
+    if (file->failure && is_renaming)
+        error_set(file->failure, err->code,
+                  "a rename could not publish a file, which is kept as %s",
+                  staged_path(file->staged));
+    else if (file->failure)
         *file->failure = *err;
-    return err->code;
 }
 
 int draft_send(struct open_file *file, const struct node *node, const char *path,
@@ -248,8 +252,10 @@ int draft_send(struct open_file *file, const struct node *node, const char *path
         rc = upload_publish(file->upload, entry->size, &attributes, out, err);
     staged_end_publishing(file->staged, rc == 0);
     if (rc < 0) {
-        note_failure(file, err);
-        desk_report_failure(desk, node, strcmp(path, node->path) != 0, err);
+        bool is_renaming = strcmp(path, node->path) != 0;
+
+        note_failure(file, is_renaming, err);
+        desk_report_failure(desk, node, is_renaming, err);
     }
     draft_drop_upload(file);
     if (rc < 0)

@@ -98,6 +98,26 @@ bool mount_point_find_below(const char *folder, char found[PATH_MAX])
     return find_mount(folder, true, found);
 }
 
+size_t mount_point_find_within(const char *folder, const char *below)
+{
+    char real[PATH_MAX];
+    char strings[4 * PATH_MAX];
+    struct mntent mount;
+    size_t longest = 0;
+
+    FILE *table = find_real_path(folder, real) < 0 ? NULL : setmntent("/proc/self/mounts", "re");
+    if (!table)
+        return 0;
+    while (getmntent_r(table, &mount, strings, sizeof strings)) {
+        const char *inner = path_below(real + 1, mount.mnt_dir + 1);
+
+        if (inner && path_below(inner, below) && strcmp(mount.mnt_type, MOUNT_TYPE) == 0)
+            longest = MAX(longest, strlen(inner));
+    }
+    endmntent(table);
+    return longest;
+}
+
 /* A line has the device as its third word, and the type after " - ". Paths have no spaces. */
 static bool is_warmfs_device(unsigned major, unsigned minor)
 {

@@ -15,6 +15,10 @@ int mount_point_unmount(const char *path, bool lazily, struct error *err);
 /* Finds a warmfs mount at or below the real path `folder`. */
 bool mount_point_find_below(const char *folder, char found[PATH_MAX]);
 
+/* How many bytes of `below`, a path from `folder`, lead to the innermost warmfs mount on its way.
+ */
+size_t mount_point_find_within(const char *folder, const char *below);
+
 /* Whether `path` lies in a warmfs mount. Only following the path may ask a daemon. */
 bool mount_point_covers(const char *path);
 

@@ -73,6 +73,20 @@ def test_a_path_that_cannot_be_looked_up_can_be_asked_about(warmfs, running):
     assert r"lookup /\x1b[2J\x0a\xff:" in text and len(text.splitlines()) == 2
 
 
+def test_a_mount_within_another_is_asked_about_its_own_paths(warmfs, directory, running):
+    fill(directory, {"a/in ner/hidden": b"1"})
+    server = running(OddServer({"bad": b"1"}))
+    outer = warmfs.mount(directory.url)
+    inner = warmfs.mount(server.url, at=outer / "a/in ner")
+    assert (inner / "bad").stat().st_size == 1
+    refuse(server, "bad")
+    assert errno_of((inner / "bad").read_bytes) == errno.EACCES
+    told = [list(errors(warmfs, path))
+            for path in [inner.path, inner / "bad", outer / "a", outer / "a/in nerve"]]
+    inner.unmount()
+    assert told == [[("read", "/bad")], [("read", "/bad")], [], []]
+
+
 def test_errors_answers_while_the_origin_hangs(warmfs, running):
     server, thawed = running(OddServer({"file": b"1"})), threading.Event()
     mount = warmfs.mount(server.url, *METRICS)
@@ -172,6 +186,21 @@ def test_another_user_learns_only_of_what_it_can_read(warmfs, shared, directory)
     assert seen("passage/known") == {"/passage/known"}
     for name in ["closed", "private", "private/inner", "passage", "listed", "listed/inner"]:
         assert seen(name) == set(), name
+
+
+def test_another_user_does_not_learn_where_a_rename_led(warmfs, shared, mount_rw, bucket):
+    fill(bucket, {"locked/file": b"1"})
+    mount = mount_rw(bucket, "--allow-other", env=bucket.credentials_that_cannot_change("locked/"))
+    with open(mount / "open", "wb", buffering=0) as file:
+        os.fchmod(file.fileno(), 0o644)
+        os.fsync(file.fileno())
+        file.write(b"1")
+        assert errno_of(lambda: (mount / "open").rename(mount / "locked/secret")) == errno.EACCES
+        subprocess.run(["true"], check=True)  # whose close is told of that failure
+
+    assert "secret" in errors(warmfs, mount.path)["rename", "/open"]["cause"]
+    told = errors(warmfs, mount.path, under=AS_NOBODY)
+    assert ("flush", "/open") in told and "secret" not in str(told)
 
 
 def test_only_the_owner_and_holders_of_the_key_may_trace_or_change(warmfs, shared, directory):
