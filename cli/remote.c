@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "cli/anchor.h"
 #include "cli/state.h"
 #include "fs/control.h"
@@ -14,6 +15,8 @@
 #define PART_BYTES CALL_REPLY_MAX
 #define ANSWER_BYTES_MAX (64 * MIB)
 #define PATIENCE_MS 5000
+#define CUT_OFF_TRIES 50
+#define CUT_OFF_PAUSE_MS 20
 
 const struct option_spec remote_options[] = {
     {"key-file", OPTION_TEXT, offsetof(struct remote_settings, key_file), "FILE", NULL,
@@ -205,15 +208,31 @@ static int inquire_of_worker(struct remote *remote, const char *question, json_t
     return rc;
 }
 
+static int call_anchor(struct remote *remote, enum control_question question,
+                       const struct writer *fields, json_t **answer, struct error *err)
+{
+    int fd = control_open(remote->anchor->path);
+    int rc = control_call_with_key(fd, remote->name, remote->keys, question, fields, answer, err);
+
+    if (fd >= 0)
+        close(fd);
+    return rc;
+}
+
+/* A daemon that ends cuts its askers off before it unmounts, so for a moment it looks dead. */
 static int call_mount(struct remote *remote, enum control_question question,
                       const struct writer *fields, json_t **answer, struct error *err)
 {
-    int fd = remote->anchor ? control_open(remote->anchor->path) : remote->fd;
-    int rc = control_call_with_key(fd, remote->name, remote->keys, question, fields, answer, err);
+    if (!remote->anchor)
+        return control_call_with_key(remote->fd, remote->name, remote->keys, question, fields,
+                                     answer, err);
+    for (int tries = 1;; tries++) {
+        int rc = call_anchor(remote, question, fields, answer, err);
 
-    if (remote->anchor && fd >= 0)
-        close(fd);
-    return rc;
+        if ((rc != -ECONNABORTED && rc != -ENOTCONN) || tries == CUT_OFF_TRIES)
+            return rc;
+        clock_sleep_ms(CUT_OFF_PAUSE_MS);
+    }
 }
 
 static int inquire_of_mount(struct remote *remote, const char *question, json_t **answer,

@@ -35,8 +35,7 @@ json_t *control_text(const char *text)
     return string;
 }
 
-/* A mount's statfs waits for its workers, so that is only for what the mount table does not show.
- */
+/* A mount's statfs waits for its workers, so it is only for what the mount table does not show. */
 static int check_is_fuse(const char *path)
 {
     struct statfs filesystem;
@@ -68,7 +67,7 @@ static int fetch(int fd, enum control_question question, char *text)
 
 int control_explain(const char *path, int code, struct error *err)
 {
-    if (code == -ENOTCONN)
+    if (code == -ENOTCONN || code == -ECONNABORTED)
         return error_set(err, code, "the daemon behind %s has ended; unmount it and mount it again",
                          path);
     if (code == -ENOTTY)
@@ -76,29 +75,33 @@ int control_explain(const char *path, int code, struct error *err)
     return error_sys(err, code, "%s", path);
 }
 
-/* Takes `answer`, and returns it, or the long one that it stands for. NULL if that is cut short. */
-static json_t *fetch_whole(int fd, json_t *answer)
+/* Replaces `answer` with the long one that it stands for, if it does. On failure, with NULL. */
+static int fetch_whole(int fd, const char *path, json_t **answer, struct error *err)
 {
     json_int_t ticket;
     json_int_t length;
     size_t size = 0;
+    int rc = 0;
 
-    if (json_unpack(answer, "{s:I, s:I!}", "ticket", &ticket, "length", &length) < 0)
-        return answer;
-    json_decref(answer);
+    if (json_unpack(*answer, "{s:I, s:I!}", "ticket", &ticket, "length", &length) < 0)
+        return 0;
+    json_decref(*answer);
 
     char *text = length > 0 ? malloc((size_t)length + CONTROL_ANSWER_BYTES) : NULL;
     while (text && size < (size_t)length) {
         struct writer asked = writer_over(text + size, CONTROL_ANSWER_BYTES);
 
         put_u64(&asked, (uint64_t)ticket);
-        if (fetch(fd, CONTROL_PART, text + size) < 0 || text[size] == '\0')
+        rc = fetch(fd, CONTROL_PART, text + size);
+        if (rc < 0 || text[size] == '\0')
             break;
         size += strnlen(text + size, CONTROL_ANSWER_BYTES);
     }
-    json_t *whole = text ? json_loadb(text, size, 0, NULL) : NULL;
+    *answer = text && rc == 0 ? json_loadb(text, size, 0, NULL) : NULL;
     free(text);
-    return whole;
+    if (rc < 0)
+        return control_explain(path, rc, err);
+    return *answer ? 0 : error_set(err, -EAGAIN, "%s: the answer was cut short; ask again", path);
 }
 
 int control_call(int fd, const char *path, enum control_question question,
@@ -121,8 +124,8 @@ int control_call(int fd, const char *path, enum control_question question,
         json_decref(object);
         return rc;
     }
-    *answer = fetch_whole(fd, object);
-    return *answer ? 0 : error_set(err, -EAGAIN, "%s: the answer was cut short; ask again", path);
+    *answer = object;
+    return fetch_whole(fd, path, answer, err);
 }
 
 static int call_signed(int fd, const char *path, const struct keyring *keys,

@@ -101,9 +101,9 @@ int control_ask(const char *path, enum control_question question, json_t **answe
 
 int control_ask_usage(const char *path, uint64_t items_max, json_t **answer, struct error *err);
 
-/* It means nothing to a reader, so it tells a command's own opens from those of programs. */
-#define CONTROL_OPEN_MARK O_DSYNC
-#define CONTROL_OPEN_FLAGS (O_RDONLY | O_NONBLOCK | O_CLOEXEC | CONTROL_OPEN_MARK)
+/* No reader has a use for this mix, so it tells a command's own opens from those of programs. */
+#define CONTROL_OPEN_MARK (O_RDONLY | O_NONBLOCK | O_DSYNC)
+#define CONTROL_OPEN_FLAGS (CONTROL_OPEN_MARK | O_CLOEXEC)
 
 /* Opens a file or directory in some FUSE mount, and otherwise fails with -ENOTTY. No device is ever
  * opened. */

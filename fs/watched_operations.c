@@ -14,7 +14,7 @@ static const struct fuse_lowlevel_ops *begin(fuse_req_t request, struct arrival 
 static const struct fuse_lowlevel_ops *begin_unless_ours(fuse_req_t request, struct arrival arrival,
                                                          const struct fuse_file_info *file)
 {
-    bool is_ours = (file->flags & (O_ACCMODE | CONTROL_OPEN_MARK)) == CONTROL_OPEN_MARK;
+    bool is_ours = (file->flags & (O_ACCMODE | O_SYNC | CONTROL_OPEN_MARK)) == CONTROL_OPEN_MARK;
 
     return is_ours ? &fs_of(request)->operations : begin(request, arrival);
 }

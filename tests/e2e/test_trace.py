@@ -3,13 +3,15 @@
 import json
 import os
 import random
+import re
 import signal
 import threading
 import time
 from collections import Counter
+from pathlib import Path
 
 from data import fill, in_parallel, pattern
-from harness import KIB, MIB
+from harness import KIB, MIB, skip_unavailable
 from odd_server import OddServer
 from servers import wait_until
 from test_metrics import EXACT, METRICS, meter
@@ -22,6 +24,10 @@ def read_at(path, offsets, size):
     with open(path, "rb", buffering=0) as file:
         for offset in offsets:
             assert len(os.pread(file.fileno(), size, offset)) == size
+
+
+def state_of(task):
+    return (task / "stat").read_text().rpartition(")")[2].split()[0]
 
 
 def pick(events, *keys):
@@ -63,6 +69,7 @@ def test_every_change_is_traced_and_counted_alike(warmfs, mount_rw, directory):
         os.fsync(file.fileno())
     (mount / "d/f").chmod(0o600)
     (mount / "d/f").rename(mount / "d/g")
+    os.close(os.open(mount / "d/g", os.O_RDONLY | os.O_SYNC))
     assert os.listdir(mount / "d") == ["g"] and os.statvfs(mount.path).f_blocks
     (mount / "d/g").unlink()
     (mount / "d").rmdir()
@@ -73,7 +80,8 @@ def test_every_change_is_traced_and_counted_alike(warmfs, mount_rw, directory):
     assert set(pick(events, "op", "path")) >= {
         ("mkdir", "/d"), ("create", "/d/f"), ("write", "/d/f"), ("fallocate", "/d/f"),
         ("fsync", "/d/f"), ("flush", "/d/f"), ("setattr", "/d/f"), ("rename", "/d/f"),
-        ("opendir", "/d"), ("readdir", "/d"), ("statfs", "/"), ("unlink", "/d/g"), ("rmdir", "/d")}
+        ("open", "/d/g"), ("opendir", "/d"), ("readdir", "/d"), ("statfs", "/"),
+        ("unlink", "/d/g"), ("rmdir", "/d")}
     assert ("read", 9, "mount", "staging") in pick(events, "op", "size", "server", "tier")
     counts = Counter(event["op"] for event in events)
     for op in moved.labels("fuse_request_seconds_count", "op"):
@@ -196,6 +204,23 @@ def test_text_is_a_line_for_each_and_ends_when_asked(warmfs, directory):
     unmounted = Trace(warmfs, mount.path, "--summary")
     mount.unmount()
     assert "operations in" in unmounted.wait()[0]
+
+
+def test_an_unmount_under_a_question_is_no_failure(warmfs, directory):
+    mount = warmfs.mount(directory.url)
+    trace = Trace(warmfs, mount.path, "--summary")
+    waits_in = Path(f"/proc/{trace.process.pid}/wchan")
+    if not waits_in.exists():
+        skip_unavailable("this kernel does not tell where a process waits")
+    os.kill(mount.pid, signal.SIGSTOP)
+    try:
+        wait_until(lambda: {state_of(task) for task in Path(f"/proc/{mount.pid}/task").iterdir()}
+                   == {"T"}, "the daemon to stop")
+        wait_until(lambda: re.search("request|fuse", waits_in.read_text()), "a question")
+        warmfs.run("unmount", "--lazy", mount.path)
+    finally:
+        os.kill(mount.pid, signal.SIGKILL)
+    assert "operations in" in trace.wait()[0] and "unmounted" in trace.log.read_text()
 
 
 def test_listeners_that_fall_silent_lapse(warmfs, directory):
