@@ -162,7 +162,8 @@ static void announce(const struct host *host)
                            transport_names[kind]);
     }
     if (host->settings->no_auth)
-        log_warn("with --no-auth, whoever can reach this worker can read its sources");
+        log_warn(
+            "with --no-auth, whoever can reach this worker can read its sources, and trace it");
     log_info("listening on %s (%s), with a cache of %s", server_address(host->server), offered,
              units_size(host->settings->cache_bytes).text);
 }

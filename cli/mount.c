@@ -107,8 +107,8 @@ static const char *note_idle_flag(const struct settings *settings)
         if (!settings_have_worker(settings) && text_starts_with(flag, "--cache-size="))
             return "; --cache-size is the worker's to set, and has no effect here";
         if (!settings->members.workers && !settings->listen &&
-            (text_starts_with(flag, "--key-file=") || text_starts_with(flag, "--buffer-size=")))
-            return "; --key-file and --buffer-size have no effect without --workers";
+            text_starts_with(flag, "--buffer-size="))
+            return "; --buffer-size has no effect without --workers";
     }
     return "";
 }
