@@ -26,6 +26,11 @@ def read_at(path, offsets, size):
             assert len(os.pread(file.fileno(), size, offset)) == size
 
 
+def await_fills(mount):
+    """A read is answered before its block is whole, and until then the tier is the origin."""
+    wait_until(lambda: mount.worker()["filling_blocks"] == 0, "the block to be whole")
+
+
 def state_of(task):
     return (task / "stat").read_text().rpartition(")")[2].split()[0]
 
@@ -40,7 +45,9 @@ def test_a_read_is_shown_with_its_process_and_who_served_it(
     mount = mount_through(transport, directory, *EXACT)
     began = time.time()
     trace = Trace(warmfs, mount / "a", "--json")
-    in_parallel(lambda offsets: read_at(mount / "a/file", offsets, 300), [[100, 7000]])
+    for offset in [100, 7000]:
+        in_parallel(lambda offsets: read_at(mount / "a/file", offsets, 300), [[offset]])
+        await_fills(mount)
     assert not (mount / "a/absent").exists() and (mount / "other").read_bytes()
 
     events = trace.events()
@@ -126,7 +133,9 @@ def test_a_summary_names_the_access_pattern(warmfs, directory):
     for_people = Trace(warmfs, mount / "small", "--summary")
     for name in SMALL:
         read_at(mount / name, [0], 5000)
-    read_at(mount / "stream", range(0, 4 * MIB, 64 * KIB), 64 * KIB)
+    read_at(mount / "stream", [0], 64 * KIB)
+    await_fills(mount)
+    read_at(mount / "stream", range(64 * KIB, 4 * MIB, 64 * KIB), 64 * KIB)
     read_at(mount / "shuffle", random.Random(1).sample(range(0, 4 * MIB, 4096), 100), 4096)
 
     summaries = {name: trace.summary() for name, trace in traces.items()}
