@@ -8,6 +8,7 @@
 #define PACKET_BYTES 4096
 #define REFETCHED_SHARE 0.3
 #define FAILING_SHARE 0.1
+#define LARGE_LOSS_SHARE 0.25 /* of workers */
 
 enum weight { ABSENT, MENTIONED, DECISIVE };
 
@@ -48,11 +49,12 @@ static enum weight find_worker_down(const struct inquest *inquest, struct findin
                     figure_rate(activity->fallback_bytes).text);
     else if (inquest->is_stuck)
         finding_add_time(inquest, PART_WORKER, "", finding);
-    /* The others fetch its share again, so its loss shows as waiting for the origin. */
-    return decisive_if(!activity->is_worker &&
-                       (down == activity->workers.count || is_fresh || inquest->is_stuck ||
-                        inquest->bottleneck == PART_ORIGIN ||
-                        inquest->bottleneck == PART_APPLICATION));
+    /* The others fetch its share again, so its loss shows as waiting for the origin. If they are
+     * few, it also shows as load on them and their links. */
+    bool is_large_loss = ratio((double)down, (double)activity->workers.count) >= LARGE_LOSS_SHARE;
+    return decisive_if(!activity->is_worker && (is_large_loss || is_fresh || inquest->is_stuck ||
+                                                inquest->bottleneck == PART_ORIGIN ||
+                                                inquest->bottleneck == PART_APPLICATION));
 }
 
 /* Before its time-out has passed. A worker gives its counters without waiting for the origin. */

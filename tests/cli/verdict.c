@@ -154,14 +154,18 @@ Test(verdict, a_lost_worker_explains_the_wait_for_the_origin)
 
 Test(verdict, time_lost_on_a_frozen_worker_is_not_the_networks)
 {
-    wait_in(&workers[0].split.network);
-    workers[0].up = 0;
-    workers[0].is_silent = true;
+    struct worker_activity many[] = {workers[0], workers[1], workers[1], workers[1], workers[1]};
+
+    activity.workers = (typeof(activity.workers)){many, ARRAY_SIZE(many)};
+    wait_in(&many[0].split.network);
+    many[0].up = 0;
+    many[0].is_silent = true;
     assert_findings("worker frozen a:1");
-    workers[0].split = (struct split){0};
-    wait_in(&workers[1].split.network);
-    wait_in(&workers[1].split.network);
+    many[0].split = (struct split){0};
+    many[1].split.network = 4;
     assert_findings("network transit b:1, worker frozen a:1");
+    activity.workers.count = 2; /* so the other has twice the load */
+    assert_findings("worker frozen a:1");
 }
 
 Test(verdict, the_origin_is_slow_failing_throttling_or_refusing)
