@@ -5,12 +5,14 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/clock.h"
 #include "base/thread.h"
 #include "base/units.h"
 
 #define LISTINGS_MAX 16 /* in the search for a file to read */
 #define SAMPLE_BYTES (64 * KIB)
 #define SKEW_MAX_S 30
+#define READ_MS_MAX 1000 /* a cloud in the same region takes a tenth of it */
 #define NOT_OPEN "the source did not open"
 #define REACH_CURE                                                                              \
     "see to the URL or --endpoint, the name server, any proxy or firewall, and that the store " \
@@ -20,7 +22,9 @@
 struct sample {
     char path[PATH_LENGTH_MAX + 1];
     char version[VERSION_LENGTH_MAX + 1];
-    uint64_t size; /* 0 until one is found */
+    uint64_t size;      /* 0 until one is found */
+    int64_t listing_ms; /* of the source's top */
+    int64_t read_ms;
 };
 
 struct awaited_query {
@@ -107,7 +111,9 @@ static int find_sample(struct ufs *ufs, const struct source *source, struct samp
 {
     struct strings folders = {0};
 
+    int64_t began_ms = clock_now_ms();
     int rc = search(ufs, source->store, source->prefix, &folders, sample, err);
+    sample->listing_ms = clock_now_ms() - began_ms;
     for (int i = 1; i < LISTINGS_MAX && sample->size == 0 && folders.count > 0; i++) {
         char *folder = folders.items[--folders.count];
 
@@ -119,8 +125,7 @@ static int find_sample(struct ufs *ufs, const struct source *source, struct samp
     return rc;
 }
 
-static int read_sample(struct ufs *ufs, const char *store, const struct sample *sample,
-                       struct error *err)
+static int read_sample(struct ufs *ufs, const char *store, struct sample *sample, struct error *err)
 {
     uint8_t bytes[SAMPLE_BYTES];
     struct awaited_read awaited = {{.file = {store, sample->path, sample->version, sample->size},
@@ -129,8 +134,10 @@ static int read_sample(struct ufs *ufs, const char *store, const struct sample *
                                     .done = on_read},
                                    LATCH_INIT};
 
+    int64_t began_ms = clock_now_ms();
     ufs_read(ufs, &awaited.read);
     latch_wait(&awaited.done);
+    sample->read_ms = clock_now_ms() - began_ms;
     *err = awaited.read.error;
     return err->code;
 }
@@ -155,6 +162,22 @@ static void blame(const struct source_checkup *checkup, struct check check, cons
                "%s", err->text);
 }
 
+/* Only the read is judged, since a listing takes as long as its folder is large. */
+static void judge_latency(const struct sample *sample, struct check check)
+{
+    struct phrase took = phrase("a listing took %jd ms, and a small read %jd ms",
+                                (intmax_t)sample->listing_ms, (intmax_t)sample->read_ms);
+
+    if (sample->read_ms > READ_MS_MAX)
+        check_warn(
+            check,
+            "see to the store's load and region, and any proxy; warmfs load fetches ahead of "
+            "the job",
+            "%s", took.text);
+    else
+        check_pass(check, "%s", took.text);
+}
+
 static void check_credentials(const struct source_checkup *checkup, struct ufs *ufs,
                               struct check check)
 {
@@ -163,15 +186,17 @@ static void check_credentials(const struct source_checkup *checkup, struct ufs *
     struct error err;
 
     if (find_sample(ufs, source, &sample, &err) < 0 ||
-        (sample.size > 0 && read_sample(ufs, source->store, &sample, &err) < 0))
+        (sample.size > 0 && read_sample(ufs, source->store, &sample, &err) < 0)) {
         blame(checkup, check, &err);
-    else if (sample.size == 0)
+    } else if (sample.size == 0) {
         check_unknown(check, "name a folder that holds a file",
                       "it can be listed, but no file was found to read");
-    else
+    } else {
         check_pass(check, "listed it, and read %s of %s",
                    units_size(MIN(sample.size, SAMPLE_BYTES)).text,
                    path_below(source->prefix, sample.path));
+        judge_latency(&sample, (struct check){check.findings, "latency", check.subject});
+    }
 }
 
 static void check_clock(const struct ufs *ufs, struct check check)

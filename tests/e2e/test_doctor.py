@@ -77,6 +77,19 @@ def test_a_store_that_is_down_or_silent_is_named(warmfs):
     assert report.says("source").startswith("fail")
 
 
+def test_a_slow_store_is_timed(warmfs):
+    class SlowToRead(MockS3):
+        def answer(self, request):
+            if request.path.endswith("/file"):
+                time.sleep(1.1)
+            return super().answer(request)
+
+    with SlowToRead() as s3:
+        report = doctor(warmfs, *s3.source, *PATIENT, env=Keys.named("first").env)
+    assert re.match(r"warn: a listing took \d+ ms, and a small read \d{4,} ms",
+                    report.says("latency"))
+
+
 @pytest.mark.parametrize("ahead_s, words", [(-1200, r"1[12]\d\d s ahead of"),
                                             (350, r"3\d\d s behind")])
 def test_a_skewed_clock_is_measured(warmfs, ahead_s, words):
