@@ -16,7 +16,7 @@ static size_t bucket_of(uint64_t ns)
     return shift * STEPS + (ns >> shift);
 }
 
-static int64_t middle_of(size_t bucket)
+int64_t histogram_bucket_ns(size_t bucket)
 {
     if (bucket < STEPS)
         return (int64_t)bucket;
@@ -25,10 +25,15 @@ static int64_t middle_of(size_t bucket)
     return (int64_t)((STEPS + bucket % STEPS) * width + width / 2);
 }
 
+void histogram_add_many(struct histogram *histogram, int64_t ns, uint64_t count)
+{
+    histogram->buckets[bucket_of((uint64_t)MIN(MAX(ns, 0), LONGEST_NS))] += count;
+    histogram->count += count;
+}
+
 void histogram_add(struct histogram *histogram, int64_t ns)
 {
-    histogram->buckets[bucket_of((uint64_t)MIN(MAX(ns, 0), LONGEST_NS))]++;
-    histogram->count++;
+    histogram_add_many(histogram, ns, 1);
 }
 
 void histogram_merge(struct histogram *into, const struct histogram *from)
@@ -46,7 +51,7 @@ int64_t histogram_percentile_ns(const struct histogram *histogram, double percen
     for (size_t i = 0; i < HISTOGRAM_BUCKETS; i++) {
         seen += histogram->buckets[i];
         if (seen >= rank)
-            return middle_of(i);
+            return histogram_bucket_ns(i);
     }
     return 0;
 }

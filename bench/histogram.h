@@ -1,6 +1,7 @@
 /* Durations in buckets under 1% wide. Histograms merge exactly, which percentiles cannot. */
 #pragma once
 
+#include <stddef.h>
 #include <stdint.h>
 
 /* Each power of two has 2^HISTOGRAM_STEP_BITS buckets, up to 2^HISTOGRAM_RANGE_BITS ns (3 days). */
@@ -16,6 +17,10 @@ struct histogram {
 
 /* A duration outside the range counts as the nearer end of it. */
 void histogram_add(struct histogram *histogram, int64_t ns);
+void histogram_add_many(struct histogram *histogram, int64_t ns, uint64_t count);
+
+/* The middle of a bucket, which falls in that bucket. */
+int64_t histogram_bucket_ns(size_t bucket);
 
 void histogram_merge(struct histogram *into, const struct histogram *from);
 
