@@ -26,7 +26,7 @@ static void *take_items(void *arg)
     struct shared *shared = member->shared;
     const struct team *team = shared->team;
 
-    while (!shared->stopped && !interrupt_pending()) {
+    while (!shared->stopped && (team->outlasts_interrupt || !interrupt_pending())) {
         size_t item = shared->next++;
 
         if (item >= team->items)
@@ -68,7 +68,8 @@ int team_run(const struct team *team, struct error *err)
         do {
             size_t taken = shared.next;
 
-            team->tick(team->arg, MIN(taken, team->items));
+            if (team->tick)
+                team->tick(team->arg, MIN(taken, team->items));
         } while (!join_within(members[i].thread, PROGRESS_PERIOD_MS));
     }
     free(members);

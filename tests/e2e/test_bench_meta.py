@@ -1,0 +1,93 @@
+"""What fsbench meta does and says. No test here judges a speed."""
+
+import json
+import os
+import signal
+import subprocess
+
+from servers import wait_until
+
+STEPS = ["create", "stat", "open", "list", "rename", "delete"]
+
+
+def measure(warmfs, *args):
+    report = json.loads(warmfs.fsbench("meta", *args, "--json").stdout)
+    return report, {phase["name"]: phase for phase in report["phases"]}
+
+
+def start(warmfs, folder, files):
+    """Returns the process, and a folder of its own that has a file."""
+    process = subprocess.Popen([warmfs.bin / "fsbench", "meta", folder, f"--files={files}",
+                                "--dirs=1", "--json"], env=warmfs.env, stdout=subprocess.PIPE,
+                               stderr=subprocess.PIPE, text=True)
+
+    def has_begun():
+        return any((own / "000/0000000.new").exists() for own in folder.iterdir())
+
+    wait_until(has_begun, "the first file")
+    return process, next(folder.glob("*/000"))
+
+
+def test_six_operations_leave_the_directory_as_it_was(warmfs):
+    folder = warmfs.new_folder()
+    (folder / "mine").write_text("mine")
+    report, phases = measure(warmfs, folder, "--files", 53, "--dirs", 5, "--repeat", 2)
+    assert list(phases) == STEPS and not report["read_only"] and report["error"] is None
+    assert [phase["operations"] for phase in phases.values()] == [53, 53, 53, 5, 53, 53]
+    assert all(phase["files"] == 53 and phase["spread"] for phase in phases.values())
+    assert os.listdir(folder) == ["mine"]
+    assert "rename" in warmfs.fsbench("meta", folder, "--files", 1).stdout
+
+
+def test_a_read_only_mount_is_measured_on_what_it_has(warmfs, directory):
+    for number in range(30):
+        directory.put(f"{number % 3}/deep/{number}", b"x")
+    mount = warmfs.mount(directory.url)
+    report, phases = measure(warmfs, mount.path)
+    assert list(phases) == ["list", "stat", "open"] and report["read_only"]
+    assert any("read-only" in note for note in report["notes"])
+    assert [(phase["operations"], phase["files"]) for phase in phases.values()] == [
+        (7, 36), (30, 30), (30, 30)]
+    assert phases["stat"]["fuse_requests"] >= 30
+    assert measure(warmfs, mount.path, "--cached")[1]["stat"]["fuse_requests"] < 30
+    assert measure(warmfs, mount.path, "--files", 4)[1]["stat"]["operations"] == 4
+
+
+def test_a_writable_mount_is_left_empty(warmfs, mount_rw, writable):
+    mount = mount_rw(writable)
+    assert list(measure(warmfs, mount.path, "--files", 6, "--dirs", 2)[1]) == STEPS
+    warmfs.run("refresh", mount.path)
+    assert os.listdir(mount.path) == []
+
+
+def test_links_and_pipes_are_passed_over(warmfs):
+    folder = warmfs.new_folder()
+    (folder / "file").touch()
+    (folder / "loop").symlink_to(".")
+    os.mkfifo(folder / "pipe")
+    phases = measure(warmfs, folder, "--read-only")[1]
+    assert (phases["list"]["files"], phases["open"]["operations"]) == (3, 1)
+
+
+def test_an_interrupt_reports_and_removes_its_folder(warmfs):
+    folder = warmfs.new_folder()
+    process, _ = start(warmfs, folder, 500000)
+    process.send_signal(signal.SIGINT)
+    report = json.loads(process.communicate()[0])
+    assert report["interrupted"] and not report["phases"][-1]["complete"]
+    assert process.returncode == -signal.SIGINT and os.listdir(folder) == []
+
+
+def test_another_programs_file_in_its_folder_stays(warmfs):
+    folder = warmfs.new_folder()
+    process, own = start(warmfs, folder, 500000)
+    (own / "theirs").touch()
+    process.send_signal(signal.SIGINT)
+    assert any("Left behind" in note for note in json.loads(process.communicate()[0])["notes"])
+    assert os.listdir(own) == ["theirs"]
+
+
+def test_bad_input(warmfs):
+    for args, status, words in [([], 2, "one DIR"), ([".", "--dirs", 1001], 2, "--dirs"),
+                                (["missing"], 1, "missing: No such file")]:
+        assert words in warmfs.refused("meta", *args, status=status, program="fsbench")
