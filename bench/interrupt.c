@@ -24,6 +24,13 @@ void interrupt_watch(void)
     }
 }
 
+void interrupt_request(void)
+{
+    int none = 0;
+
+    atomic_compare_exchange_strong(&caught, &none, SIGTERM);
+}
+
 bool interrupt_pending(void)
 {
     return caught != 0;

@@ -8,6 +8,9 @@
 /* The same signal a second time ends the process at once. */
 void interrupt_watch(void);
 
+/* As if SIGTERM had come, but never as a second signal. Any thread. */
+void interrupt_request(void);
+
 /* Any thread. */
 bool interrupt_pending(void);
 

@@ -3,13 +3,14 @@
 
 #include "bench/commands.h"
 #include "bench/interrupt.h"
+#include "bench/nodes/deputy.h"
 #include "cli/daemon.h"
 
 static int run(char *const *args)
 {
-    static const struct command *const commands[] = {&read_command,   &meta_command,
-                                                     &layers_command, &passthrough_command,
-                                                     &origin_command, &placement_command};
+    static const struct command *const commands[] = {
+        &read_command,        &meta_command,   &agent_command,    &layers_command,
+        &passthrough_command, &origin_command, &placement_command};
 
     for (size_t i = 0; *args && i < ARRAY_SIZE(commands); i++)
         if (strcmp(*args, commands[i]->name) == 0)
@@ -19,8 +20,10 @@ static int run(char *const *args)
 
 int main(int count, char **words)
 {
+    bool is_deputy = count > 1 && strcmp(words[1], DEPUTY_WORD) == 0;
+
     daemon_guard_descriptors();
-    int status = finish_output(run(words + 1));
+    int status = finish_output(is_deputy ? deputy_serve(words + 2, run) : run(words + 1));
     interrupt_pass_on();
     return status;
 }

@@ -278,10 +278,12 @@ static int sort_and_count(struct parser *parser)
         return error_set(parser->err, -EINVAL, "it names no host");
     qsort(list->names, list->count, sizeof *list->names, compare_names);
     for (size_t i = 1; i < list->count; i++) {
-        if (strcmp(list->names[i], list->names[kept - 1]) == 0)
+        if (strcmp(list->names[i], list->names[kept - 1]) == 0) {
+            list->repeated = list->names[kept - 1];
             free(list->names[i]);
-        else
+        } else {
             list->names[kept++] = list->names[i];
+        }
     }
     list->count = kept;
     return kept > MEMBERS_MAX ? refuse_as_too_many(parser) : 0;

@@ -8,6 +8,7 @@ struct hostlist {
     char **names; /* HOST:PORT in one spelling: lower case, and IPv6 short and in brackets */
     size_t count;
     size_t capacity;
+    const char *repeated; /* one of the names that was given more than once, or NULL */
 };
 
 /* `port` is for the hosts that give none. On failure `out` is empty. */

@@ -4,6 +4,8 @@
 
 #include "bench/interrupt.h"
 #include "bench/machine.h"
+#include "bench/nodes/coordinator.h"
+#include "bench/nodes/deputy.h"
 #include "bench/run/result.h"
 #include "bench/run/result_json.h"
 #include "cli/command.h"
@@ -18,6 +20,10 @@ const struct option_spec job_options[] = {
      .max = RESULT_REPEATS_MAX},
     {"nodes", OPTION_TEXT, FIELD(nodes), "LIST", NULL,
      "run on these hosts' fsbench agents together, and not here"},
+    {"node-timeout", OPTION_DURATION, FIELD(node_timeout_ms), "DURATION", "10s",
+     "a node that is silent for so long is lost"},
+    {"stall-timeout", OPTION_DURATION, FIELD(stall_timeout_ms), "DURATION", "5m",
+     "and so is one that answers, but gets nothing done for so long"},
     {"json", OPTION_SWITCH, FIELD(json), NULL, NULL, "print a JSON object"},
     {"report", OPTION_TEXT, FIELD(report), "FILE", NULL, "also write a page of HTML, with charts"},
     {0},
@@ -72,18 +78,29 @@ void job_perform(const struct job *job, struct trial *trial)
                                    : json_pack("{s:b}", "done", true));
 }
 
-static int perform_alone(const struct job *job, struct result **out, struct error *err)
+static void perform_alone(const struct job *job, uint64_t token, struct result *result)
 {
     static const struct trial_ops ops = {solo_tell, solo_meet, solo_show};
-    struct solo solo = {{&ops, .node_count = 1, .root = -1},
-                        .progress = progress_start("", PROGRESS_BYTES, 0)};
+    struct solo solo = {{&ops, .node_count = 1, .token = token, .root = -1},
+                        result,
+                        progress_start("", PROGRESS_BYTES, 0)};
 
-    if (getrandom(&solo.trial.token, sizeof solo.trial.token, 0) < 0)
-        return error_sys(err, -errno, "cannot draw a random number");
-    if (result_create(job, NULL, &solo.result, err) < 0)
-        return err->code;
     job_perform(job, &solo.trial);
-    *out = solo.result;
+}
+
+/* `nodes` is NULL for this process alone. */
+static int perform(const struct job *job, const struct strings *nodes, struct result **out,
+                   struct error *err)
+{
+    uint64_t token;
+
+    if (getrandom(&token, sizeof token, 0) < 0)
+        return error_sys(err, -errno, "cannot draw a random number");
+    if (result_create(job, nodes, out, err) < 0)
+        return err->code;
+    if (nodes)
+        return coordinator_run(job, nodes, token, *out, err);
+    perform_alone(job, token, *out);
     return 0;
 }
 
@@ -97,22 +114,49 @@ static int print(const struct job *job, const json_t *document, struct error *er
                       : result_print_text(document, job->columns, stdout, err);
 }
 
+/* A line for each cause, with the first node that it befell. Returns how many. */
+static size_t say_errors_of_nodes(const json_t *nodes)
+{
+    size_t lines = 0;
+
+    for (size_t i = 0; i < json_array_size(nodes); i++) {
+        const json_t *node = json_array_get(nodes, i);
+        const json_t *error = json_object_get(node, "error");
+        size_t earlier = 0;
+        size_t later = 0;
+
+        for (size_t k = 0; k < json_array_size(nodes); k++)
+            if (k != i && json_equal(error, json_object_get(json_array_get(nodes, k), "error")))
+                ++*(k < i ? &earlier : &later);
+        if (!json_is_string(error) || earlier > 0)
+            continue;
+        if (later > 0)
+            say("%s and %zu more: %s", result_string(node, "node"), later,
+                json_string_value(error));
+        else
+            say("%s: %s", result_string(node, "node"), json_string_value(error));
+        lines++;
+    }
+    return lines;
+}
+
 /* A run that measured nothing has only its error to show. */
 static int publish(const struct job *job, const json_t *document)
 {
     const char *error = json_string_value(json_object_get(document, "error"));
+    bool has_phases = json_array_size(json_object_get(document, "phases")) > 0;
     int status = error ? EXIT_FAILED : EXIT_DONE;
     struct error err;
 
-    if (json_array_size(json_object_get(document, "phases")) > 0 && print(job, document, &err) < 0)
+    if (has_phases && print(job, document, &err) < 0)
         status = fail(&err);
     (void)fflush(stdout);
-    if (error)
+    if (error && (has_phases || say_errors_of_nodes(json_object_get(document, "nodes")) == 0))
         say("%s", error);
     return status;
 }
 
-int job_conduct(const struct job *job)
+static int conduct(const struct job *job, const struct strings *nodes)
 {
     struct result *result = NULL;
     json_t *document = NULL;
@@ -120,11 +164,28 @@ int job_conduct(const struct job *job)
 
     daemon_prepare();
     interrupt_watch();
-    int rc = perform_alone(job, &result, &err);
+    int rc = perform(job, nodes, &result, &err);
     if (rc == 0)
         rc = result_finish(result, &document, &err);
     int status = rc == 0 ? publish(job, document) : fail(&err);
     json_decref(document);
     result_free(result);
+    return status;
+}
+
+int job_conduct(const struct job *job)
+{
+    struct strings nodes = {0};
+    struct error err;
+
+    if (deputy_trial()) {
+        job_perform(job, deputy_trial());
+        return EXIT_DONE;
+    }
+    if (!job->settings->nodes)
+        return conduct(job, NULL);
+    int status =
+        coordinator_check(job, &nodes, &err) < 0 ? misused("%s", err.text) : conduct(job, &nodes);
+    strings_free(&nodes);
     return status;
 }

@@ -13,6 +13,7 @@ struct job_settings {
     bool json;
     const char *report; /* a file for the page, or NULL */
     const char *nodes;  /* the agents, or NULL for this process alone */
+    int64_t node_timeout_ms, stall_timeout_ms;
 };
 
 /* Over struct job_settings. */

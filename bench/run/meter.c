@@ -58,6 +58,7 @@ static void sample(struct meter *meter, int64_t from_ms, int64_t to_ms)
         bytes += meter->lanes[i].bytes;
         operations += meter->lanes[i].operations;
     }
+    meter->trial->is_stalled = bytes == 0 && operations == 0;
     score->bytes += bytes;
     score->operations += operations;
     while (to_ms > (from_ms / SCORE_POINT_MS + 1) * SCORE_POINT_MS) {
@@ -228,6 +229,7 @@ json_t *meter_end(struct meter *meter)
 
     latch_open(&meter->ended);
     pthread_join(meter->thread, NULL);
+    meter->trial->is_stalled = false;
     trial_show(meter->trial, NULL, 0, "");
     if (meter->is_counting)
         score->seconds = (double)MAX(end_ns - meter->start_ns, 0) / NS_PER_S;

@@ -29,6 +29,7 @@ struct trial {
     uint64_t token;                /* random, and the same on every node and in every repeat */
     int root;                      /* the folder that an agent confines it to, or -1 */
     bool has_failures;             /* of a phase so far; no repeat follows */
+    bool is_stalled;               /* set by the meter while it shows progress but counts nothing */
 };
 
 /*

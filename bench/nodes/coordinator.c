@@ -1,0 +1,367 @@
+/*
+ * Gives each node its order, passes what it tells to the result, and releases a meeting once all
+ * that still run have come. No node is waited for beyond a deadline: its beats stop if it dies,
+ * freezes or is cut off, and they say so if its filesystem hangs. The loop owns the nodes.
+ */
+#include "bench/nodes/coordinator.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "bench/interrupt.h"
+#include "bench/nodes/permit.h"
+#include "bench/nodes/protocol.h"
+#include "bench/nodes/tether.h"
+#include "bench/run/result_json.h"
+#include "cli/progress.h"
+#include "cli/state.h"
+#include "client/hostlist.h"
+
+#define TICK_MS 50
+#define TIMEOUT_MS_MIN 1000
+#define TIMEOUT_MS_MAX 3600000
+#define NODES_FILE_BYTES_MAX MIB
+
+enum node_state {
+    NODE_WORKING,
+    NODE_MEETING, /* it has made its offer */
+    NODE_LEAVING, /* it has told how it ended; its agent is free once the deputy has exited */
+    NODE_GONE,
+};
+
+struct node {
+    struct coordinator *coordinator;
+    unsigned number;
+    struct addresses addresses;
+    struct tether *tether;
+    enum node_state state;
+    bool is_interrupted;
+    int64_t heard_ms;
+    json_t *beat, *offer; /* the latest of each, or NULL */
+    struct error trouble; /* that kept it from being called */
+};
+
+struct coordinator {
+    const struct job *job;
+    const struct strings *names;
+    uint64_t token;
+    struct result *result;
+    struct keyring *keys;
+    struct pool *pool;
+    struct loop *loop;
+    struct progress progress;
+    struct latch finished;
+    size_t counts[NODE_GONE + 1]; /* of the nodes in each state */
+    struct node nodes[];
+};
+
+/* Each agent has a key file of its own. */
+static int choose_flags(const struct job *job, struct strings *flags, struct error *err)
+{
+    for (size_t i = 0; job->flags && i < job->flags->count; i++)
+        if (!text_starts_with(job->flags->items[i], "--key-file=") &&
+            strings_add(flags, err, "%s", job->flags->items[i]) < 0)
+            return err->code;
+    return 0;
+}
+
+static int list_nodes(const char *given, struct strings *nodes, struct error *err)
+{
+    struct hostlist list = {0};
+    char *lines = NULL;
+
+    int rc = *given == '@' ? text_read_file(given + 1, NODES_FILE_BYTES_MAX, &lines, err) : 0;
+    if (rc == 0)
+        rc = lines ? hostlist_parse_lines(lines, AGENT_DEFAULT_PORT, &list, err)
+                   : hostlist_parse(given, AGENT_DEFAULT_PORT, &list, err);
+    if (rc == 0 && list.repeated)
+        rc = error_set(err, -EINVAL, "%s is named twice", list.repeated);
+    if (rc == 0 && list.count > NODES_MAX)
+        rc = error_set(err, -EINVAL, "that is too many nodes; the limit is %d", NODES_MAX);
+    for (size_t i = 0; rc == 0 && i < list.count; i++)
+        rc = strings_add(nodes, err, "%s", list.names[i]);
+    hostlist_free(&list);
+    free(lines);
+    return rc < 0 ? error_wrap(err, "--nodes") : 0;
+}
+
+int coordinator_check(const struct job *job, struct strings *nodes, struct error *err)
+{
+    const struct job_settings *settings = job->settings;
+    struct strings flags = {0};
+
+    if (job->keys->no_auth)
+        return error_set(err, -EINVAL, "--no-auth cannot go with --nodes, for agents need a key");
+    if (settings->node_timeout_ms < TIMEOUT_MS_MIN || settings->node_timeout_ms > TIMEOUT_MS_MAX)
+        return error_set(err, -EINVAL, "--node-timeout is from 1s to 1h");
+    if (settings->stall_timeout_ms < TIMEOUT_MS_MIN)
+        return error_set(err, -EINVAL, "--stall-timeout is at least 1s");
+    int rc = choose_flags(job, &flags, err);
+    if (rc == 0)
+        rc = permit_command(job->mode, &flags, err);
+    strings_free(&flags);
+    return rc < 0 ? rc : list_nodes(settings->nodes, nodes, err);
+}
+
+static void set_state(struct node *node, enum node_state state)
+{
+    node->coordinator->counts[node->state]--;
+    node->coordinator->counts[state]++;
+    node->state = state;
+}
+
+/* `news` is "lost" or "error". What the node itself has said of its end stands. */
+static void dismiss(struct node *node, const char *news, const char *why)
+{
+    if (node->state < NODE_LEAVING)
+        result_take(node->coordinator->result, node->number,
+                    json_pack("{s:o}", news, result_text(why)));
+    if (node->tether)
+        tether_drop(node->tether);
+    set_state(node, NODE_GONE);
+}
+
+static void release_meeting(struct coordinator *coordinator)
+{
+    json_t *offers = json_array();
+    json_t *answer = json_pack("{s:o}", "offers", offers);
+    struct error err;
+
+    for (size_t i = 0; answer && i < coordinator->names->count; i++) {
+        const struct node *node = &coordinator->nodes[i];
+
+        json_array_append(offers, node->state == NODE_MEETING ? node->offer : json_null());
+    }
+    for (size_t i = 0; i < coordinator->names->count; i++) {
+        struct node *node = &coordinator->nodes[i];
+
+        if (node->state != NODE_MEETING)
+            continue;
+        set_state(node, NODE_WORKING);
+        if (tether_send(node->tether, answer, &err) < 0)
+            dismiss(node, "lost", err.text);
+    }
+    json_decref(answer);
+}
+
+static void move_on(struct coordinator *coordinator)
+{
+    const size_t *counts = coordinator->counts;
+
+    if (counts[NODE_MEETING] > 0 && counts[NODE_WORKING] == 0 && !interrupt_pending())
+        release_meeting(coordinator);
+    if (counts[NODE_GONE] == coordinator->names->count)
+        latch_open(&coordinator->finished);
+}
+
+static void keep(json_t **place, json_t *value)
+{
+    json_decref(*place);
+    *place = json_incref(value);
+}
+
+static void on_heard(void *owner, json_t *message)
+{
+    struct node *node = owner;
+
+    node->heard_ms = clock_now_ms();
+    if (json_object_get(message, "beat")) {
+        keep(&node->beat, json_object_get(message, "beat"));
+    } else if (json_object_get(message, "meet")) {
+        keep(&node->offer, json_object_get(message, "meet"));
+        set_state(node, NODE_MEETING);
+    } else {
+        if (json_object_get(message, "done") || json_object_get(message, "error"))
+            set_state(node, NODE_LEAVING);
+        result_take(node->coordinator->result, node->number, json_incref(message));
+    }
+    json_decref(message);
+    move_on(node->coordinator);
+}
+
+static void on_ended(void *owner, bool is_lost, const char *why)
+{
+    struct node *node = owner;
+
+    dismiss(node, is_lost ? "lost" : "error", why);
+    move_on(node->coordinator);
+}
+
+/* After Ctrl-C a node that hangs has no longer than one that is silent. */
+static void watch(struct node *node)
+{
+    const struct job_settings *settings = node->coordinator->job->settings;
+    int64_t stall_ms = node->is_interrupted
+                           ? MIN(settings->stall_timeout_ms, settings->node_timeout_ms)
+                           : settings->stall_timeout_ms;
+    double idle_ms = result_number(node->beat, "idle_ms");
+    char why[128];
+
+    if (interrupt_pending() && !node->is_interrupted) {
+        node->is_interrupted = true;
+        tether_interrupt(node->tether);
+    }
+    if (clock_now_ms() - node->heard_ms > settings->node_timeout_ms)
+        (void)snprintf(why, sizeof why, "it has been silent for %g s",
+                       (double)settings->node_timeout_ms / 1000);
+    else if (idle_ms > (double)stall_ms)
+        (void)snprintf(why, sizeof why,
+                       "it has done nothing for %.0f s, so its filesystem may hang",
+                       idle_ms / 1000);
+    else
+        return;
+    dismiss(node, "lost", why);
+}
+
+/* The node that is furthest behind decides when the phase ends. */
+static void show_progress(struct coordinator *coordinator)
+{
+    struct progress *progress = &coordinator->progress;
+    const struct node *last = NULL;
+    char label[32];
+    char text[2 * MEMBER_NAME_LENGTH_MAX];
+    char escaped[sizeof text];
+
+    for (size_t i = 0; i < coordinator->names->count; i++) {
+        const struct node *node = &coordinator->nodes[i];
+
+        if (node->state == NODE_WORKING && *result_string(node->beat, "label") &&
+            (!last || result_number(node->beat, "share") < result_number(last->beat, "share")))
+            last = node;
+    }
+    if (!last)
+        return;
+    double share = MIN(result_number(last->beat, "share"), 1);
+    (void)snprintf(text, sizeof text, "%zu of %zu nodes; %s: %s", coordinator->counts[NODE_WORKING],
+                   coordinator->names->count, coordinator->names->items[last->number],
+                   result_string(last->beat, "text"));
+    (void)text_escape(escaped, sizeof escaped, text);
+    (void)text_escape(label, sizeof label, result_string(last->beat, "label"));
+    progress->label = label;
+    progress->total = share < 0 ? 0 : 1000;
+    progress_draw(progress, (uint64_t)(MAX(share, 0) * 1000), escaped);
+    progress->label = "";
+}
+
+static void tick(void *arg)
+{
+    struct coordinator *coordinator = arg;
+
+    for (size_t i = 0; i < coordinator->names->count; i++) {
+        struct node *node = &coordinator->nodes[i];
+
+        if (node->state != NODE_GONE && !node->tether)
+            dismiss(node, "lost", node->trouble.text);
+        if (node->state != NODE_GONE)
+            watch(node);
+    }
+    move_on(coordinator);
+    show_progress(coordinator);
+}
+
+static json_t *write_order(const struct coordinator *coordinator, struct error *err)
+{
+    const struct job *job = coordinator->job;
+    struct strings flags = {0};
+    json_t *order = NULL;
+
+    if (choose_flags(job, &flags, err) == 0)
+        order = json_pack("{s:s, s:o, s:o, s:I, s:o, s:I}", "mode", job->mode,                    //
+                          "flags", words_encode(&flags), "operands", words_encode(job->operands), //
+                          "repeat", (json_int_t)job->settings->repeat,                            //
+                          "nodes", words_encode(coordinator->names),                              //
+                          "token", (json_int_t)coordinator->token);
+    strings_free(&flags);
+    return order;
+}
+
+/* Every name is looked up first, since that may take longer than a node waits. */
+static int call_nodes(struct coordinator *coordinator, struct error *err)
+{
+    const struct strings *names = coordinator->names;
+    int64_t timeout_ms = coordinator->job->settings->node_timeout_ms;
+
+    for (unsigned i = 0; i < names->count; i++) {
+        struct node *node = &coordinator->nodes[i];
+
+        *node = (struct node){coordinator, i};
+        if (interrupt_check(err) < 0)
+            return err->code;
+        (void)address_resolve(names->items[i], &node->addresses, &node->trouble);
+    }
+    json_t *order = write_order(coordinator, err);
+    if (!order)
+        return error_no_memory(err);
+    for (unsigned i = 0; i < names->count; i++) {
+        struct node *node = &coordinator->nodes[i];
+        /* The channel leaves half the time for a new connection. */
+        const struct tether_config config = {{{names->items[i], TRANSPORT_TCP, coordinator->keys},
+                                              coordinator->loop,
+                                              coordinator->pool,
+                                              .silence_ms = timeout_ms / 2,
+                                              .patience_ms = timeout_ms},
+                                             coordinator->token,
+                                             i,
+                                             on_heard,
+                                             on_ended,
+                                             node};
+
+        node->heard_ms = clock_now_ms();
+        if (json_object_set_new(order, "node", json_integer(i)) < 0)
+            error_no_memory(&node->trouble);
+        if (node->trouble.code == 0)
+            (void)tether_start(&config, &node->addresses, order, &node->tether, &node->trouble);
+    }
+    json_decref(order);
+    return 0;
+}
+
+static void coordinator_free(struct coordinator *coordinator)
+{
+    for (size_t i = 0; i < coordinator->names->count; i++) {
+        tether_free(coordinator->nodes[i].tether);
+        json_decref(coordinator->nodes[i].beat);
+        json_decref(coordinator->nodes[i].offer);
+    }
+    loop_stop(coordinator->loop);
+    progress_end(&coordinator->progress);
+    pool_destroy(coordinator->pool);
+    keyring_free(coordinator->keys);
+    free(coordinator);
+}
+
+int coordinator_run(const struct job *job, const struct strings *nodes, uint64_t token,
+                    struct result *result, struct error *err)
+{
+    struct coordinator *coordinator =
+        calloc(1, sizeof *coordinator + nodes->count * sizeof(struct node));
+
+    if (!coordinator)
+        return error_no_memory(err);
+    *coordinator = (struct coordinator){job,
+                                        nodes,
+                                        token,
+                                        result,
+                                        .progress = progress_start("", PROGRESS_BYTES, 0),
+                                        .finished = LATCH_INIT,
+                                        .counts[NODE_WORKING] = nodes->count};
+    /* The result reports the nodes, which the channels' log would call workers. */
+    int rc = log_set_levels("transport=error", err);
+    if (rc == 0 && (rc = state_find_keys(job->keys->key_file, &coordinator->keys, err)) < 0 &&
+        !job->keys->key_file)
+        error_set(err, -ENOENT, "--nodes needs the agents' --key-file");
+    if (rc == 0)
+        rc = pool_create(POOL_BYTES_MIN + round_up(4 * FETCH_BYTES * nodes->count, POOL_BYTES_MIN),
+                         &coordinator->pool, err);
+    if (rc == 0)
+        rc = loop_start("fsbench-nodes", &coordinator->loop, err);
+    if (rc == 0)
+        rc = call_nodes(coordinator, err);
+    while (rc == 0 && !latch_wait_ms(&coordinator->finished, TICK_MS))
+        loop_call(coordinator->loop, tick, coordinator);
+    coordinator_free(coordinator);
+    return rc;
+}
