@@ -6,6 +6,7 @@
 #include "bench/machine.h"
 #include "bench/nodes/coordinator.h"
 #include "bench/nodes/deputy.h"
+#include "bench/page/page_file.h"
 #include "bench/run/result.h"
 #include "bench/run/result_json.h"
 #include "cli/command.h"
@@ -25,7 +26,8 @@ const struct option_spec job_options[] = {
     {"stall-timeout", OPTION_DURATION, FIELD(stall_timeout_ms), "DURATION", "5m",
      "and so is one that answers, but gets nothing done for so long"},
     {"json", OPTION_SWITCH, FIELD(json), NULL, NULL, "print a JSON object"},
-    {"report", OPTION_TEXT, FIELD(report), "FILE", NULL, "also write a page of HTML, with charts"},
+    {"report", OPTION_TEXT, FIELD(report), "FILE", NULL,
+     "also write a page with charts (.html), or one chart (.svg)"},
     {0},
 };
 
@@ -151,6 +153,9 @@ static int publish(const struct job *job, const json_t *document)
     if (has_phases && print(job, document, &err) < 0)
         status = fail(&err);
     (void)fflush(stdout);
+    if (has_phases && job->settings->report &&
+        page_file_write(job->settings->report, document, job->columns, &err) < 0)
+        status = fail(&err);
     if (error && (has_phases || say_errors_of_nodes(json_object_get(document, "nodes")) == 0))
         say("%s", error);
     return status;
@@ -182,6 +187,8 @@ int job_conduct(const struct job *job)
         job_perform(job, deputy_trial());
         return EXIT_DONE;
     }
+    if (job->settings->report && page_file_check(job->settings->report, &err) < 0)
+        return misused("%s", err.text);
     if (!job->settings->nodes)
         return conduct(job, NULL);
     int status =
