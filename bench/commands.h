@@ -4,7 +4,7 @@
 #include "cli/command.h"
 
 extern const struct command read_command, meta_command, agent_command, layers_command,
-    passthrough_command, origin_command, placement_command;
+    passthrough_command, origin_command, placement_command, compare_command;
 
 /* fsbench [SOURCE]. Returns the exit status. */
 int compare_cloud_with_cache(char *const *args);
