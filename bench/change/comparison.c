@@ -75,18 +75,18 @@ static int list_changes(const struct saved *results, size_t count,
     return 0;
 }
 
-static json_t *describe_change(const struct change *change)
+static json_t *describe_change(const struct change *change, size_t count)
 {
     static const char *const findings[] = {"same", "unclear", "better", "regression"};
     double before = tally_figure(&change->before);
     double after = tally_figure(&change->after);
 
-    return json_pack("{s:f, s:f, s:f, s:f, s:i, s:i, s:b, s:f, s:s}",                 //
-                     "baseline", before, "new", after,                                //
-                     "change", after / before - 1, "limit", change->limit - 1,        //
-                     "baseline_samples", (int)change->before.count,                   //
-                     "new_samples", (int)change->after.count,                         //
-                     "noise_assumed", change->is_noise_assumed, "p", change->p_worse, //
+    return json_pack("{s:f, s:f, s:f, s:f, s:i, s:i, s:b, s:f, s:s}",                       //
+                     "baseline", before, "new", after,                                      //
+                     "change", after / before - 1, "limit", judge_limit(change, count) - 1, //
+                     "baseline_samples", (int)change->before.count,                         //
+                     "new_samples", (int)change->after.count,                               //
+                     "noise_assumed", change->is_noise_assumed, "p", change->p_worse,       //
                      "verdict", findings[change->finding]);
 }
 
@@ -118,8 +118,8 @@ int comparison_make(const struct saved *results, size_t count, const struct tole
                    judge(changes, json_array_size(rows), err) == 0;
     for (size_t i = 0; is_made && i < json_array_size(rows); i++) {
         regressions += changes[i].finding == FINDING_REGRESSION;
-        is_made =
-            json_object_update_new(json_array_get(rows, i), describe_change(&changes[i])) == 0;
+        is_made = json_object_update_new(json_array_get(rows, i),
+                                         describe_change(&changes[i], json_array_size(rows))) == 0;
     }
     *out = !is_made ? NULL
                     : json_pack("{s:i, s:f, s:f, s:f, s:b, s:O, s:i, s:O}",                     //

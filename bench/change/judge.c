@@ -7,7 +7,8 @@
 #define NOISE_MIN 0.005
 #define VALUE_MIN 1e-9
 #define FREEDOM_OF_KNOWN_NOISE 1000
-#define FRACTION_TERMS 400
+#define FRACTION_TERMS 200
+#define LOGARITHM_MAX 50
 
 void tally_add(struct tally *tally, double value)
 {
@@ -95,20 +96,37 @@ static double uncertainty_of(const struct change *change, double *freedom)
     return sqrt(a + b);
 }
 
-static void test(struct change *change, size_t count)
+/* 1 if a rise is for the worse, and otherwise -1. */
+static double sign_of(const struct change *change)
 {
-    double sign = change->less_is_better ? 1 : -1;
-    double worsening = sign * (change->after.mean - change->before.mean);
-    double allowed = sign * log1p(sign * change->tolerance);
+    return change->less_is_better ? 1 : -1;
+}
+
+static double worsening_allowed(const struct change *change)
+{
+    return fabs(log1p(sign_of(change) * change->tolerance));
+}
+
+static void test(struct change *change)
+{
+    double worsening = sign_of(change) * (change->after.mean - change->before.mean);
+    double allowed = worsening_allowed(change);
     double freedom;
 
     change->is_noise_assumed = change->before.count == 1 && change->after.count == 1;
     double uncertainty = uncertainty_of(change, &freedom);
-    double margin = student_bound(JUDGE_RISK / (double)count, freedom) * uncertainty;
     change->p_worse = student_tail((worsening - allowed) / uncertainty, freedom);
     change->p_better = student_tail((-worsening - allowed) / uncertainty, freedom);
-    change->limit = exp(sign * fmin(allowed + margin, 50));
     change->finding = fabs(worsening) <= allowed ? FINDING_SAME : FINDING_UNCLEAR;
+}
+
+double judge_limit(const struct change *change, size_t count)
+{
+    double freedom;
+    double uncertainty = uncertainty_of(change, &freedom);
+    double margin = student_bound(JUDGE_RISK / (double)count, freedom) * uncertainty;
+
+    return exp(sign_of(change) * fmin(worsening_allowed(change) + margin, LOGARITHM_MAX));
 }
 
 struct suspect {
@@ -141,7 +159,7 @@ int judge(struct change *changes, size_t count, struct error *err)
     if (!suspects)
         return error_no_memory(err);
     for (size_t i = 0; i < count; i++)
-        test(&changes[i], count);
+        test(&changes[i]);
     apply_holm(changes, count, FINDING_BETTER, suspects);
     apply_holm(changes, count, FINDING_REGRESSION, suspects);
     free(suspects);

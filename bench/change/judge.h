@@ -39,11 +39,14 @@ struct change {
     enum finding finding;
     bool is_noise_assumed;
     double p_worse, p_better; /* before the correction */
-    double limit;             /* after / before, beyond which it is a regression by itself */
 };
 
 /* Each tally has at least one value. */
 int judge(struct change *changes, size_t count, struct error *err);
+
+/* For one of `count` that were judged together: the after / before that is a regression even if
+ * no other is. */
+double judge_limit(const struct change *change, size_t count);
 
 /* The chance that Student's t, with `freedom` degrees of it, exceeds `t`. */
 double student_tail(double t, double freedom);

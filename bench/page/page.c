@@ -151,24 +151,15 @@ static void print_troubles(const json_t *result, FILE *out)
     markup(out, count > TROUBLES_SHOWN ? "</ul></details></section>\n" : "</ul></section>\n");
 }
 
-static void print_tile(FILE *out, const char *name, const char *value, const char *unit,
-                       const char *remark)
+static void print_tile(FILE *out, const char *name, struct label value, struct label remark)
 {
-    markup(
-        out,
-        "<div class='card'><small>%s</small><b>%s <small>%s</small></b><small>%s</small></div>\n",
-        name, value, unit, remark);
+    markup(out, "<div class='card'><span>%s</span><b>%s</b><small>%s</small></div>\n", name,
+           value.text, remark.text);
 }
 
-static void print_phase_tile(FILE *out, const json_t *phase)
+static struct label cell(const json_t *phase, const char *key, enum column_kind kind)
 {
-    const char *operation = result_string(phase, "operation");
-
-    print_tile(out, result_string(phase, "name"),
-               label_number(COLUMN_FIGURE, figure_value(phase)).text, figure_unit(phase).text,
-               label_of("p99 %s per %s",
-                        label_number(COLUMN_MS, result_number(phase, "p99_ms")).text, operation)
-                   .text);
+    return label_cell(&(struct column){"", key, kind}, phase);
 }
 
 /* The few figures that a reader should leave with. A sweep has none. */
@@ -176,23 +167,23 @@ static void print_tiles(const json_t *phases, FILE *out)
 {
     const json_t *first = json_array_get(phases, 0);
     size_t count = json_array_size(phases);
+    const json_t *phase;
+    size_t i;
 
     if (count == 0 || json_object_get(first, "sweep"))
         return;
     markup(out, "<section class='tiles'>\n");
-    for (size_t i = 0; i < count; i++)
+    json_array_foreach(phases, i, phase)
         if (count <= TILED_PHASES_MAX || i < 2 || i + 1 == count)
-            print_phase_tile(out, json_array_get(phases, i));
+            print_tile(out, result_string(phase, "name"),
+                       label_number(COLUMN_FIGURE, figure_value(phase)), figure_unit(phase));
     if (count == 1) {
-        print_tile(
-            out, "operations",
-            label_number(COLUMN_FIGURE, result_number(first, "operations_per_s")).text, "ops/s",
-            label_of("median %s", label_number(COLUMN_MS, result_number(first, "p50_ms")).text)
-                .text);
-        print_tile(
-            out, "amount", label_number(COLUMN_BYTES, result_number(first, "bytes")).text, "",
-            label_of("in %s", label_number(COLUMN_SECONDS, result_number(first, "seconds")).text)
-                .text);
+        print_tile(out, "operations", cell(first, "operations_per_s", COLUMN_FIGURE),
+                   label_of("a second"));
+        print_tile(out, "p99 latency", cell(first, "p99_ms", COLUMN_MS),
+                   label_of("median %s", cell(first, "p50_ms", COLUMN_MS).text));
+        print_tile(out, "amount", cell(first, "bytes", COLUMN_BYTES),
+                   label_of("in %s", cell(first, "seconds", COLUMN_SECONDS).text));
     }
     markup(out, "</section>\n");
 }

@@ -44,7 +44,7 @@ const char style_of_page[] =
     ".charts,.facts,.tiles{display:flex;flex-wrap:wrap;gap:16px;margin-top:16px}\n"
     "figure,.facts .card{flex:1 1 440px}.tiles .card{flex:1 1 140px;padding:14px 20px}\n"
     ".tiles b{display:block;font-size:27px;line-height:1.25;letter-spacing:-.02em}\n"
-    ".tiles b small{font-weight:400;letter-spacing:0;white-space:nowrap}\n"
+
     ".notice{border-left:4px solid "
     "var(--warn)}.notice,.apart{margin-top:16px}h3+ul{margin-top:6px}\n"
     ".notice.bad{border-left-color:var(--bad)}.bad h3,tr.bad,td.bad{color:var(--bad)}\n"

@@ -23,7 +23,7 @@ static const char *trouble_of(const json_t *phase)
 
 struct layout {
     const char *name_key;
-    const struct column *columns;
+    struct column columns[COLUMNS_MAX + 1];
     bool has_spread, has_errors, has_trouble;
 };
 
@@ -49,20 +49,31 @@ static void print_row(const struct layout *layout, const json_t *row, FILE *out)
     markup(out, "</tr>\n");
 }
 
+static bool has_values(const json_t *rows, const char *key)
+{
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        if (!json_is_null(json_object_get(json_array_get(rows, i), key) ?: json_null()))
+            return true;
+    return false;
+}
+
 static void print_table(const json_t *rows, const char *title, const char *name_key,
                         const struct column *columns, FILE *out)
 {
-    struct layout layout = {name_key, columns};
+    struct layout layout = {name_key};
     const json_t *row;
-    size_t i;
+    size_t i = 0;
 
+    for (; columns->title && i < COLUMNS_MAX; columns++)
+        if (has_values(rows, columns->key))
+            layout.columns[i++] = *columns;
     json_array_foreach(rows, i, row) {
         layout.has_spread |= json_is_object(json_object_get(row, "spread"));
         layout.has_errors |= result_number(row, "errors") > 0;
         layout.has_trouble |= *trouble_of(row) != '\0';
     }
     markup(out, "<div class='card scroll' tabindex='0'><table><thead><tr><th>%s</th>", title);
-    for (const struct column *column = columns; column->title; column++)
+    for (const struct column *column = layout.columns; column->title; column++)
         markup(out, column->kind == COLUMN_TEXT ? "<th class='words'>%s</th>" : "<th>%s</th>",
                column->title);
     if (layout.has_spread)
