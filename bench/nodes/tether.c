@@ -5,6 +5,7 @@
 #include "bench/nodes/tether.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "bench/nodes/protocol.h"
 
@@ -160,7 +161,12 @@ static void on_change(void *owner, struct channel *channel)
     } else if (cause.code == -EACCES) {
         end(tether, tether->is_open, "wrong key; give fsbench and the agent the same --key-file");
     } else if (cause.code < 0 && (!tether->agent || cause.code == -ECONNREFUSED)) {
-        error_wrap(&cause, tether->agent ? "its agent has gone" : "cannot reach its agent");
+        /* The channel's own advice, before the last colon, is about workers. */
+        const char *colon = strrchr(state.trouble.text, ':');
+
+        error_set(&cause, -ENOTCONN, "%s: %s",
+                  tether->agent ? "its agent has gone" : "cannot reach its agent",
+                  colon && colon[1] == ' ' ? colon + 2 : state.trouble.text);
         end(tether, true, cause.text);
     }
 }

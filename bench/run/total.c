@@ -222,6 +222,23 @@ static json_t *describe_spread(const json_t *runs)
                      sqrt(squares / (count - 1)));
 }
 
+/* A node stops at its own errors, but the others go on, and may have theirs in a later repeat. */
+static void add_later_failures(json_t *total, const json_t *failed)
+{
+    json_t *texts = json_array();
+
+    for (size_t i = 0; i < json_array_size(failed); i++) {
+        const json_t *run = json_array_get(failed, i);
+
+        json_array_extend(texts, json_object_get(run, "failures"));
+        if (i > 0) {
+            add_number(total, "errors", json_object_get(run, "errors"));
+            add_number(total, "mismatches", json_object_get(run, "mismatches"));
+        }
+    }
+    json_object_set_new(total, "failures", texts);
+}
+
 json_t *total_of_repeats(const json_t *repeats)
 {
     json_t *complete = select_phases(repeats, is_complete);
@@ -229,6 +246,8 @@ json_t *total_of_repeats(const json_t *repeats)
     const json_t *runs = json_array_size(complete) > 0 ? complete : repeats;
     json_t *total = json_copy(json_array_get(failed, 0) ?: median_of(runs));
 
+    if (json_array_size(failed) > 1)
+        add_later_failures(total, failed);
     if (!complete || !failed || json_object_set_new(total, "runs", describe_runs(runs)) < 0 ||
         json_object_set_new(total, "spread", describe_spread(runs)) < 0) {
         json_decref(total);
