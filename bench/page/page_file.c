@@ -11,7 +11,7 @@
 #include "bench/page/page.h"
 
 /* Every report begins with this, and is known by it. */
-#define MARK "<!-- Written by fsbench --report"
+#define MARK "<!-- A report by fsbench"
 #define FIRST_LINE MARK ", which may replace it. Format 1. -->\n"
 
 static bool has_ending(const char *path, const char *ending)

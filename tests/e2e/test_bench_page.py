@@ -83,3 +83,10 @@ def test_a_page_that_cannot_be_written_leaves_the_old_one_and_the_table(warmfs, 
                           under=["sh", "-c", 'trap "" XFSZ; ulimit -f 4; exec "$@"', "sh"])
     assert done.returncode == 1 and "too large" in done.stderr and "rename" in done.stdout
     assert report.read_bytes() == old and os.listdir(report.parent) == [report.name]
+
+
+def test_an_svg_is_the_first_chart_alone(warmfs, report):
+    warmfs.fsbench("meta", warmfs.new_folder(), *SMALL, "--report", report.with_suffix(".SVG"))
+    chart = parse(report.with_suffix(".SVG"))
+    assert chart.tag == "{http://www.w3.org/2000/svg}svg"
+    assert "Throughput of each phase" in words(chart) and "Latency" not in words(chart)
