@@ -9,8 +9,9 @@
 static int run(char *const *args)
 {
     static const struct command *const commands[] = {
-        &read_command,        &meta_command,   &agent_command,     &layers_command,
-        &passthrough_command, &origin_command, &placement_command, &compare_command};
+        &write_command,     &read_command,   &epochs_command,      &meta_command,
+        &agent_command,     &layers_command, &passthrough_command, &origin_command,
+        &placement_command, &compare_command};
 
     for (size_t i = 0; *args && i < ARRAY_SIZE(commands); i++)
         if (strcmp(*args, commands[i]->name) == 0)

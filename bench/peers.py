@@ -137,7 +137,7 @@ def cold_large(bench: Bench) -> None:
     def read(product: Product, *flags: str, readers: int = 1) -> tuple[float, str]:
         with mounted(product, bench.programs, cloud, GIB) as mount:
             before = cloud.counters()["bytes"]
-            command = bench.reader(mount, "--keep-page-cache", *flags)
+            command = bench.reader(mount, "--keep-page-cache", "--threads=1", *flags)
             outputs = run_together([command] * readers, bench.limit_s)
             seconds = max(json.loads(output)["seconds"] for output in outputs)
             fetched = cloud.counters()["bytes"] - before

@@ -32,6 +32,7 @@ static int add_node(struct snapshot *snapshot, size_t parent, const char *name,
         snapshot->files++;
         snapshot->bytes += node.size;
     }
+    snapshot->spans_devices |= status->st_dev != snapshot->device;
     snapshot->nodes[snapshot->count++] = node;
     return 0;
 }
@@ -42,9 +43,29 @@ static int compare_nodes(const void *left, const void *right)
                   ((const struct snapshot_node *)right)->name);
 }
 
-static int add_entries(struct snapshot *snapshot, size_t directory, DIR *stream, struct error *err)
+/* Leaves `status` alone unless the link leads to a file. */
+static int follow_link(struct snapshot *snapshot, const struct trial *trial, size_t directory,
+                       const char *name, struct stat *status)
 {
-    for (;;) {
+    char path[PATH_LENGTH_MAX + 1];
+    struct stat target;
+
+    int fd = path_join(path, snapshot->nodes[directory].path, name)
+                 ?: trial_open(trial, snapshot->folder, path, O_PATH, 0);
+    snapshot->links_out += fd == -EXDEV;
+    if (fd < 0)
+        return fd == -EXDEV || fd == -ELOOP || fd == -ENOTDIR ? 0 : fd;
+    int rc = fstat(fd, &target) < 0 ? -errno : 0;
+    close(fd);
+    if (rc == 0 && S_ISREG(target.st_mode))
+        *status = target;
+    return rc;
+}
+
+static int add_entries(struct snapshot *snapshot, const struct trial *trial, size_t directory,
+                       DIR *stream, struct error *err)
+{
+    while (!interrupt_pending()) {
         struct stat status;
         errno = 0;
         const struct dirent *entry = readdir(stream);
@@ -52,26 +73,28 @@ static int add_entries(struct snapshot *snapshot, size_t directory, DIR *stream,
             return errno ? error_sys(err, -errno, "cannot read it") : 0;
         if (!path_name_is_valid(entry->d_name))
             continue;
-        if (fstatat(dirfd(stream), entry->d_name, &status, 0) < 0) {
-            if (errno != ENOENT && errno != ELOOP)
-                return error_sys(err, -errno, "%s", entry->d_name);
-        } else if (S_ISREG(status.st_mode) ||
-                   (S_ISDIR(status.st_mode) && entry->d_type != DT_LNK)) {
-            if (add_node(snapshot, directory, entry->d_name, &status, err) < 0)
-                return err->code;
-        }
+        int rc = fstatat(dirfd(stream), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) ? -errno : 0;
+        if (rc == 0 && S_ISLNK(status.st_mode))
+            rc = follow_link(snapshot, trial, directory, entry->d_name, &status);
+        if (rc < 0 && rc != -ENOENT)
+            return error_sys(err, rc, "%s", entry->d_name);
+        if (rc == 0 && (S_ISREG(status.st_mode) || S_ISDIR(status.st_mode)) &&
+            add_node(snapshot, directory, entry->d_name, &status, err) < 0)
+            return err->code;
     }
+    return 0;
 }
 
-static int scan(struct snapshot *snapshot, size_t directory, struct error *err)
+static int scan(struct snapshot *snapshot, const struct trial *trial, size_t directory,
+                struct error *err)
 {
     const char *path = snapshot->nodes[directory].path;
-    int fd = openat(snapshot->folder, *path ? path : ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int fd = trial_open(trial, snapshot->folder, *path ? path : ".", O_RDONLY | O_DIRECTORY, 0);
     DIR *stream = fd < 0 ? NULL : fdopendir(fd);
     size_t first = snapshot->count;
 
-    int rc = stream ? add_entries(snapshot, directory, stream, err)
-                    : error_sys(err, -errno, "cannot open it");
+    int rc = stream ? add_entries(snapshot, trial, directory, stream, err)
+                    : error_sys(err, fd < 0 ? fd : -errno, "cannot open it");
     if (stream)
         closedir(stream);
     else if (fd >= 0)
@@ -86,15 +109,24 @@ static int scan(struct snapshot *snapshot, size_t directory, struct error *err)
 
 int snapshot_take(struct snapshot *snapshot, const char *folder, struct error *err)
 {
+    return snapshot_take_in(snapshot, &(struct trial){.root = -1}, folder, err);
+}
+
+int snapshot_take_in(struct snapshot *snapshot, const struct trial *trial, const char *folder,
+                     struct error *err)
+{
     struct stat status;
 
-    *snapshot = (struct snapshot){.folder = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC)};
-    if (snapshot->folder < 0 || fstat(snapshot->folder, &status) < 0)
+    *snapshot = (struct snapshot){.folder = trial_open_folder(trial, folder, err)};
+    if (snapshot->folder < 0)
+        return snapshot->folder;
+    if (fstat(snapshot->folder, &status) < 0)
         return error_sys(err, -errno, "%s", folder);
+    snapshot->device = status.st_dev;
     int rc = add_node(snapshot, 0, "", &status, err);
     for (size_t i = 0; rc == 0 && i < snapshot->count; i++)
         if (S_ISDIR(snapshot->nodes[i].mode))
-            rc = scan(snapshot, i, err);
+            rc = scan(snapshot, trial, i, err);
     return rc;
 }
 

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <sys/stat.h>
 
-#include "base/error.h"
+#include "bench/run/trial.h"
 
 struct snapshot_node {
     char *path; /* from the top, which is "" */
@@ -25,10 +25,17 @@ struct snapshot {
     size_t capacity;
     uint64_t files;
     uint64_t bytes;
+    uint64_t links_out; /* left out, since they lead where the trial may not go */
+    dev_t device;       /* of the top */
+    bool spans_devices;
 };
 
 /* Takes files and directories, and links to files. On failure too, snapshot_free() is due. */
 int snapshot_take(struct snapshot *snapshot, const char *folder, struct error *err);
+
+/* Likewise, within what `trial` may open. */
+int snapshot_take_in(struct snapshot *snapshot, const struct trial *trial, const char *folder,
+                     struct error *err);
 
 void snapshot_free(struct snapshot *snapshot);
 

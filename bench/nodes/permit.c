@@ -17,7 +17,7 @@ static const char modes[] = "cloud write read meta epochs net";
 static const char *const flag_lists[] = {
     /* write, read and epochs */
     "dirs files size threads duration warmup block-size verify order reads scope seed direct "
-    "keep-page-cache fsync preset shrink remove",
+    "keep-page-cache fsync preset shrink remove epochs accelerators batch step-time sample-size",
     /* meta */
     "read-only cached neighbour",
     /* net */

@@ -1,0 +1,96 @@
+#include "bench/files/pages.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <stdatomic.h>
+#include <sys/mman.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "bench/files/dealer.h"
+
+/* The kernel keeps a folio that a range only partly covers, so this is a multiple of any. */
+#define STRETCH_BYTES (32 * MIB)
+#define PAGE_BYTES_MIN 4096
+
+struct sweep {
+    const struct fileset *set;
+    bool is_thorough;
+    _Atomic uint64_t kept_bytes;
+};
+
+static void drop(int fd, struct block_of_file stretch)
+{
+    (void)posix_fadvise(fd, (off_t)stretch.offset, STRETCH_BYTES, POSIX_FADV_DONTNEED);
+}
+
+/* Of another user's file the kernel says that every page is there. */
+static uint64_t resident_bytes(int fd, struct block_of_file stretch)
+{
+    unsigned char pages[STRETCH_BYTES / PAGE_BYTES_MIN];
+    size_t page_bytes = (size_t)sysconf(_SC_PAGESIZE);
+    uint64_t bytes = 0;
+    struct stat status;
+
+    if (geteuid() != 0 && (fstat(fd, &status) < 0 || status.st_uid != geteuid()))
+        return 0;
+    void *map = mmap(NULL, stretch.size, PROT_READ, MAP_SHARED, fd, (off_t)stretch.offset);
+    if (map == MAP_FAILED)
+        return 0;
+    if (mincore(map, stretch.size, pages) == 0)
+        for (size_t i = 0; i * page_bytes < stretch.size; i++)
+            bytes += pages[i] & 1 ? page_bytes : 0;
+    munmap(map, stretch.size);
+    return MIN(bytes, stretch.size);
+}
+
+/* On a FUSE mount of a bucket, an fsync may upload the whole file. Only the pages matter here. */
+static void write_back(int fd, struct block_of_file stretch)
+{
+    struct statfs filesystem;
+
+    if (fstatfs(fd, &filesystem) == 0 && filesystem.f_type != FUSE_SUPER_MAGIC)
+        (void)fdatasync(fd);
+    else
+        (void)sync_file_range(fd, (off_t)stretch.offset, STRETCH_BYTES,
+                              SYNC_FILE_RANGE_WRITE_AND_WAIT);
+}
+
+static bool drop_stretch(void *arg, unsigned lane, struct block_of_file stretch)
+{
+    struct sweep *sweep = arg;
+    int fd = stretch.size > 0 ? fileset_open(sweep->set, stretch.file, 0) : -1;
+
+    if (fd < 0)
+        return true;
+    drop(fd, stretch);
+    if (sweep->is_thorough && resident_bytes(fd, stretch) > 0) {
+        write_back(fd, stretch);
+        drop(fd, stretch);
+        sweep->kept_bytes += resident_bytes(fd, stretch);
+    }
+    close(fd);
+    return true;
+}
+
+static int run_sweep(struct sweep *sweep, unsigned threads, struct error *err)
+{
+    return dealer_run(
+        &(struct deal){sweep->set, threads, STRETCH_BYTES, .take = drop_stretch, .arg = sweep},
+        err);
+}
+
+int pages_drop(const struct fileset *set, unsigned threads, struct error *err)
+{
+    return run_sweep(&(struct sweep){set}, threads, err);
+}
+
+int pages_drop_thoroughly(const struct fileset *set, unsigned threads, uint64_t *kept_bytes,
+                          struct error *err)
+{
+    struct sweep sweep = {set, true};
+    int rc = run_sweep(&sweep, threads, err);
+
+    *kept_bytes = sweep.kept_bytes;
+    return rc;
+}

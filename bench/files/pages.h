@@ -1,0 +1,14 @@
+/* Takes files out of the kernel's page cache, without privileges. */
+#pragma once
+
+#include "bench/files/fileset.h"
+
+/* Quick, but it misses pages that are dirty. A file that cannot be opened is left to its reader. */
+int pages_drop(const struct fileset *set, unsigned threads, struct error *err);
+
+/*
+ * Likewise, and then looks at what is left, writes that back and drops it again. `kept_bytes` is
+ * what stays even so, as far as the kernel shows: it shows only one's own files, or all to root.
+ */
+int pages_drop_thoroughly(const struct fileset *set, unsigned threads, uint64_t *kept_bytes,
+                          struct error *err);
