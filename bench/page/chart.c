@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "bench/page/style.h"
 
@@ -20,7 +21,8 @@ enum {
     GRID_PITCH = 34,
     GRID_HEIGHT_MAX = 480,
     GRID_NAMES_MAX = 6,
-    NAME_CHARACTERS = 30,
+    NAME_CHARACTERS = 26,
+    SHORT_NAME_BYTES = 15, /* leaves room for a remark on a phone */
 };
 
 /* What lies around a chart: a figure on the page, or a sheet of its own. */
@@ -155,7 +157,8 @@ static void draw_bar(FILE *out, const struct bar *bar, const struct axis *axis, 
     markup(out, "<g><title>%s: %s</title><text y='%d'><tspan class='strong'>%s</tspan>",
            bar->name.text, bar->text.text, top + 14,
            label_shortened(bar->name.text, NAME_CHARACTERS).text);
-    markup(out, "<tspan class='%s' dx='8'>%s</tspan></text>", bar->is_flagged ? "alarm" : "aside",
+    markup(out, "<tspan class='%s %s' dx='8'>%s</tspan></text>", bar->is_flagged ? "alarm" : "soft",
+           bar->is_flagged && strlen(bar->name.text) <= SHORT_NAME_BYTES ? "" : "aside",
            bar->remark.text);
     markup(out, "<text class='strong end' x='100%%' y='%d'>%s</text>", top + 14, bar->text.text);
     markup(out, "<rect class='track' y='%d' width='100%%' height='16' rx='3'/>", top + 21);

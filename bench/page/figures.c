@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "bench/run/result_json.h"
-#include "bench/run/total.h"
 
 #define NAMED_BARS_MAX 12
 #define NODE_CHARTS_MAX 8
@@ -179,6 +178,7 @@ static void draw_nodes(struct canvas *canvas, const json_t *phase)
     const json_t *nodes = json_object_get(phase, "nodes");
     size_t count = json_array_size(nodes);
     struct bar *bars = count > 1 ? canvas_allocate(canvas, count, sizeof *bars) : NULL;
+    bool has_red = false;
 
     if (!bars)
         return;
@@ -187,13 +187,13 @@ static void draw_nodes(struct canvas *canvas, const json_t *phase)
 
         bars[i] = bar_of(node, result_string(node, "node"));
         bars[i].colour = figure_colour(phase);
+        has_red |= bars[i].is_flagged;
     }
     qsort(bars, count, sizeof *bars, slowest_first);
-    const struct heading heading = {
-        label_of("Nodes in %s", result_string(phase, "name")),
-        label_of("%s of %zu nodes, the slowest first. Red is in trouble, or under %.0f%% of the "
-                 "median.",
-                 figure_unit(phase).text, count, 100 * TOTAL_STRAGGLER_SHARE)};
+    const struct heading heading = {label_of("Nodes in %s", result_string(phase, "name")),
+                                    label_of("%s of %zu nodes, the slowest first.%s",
+                                             figure_unit(phase).text, count,
+                                             has_red ? " Red ones fell behind or failed." : "")};
     draw_bars(canvas, &heading, bars, count, false);
     free(bars);
 }

@@ -78,14 +78,15 @@ static const char *skip_characters(const char *text, size_t count)
 
 struct label label_shortened(const char *text, size_t characters)
 {
+    size_t tail = characters / 3;
     size_t length = 0;
 
     for (const char *at = text; *at; at = skip_characters(at, 1))
         length++;
     if (length <= characters)
         return label_of("%s", text);
-    return label_of("%.*s…%s", (int)(skip_characters(text, characters / 2) - text), text,
-                    skip_characters(text, length - (characters - 1) / 2));
+    return label_of("%.*s…%s", (int)(skip_characters(text, characters - 1 - tail) - text), text,
+                    skip_characters(text, length - tail));
 }
 
 struct label label_cell(const struct column *column, const json_t *phase)

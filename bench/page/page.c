@@ -7,8 +7,9 @@
 #include "bench/page/style.h"
 #include "bench/page/tables.h"
 #include "bench/run/result_json.h"
+#include "bench/run/total.h"
 
-#define TROUBLES_SHOWN 8
+#define TROUBLES_SHOWN 5
 #define TILED_PHASES_MAX 6
 
 static const struct column usual_columns[] = {
@@ -59,6 +60,13 @@ static struct label date_of(const json_t *result)
     return label_of("%s", text);
 }
 
+static const char *ending_of(const json_t *result)
+{
+    if (json_is_true(json_object_get(result, "interrupted")))
+        return " · INTERRUPTED";
+    return json_is_string(json_object_get(result, "error")) ? " · FAILED" : "";
+}
+
 /* Without the host's name, since a chart travels further than a page. */
 static struct label setting_of(const json_t *result)
 {
@@ -74,11 +82,11 @@ static struct label setting_of(const json_t *result)
     const char *processor = json_string_value(json_object_get(machine, "processor"))
                                 ?: result_string(machine, "architecture");
     struct label place = nodes > 0 ? label_of("%zu node%s", nodes, nodes > 1 ? "s" : "")
-                                   : label_of("%.0f × %s", result_number(machine, "cpus"),
+                                   : label_of("%.0f CPUs, %s", result_number(machine, "cpus"),
                                               label_shortened(processor, 48).text);
     return label_of("%s · %s%s", place.text,
                     runs > 1 ? label_of("median of %zu runs", runs).text : "one run",
-                    json_is_string(json_object_get(result, "error")) ? " · ENDED BADLY" : "");
+                    ending_of(result));
 }
 
 int page_print_chart(const json_t *result, const struct column *columns, FILE *out,
@@ -109,7 +117,8 @@ static void print_head(const json_t *result, FILE *out)
     (void)fputs(style_of_page, out);
     markup(out, "</style></head><body>\n<header><p>fsbench %s</p><h1>%s</h1>", mode,
            title_of(mode));
-    markup(out, "<p>%s · %s</p></header>\n", date_of(result).text, setting_of(result).text);
+    markup(out, "<p>%s · %s</p><b>%s</b></header>\n", date_of(result).text, setting_of(result).text,
+           stamp_of(result).text);
 }
 
 /* A list whose end is folded away, so that two hundred failures do not bury the charts. */
@@ -203,6 +212,33 @@ static void print_reasons(const json_t *list, const char *title, const char *key
     markup(out, "</ul></section>\n");
 }
 
+static void print_stragglers(const json_t *phases, FILE *out)
+{
+    json_t *slow = json_object(); /* a set of names */
+    const json_t *phase;
+    const char *name;
+    size_t i;
+
+    json_array_foreach(phases, i, phase) {
+        const json_t *nodes = json_object_get(phase, "nodes");
+
+        for (size_t k = 0; k < json_array_size(nodes); k++)
+            if (json_is_true(json_object_get(json_array_get(nodes, k), "straggler")))
+                json_object_set_new(slow, result_string(json_array_get(nodes, k), "node"),
+                                    json_true());
+    }
+    if (json_object_size(slow) > 0) {
+        markup(out,
+               "<section class='card notice'><h3>Stragglers</h3><p>Under %.0f%% of the nodes' "
+               "median in some phase:",
+               100 * TOTAL_STRAGGLER_SHARE);
+        json_object_foreach(slow, name, phase)
+            markup(out, " <code>%s</code>", name);
+        markup(out, "</p></section>\n");
+    }
+    json_decref(slow);
+}
+
 static void print_notes(const json_t *notes, FILE *out)
 {
     if (json_array_size(notes) == 0)
@@ -226,6 +262,7 @@ int page_print(const json_t *result, const struct column *columns, FILE *out, st
     markup(out, "<section class='charts'>\n");
     figures_draw(&canvas, result, columns);
     markup(out, "</section>\n");
+    print_stragglers(phases, out);
     print_notes(json_object_get(result, "notes"), out);
     print_reasons(json_object_get(result, "unsupported"), "Not measured", "name", out);
     tables_print_phases(phases, columns, out);
