@@ -4,8 +4,5 @@
 #include "cli/command.h"
 
 extern const struct command write_command, read_command, epochs_command;
-extern const struct command meta_command, agent_command, layers_command, passthrough_command,
-    origin_command, placement_command, compare_command;
-
-/* fsbench [SOURCE]. Returns the exit status. */
-int compare_cloud_with_cache(char *const *args);
+extern const struct command cloud_command, meta_command, agent_command, layers_command,
+    passthrough_command, origin_command, placement_command, compare_command;

@@ -8,22 +8,19 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/region.h"
-#include "base/units.h"
 #include "bench/commands.h"
 #include "bench/dataset.h"
 #include "bench/interrupt.h"
-#include "bench/machine.h"
+#include "bench/layers_report.h"
+#include "bench/run/result.h"
+#include "bench/run/result_json.h"
+#include "bench/run/score.h"
 #include "bench/stack.h"
 #include "bench/team.h"
-#include "cli/daemon.h"
-#include "cli/progress.h"
-#include "cli/table.h"
 
-#define ROUNDS_MAX 99
-#define NO_BASE LAYER_KINDS
 #define RANDOM_READS 20000
+#define FOLDER_PATTERN "/dev/shm/fsbench-XXXXXX"
 
 static const char *const workload_names[] = {"large", "small", "random", NULL};
 
@@ -39,25 +36,21 @@ static const struct shape {
     {ORDER_RANDOM, 1, 1, GIB, 4 * KIB},
 };
 
-struct figures {
-    double rates[ROUNDS_MAX]; /* operations a second */
-    struct histogram operation_ns;
-};
-
 struct run {
+    struct job job;
+    struct job_settings common;
     unsigned workload_kind;
     uint64_t threads;
     uint64_t files;
     uint64_t file_bytes;
-    uint64_t rounds;
     struct strings only;
-    bool json;
 
+    char folder[sizeof FOLDER_PATTERN];
     struct snapshot tree;
     struct workload workload;
     struct stack stack;
     struct workload_result result;
-    struct figures figures[LAYER_KINDS];
+    struct score score;
 };
 
 #define FIELD(member) .offset = offsetof(struct run, member)
@@ -72,13 +65,13 @@ static const struct option_spec options[] = {
      .max = 9999999},
     {"size", OPTION_SIZE, FIELD(file_bytes), "SIZE", NULL,
      "of each file, instead of the workload's", .min = 1, .max = 1024 * GIB},
-    {"repeat", OPTION_COUNT, FIELD(rounds), "N", "5", "rounds", .min = 1, .max = ROUNDS_MAX},
+    {"repeat", OPTION_COUNT, FIELD(common.repeat), "N", "5", "rounds", .min = 1,
+     .max = RESULT_REPEATS_MAX},
     {"layer", OPTION_LIST, FIELD(only), "NAME", NULL,
      "measure this one beside the floors; may repeat"},
     {"direct-io", OPTION_SWITCH, FIELD(stack.direct_io), NULL, NULL, "on every FUSE mount"},
     {"rdma", OPTION_TEXT, FIELD(stack.rdma_address), "ADDRESS", NULL,
      "add the RDMA layers, on this address of an RDMA port"},
-    {"json", OPTION_SWITCH, FIELD(json), NULL, NULL, "print a JSON object"},
     {0},
 };
 
@@ -179,9 +172,11 @@ static int warm_up(struct run *run, struct error *err)
  * The pages are dropped straight afterwards, so that each layer finds the same memory free, and
  * again beforehand, for any that a reply still held then.
  */
-static int measure_once(struct run *run, enum layer_kind kind, size_t round, struct error *err)
+static int measure_once(struct run *run, enum layer_kind kind, struct trial *trial,
+                        struct error *err)
 {
     struct medium *medium = run->stack.layers[kind].medium;
+    const bool is_random = run->workload.order == ORDER_RANDOM;
     struct mount_counters before;
     struct mount_counters after;
 
@@ -199,161 +194,78 @@ static int measure_once(struct run *run, enum layer_kind kind, size_t round, str
             layer_names[kind], (uintmax_t)run->result.bytes,
             (uintmax_t)(after.fuse_bytes - before.fuse_bytes),
             (uintmax_t)(after.origin_bytes - before.origin_bytes));
-    run->figures[kind].rates[round] = (double)run->result.operations / run->result.seconds;
-    histogram_merge(&run->figures[kind].operation_ns, &run->result.operation_ns);
+    run->score = (struct score){
+        run->result.bytes, run->result.operations, is_random ? 0 : run->result.operations,
+        .seconds = run->result.seconds, .latency = run->result.operation_ns};
+    trial_add_phase(
+        trial,
+        score_describe(&run->score, layer_names[kind], is_random ? "read" : "file",
+                       run->workload.order == ORDER_SEQUENTIAL ? "mb_per_s" : "operations_per_s"));
     return 0;
 }
 
-static int measure(struct run *run, struct error *err)
+static int set_up(struct run *run, struct trial *trial, struct error *err)
 {
-    struct progress progress = progress_start("passes", PROGRESS_FILES, run->rounds * LAYER_KINDS);
-    int rc = 0;
+    char files[sizeof run->folder + 8];
 
-    /* Each round starts one layer later, so that none always follows the same other. */
-    for (size_t turn = 0; rc == 0 && turn < run->rounds * LAYER_KINDS; turn++) {
-        size_t round = turn / LAYER_KINDS;
-        enum layer_kind kind = (turn + round) % LAYER_KINDS;
-        if (run->stack.layers[kind].medium)
-            rc = measure_once(run, kind, round, err);
-        progress_show(&progress, turn);
-    }
-    progress_end(&progress);
-    return rc;
-}
-
-static int compare_doubles(const void *left, const void *right)
-{
-    double difference = *(const double *)left - *(const double *)right;
-
-    return (difference > 0) - (difference < 0);
-}
-
-struct spread {
-    double low, median, high;
-};
-
-/* Of a layer's rates, or of their ratios to those of `base` unless that is NO_BASE. */
-static struct spread spread_of(const struct run *run, enum layer_kind kind, enum layer_kind base)
-{
-    double values[ROUNDS_MAX];
-    size_t count = run->rounds;
-
-    for (size_t i = 0; i < count; i++)
-        values[i] =
-            run->figures[kind].rates[i] / (base == NO_BASE ? 1 : run->figures[base].rates[i]);
-    qsort(values, count, sizeof *values, compare_doubles);
-    return (struct spread){values[0], (values[(count - 1) / 2] + values[count / 2]) / 2,
-                           values[count - 1]};
-}
-
-static double mb_per_operation(const struct run *run)
-{
-    return (double)run->result.bytes / (double)run->result.operations / 1e6;
-}
-
-static int print_table(const struct run *run, struct error *err)
-{
-    const bool is_random = run->workload.order == ORDER_RANDOM;
-    const struct table_column columns[] = {{"layer", true},
-                                           {"MB/s"},
-                                           {is_random ? "reads/s" : "files/s"},
-                                           {"p50"},
-                                           {"p99"},
-                                           {"x floor"},
-                                           {"range"},
-                                           {"x sleeping"},
-                                           {is_random ? "over floor/read" : "over floor/file"},
-                                           {0}};
-    struct table table = {.columns = columns};
-    double floor_rate = spread_of(run, LAYER_FLOOR, NO_BASE).median;
-
-    (void)printf("Warm reads of %ju x %s, %s, with %u thread%s%s; medians of %ju rounds\n\n",
-                 (uintmax_t)run->files, units_size(run->file_bytes).text,
-                 order_names[run->workload.order], run->workload.threads,
-                 run->workload.threads == 1 ? "" : "s",
-                 run->stack.direct_io ? " and direct I/O" : "", (uintmax_t)run->rounds);
-    for (enum layer_kind kind = 0; kind < LAYER_KINDS; kind++) {
-        if (!run->stack.layers[kind].medium)
-            continue;
-        double rate = spread_of(run, kind, NO_BASE).median;
-        struct spread ratio = spread_of(run, kind, LAYER_FLOOR);
-        table_add(&table, "%s", layer_names[kind]);
-        table_add_figure(&table, rate * mb_per_operation(run), "");
-        table_add_figure(&table, rate, "");
-        table_add_duration(&table, histogram_percentile_ns(&run->figures[kind].operation_ns, 50));
-        table_add_duration(&table, histogram_percentile_ns(&run->figures[kind].operation_ns, 99));
-        table_add(&table, "%.2f", ratio.median);
-        table_add(&table, "%.2f-%.2f", ratio.low, ratio.high);
-        table_add(&table, "%.2f", spread_of(run, kind, LAYER_FLOOR_SLEEPING).median);
-        table_add(&table, "%+.1f us", 1e6 / floor_rate * (1 / ratio.median - 1));
-    }
-    return table_print(&table, stdout, err);
-}
-
-static json_t *describe_layer(const struct run *run, enum layer_kind kind)
-{
-    const struct histogram *latency = &run->figures[kind].operation_ns;
-    double rate = spread_of(run, kind, NO_BASE).median;
-    struct spread ratio = spread_of(run, kind, LAYER_FLOOR);
-
-    return json_pack("{s:s, s:f, s:f, s:f, s:f, s:f, s:[f, f], s:f}", "name", layer_names[kind], //
-                     "mb_per_s", rate * mb_per_operation(run), "operations_per_s", rate,         //
-                     "p50_ms", (double)histogram_percentile_ns(latency, 50) / NS_PER_MS,         //
-                     "p99_ms", (double)histogram_percentile_ns(latency, 99) / NS_PER_MS,         //
-                     "floor_ratio", ratio.median, "floor_ratio_range", ratio.low, ratio.high,
-                     "sleeping_floor_ratio", spread_of(run, kind, LAYER_FLOOR_SLEEPING).median);
-}
-
-static int print_json(const struct run *run, struct error *err)
-{
-    json_t *layers = json_array();
-
-    for (enum layer_kind kind = 0; kind < LAYER_KINDS; kind++)
-        if (run->stack.layers[kind].medium)
-            json_array_append_new(layers, describe_layer(run, kind));
-    json_t *object = json_pack(
-        "{s:i, s:s, s:s, s:I, s:I, s:i, s:b, s:I, s:o, s:o}", "schema", 1, "version",
-        WARMFS_VERSION, "workload", workload_names[run->workload_kind], "files",
-        (json_int_t)run->files,                                                           //
-        "file_bytes", (json_int_t)run->file_bytes, "threads", (int)run->workload.threads, //
-        "direct_io", run->stack.direct_io, "rounds", (json_int_t)run->rounds,             //
-        "machine", machine_describe(), "layers", layers);
-    if (!object)
-        return error_no_memory(err);
-    json_dumpf(object, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
-    (void)putchar('\n');
-    json_decref(object);
-    return 0;
-}
-
-static int set_up_and_measure(struct run *run, struct error *err)
-{
-    char folder[] = "/dev/shm/fsbench-XXXXXX";
-    char files[sizeof folder + 8];
-
-    daemon_prepare();
-    interrupt_watch();
-    if (!mkdtemp(folder))
+    trial_show(trial, "preparing", -1, "");
+    memcpy(run->folder, FOLDER_PATTERN, sizeof FOLDER_PATTERN);
+    run->stack.folder = mkdtemp(run->folder);
+    if (!run->stack.folder)
         return error_sys(err, -errno, "cannot make a folder in /dev/shm");
-    (void)snprintf(files, sizeof files, "%s/files", folder);
-    run->stack.folder = folder;
+    (void)snprintf(files, sizeof files, "%s/files", run->folder);
     run->stack.tree = &run->tree;
     int rc = write_files(run, files, err);
     if (rc == 0)
         rc = snapshot_take(&run->tree, files, err);
     if (rc == 0)
         rc = stack_start(&run->stack, err);
-    if (rc == 0)
-        rc = warm_up(run, err);
-    if (rc == 0)
-        rc = measure(run, err);
-    if (rc == 0)
-        rc = (run->json ? print_json : print_table)(run, err);
+    return rc < 0 ? rc : warm_up(run, err);
+}
+
+static void tear_down(struct run *run)
+{
+    if (!run->stack.folder)
+        return;
     stack_stop(&run->stack);
     snapshot_free(&run->tree);
-    remove_tree(folder);
+    remove_tree(run->folder);
     run->stack.folder = NULL;
+}
+
+/* The stack lasts for all the rounds. Each starts one layer later, so that none always follows the
+ * same other. */
+static int run_round(const struct job *job, struct trial *trial, struct error *err)
+{
+    struct run *run = CONTAINER_OF(job, struct run, job);
+    int rc = trial->repeat == 0 ? set_up(run, trial, err) : 0;
+
+    for (unsigned turn = 0; rc == 0 && turn < LAYER_KINDS; turn++) {
+        enum layer_kind kind = (turn + trial->repeat) % LAYER_KINDS;
+        double rounds_done = trial->repeat + (double)turn / LAYER_KINDS;
+
+        if (!run->stack.layers[kind].medium)
+            continue;
+        trial_show(trial, "passes", rounds_done / (double)run->common.repeat, layer_names[kind]);
+        rc = measure_once(run, kind, trial, err);
+    }
     return rc;
+}
+
+static int conduct(struct run *run)
+{
+    run->job =
+        (struct job){"layers",       &run->common, .run = run_round, .conclude = layers_conclude,
+                     layers_columns, layers_print};
+    run->job.parameters =
+        json_pack("{s:s, s:s, s:o, s:o, s:i, s:b}", "workload", workload_names[run->workload_kind],
+                  "order", order_names[run->workload.order], "files", result_count(run->files),
+                  "file_bytes", result_count(run->file_bytes), "threads",
+                  (int)run->workload.threads, "direct_io", run->stack.direct_io);
+    int status = job_conduct(&run->job);
+    tear_down(run);
+    json_decref(run->job.parameters);
+    return status;
 }
 
 static void apply_shape(struct run *run)
@@ -370,7 +282,8 @@ static void apply_shape(struct run *run)
 static int run_layers(const struct command *command, char *const *args)
 {
     static struct run run; /* its histograms are large */
-    const struct option_group groups[] = {{"Options", options, &run}, {0}};
+    const struct option_group groups[] = {
+        {"Options", options, &run}, {NULL, job_output_options, &run.common}, {0}};
     struct strings operands = {0};
     struct error err;
 
@@ -382,7 +295,7 @@ static int run_layers(const struct command *command, char *const *args)
     if (status == COMMAND_CONTINUE && choose_layers(&run, &err) < 0)
         status = misused("%s", err.text);
     if (status == COMMAND_CONTINUE)
-        status = set_up_and_measure(&run, &err) < 0 ? fail(&err) : EXIT_DONE;
+        status = conduct(&run);
     strings_free(&operands);
     strings_free(&run.only);
     return status;

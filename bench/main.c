@@ -1,4 +1,5 @@
 /* The program fsbench: finds the mode and runs it. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "bench/commands.h"
@@ -6,17 +7,40 @@
 #include "bench/nodes/deputy.h"
 #include "cli/daemon.h"
 
+static const struct command *const commands[] = {
+    &cloud_command,       &write_command,  &read_command,     &epochs_command,
+    &meta_command,        &agent_command,  &compare_command,  &layers_command,
+    &passthrough_command, &origin_command, &placement_command};
+
+/* With no mode named, the help lists them all. */
+static int run_default(char *const *args)
+{
+    struct command whole = cloud_command;
+    char *usage = NULL;
+    struct error err;
+    size_t size;
+
+    FILE *out = open_memstream(&usage, &size);
+    if (!out) {
+        error_no_memory(&err);
+        return fail(&err);
+    }
+    for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+        (void)fputs(commands[i]->usage, out);
+    (void)fputs("\nEach mode has its own --help.\n", out);
+    if (fclose(out) == 0)
+        whole.usage = usage;
+    int status = whole.run(&whole, args);
+    free(usage);
+    return status;
+}
+
 static int run(char *const *args)
 {
-    static const struct command *const commands[] = {
-        &write_command,     &read_command,   &epochs_command,      &meta_command,
-        &agent_command,     &layers_command, &passthrough_command, &origin_command,
-        &placement_command, &compare_command};
-
     for (size_t i = 0; *args && i < ARRAY_SIZE(commands); i++)
         if (strcmp(*args, commands[i]->name) == 0)
             return commands[i]->run(commands[i], args + 1);
-    return compare_cloud_with_cache(args);
+    return run_default(args);
 }
 
 int main(int count, char **words)

@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -16,8 +17,10 @@
 #include "bench/interrupt.h"
 #include "fs/control.h"
 #include "fs/mount_point.h"
+#include "ufs/source_flags.h"
 
 #define LOG_TAIL_BYTES 8192
+#define CLEARING_UP_MS 10000 /* for a mount that is started after Ctrl-C, to free blocks */
 
 static int find_program(const char *name, char path[PATH_MAX], struct error *err)
 {
@@ -55,7 +58,8 @@ static int open_log(const struct own_mount *mount, int flags)
 }
 
 /* Outside our process group, so that Ctrl-C stops the readers first. It ends when we do. */
-static int spawn(const struct own_mount *mount, char *const *words, pid_t *pid, struct error *err)
+static int spawn(const struct own_mount *mount, char *const *words, int input, pid_t *pid,
+                 struct error *err)
 {
     int log = open_log(mount, O_WRONLY | O_CREAT | O_APPEND);
     pid_t parent = getpid();
@@ -63,6 +67,8 @@ static int spawn(const struct own_mount *mount, char *const *words, pid_t *pid, 
 
     if (child == 0) {
         setpgid(0, 0);
+        if (input >= 0)
+            dup2(input, STDIN_FILENO);
         dup2(log, STDOUT_FILENO);
         dup2(log, STDERR_FILENO);
         if (prctl(PR_SET_PDEATHSIG, SIGTERM) == 0 && getppid() == parent)
@@ -108,6 +114,7 @@ void own_mount_last_error(const struct own_mount *mount, char *out, size_t size)
 static int await_start(struct own_mount *mount, bool (*has_started)(struct own_mount *mount),
                        struct error *err)
 {
+    int64_t grace_end_ms = clock_now_ms() + (interrupt_pending() ? CLEARING_UP_MS : 0);
     char cause[sizeof err->text];
 
     while (!has_started(mount)) {
@@ -117,7 +124,7 @@ static int await_start(struct own_mount *mount, bool (*has_started)(struct own_m
             return error_set(err, -EIO, "%s",
                              *cause ? cause : "a child process ended as it started");
         }
-        if (interrupt_check(err) < 0)
+        if (clock_now_ms() >= grace_end_ms && interrupt_check(err) < 0)
             return err->code;
         clock_sleep_ms(10);
     }
@@ -149,12 +156,42 @@ static bool is_listening(struct own_mount *worker)
     return address;
 }
 
+static bool is_source_flag(const char *word)
+{
+    char name[64];
+
+    if (!text_starts_with(word, "--"))
+        return false;
+    (void)snprintf(name, sizeof name, "%.*s", (int)strcspn(word + 2, "="), word + 2);
+    return options_find(source_options, name);
+}
+
+/*
+ * Anyone can read a command line. So the first secret goes to a file in memory, `hidden`, and so do
+ * the source's later flags, which keeps their order.
+ */
+static int add_arg(struct strings *words, const char *word, int *hidden, struct error *err)
+{
+    if (*hidden < 0 ? !source_flag_is_secret(word) : !is_source_flag(word))
+        return strings_add(words, err, "%s", word);
+    if (strpbrk(word, "\r\n"))
+        return error_set(err, -EINVAL, "%.*s holds a line break", (int)strcspn(word, "="), word);
+    if (*hidden < 0 && strings_add(words, err, "--source-flags=/dev/stdin") < 0)
+        return err->code;
+    if (*hidden < 0)
+        *hidden = memfd_create("source-flags", MFD_CLOEXEC);
+    if (*hidden < 0 || dprintf(*hidden, "%s\n", word) < 0)
+        return error_sys(err, -errno, "cannot hand the source's flags over");
+    return 0;
+}
+
 /* `command` is a program's name and its first words; `last` follows `args` unless it is NULL. */
 static int start(struct own_mount *mount, const char *const *command, bool has_state,
                  const struct strings *args, const char *last, struct error *err)
 {
     struct strings words = {0};
     char program[PATH_MAX];
+    int hidden = -1;
 
     *mount = (struct own_mount){0};
     int rc = find_program(*command, program, err);
@@ -167,11 +204,13 @@ static int start(struct own_mount *mount, const char *const *command, bool has_s
     if (rc == 0 && has_state) /* before `args`, which may name another */
         rc = strings_add(&words, err, "--state-dir=%s/state", mount->folder);
     for (size_t i = 0; rc == 0 && i < args->count; i++)
-        rc = strings_add(&words, err, "%s", args->items[i]);
+        rc = add_arg(&words, args->items[i], &hidden, err);
     if (rc == 0 && last)
         rc = strings_add(&words, err, "%s", last);
     if (rc == 0)
-        rc = spawn(mount, words.items, &mount->pid, err);
+        rc = spawn(mount, words.items, hidden, &mount->pid, err);
+    if (hidden >= 0)
+        close(hidden);
     strings_free(&words);
     return rc;
 }
@@ -259,9 +298,11 @@ int own_mount_counters(const struct own_mount *mount, struct mount_counters *out
     *out =
         (struct mount_counters){control_count(json_object_get(answer, "fuse"), "read_bytes"),
                                 control_count(json_object_get(answer, "fallback"), "origin_bytes")};
+    out->fallback_bytes = out->origin_bytes;
     json_array_foreach(json_object_get(answer, "workers"), i, worker) {
         const char *id = json_string_value(json_object_get(worker, "id"));
 
+        out->workers_down += !json_is_true(json_object_get(worker, "up"));
         if (id && !json_object_get(counted, id) && json_object_set(counted, id, worker) == 0)
             add_worker(out, worker);
     }
@@ -270,26 +311,4 @@ int own_mount_counters(const struct own_mount *mount, struct mount_counters *out
     json_decref(counted);
     json_decref(answer);
     return rc;
-}
-
-int own_mount_run(const struct own_mount *mount, const char *command, const char *list,
-                  struct error *err)
-{
-    bool was_interrupted = interrupt_pending();
-    char program[PATH_MAX];
-    char cause[sizeof err->text];
-    pid_t child;
-    int status = 0;
-
-    if (find_program("warmfs", program, err) < 0 ||
-        spawn(mount, (char *[]){program, (char *)command, "--from", (char *)list, NULL}, &child,
-              err) < 0)
-        return err->code;
-    for (; waitpid(child, &status, WNOHANG) == 0; clock_sleep_ms(5))
-        if (!was_interrupted && interrupt_pending())
-            kill(child, SIGTERM);
-    if (status == 0)
-        return 0;
-    own_mount_last_error(mount, cause, sizeof cause);
-    return error_set(err, -EIO, "warmfs %s failed: %.400s", command, cause);
 }

@@ -16,12 +16,15 @@ struct own_mount {
 struct mount_counters {
     uint64_t fuse_bytes; /* that the kernel has asked the mount for */
     uint64_t origin_bytes;
+    uint64_t fallback_bytes; /* of those, what the mount has fetched itself */
     uint64_t filling_blocks;
     uint64_t capacity_bytes;
+    uint64_t workers_down;
     char transport[16];
 };
 
-/* `args` are those of warmfs mount, less the mount point. On failure too, the stop is due. */
+/* `args` are those of warmfs mount, less the mount point, with each flag as "--name=value". No
+ * secret among them shows in the child's command line. On failure too, the stop is due. */
 int own_mount_start(struct own_mount *mount, const struct strings *args, struct error *err);
 
 /* As own_mount_start(), for fsbench passthrough. */
@@ -36,10 +39,6 @@ void own_mount_stop(struct own_mount *mount);
 
 int own_mount_counters(const struct own_mount *mount, struct mount_counters *out,
                        struct error *err);
-
-/* Runs `warmfs COMMAND --from LIST` to its end, or until a new interrupt. */
-int own_mount_run(const struct own_mount *mount, const char *command, const char *list,
-                  struct error *err);
 
 /* The last error in its log, or "". */
 void own_mount_last_error(const struct own_mount *mount, char *out, size_t size);

@@ -4,21 +4,19 @@
 
 #include "base/clock.h"
 #include "bench/commands.h"
+#include "bench/run/meter.h"
+#include "bench/run/result.h"
+#include "bench/run/result_json.h"
 #include "client/members.h"
 #include "client/placement.h"
 
-#define PLACEMENT_SCHEMA 1
+#define BATCH_BLOCKS 256 /* between looks at the meter, which would outweigh a small choice */
 
 struct choices {
+    struct job job;
+    struct job_settings common;
     uint64_t workers;
     uint64_t blocks_each;
-    bool json;
-};
-
-struct spread {
-    double least, most; /* of a worker's fair share */
-    double moved;       /* of all blocks, when one more worker joins */
-    double choice_ns;
 };
 
 static const struct option_spec options[] = {
@@ -26,75 +24,128 @@ static const struct option_spec options[] = {
      "workers of equal capacity", .min = 1, .max = MEMBERS_MAX},
     {"blocks", OPTION_COUNT, offsetof(struct choices, blocks_each), "N", "1024",
      "blocks in the dataset for each of them", .min = 1, .max = UINT32_MAX / MEMBERS_MAX},
-    {"json", OPTION_SWITCH, offsetof(struct choices, json), NULL, NULL, "print a JSON object"},
+    {"repeat", OPTION_COUNT, offsetof(struct choices, common.repeat), "N", "1",
+     "time it so often; the shares are the same each time", .min = 1, .max = RESULT_REPEATS_MAX},
     {0},
 };
 
-/* `workers` has one more, who joins. `shares` starts zeroed. */
-static void place(const struct choices *choices, const struct contender *workers, uint64_t *shares,
-                  struct spread *out)
-{
-    uint64_t total = choices->workers * choices->blocks_each;
-    int64_t began_ns = clock_now_ns();
-    uint64_t moved = 0;
+static const struct column columns[] = {
+    {"blocks", "operations", COLUMN_COUNT},
+    {"blocks/s", "operations_per_s", COLUMN_FIGURE},
+    {0},
+};
 
-    for (struct block_id block = {0}; block.index < total; block.index++) {
-        uint64_t key = placement_block_key(&block);
+struct tally {
+    struct contender *workers; /* and one more, who joins */
+    uint64_t *shares;
+    uint64_t placed;
+    uint64_t moved; /* to the one who joins */
+};
+
+/* Each block is given the mean time of its batch. */
+static void place_batch(const struct choices *choices, struct tally *tally, struct meter *meter)
+{
+    uint64_t count = MIN(choices->workers * choices->blocks_each - tally->placed, BATCH_BLOCKS);
+    int64_t began_ns = clock_now_ns();
+
+    for (uint64_t i = 0; i < count; i++) {
+        uint64_t key = placement_block_key(&(struct block_id){.index = (uint32_t)tally->placed++});
         struct rank first;
 
-        placement_rank(key, workers, choices->workers, 0, &first, 1);
-        shares[first.index]++;
-        moved += placement_score(key, &workers[choices->workers]) < first.score;
+        placement_rank(key, tally->workers, choices->workers, 0, &first, 1);
+        tally->shares[first.index]++;
+        tally->moved += placement_score(key, &tally->workers[choices->workers]) < first.score;
     }
-    *out = (struct spread){(double)total, 0, (double)moved / (double)total,
-                           (double)(clock_now_ns() - began_ns) / (double)total};
+    int64_t batch_ns = clock_now_ns() - began_ns;
+    for (uint64_t i = 0; i < count; i++)
+        meter_add_operation(meter, 0, batch_ns / (int64_t)count);
+}
+
+static void tell_shares(const struct choices *choices, const struct tally *tally,
+                        struct trial *trial)
+{
+    double due = (double)MAX(tally->placed, 1U) / (double)choices->workers;
+    uint64_t least = UINT64_MAX;
+    uint64_t most = 0;
+
     for (uint64_t i = 0; i < choices->workers; i++) {
-        double share = (double)shares[i] / (double)choices->blocks_each;
-
-        out->least = MIN(out->least, share);
-        out->most = MAX(out->most, share);
+        least = MIN(least, tally->shares[i]);
+        most = MAX(most, tally->shares[i]);
     }
+    trial_set(trial, "least_share", json_real((double)least / due));
+    trial_set(trial, "most_share", json_real((double)most / due));
+    trial_set(trial, "moved_share",
+              json_real((double)tally->moved / (double)MAX(tally->placed, 1U)));
 }
 
-static void print(const struct choices *choices, const struct spread *spread)
+static int place(const struct job *job, struct trial *trial, struct error *err)
 {
-    if (choices->json)
-        (void)printf("{\"schema\": %d, \"workers\": %ju, \"blocks\": %ju, \"least_share\": %.4f, "
-                     "\"most_share\": %.4f, \"moved_share\": %.6f, \"choice_ns\": %.0f}\n",
-                     PLACEMENT_SCHEMA, (uintmax_t)choices->workers, (uintmax_t)choices->blocks_each,
-                     spread->least, spread->most, spread->moved, spread->choice_ns);
-    else
-        (void)printf("%ju workers hold %.3f to %.3f times their share of %ju blocks each.\n"
-                     "One more takes %.3f%% of the blocks. Placing a block takes %.0f ns.\n",
-                     (uintmax_t)choices->workers, spread->least, spread->most,
-                     (uintmax_t)choices->blocks_each, 100 * spread->moved, spread->choice_ns);
+    const struct choices *choices = CONTAINER_OF(job, struct choices, job);
+    const struct meter_config config = {"place", "block", "operations_per_s", 1,
+                                        .total_operations =
+                                            choices->workers * choices->blocks_each};
+    struct tally tally = {calloc(choices->workers + 1, sizeof *tally.workers),
+                          calloc(choices->workers, sizeof *tally.shares)};
+    struct meter *meter;
+
+    for (uint64_t i = 0; tally.workers && i <= choices->workers; i++)
+        tally.workers[i] = (struct contender){XXH3_64bits(&i, sizeof i), GIB};
+    int rc = tally.workers && tally.shares ? meter_start(trial, &config, &meter, err)
+                                           : error_no_memory(err);
+    if (rc == 0) {
+        while (tally.placed < config.total_operations && meter_goes_on(meter))
+            place_batch(choices, &tally, meter);
+        trial_add_phase(trial, meter_end(meter));
+        if (trial->repeat == 0)
+            tell_shares(choices, &tally, trial);
+    }
+    free(tally.workers);
+    free(tally.shares);
+    return rc;
 }
 
-static int measure(const struct choices *choices)
+static void conclude(const struct job *job, json_t *result)
 {
-    struct contender *workers = calloc(choices->workers + 1, sizeof *workers);
-    uint64_t *shares = calloc(choices->workers, sizeof *shares);
-    struct spread spread;
-    struct error err;
+    const json_t *phase = json_array_get(json_object_get(result, "phases"), 0);
 
-    for (uint64_t i = 0; workers && i <= choices->workers; i++)
-        workers[i] = (struct contender){XXH3_64bits(&i, sizeof i), GIB};
-    bool has_room = workers && shares;
-    if (has_room) {
-        place(choices, workers, shares, &spread);
-        print(choices, &spread);
-    } else {
-        error_no_memory(&err);
+    json_object_update_missing(result, job->parameters);
+    json_object_set_new(result, "choice_ns", json_real(result_number(phase, "p50_ms") * NS_PER_MS));
+}
+
+static int print(const struct job *job, const json_t *result, FILE *out, struct error *err)
+{
+    int rc = 0;
+
+    (void)fprintf(out,
+                  "%.0f workers hold %.3f to %.3f times their share of %.0f blocks each.\n"
+                  "One more takes %.3f%% of the blocks. Placing a block takes %.0f ns.\n",
+                  result_number(result, "workers"), result_number(result, "least_share"),
+                  result_number(result, "most_share"), result_number(result, "blocks"),
+                  100 * result_number(result, "moved_share"), result_number(result, "choice_ns"));
+    if (job->settings->repeat > 1) {
+        (void)fputc('\n', out);
+        rc = result_print_phases(json_object_get(result, "phases"), columns, out, err);
     }
-    free(workers);
-    free(shares);
-    return has_room ? EXIT_DONE : fail(&err);
+    result_print_remarks(result, out);
+    return rc;
+}
+
+static int measure(struct choices *choices)
+{
+    choices->job = (struct job){"placement",          &choices->common, .run = place,
+                                .conclude = conclude, columns,          print};
+    choices->job.parameters = json_pack("{s:o, s:o}", "workers", result_count(choices->workers),
+                                        "blocks", result_count(choices->blocks_each));
+    int status = job_conduct(&choices->job);
+    json_decref(choices->job.parameters);
+    return status;
 }
 
 static int run(const struct command *command, char *const *args)
 {
     struct choices choices = {0};
-    const struct option_group groups[] = {{"Options", options, &choices}, {0}};
+    const struct option_group groups[] = {
+        {"Options", options, &choices}, {NULL, job_output_options, &choices.common}, {0}};
     struct strings operands = {0};
 
     options_preset(groups);

@@ -18,14 +18,14 @@ struct mounting {
     char label[SOURCE_URL_MAX];
 };
 
-static int check_usage(const struct mounting *mounting)
+static int check_usage(struct mounting *mounting)
 {
-    const struct settings *settings = &mounting->settings;
+    struct settings *settings = &mounting->settings;
     struct error err;
 
     if (mounting->operands.count != (settings->sources_file ? 1 : 2))
         return misused("give a SOURCE and a MOUNTPOINT, or --sources FILE and a MOUNTPOINT");
-    if (settings_check(settings, true, &err) < 0)
+    if (settings_read_source_flags(settings, &err) < 0 || settings_check(settings, true, &err) < 0)
         return misused("%s", err.text);
     return COMMAND_CONTINUE;
 }

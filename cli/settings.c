@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/file_ref.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "cache/disk.h"
 #include "client/cluster.h"
@@ -15,10 +16,17 @@
 
 #define WORKER_TIMEOUT_MS_MIN 100
 #define WORKER_TIMEOUT_MS_MAX 60000
+#define SOURCE_FLAGS_BYTES_MAX MIB
 
 static const char *const eviction_names[] = {"auto", "lru", NULL};
 static const char *const fallback_names[] = {"on", "off", NULL};
 static const char *const prefetch_names[] = {"auto", "off", NULL};
+
+static const struct option_spec secrecy_options[] = {
+    {"source-flags", OPTION_TEXT, FIELD(source_flags_file), "FILE", NULL,
+     "more of these flags, a --name=value on each line, where ps does not show them"},
+    {0},
+};
 
 static const struct option_spec serving_options[] = {
     {"cache-size", OPTION_SIZE, FIELD(cache_bytes), "SIZE", "25%",
@@ -143,6 +151,7 @@ size_t settings_for_mount(struct settings *settings, struct option_group groups[
 {
     const struct option_group chosen[] = {
         {"Source", source_options, &settings->source, &settings->source_flags},
+        {NULL, secrecy_options, settings},
         {"Cache", reading_options, settings, &settings->mount_flags},
         {NULL, serving_options, settings, &settings->mount_flags},
         {"Cluster", members_options, &settings->members, &settings->mount_flags},
@@ -172,6 +181,31 @@ size_t settings_for_worker(struct settings *settings, struct option_group groups
     };
 
     return start(settings, groups, chosen, ARRAY_SIZE(chosen));
+}
+
+int settings_read_source_flags(struct settings *settings, struct error *err)
+{
+    const struct option_group groups[] = {
+        {NULL, source_options, &settings->source, &settings->source_flags}, {0}};
+    const char *file = settings->source_flags_file;
+
+    if (!file)
+        return 0;
+    if (text_read_file(file, SOURCE_FLAGS_BYTES_MAX, &settings->source_flags_text, err) < 0)
+        return error_wrap(err, "--source-flags");
+    char *rest = settings->source_flags_text;
+    for (size_t number = 1; rest; number++) {
+        char *value = strsep(&rest, "\n");
+        const char *name = strsep(&value, "=");
+
+        if (!*name && !value)
+            continue;
+        int rc = text_starts_with(name, "--") ? options_set(groups, name + 2, value, err)
+                                              : error_set(err, -EINVAL, "a line is --name=value");
+        if (rc < 0)
+            return error_wrap(err, "%s:%zu", file, number);
+    }
+    return 0;
 }
 
 int settings_mode(const char *text)
@@ -276,6 +310,7 @@ void settings_free(struct settings *settings)
 {
     source_settings_free(&settings->source);
     strings_free(&settings->source_flags);
+    free(settings->source_flags_text);
     strings_free(&settings->mount_flags);
     strings_free(&settings->source_urls);
     strings_free(&settings->disk_folders);

@@ -14,6 +14,8 @@ enum prefetch { PREFETCH_AUTO, PREFETCH_OFF };
 struct settings {
     struct source_settings source;
     struct strings source_flags; /* as given, for sources_add() */
+    const char *source_flags_file;
+    char *source_flags_text; /* of that file, which `source` borrows from */
 
     /* How reads are served. */
     uint64_t cache_bytes;
@@ -63,6 +65,9 @@ struct settings {
 /* Each gives `settings` its defaults, fills `groups` with a command's, and returns how many. */
 size_t settings_for_mount(struct settings *settings, struct option_group groups[]);
 size_t settings_for_worker(struct settings *settings, struct option_group groups[]);
+
+/* After the command line: adds the flags in the file that --source-flags names, if it is given. */
+int settings_read_source_flags(struct settings *settings, struct error *err);
 
 /* Permissions in octal, or -EINVAL. */
 int settings_mode(const char *text);

@@ -31,6 +31,9 @@ const struct option_spec job_options[] = {
     {0},
 };
 
+/* The last two rows, and the end. */
+const struct option_spec *const job_output_options = job_options + ARRAY_SIZE(job_options) - 3;
+
 /* This process as the only node. */
 struct solo {
     struct trial trial;

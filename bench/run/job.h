@@ -19,6 +19,9 @@ struct job_settings {
 /* Over struct job_settings. */
 extern const struct option_spec job_options[];
 
+/* Only --json and --report, for a mode that measures nothing but this machine. */
+extern const struct option_spec *const job_output_options;
+
 struct job {
     const char *mode;
     const struct job_settings *settings;

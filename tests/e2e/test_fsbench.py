@@ -159,6 +159,24 @@ def test_placement_shows_the_balance(warmfs):
     report = json.loads(warmfs.fsbench("placement", "--workers=4", "--blocks=999", "--json").stdout)
     assert 0.9 < report["least_share"] < 1 < report["most_share"] < 1.1
     assert 0.18 < report["moved_share"] < 0.22
+    assert report["parameters"] == {"workers": 4, "blocks": 999} and report["choice_ns"] > 0
+    assert "spread" in warmfs.fsbench("placement", "--workers=4", "--repeat=2").stdout
+
+
+def test_layers_is_repeated_reported_and_compared(warmfs):
+    page, result = warmfs.folder / "layers.html", warmfs.folder / "layers.json"
+    result.write_text(warmfs.fsbench("layers", "--size=1M", "--layer=client", "--repeat=3",
+                                     "--json", "--report", page).stdout)
+    phases = json.loads(result.read_text())["phases"]
+    assert [len(phase["runs"]["seconds"]) for phase in phases] == [3, 3, 3]
+    assert "floor-sleeping" in page.read_text()
+    assert "client" in warmfs.fsbench("compare", result, result).stdout
+
+
+def test_the_help_names_every_mode(warmfs):
+    text = warmfs.fsbench("--help").stdout
+    for mode in ["read", "meta", "layers", "passthrough", "origin", "placement", "agent", "compare"]:
+        assert f"fsbench {mode}" in text
 
 
 def test_a_cluster_is_measured_as_a_whole(warmfs, directory):
@@ -167,18 +185,3 @@ def test_a_cluster_is_measured_as_a_whole(warmfs, directory):
     workers = ",".join(warmfs.worker("--source", directory.url).address for _ in range(3))
     report = json.loads(warmfs.fsbench(directory.url, "--workers", workers, "--json").stdout)
     assert [phase["origin_bytes"] for phase in report["phases"]] == [400000, 400000, 0, 0]
-
-
-def test_a_full_worker_is_warm_in_the_warm_phase_and_left_without_the_runs_blocks(
-        warmfs, web_folder):
-    for number in range(40):
-        web_folder.put(f"other/{number}", bytes(1 << 20))
-        web_folder.put(f"run/{number}", bytes(200000))
-    worker = warmfs.worker("--source", web_folder.url, "--cache-size", "32M")
-    mount = warmfs.mount(web_folder.url, "--workers", worker.address)
-    for path in (mount / "other").iterdir():
-        path.read_bytes()
-    report = json.loads(warmfs.fsbench(f"{web_folder.url}run/", "--workers", worker.address,
-                                       "--json").stdout)
-    assert [phase["origin_bytes"] for phase in report["phases"][2:]] == [0, 0]
-    assert mount.worker()["used_bytes"] == mount.worker()["blocks"] << 20

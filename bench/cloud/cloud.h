@@ -1,7 +1,16 @@
 /* The sources under test, reached without warmfs's cache: their files, and plain reads of them. */
 #pragma once
 
+#include <limits.h>
+
+#include "bench/run/trial.h"
 #include "ufs/ufs.h"
+
+#define CLOUD_PATH_BYTES (PATH_MAX + NAME_LENGTH_MAX + PATH_LENGTH_MAX + 3)
+
+/* For cloud_find_files(). With the first it looks for no spares. */
+#define CLOUD_ANY_ROOM UINT64_MAX
+#define CLOUD_AMPLE_ROOM (UINT64_MAX / 2)
 
 struct cloud_file {
     char *path; /* in its store; the version lies behind it in the same allocation */
@@ -21,6 +30,18 @@ struct cloud {
     size_t file_capacity;
     uint64_t bytes;
     bool limited; /* there is more than was taken */
+
+    /* The rest is only of a search with a bound on its room. */
+    bool lacks_room; /* that, and not the limit, has left files out */
+    /* Behind the others in `files`: those that are not read, but that read-ahead may fetch. */
+    size_t spare_count;
+    bool may_overflow; /* read-ahead could take more than the room, so there must be none */
+};
+
+/* A run of the cloud's files. */
+struct share {
+    size_t first, count;
+    uint64_t bytes;
 };
 
 /* `sources` must outlive it. On failure too, cloud_close() is due. */
@@ -33,8 +54,14 @@ void cloud_close(struct cloud *cloud);
 /*
  * Lists folders, level by level, and takes whole files until the next would pass `limit_bytes`.
  * If that leaves more than half of the limit unused, the start of that file is taken too.
+ * `room_bytes` is a second limit, on what they take in a cache.
  */
-int cloud_find_files(struct cloud *cloud, uint64_t limit_bytes, struct error *err);
+int cloud_find_files(struct cloud *cloud, struct trial *trial, uint64_t limit_bytes,
+                     uint64_t room_bytes, struct error *err);
+
+/* Where `file` is in a mount of the sources. */
+void cloud_locate(const struct cloud *cloud, const struct cloud_file *file, const char *mount_point,
+                  char out[CLOUD_PATH_BYTES]);
 
 /* One GET. `take` is given the bytes in order, on another thread, before this returns. */
 int cloud_read(const struct cloud *cloud, const struct cloud_file *file,

@@ -1,39 +1,34 @@
-#include "bench/plan.h"
+#include "bench/cloud/plan.h"
 
 #include <errno.h>
 #include <string.h>
-#include <sys/random.h>
 
+#include "base/text.h"
+#include "bench/nodes/deputy.h"
+#include "bench/run/result_json.h"
 #include "bench/team.h"
 #include "fs/control.h"
+#include "ufs/source_flags.h"
 
 #define RESERVE_UNSET UINT64_MAX
 #define FIELD(member) .offset = offsetof(struct plan, member)
-
-static const struct command fsbench = {
-    .name = "fsbench",
-    .usage = "  fsbench [SOURCE]\n"
-             "  fsbench read|layers|passthrough|origin|placement ...   (each has its own --help)\n",
-    .summary =
-        "Reads the same files from the origin, and through a new warmfs mount when cold, warm\n"
-        "and hot. SOURCE is s3://BUCKET/PREFIX, http(s)://HOST/FOLDER/, a directory, or a\n"
-        "folder in a warmfs mount. With no SOURCE it uses a simulated cloud.",
-};
 
 static const struct option_spec run_options[] = {
     {"threads", OPTION_COUNT, FIELD(threads), "N", "8", "how many files are read at once", .min = 1,
      .max = TEAM_THREADS_MAX},
     {"limit", OPTION_SIZE, FIELD(limit_bytes), "SIZE", NULL,
      "read no more than this (default: 2G, or half the cache if that is less)", .min = 1},
-    {"json", OPTION_SWITCH, FIELD(json), NULL, NULL, "print a JSON object"},
+    {"evict", OPTION_SWITCH, FIELD(evicts), NULL, NULL,
+     "with --workers: go beyond their free room, though others' data is evicted"},
     {0},
 };
 
 /* The plan's strings borrow from its `words`. */
-static int parse(struct plan *plan)
+static int parse(struct plan *plan, const struct command *command)
 {
-    struct option_group groups[SETTINGS_GROUPS_MAX + 2] = {
-        {"Benchmark", run_options, plan},
+    struct option_group groups[SETTINGS_GROUPS_MAX + 3] = {
+        {"Benchmark", run_options, plan, &plan->own_flags},
+        {NULL, job_options, &plan->common},
         {"Simulated cloud", origin_pace_options, &plan->pace, &plan->pace_flags},
     };
     char *const nothing[] = {NULL};
@@ -41,9 +36,10 @@ static int parse(struct plan *plan)
 
     options_preset(&groups[0]);
     options_preset(&groups[1]);
-    settings_for_mount(&plan->settings, groups + 2);
+    options_preset(&groups[2]);
+    settings_for_mount(&plan->settings, groups + 3);
     plan->settings.reserve_bytes = RESERVE_UNSET;
-    int status = command_parse(&fsbench, groups, plan->words.count ? plan->words.items : nothing,
+    int status = command_parse(command, groups, plan->words.count ? plan->words.items : nothing,
                                &plan->operands);
     if (status != COMMAND_CONTINUE)
         return status;
@@ -56,7 +52,8 @@ static int parse(struct plan *plan)
                        plan->pace_flags.items[0]);
     if (source_count == 0 && plan->settings.members.workers)
         return misused("--workers needs a SOURCE that the worker serves");
-    if (settings_check(&plan->settings, true, &err) < 0)
+    if (settings_read_source_flags(&plan->settings, &err) < 0 ||
+        settings_check(&plan->settings, true, &err) < 0)
         return misused("%s", err.text);
     plan->source = plan->operands.count > 0 ? plan->operands.items[0] : NULL;
     return COMMAND_CONTINUE;
@@ -80,7 +77,19 @@ static int add_flags(struct strings *to, const json_t *array, struct error *err)
     return rc;
 }
 
-static int adopt_mount(struct plan *plan, const json_t *description, char *const *args)
+/* An agent adds its own key, but the mount's workers know the mount's. */
+static int add_users_words(struct strings *to, char *const *words, struct error *err)
+{
+    int rc = 0;
+
+    for (; rc == 0 && *words; words++)
+        if (!deputy_trial() || !text_starts_with(*words, "--key-file="))
+            rc = strings_add(to, err, "%s", *words);
+    return rc;
+}
+
+static int adopt_mount(struct plan *plan, const struct command *command, const json_t *description,
+                       char *const *args)
 {
     const char *source = json_string_value(json_object_get(description, "source"));
     struct error err;
@@ -97,9 +106,9 @@ static int adopt_mount(struct plan *plan, const json_t *description, char *const
     plan_free(plan);
     if (add_flags(&plan->words, json_object_get(description, "source_flags"), &err) < 0 ||
         add_flags(&plan->words, json_object_get(description, "mount_flags"), &err) < 0 ||
-        add_all(&plan->words, args, &err) < 0)
+        add_users_words(&plan->words, args, &err) < 0)
         return fail(&err);
-    int status = parse(plan);
+    int status = parse(plan, command);
     if (status != COMMAND_CONTINUE)
         return status;
     if (strings_add(&plan->operands, &err, "%s", source) < 0)
@@ -108,14 +117,14 @@ static int adopt_mount(struct plan *plan, const json_t *description, char *const
     return COMMAND_CONTINUE;
 }
 
-int plan_read(struct plan *plan, char *const *args)
+int plan_read(struct plan *plan, const struct command *command, char *const *args)
 {
     json_t *description;
     struct error err;
 
     *plan = (struct plan){0};
-    int status = add_all(&plan->words, args, &err) < 0 ? fail(&err) : parse(plan);
-    if (status != COMMAND_CONTINUE || !plan->source)
+    int status = add_all(&plan->words, args, &err) < 0 ? fail(&err) : parse(plan, command);
+    if (status != COMMAND_CONTINUE || !plan->source || plan->common.nodes)
         return status;
 
     int rc = control_ask(plan->source, CONTROL_DESCRIBE, &description, &err);
@@ -123,7 +132,7 @@ int plan_read(struct plan *plan, char *const *args)
         return fail(&err);
     if (rc < 0) /* whatever else it is, opening it as a source will tell */
         return COMMAND_CONTINUE;
-    status = adopt_mount(plan, description, args);
+    status = adopt_mount(plan, command, description, args);
     json_decref(description);
     return status;
 }
@@ -133,6 +142,7 @@ void plan_free(struct plan *plan)
     settings_free(&plan->settings);
     strings_free(&plan->words);
     strings_free(&plan->operands);
+    strings_free(&plan->own_flags);
     strings_free(&plan->pace_flags);
     *plan = (struct plan){0};
 }
@@ -146,26 +156,51 @@ uint64_t plan_reserve_bytes(const struct plan *plan, uint64_t data_bytes)
     return settings->members.workers ? 0 : MIN(bytes, settings->cache_bytes);
 }
 
-int plan_mount_args(const struct plan *plan, const char *source, uint64_t data_bytes,
-                    struct strings *out, struct error *err)
+bool plan_is_guest(const struct plan *plan)
+{
+    return plan->settings.members.workers || plan->settings.disk_folders.count > 0;
+}
+
+int plan_mount_flags(const struct plan *plan, struct strings *out, struct error *err)
 {
     const struct settings *settings = &plan->settings;
-    uint64_t salt;
-    int rc = 0;
 
-    /* A worker or a disk cache that was there before us may hold these files, under no salt. */
-    if (settings->members.workers || settings->disk_folders.count > 0)
-        rc = getrandom(&salt, sizeof salt, 0) == sizeof salt
-                 ? strings_add(out, err, "--cache-salt=%ju", (uintmax_t)(salt >> 1 | 1))
-                 : error_sys(err, -errno, "cannot get random bytes");
-    if (rc == 0 && !settings->members.workers)
-        rc = strings_add(out, err, "--cache-reserve=%ju",
-                         (uintmax_t)plan_reserve_bytes(plan, data_bytes));
-    const struct strings *given[] = {&settings->source_flags, &settings->mount_flags,
-                                     &settings->process_flags};
-    for (size_t i = 0; rc == 0 && i < ARRAY_SIZE(given); i++)
-        rc = add_all(out, given[i]->items, err);
-    if (rc == 0 && source)
-        rc = add_all(out, (char *[]){"--", (char *)source, NULL}, err);
-    return rc;
+    if (add_all(out, settings->source_flags.items, err) < 0 ||
+        add_all(out, settings->mount_flags.items, err) < 0)
+        return err->code;
+    return add_all(out, settings->process_flags.items, err);
+}
+
+int plan_flags(const struct plan *plan, struct strings *out, struct error *err)
+{
+    if (add_all(out, plan->own_flags.items, err) < 0 ||
+        add_all(out, plan->pace_flags.items, err) < 0)
+        return err->code;
+    return plan_mount_flags(plan, out, err);
+}
+
+json_t *plan_describe_pace(const struct plan *plan)
+{
+    if (plan->source || plan->settings.sources_file)
+        return json_null();
+    return json_pack("{s:I, s:o}", "delay_ms", (json_int_t)plan->pace.delay_ms, "mb_per_s",
+                     result_count(plan->pace.mb_per_s));
+}
+
+json_t *plan_describe(const struct plan *plan)
+{
+    const char *source = plan->source ?: plan->settings.sources_file;
+    struct strings flags = {0};
+    struct error ignored;
+
+    json_t *shown = plan_mount_flags(plan, &flags, &ignored) < 0 ? NULL : json_array();
+    for (size_t i = 0; i < flags.count; i++)
+        if (!text_starts_with(flags.items[i], "--key-file="))
+            json_array_append_new(shown, result_text(source_flag_shown(flags.items[i]).text));
+    strings_free(&flags);
+    return json_pack(
+        "{s:o, s:o, s:o, s:o, s:b, s:o}", "source", source ? result_text(source) : json_null(),
+        "simulated", plan_describe_pace(plan), "threads", result_count(plan->threads),
+        "limit_bytes", plan->limit_bytes ? result_count(plan->limit_bytes) : json_null(), "evict",
+        plan->evicts, "mount_flags", shown);
 }

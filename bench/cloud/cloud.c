@@ -1,4 +1,4 @@
-#include "bench/cloud.h"
+#include "bench/cloud/cloud.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -6,11 +6,15 @@
 #include <sys/stat.h>
 
 #include "base/array.h"
+#include "base/file_ref.h"
 #include "base/thread.h"
 #include "bench/interrupt.h"
 #include "cli/progress.h"
 
 #define LISTINGS_AT_ONCE 32
+#define SPARES_MAX 200000
+#define FILE_OVERHEAD_BYTES KIB /* in a cache, at most */
+#define READ_AHEAD_BYTES_MAX (256 * MIB)
 
 struct listing {
     struct query query;
@@ -23,9 +27,12 @@ struct search {
     struct cloud *cloud;
     uint32_t source;
     uint64_t limit_bytes;
+    bool minds_room;
+    uint64_t room_bytes;  /* that is left */
+    bool has_small_files; /* taken from the folder in hand, whose others a mount then reads ahead */
     struct strings folders;
     struct listing listings[LISTINGS_AT_ONCE]; /* folder n uses n % LISTINGS_AT_ONCE */
-    struct progress progress;
+    struct trial *trial;
 };
 
 struct fetch {
@@ -61,34 +68,83 @@ void cloud_close(struct cloud *cloud)
             ufs_close(cloud->stores[i]);
         ufs_engine_free(cloud->engine);
     }
-    for (size_t i = 0; i < cloud->file_count; i++)
+    for (size_t i = 0; i < cloud->file_count + cloud->spare_count; i++)
         free(cloud->files[i].path);
     free(cloud->files);
     free(cloud->stores);
 }
 
-static int take_file(struct search *search, const char *path, const struct entry *entry,
-                     struct error *err)
+/* One with no `length` in a limited cloud is a spare. */
+static int add_file(struct search *search, const char *path, const struct entry *entry,
+                    uint64_t length, struct error *err)
 {
     struct cloud *cloud = search->cloud;
-    uint64_t room = search->limit_bytes - cloud->bytes;
-    struct cloud_file file = {
-        .size = entry->size, .length = MIN(entry->size, room), .source = search->source};
+    size_t count = cloud->file_count + cloud->spare_count;
+    struct cloud_file file = {.size = entry->size, .length = length, .source = search->source};
 
-    cloud->limited = entry->size > room;
-    if (cloud->limited && cloud->bytes >= room)
-        return 0;
     struct cloud_file *files =
-        array_make_room(cloud->files, cloud->file_count, &cloud->file_capacity, sizeof *files);
+        array_make_room(cloud->files, count, &cloud->file_capacity, sizeof *files);
     if (!files)
         return error_no_memory(err);
     cloud->files = files;
     if (asprintf(&file.path, "%s%c%s", path, '\0', entry->version) < 0)
         return error_no_memory(err);
     file.version = file.path + strlen(path) + 1;
-    cloud->files[cloud->file_count++] = file;
-    cloud->bytes += file.length;
+    cloud->files[count] = file;
+    ++*(cloud->limited && length == 0 ? &cloud->spare_count : &cloud->file_count);
+    cloud->bytes += length;
     return 0;
+}
+
+static void use_room(struct search *search, uint64_t bytes)
+{
+    if (!search->minds_room)
+        return;
+    search->cloud->may_overflow |= bytes + FILE_OVERHEAD_BYTES > search->room_bytes;
+    search->room_bytes -= MIN(bytes + FILE_OVERHEAD_BYTES, search->room_bytes);
+}
+
+static int take_spare(struct search *search, const char *path, const struct entry *entry,
+                      struct error *err)
+{
+    if (entry->size > BLOCK_BYTES || !search->has_small_files)
+        return 0;
+    use_room(search, entry->size);
+    search->cloud->may_overflow |= search->cloud->spare_count == SPARES_MAX;
+    return add_file(search, path, entry, 0, err);
+}
+
+static int take_file(struct search *search, const char *path, const struct entry *entry,
+                     struct error *err)
+{
+    struct cloud *cloud = search->cloud;
+    uint64_t allowed = search->limit_bytes - cloud->bytes;
+
+    if (cloud->limited)
+        return take_spare(search, path, entry, err);
+    cloud->lacks_room =
+        search->minds_room && entry->size + FILE_OVERHEAD_BYTES > search->room_bytes;
+    cloud->limited = entry->size > allowed || cloud->lacks_room;
+    if (!cloud->limited) {
+        search->has_small_files |= search->minds_room && entry->size <= BLOCK_BYTES;
+        use_room(search, entry->size);
+        return add_file(search, path, entry, entry->size, err);
+    }
+    /* Blocks are fetched whole, and the kernel may ask for one more than is read. */
+    uint64_t fitting = round_down(search->room_bytes, BLOCK_BYTES);
+    fitting = cloud->lacks_room ? fitting - MIN(fitting, BLOCK_BYTES) : UINT64_MAX;
+    cloud->lacks_room = fitting < allowed;
+    allowed = MIN(allowed, fitting);
+    if (cloud->bytes >= allowed)
+        return take_spare(search, path, entry, err);
+    use_room(search, MIN(entry->size, allowed + READ_AHEAD_BYTES_MAX + 2 * BLOCK_BYTES));
+    return add_file(search, path, entry, allowed, err);
+}
+
+/* The folder in which a limit is met is followed to its end for its spares. */
+static bool wants_more_of_folder(const struct search *search)
+{
+    return !search->cloud->limited || (search->has_small_files && !search->cloud->may_overflow);
 }
 
 static int take_page(struct search *search, const struct query *query, struct error *err)
@@ -98,12 +154,13 @@ static int take_page(struct search *search, const struct query *query, struct er
     struct entry entry;
     int rc = 0;
 
-    while (rc == 0 && !search->cloud->limited && entry_get(&reader, &entry)) {
+    while (rc == 0 && wants_more_of_folder(search) && entry_get(&reader, &entry)) {
         path_join(path, query->path, entry.name); /* a list gives only names that fit */
         rc = S_ISDIR(entry.mode) ? strings_add(&search->folders, err, "%s", path)
                                  : take_file(search, path, &entry, err);
     }
-    progress_show(&search->progress, search->cloud->file_count);
+    (void)snprintf(path, sizeof path, "%zu files", search->cloud->file_count);
+    trial_show(search->trial, "listing", -1, path);
     return rc < 0 ? rc : interrupt_check(err);
 }
 
@@ -142,6 +199,7 @@ static int finish_folder(struct search *search, size_t folder, bool wanted, stru
     struct listing *listing = &search->listings[folder % LISTINGS_AT_ONCE];
     struct query *query = &listing->query;
 
+    search->has_small_files = false;
     for (;;) {
         int rc = 0;
         await(search->cloud, &listing->answered);
@@ -151,7 +209,7 @@ static int finish_folder(struct search *search, size_t folder, bool wanted, stru
         } else if (wanted) {
             rc = take_page(search, query, err);
         }
-        bool goes_on = wanted && rc == 0 && !search->cloud->limited && query->next_cursor;
+        bool goes_on = wanted && rc == 0 && wants_more_of_folder(search) && query->next_cursor;
         char *cursor = goes_on ? query->next_cursor : NULL;
         if (goes_on)
             query->next_cursor = NULL;
@@ -182,19 +240,35 @@ static int search_source(struct search *search, struct error *err)
     return rc;
 }
 
-int cloud_find_files(struct cloud *cloud, uint64_t limit_bytes, struct error *err)
+int cloud_find_files(struct cloud *cloud, struct trial *trial, uint64_t limit_bytes,
+                     uint64_t room_bytes, struct error *err)
 {
     struct search search = {.cloud = cloud,
                             .limit_bytes = limit_bytes,
-                            .progress = progress_start("listing", PROGRESS_FILES, 0)};
+                            .minds_room = room_bytes != CLOUD_ANY_ROOM,
+                            .room_bytes = room_bytes,
+                            .trial = trial};
     int rc = 0;
 
     for (; rc == 0 && !cloud->limited && search.source < cloud->sources->count; search.source++)
         rc = search_source(&search, err);
-    progress_end(&search.progress);
+    trial_show(trial, NULL, 0, "");
+    if (rc == 0 && cloud->bytes == 0 && cloud->lacks_room)
+        rc = error_set(err, -ENOSPC,
+                       "the workers have no free room, so the run would evict what they hold; "
+                       "make some with warmfs free, or allow that with --evict");
     if (rc == 0 && cloud->bytes == 0)
         rc = error_set(err, -ENOENT, "the source has no bytes to read; name one with files in it");
     return rc;
+}
+
+void cloud_locate(const struct cloud *cloud, const struct cloud_file *file, const char *mount_point,
+                  char out[CLOUD_PATH_BYTES])
+{
+    const struct source *source = &cloud->sources->items[file->source];
+
+    (void)snprintf(out, CLOUD_PATH_BYTES, "%s/%s%s%s", mount_point, source->name ?: "",
+                   source->name ? "/" : "", path_below(source->prefix, file->path));
 }
 
 static void on_bytes(struct ufs_read *read, const void *bytes, size_t size)
