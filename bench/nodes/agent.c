@@ -1,6 +1,6 @@
 /*
  * A run begins with AGENT_OPEN. It is over once its deputy has ended and the coordinator has been
- * told so, or has fallen silent. It is kept until the next one, to answer calls that come again.
+ * told so, or has left. It is kept until the next one, to answer calls that come again.
  * The agent's loop owns everything.
  */
 #include "bench/nodes/agent.h"
@@ -107,6 +107,13 @@ static void relay(void *arg)
         answer_fetch(agent);
 }
 
+/* Nobody will fetch what it has yet to say. */
+static void abandon(struct run *run)
+{
+    run->is_abandoned = true;
+    child_stop(run->child);
+}
+
 static void on_tick(evutil_socket_t none, short what, void *arg)
 {
     struct agent *agent = arg;
@@ -115,8 +122,7 @@ static void on_tick(evutil_socket_t none, short what, void *arg)
 
     if (overdue_ms > 0 && !run->is_abandoned) {
         log_warn("the coordinator has fallen silent, so its run is being ended");
-        run->is_abandoned = true;
-        child_stop(run->child);
+        abandon(run);
     }
     if (overdue_ms > CLEAN_UP_MS)
         child_kill(run->child);
@@ -213,7 +219,10 @@ static int serve(struct agent *agent, struct call *call)
         return send_on(run, &body, err);
     if (call->op == AGENT_FETCH)
         return hold_fetch(agent, call, &body);
-    child_stop(run->child);
+    if (get_u8(&body))
+        abandon(run);
+    else
+        child_stop(run->child);
     return 0;
 }
 

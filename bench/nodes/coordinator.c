@@ -6,13 +6,12 @@
 #include "bench/nodes/coordinator.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "bench/interrupt.h"
-#include "bench/nodes/permit.h"
+#include "bench/nodes/order.h"
 #include "bench/nodes/protocol.h"
 #include "bench/nodes/tether.h"
 #include "bench/run/result_json.h"
@@ -21,9 +20,6 @@
 #include "client/hostlist.h"
 
 #define TICK_MS 50
-#define TIMEOUT_MS_MIN 1000
-#define TIMEOUT_MS_MAX 3600000
-#define NODES_FILE_BYTES_MAX MIB
 
 enum node_state {
     NODE_WORKING,
@@ -57,54 +53,6 @@ struct coordinator {
     size_t counts[NODE_GONE + 1]; /* of the nodes in each state */
     struct node nodes[];
 };
-
-/* Each agent has a key file of its own. */
-static int choose_flags(const struct job *job, struct strings *flags, struct error *err)
-{
-    for (size_t i = 0; job->flags && i < job->flags->count; i++)
-        if (!text_starts_with(job->flags->items[i], "--key-file=") &&
-            strings_add(flags, err, "%s", job->flags->items[i]) < 0)
-            return err->code;
-    return 0;
-}
-
-static int list_nodes(const char *given, struct strings *nodes, struct error *err)
-{
-    struct hostlist list = {0};
-    char *lines = NULL;
-
-    int rc = *given == '@' ? text_read_file(given + 1, NODES_FILE_BYTES_MAX, &lines, err) : 0;
-    if (rc == 0)
-        rc = lines ? hostlist_parse_lines(lines, AGENT_DEFAULT_PORT, &list, err)
-                   : hostlist_parse(given, AGENT_DEFAULT_PORT, &list, err);
-    if (rc == 0 && list.repeated)
-        rc = error_set(err, -EINVAL, "%s is named twice", list.repeated);
-    if (rc == 0 && list.count > NODES_MAX)
-        rc = error_set(err, -EINVAL, "that is too many nodes; the limit is %d", NODES_MAX);
-    for (size_t i = 0; rc == 0 && i < list.count; i++)
-        rc = strings_add(nodes, err, "%s", list.names[i]);
-    hostlist_free(&list);
-    free(lines);
-    return rc < 0 ? error_wrap(err, "--nodes") : 0;
-}
-
-int coordinator_check(const struct job *job, struct strings *nodes, struct error *err)
-{
-    const struct job_settings *settings = job->settings;
-    struct strings flags = {0};
-
-    if (job->keys->no_auth)
-        return error_set(err, -EINVAL, "--no-auth cannot go with --nodes, for agents need a key");
-    if (settings->node_timeout_ms < TIMEOUT_MS_MIN || settings->node_timeout_ms > TIMEOUT_MS_MAX)
-        return error_set(err, -EINVAL, "--node-timeout is from 1s to 1h");
-    if (settings->stall_timeout_ms < TIMEOUT_MS_MIN)
-        return error_set(err, -EINVAL, "--stall-timeout is at least 1s");
-    int rc = choose_flags(job, &flags, err);
-    if (rc == 0)
-        rc = permit_command(job->mode, &flags, err);
-    strings_free(&flags);
-    return rc < 0 ? rc : list_nodes(settings->nodes, nodes, err);
-}
 
 static void set_state(struct node *node, enum node_state state)
 {
@@ -262,22 +210,6 @@ static void tick(void *arg)
     show_progress(coordinator);
 }
 
-static json_t *write_order(const struct coordinator *coordinator, struct error *err)
-{
-    const struct job *job = coordinator->job;
-    struct strings flags = {0};
-    json_t *order = NULL;
-
-    if (choose_flags(job, &flags, err) == 0)
-        order = json_pack("{s:s, s:o, s:o, s:I, s:o, s:I}", "mode", job->mode,                    //
-                          "flags", words_encode(&flags), "operands", words_encode(job->operands), //
-                          "repeat", (json_int_t)job->settings->repeat,                            //
-                          "nodes", words_encode(coordinator->names),                              //
-                          "token", (json_int_t)coordinator->token);
-    strings_free(&flags);
-    return order;
-}
-
 /* Every name is looked up first, since that may take longer than a node waits. */
 static int call_nodes(struct coordinator *coordinator, struct error *err)
 {
@@ -292,9 +224,9 @@ static int call_nodes(struct coordinator *coordinator, struct error *err)
             return err->code;
         (void)address_resolve(names->items[i], &node->addresses, &node->trouble);
     }
-    json_t *order = write_order(coordinator, err);
+    json_t *order = order_write(coordinator->job, names, coordinator->token, err);
     if (!order)
-        return error_no_memory(err);
+        return err->code;
     for (unsigned i = 0; i < names->count; i++) {
         struct node *node = &coordinator->nodes[i];
         /* The channel leaves half the time for a new connection. */

@@ -3,9 +3,6 @@
 
 #include "bench/run/result.h"
 
-/* Refuses a job that no agent would take, and else lists the nodes. A failure is one of usage. */
-int coordinator_check(const struct job *job, struct strings *nodes, struct error *err);
-
 /*
  * Returns once every node has ended or is lost, which `result` is told. It fails only for a cause
  * on this machine.

@@ -15,6 +15,7 @@
 #include "base/clock.h"
 #include "base/thread.h"
 #include "bench/interrupt.h"
+#include "bench/nodes/order.h"
 #include "bench/nodes/permit.h"
 #include "bench/nodes/protocol.h"
 #include "bench/run/result_json.h"
@@ -160,34 +161,6 @@ static void show(struct trial *trial, const char *label, double share, const cha
     pthread_mutex_unlock(&deputy->lock);
 }
 
-/* What the coordinator has asked for. */
-struct order {
-    const char *mode;
-    json_int_t repeat;
-    struct strings flags, operands, nodes;
-};
-
-static int read_order(json_t *message, struct order *order, struct trial *trial, struct error *err)
-{
-    json_t *flags, *operands, *nodes;
-    json_int_t node, token;
-
-    if (json_unpack(message, "{s:s, s:o, s:o, s:I, s:o, s:I, s:I}", "mode", &order->mode, "flags",
-                    &flags, "operands", &operands, "repeat", &order->repeat, "nodes", &nodes,
-                    "node", &node, "token", &token) < 0 ||
-        node < 0 || (size_t)node >= json_array_size(nodes))
-        return error_set(err, -EPROTO, "the order is malformed");
-    if (words_decode(flags, &order->flags, err) < 0 ||
-        words_decode(operands, &order->operands, err) < 0 ||
-        words_decode(nodes, &order->nodes, err) < 0)
-        return err->code;
-    trial->node = (unsigned)node;
-    trial->node_count = (unsigned)order->nodes.count;
-    trial->node_names = (const char *const *)order->nodes.items;
-    trial->token = (uint64_t)token;
-    return 0;
-}
-
 static int write_command(const struct order *order, char *const *args, struct strings *words,
                          struct error *err)
 {
@@ -223,7 +196,7 @@ static int obey(struct deputy *deputy, char *const *args, int (*run)(char *const
 
     int rc = await_message(deputy, &message, &err);
     if (rc == 0)
-        rc = read_order(message, &order, &deputy->trial, &err);
+        rc = order_read(message, &order, &deputy->trial, &err);
     if (rc == 0)
         rc = enter_folder(&deputy->trial, args[0], &err);
     if (rc == 0)
@@ -234,9 +207,7 @@ static int obey(struct deputy *deputy, char *const *args, int (*run)(char *const
     if (deputy->trial.root >= 0)
         close(deputy->trial.root);
     strings_free(&words);
-    strings_free(&order.flags);
-    strings_free(&order.operands);
-    strings_free(&order.nodes);
+    order_free(&order);
     json_decref(message);
     return status;
 }
@@ -254,6 +225,7 @@ int deputy_serve(char *const *args, int (*run)(char *const *args))
     if (!args[0] || !args[1] || isfdtype(AGENT_FD, S_IFSOCK) != 1 ||
         fcntl(AGENT_FD, F_SETFD, FD_CLOEXEC) < 0)
         return misused(DEPUTY_WORD " is only for `fsbench agent` to use");
+    (void)pthread_setname_np(pthread_self(), "fsbench"); /* or top shows "exe" */
     daemon_prepare();
     interrupt_watch();
     if (thread_start(&thread, "deputy", keep_in_touch, &deputy, &err) < 0)

@@ -64,7 +64,7 @@ static int permit_flag(const char *flag, struct error *err)
         return error_set(err, -EINVAL, "%.*s cannot go with --nodes, for no agent accepts it",
                          (int)MIN(length, 64), flag);
     if (workers && strchr(workers, '@'))
-        return error_set(err, -EINVAL, "with --nodes, give --workers as a list and not as a file");
+        return error_set(err, -EINVAL, "an agent reads no file of workers");
     /* It becomes part of a host's name. */
     if (region && region[strspn(region, "abcdefghijklmnopqrstuvwxyz0123456789-")])
         return error_set(err, -EINVAL, "--region has only small letters, digits and dashes");

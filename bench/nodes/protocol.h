@@ -11,7 +11,7 @@
 #include <jansson.h>
 
 #include "base/bytes.h"
-#include "base/options.h"
+#include "base/error.h"
 
 #define AGENT_PROTOCOL 1
 #define AGENT_DEFAULT_PORT "7470"
@@ -22,7 +22,7 @@ enum agent_op {
     AGENT_OPEN = 0x4101,  /* u32 node, u64 ms of silence that end the run -> nothing */
     AGENT_SEND = 0x4102,  /* u64 offset, bytes for the deputy -> nothing */
     AGENT_FETCH = 0x4103, /* u64 offset -> u8 has_ended; then the deputy's bytes, or why it ended */
-    AGENT_STOP = 0x4104,  /* nothing -> nothing; it is the deputy's Ctrl-C */
+    AGENT_STOP = 0x4104,  /* u8 the coordinator is leaving -> nothing; it is the deputy's Ctrl-C */
 };
 
 #define FETCH_BYTES (32 * KIB)
@@ -37,7 +37,3 @@ int message_put(struct evbuffer *stream, const json_t *message, struct error *er
 
 /* Returns 1 with the next message, or 0 if it has not all come. */
 int message_take(struct evbuffer *stream, json_t **message, struct error *err);
-
-/* Words of a command line go in hexadecimal, since a path need not be UTF-8. NULL is no words. */
-json_t *words_encode(const struct strings *words);
-int words_decode(const json_t *array, struct strings *words, struct error *err);

@@ -69,6 +69,7 @@ static void send_next(struct tether *tether)
     struct writer body = begin_body(&tether->sender);
     if (tether->owes_stop) {
         tether->owes_stop = false;
+        put_u8(&body, tether->is_dropped);
         dispatch(&tether->sender, AGENT_STOP, &body);
     } else if (!tether->is_dropped && evbuffer_get_length(tether->outgoing) > 0) {
         put_u64(&body, tether->sent);

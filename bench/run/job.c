@@ -6,6 +6,7 @@
 #include "bench/machine.h"
 #include "bench/nodes/coordinator.h"
 #include "bench/nodes/deputy.h"
+#include "bench/nodes/order.h"
 #include "bench/page/page_file.h"
 #include "bench/run/result.h"
 #include "bench/run/result_json.h"
@@ -195,7 +196,7 @@ int job_conduct(const struct job *job)
     if (!job->settings->nodes)
         return conduct(job, NULL);
     int status =
-        coordinator_check(job, &nodes, &err) < 0 ? misused("%s", err.text) : conduct(job, &nodes);
+        order_check(job, &nodes, &err) < 0 ? misused("%s", err.text) : conduct(job, &nodes);
     strings_free(&nodes);
     return status;
 }

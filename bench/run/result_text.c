@@ -13,6 +13,7 @@
 #define LINE_COLUMNS 100
 #define HANGING "         "
 #define NAME_BYTES 96
+#define STRAGGLERS_NAMED 8
 
 /* A node's words are another machine's, so they are escaped again. */
 PRINTF_LIKE(2) static void print_line(FILE *out, const char *format, ...)
@@ -170,16 +171,36 @@ int result_print_phases(const json_t *phases, const struct column *columns, FILE
     return table_print(&layout.table, out, err);
 }
 
+static void print_stragglers(const json_t *phase, FILE *out)
+{
+    char names[ERROR_TEXT_MAX] = "";
+    char rest[32] = "";
+    const json_t *node;
+    size_t count = 0;
+    size_t i;
+
+    json_array_foreach(json_object_get(phase, "nodes"), i, node) {
+        size_t used = strlen(names);
+
+        if (json_is_true(json_object_get(node, "straggler")) && ++count <= STRAGGLERS_NAMED)
+            (void)snprintf(names + used, sizeof names - used, "%s%s", used ? ", " : "",
+                           result_string(node, "node"));
+    }
+    if (count > STRAGGLERS_NAMED)
+        (void)snprintf(rest, sizeof rest, " and %zu more", count - STRAGGLERS_NAMED);
+    if (count > 0)
+        print_line(out, "Straggler%s in %s: %s%s, at under %.0f%% of the nodes' median.",
+                   count > 1 ? "s" : "", result_string(phase, "name"), names, rest,
+                   100 * TOTAL_STRAGGLER_SHARE);
+}
+
 static void print_remarks_on_phase(const json_t *phase, FILE *out)
 {
     const char *name = result_string(phase, "name");
     const json_t *item;
     size_t i;
 
-    json_array_foreach(json_object_get(phase, "nodes"), i, item)
-        if (json_is_true(json_object_get(item, "straggler")))
-            print_line(out, "Straggler in %s: %s, at under %.0f%% of the nodes' median.", name,
-                       result_string(item, "node"), 100 * TOTAL_STRAGGLER_SHARE);
+    print_stragglers(phase, out);
     json_array_foreach(json_object_get(phase, "failures"), i, item)
         print_line(out, "Failed in %s: %s", name, json_string_value(item) ?: "");
     if (!json_is_true(json_object_get(phase, "complete")))
