@@ -10,6 +10,7 @@
 
 /* What a kernel keeps for itself moves a little from boot to boot. */
 #define MEMORY_SLACK 0.02
+#define SERVED_SLACK 0.10 /* of the bytes, which may have come from elsewhere */
 #define VALUE_BYTES 200
 
 PRINTF_LIKE(2) static void doubt(json_t *doubts, const char *format, ...)
@@ -109,6 +110,36 @@ static void compare_places(const json_t *before, const json_t *after, json_t *do
     }
 }
 
+static double share_from(const json_t *phase, const char *source)
+{
+    return result_number(json_object_get(phase, "served"), source) /
+           fmax(result_number(phase, "bytes"), 1);
+}
+
+/* Where the shares are known, their words differ from run to run by a percent or so. */
+static bool is_served_alike(const json_t *before, const json_t *after)
+{
+    json_t *sources = json_object_get(after, "served");
+    const json_t *amount;
+    const char *source;
+    double gained = 0;
+
+    json_object_foreach(sources, source, amount)
+        gained += fmax(share_from(after, source) - share_from(before, source), 0);
+    return json_object_size(sources) > 0 && gained <= SERVED_SLACK;
+}
+
+static void compare_phases(const json_t *before, const json_t *after, json_t *doubts)
+{
+    char where[VALUE_BYTES];
+
+    (void)snprintf(where, sizeof where, "In phase '%s', ", result_string(after, "name"));
+    compare_key(where, "figure", before, after, doubts);
+    compare_key(where, "label_holds", before, after, doubts);
+    if (!is_served_alike(before, after))
+        compare_key(where, "served_by", before, after, doubts);
+}
+
 static void examine(const struct saved *saved, const struct saved *other, json_t *doubts)
 {
     const json_t *phase;
@@ -130,24 +161,24 @@ static void examine(const struct saved *saved, const struct saved *other, json_t
 
 void doubts_gather(const struct saved *before, const struct saved *after, json_t *doubts)
 {
-    static const char *const of_result[] = {"mode", "simulated", "transport", "files", "bytes"};
-    static const char *const of_phase[] = {"figure", "served_by", "label_holds"};
+    static const char *const of_result[] = {"mode", "simulated", "transport", "dataset"};
+
     const json_t *phase;
     const char *name;
 
     for (size_t i = 0; i < ARRAY_SIZE(of_result); i++)
         compare_key("The result's ", of_result[i], before->result, after->result, doubts);
+    if (strcmp(result_string(after->result, "mode"), "cloud") == 0) /* elsewhere it is measured */
+        compare_key("The result's ", "bytes", before->result, after->result, doubts);
     if (are_same(json_object_get(before->result, "mode"), json_object_get(after->result, "mode")))
         compare_parameters(json_object_get(before->result, "parameters"),
                            json_object_get(after->result, "parameters"), doubts);
     compare_places(before->result, after->result, doubts);
     json_object_foreach(after->phases, name, phase) {
         const json_t *earlier = json_object_get(before->phases, name);
-        char where[VALUE_BYTES];
 
-        (void)snprintf(where, sizeof where, "In phase '%s', ", name);
-        for (size_t i = 0; earlier && i < ARRAY_SIZE(of_phase); i++)
-            compare_key(where, of_phase[i], earlier, phase, doubts);
+        if (earlier)
+            compare_phases(earlier, phase, doubts);
     }
     examine(before, after, doubts);
     examine(after, before, doubts);

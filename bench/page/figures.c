@@ -12,8 +12,13 @@
 
 struct label figure_unit(const json_t *phase)
 {
-    return strcmp(result_string(phase, "figure"), "operations_per_s") == 0 ? label_of("ops/s")
-                                                                           : label_of("MB/s");
+    const char *operation = result_string(phase, "operation");
+
+    if (strcmp(result_string(phase, "figure"), "operations_per_s") != 0)
+        return label_of("MB/s");
+    if (strcmp(operation, "sample") == 0 || strcmp(operation, "read") == 0)
+        return label_of("%ss/s", operation);
+    return label_of("ops/s");
 }
 
 double figure_value(const json_t *phase)
@@ -53,12 +58,12 @@ json_t *figures_group(struct canvas *canvas, const json_t *phases, const char *k
 }
 
 static void draw_bars(struct canvas *canvas, const struct heading *heading, const struct bar *bars,
-                      size_t count, bool is_percent)
+                      size_t count, const char *unit)
 {
     if (count <= NAMED_BARS_MAX)
-        chart_bars(canvas, heading, bars, count, is_percent ? 100 : 0);
+        chart_bars(canvas, heading, bars, count, *unit == '%' ? 100 : 0);
     else
-        chart_columns(canvas, heading, bars, count, is_percent ? "%" : "");
+        chart_columns(canvas, heading, bars, count, unit);
 }
 
 static struct bar bar_of(const json_t *phase, const char *name)
@@ -128,7 +133,7 @@ static void draw_phases(struct canvas *canvas, const json_t *phases, const char 
                  : label_of("Throughput of each %s", strcmp(mode, "epochs") ? "phase" : "epoch"),
         label_of("%s%s; more is better.%s", is_cloud ? "The same files each time, in " : "In ",
                  unit.text, has_spread ? WHISKERS : "")};
-    draw_bars(canvas, &heading, bars, i, false);
+    draw_bars(canvas, &heading, bars, i, "");
     free(bars);
 }
 
@@ -159,9 +164,34 @@ static void draw_column(struct canvas *canvas, const json_t *phases, const struc
         if (json_is_number(json_object_get(phase, column->key)))
             bars[count++] = bar;
     }
-    heading.caption = label_of("%s", is_share ? "Out of 100%." : "In seconds; less is better.");
+    heading.caption = label_of("%s", is_share ? "Out of 100%." : "Less is better.");
     if (count > 1)
-        draw_bars(canvas, &heading, bars, count, is_share);
+        draw_bars(canvas, &heading, bars, count, is_share ? "%" : " s");
+    free(bars);
+}
+
+static void draw_runs(struct canvas *canvas, const json_t *phase)
+{
+    const json_t *runs =
+        json_object_get(json_object_get(phase, "runs"), result_string(phase, "figure"));
+    size_t count = json_array_size(runs);
+    struct bar *bars = count > 1 ? canvas_allocate(canvas, count, sizeof *bars) : NULL;
+    struct label unit = figure_unit(phase);
+
+    if (!bars)
+        return;
+    for (size_t i = 0; i < count; i++) {
+        double value = json_number_value(json_array_get(runs, i));
+
+        bars[i] = (struct bar){
+            label_of("run %zu", i + 1),
+            .text = label_of("%s %s", label_number(COLUMN_FIGURE, value).text, unit.text),
+            .value = value, .colour = figure_colour(phase)};
+    }
+    const struct heading heading = {
+        label_of("Each run"),
+        label_of("In %s. The other charts are of the median one.", unit.text)};
+    draw_bars(canvas, &heading, bars, count, "");
     free(bars);
 }
 
@@ -194,7 +224,7 @@ static void draw_nodes(struct canvas *canvas, const json_t *phase)
                                     label_of("%s of %zu nodes, the slowest first.%s",
                                              figure_unit(phase).text, count,
                                              has_red ? " Red ones fell behind or failed." : "")};
-    draw_bars(canvas, &heading, bars, count, false);
+    draw_bars(canvas, &heading, bars, count, "");
     free(bars);
 }
 
@@ -225,7 +255,7 @@ static void draw_course(struct canvas *canvas, const json_t *given, const char *
     const char *key;
 
     json_object_foreach(by_unit, key, alike)
-        if (count > 1 || json_is_object(json_object_get(json_array_get(alike, 0), "spread")))
+        if (count > 1)
             draw_phases(canvas, alike, mode);
     if (is_epochs)
         draw_column(canvas, phases, &(struct column){"Time", "seconds", COLUMN_SECONDS}, "epoch");
@@ -239,6 +269,8 @@ static void draw_course(struct canvas *canvas, const json_t *given, const char *
         figures_draw_timeline(canvas, alike);
     if (canvas->charts == 0)
         draw_phases(canvas, phases, mode);
+    if (count == 1)
+        draw_runs(canvas, json_array_get(phases, 0));
     figures_draw_latency(canvas, phases);
     json_decref(by_unit);
     json_decref(phases);

@@ -6,7 +6,7 @@
 /* Draws them all, the headline first. There is at least one if the result has a phase. */
 void figures_draw(struct canvas *canvas, const json_t *result, const struct column *columns);
 
-/* "MB/s", or the like of "stat/s". */
+/* "MB/s", "ops/s", or the like of "samples/s". */
 struct label figure_unit(const json_t *phase);
 double figure_value(const json_t *phase);
 

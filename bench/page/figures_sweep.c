@@ -40,7 +40,9 @@ static struct point point_of(const json_t *phase, const char *key)
 {
     const json_t *runs = json_object_get(json_object_get(phase, "runs"), key);
     double value = result_number(phase, key);
-    struct point point = {0, value, value, value, json_is_true(json_object_get(phase, "flagged"))};
+    struct point point = {0, value, value, value,
+                          strcmp(key, cost.key) != 0 &&
+                              json_is_true(json_object_get(phase, "flagged"))};
 
     if (strcmp(key, bandwidth.key) == 0) {
         figure_spread(phase, &point.low, &point.high);
@@ -206,10 +208,14 @@ static void draw_choices(struct canvas *canvas, const struct heading *heading, c
     json_array_foreach(phases, i, phase) {
         const char *series = result_string(phase, "series");
         struct point point = point_of(phase, measure->key);
+        struct label x = name_of_x(phase);
 
         bars[i] = (struct bar){
-            label_of("%s, %s", series, name_of_x(phase).text),
-            label_of("%s", point.is_flagged ? "flagged" : result_string(phase, "x_label")),
+            strcmp(series, x.text) == 0 ? x : label_of("%s, %s", series, x.text),
+            label_of("%s", point.is_flagged ? "flagged"
+                           : json_is_number(json_object_get(phase, "x"))
+                               ? result_string(phase, "x_label")
+                               : ""),
             measure->tail
                 ? label_of("%s · p99 %s", label_number(COLUMN_MS, point.y).text,
                            label_number(COLUMN_MS, result_number(phase, measure->tail)).text)

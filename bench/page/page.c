@@ -43,6 +43,8 @@ static struct label stamp_of(const json_t *result)
         return label_of("SIMULATED origin: %g ms, %s a connection",
                         result_number(simulated, "delay_ms"),
                         rate > 0 ? label_of("%g MB/s", rate).text : "no limit on");
+    if (strcmp(result_string(result, "mode"), "epochs") == 0)
+        return label_of("SIMULATED accelerators; not an MLPerf result");
     json_array_foreach(json_object_get(result, "notes"), i, note)
         if (strstr(json_string_value(note) ?: "", "Soft-RoCE"))
             return label_of("Soft-RoCE: RDMA in software, not a card's speed");
@@ -172,8 +174,9 @@ static struct label cell(const json_t *phase, const char *key, enum column_kind 
 }
 
 /* The few figures that a reader should leave with. A sweep has none. */
-static void print_tiles(const json_t *phases, FILE *out)
+static void print_tiles(const json_t *result, FILE *out)
 {
+    const json_t *phases = json_object_get(result, "phases");
     const json_t *first = json_array_get(phases, 0);
     size_t count = json_array_size(phases);
     const json_t *phase;
@@ -182,13 +185,19 @@ static void print_tiles(const json_t *phases, FILE *out)
     if (count == 0 || json_object_get(first, "sweep"))
         return;
     markup(out, "<section class='tiles'>\n");
+    if (json_is_number(json_object_get(result, "accelerators_fed")))
+        print_tile(out, "can feed", cell(result, "accelerators_fed", COLUMN_FIGURE),
+                   label_of("simulated accelerators"));
     json_array_foreach(phases, i, phase)
         if (count <= TILED_PHASES_MAX || i < 2 || i + 1 == count)
             print_tile(out, result_string(phase, "name"),
                        label_number(COLUMN_FIGURE, figure_value(phase)), figure_unit(phase));
     if (count == 1) {
-        print_tile(out, "operations", cell(first, "operations_per_s", COLUMN_FIGURE),
-                   label_of("a second"));
+        bool counts_bytes = strcmp(result_string(first, "figure"), "mb_per_s") == 0;
+
+        print_tile(out, counts_bytes ? "files" : "bandwidth",
+                   cell(first, counts_bytes ? "files_per_s" : "mb_per_s", COLUMN_FIGURE),
+                   label_of("%s", counts_bytes ? "a second" : "MB/s"));
         print_tile(out, "p99 latency", cell(first, "p99_ms", COLUMN_MS),
                    label_of("median %s", cell(first, "p50_ms", COLUMN_MS).text));
         print_tile(out, "amount", cell(first, "bytes", COLUMN_BYTES),
@@ -257,7 +266,7 @@ int page_print(const json_t *result, const struct column *columns, FILE *out, st
     columns = columns ?: usual_columns;
     print_head(result, out);
     print_troubles(result, out);
-    print_tiles(phases, out);
+    print_tiles(result, out);
     print_reasons(json_object_get(result, "recommended"), "Recommended flags", "flag", out);
     markup(out, "<section class='charts'>\n");
     figures_draw(&canvas, result, columns);

@@ -181,7 +181,7 @@ static void print_value(const char *key, const json_t *value, FILE *out)
     } else if (has_ending(key, "_ms")) {
         markup(out, number < 1000 ? "%g ms" : "%g s", number < 1000 ? number : number / 1000);
     } else {
-        markup(out, json_is_integer(value) ? "%.0f" : "%.4g", number);
+        markup(out, json_is_integer(value) || number >= 1000 ? "%.0f" : "%.4g", number);
     }
 }
 
@@ -225,6 +225,9 @@ void tables_print_setup(const json_t *result, FILE *out)
     json_object_foreach((json_t *)parameters, key, value)
         if (json_equal(value, json_object_get(found, key)))
             json_object_del(found, key);
+    json_object_foreach(json_array_get(json_object_get(result, "phases"), 0), key, value)
+        if (strcmp(key, "files") != 0 && strcmp(key, "bytes") != 0)
+            json_object_del(found, key); /* a copy for older scripts, which the table has */
     markup(out, "<h2>What was run</h2>\n<section class='facts'>\n");
     print_facts("Parameters", parameters, out);
     print_facts("Found by the run", found, out);

@@ -54,6 +54,13 @@ def test_a_change_is_judged_against_the_noise(warmfs, new, expected):
     assert verdicts(warmfs, result(), result(new)) == expected
 
 
+def test_a_small_shift_in_what_served_the_bytes_is_no_difference(warmfs):
+    old, near, far = (result(phase(bytes=100, served={"ram": ram, "origin": 100 - ram},
+                                   served_by=f"RAM {ram}%"), bytes=ram) for ram in [90, 87, 60])
+    assert compare(warmfs, old, near)[1]["comparable"]
+    assert "RAM 60%" in compare(warmfs, old, far)[1]["warnings"][0]
+
+
 def test_the_tolerances_can_be_set(warmfs):
     flags = ["--tolerance", 25, "--latency-tolerance", 60]
     assert verdicts(warmfs, result(), result(phase(rate=800, p99=3)), flags=flags)[0] == 0

@@ -6,6 +6,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+from agents import Agents
+
 SMALL = ["--files", 20, "--dirs", 2, "--threads", 2]
 ODD = "<script>alert(\"1\")&amp; %s 'é' <img src=x>"
 
@@ -90,3 +92,30 @@ def test_an_svg_is_the_first_chart_alone(warmfs, report):
     chart = parse(report.with_suffix(".SVG"))
     assert chart.tag == "{http://www.w3.org/2000/svg}svg"
     assert "Throughput of each phase" in words(chart) and "Latency" not in words(chart)
+
+
+def test_a_failed_run_has_a_page_that_says_so(warmfs, report):
+    folder = warmfs.folder / "data"
+    warmfs.fsbench("write", folder, "--dirs", 1, "--files", 3, "--size", "64K")
+    victim = next(path for path in folder.rglob("*") if path.stat().st_size == 65536)
+    victim.write_bytes(bytes(65536))
+    assert warmfs.fsbench("read", folder, "--verify", "--report", report, check=False).returncode
+    notice = parse(report).find(".//section[@class='card notice bad']")
+    assert "This run failed" in words(notice) and victim.name in words(notice.find("ul"))
+
+
+def test_epochs_are_charted_and_labelled(warmfs, report):
+    preset = [warmfs.folder / "data", "--preset", "cosmoflow", "--shrink", 100]
+    warmfs.fsbench("write", *preset, "--files", 10)
+    warmfs.fsbench("epochs", *preset, "--report", report)
+    found = charts(parse(report))
+    assert {"Time of each epoch", "utilisation of each epoch"} <= set(found)
+    assert all("SIMULATED" in words(chart.find(".//svg")) for chart in found.values())
+
+
+def test_the_page_of_a_cluster_is_written_where_the_command_was_typed(warmfs, report):
+    with Agents(warmfs) as agents:
+        folder = warmfs.new_folder()
+        nodes = [agents.add(folder).address for _ in range(2)]
+        agents.run("meta", folder, *SMALL, "--report", report)
+    assert all(node in words(charts(parse(report))["Nodes in stat"]) for node in nodes)
