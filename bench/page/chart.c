@@ -300,20 +300,21 @@ static const char *name_at(const json_t *names, size_t index)
     return json_string_value(json_array_get(names, index)) ?: "";
 }
 
-void chart_grid(struct canvas *canvas, const struct heading *heading, const json_t *names,
-                const struct cell *cells, size_t count)
+void chart_grid(struct canvas *canvas, const struct heading *heading, const json_t *rows,
+                const json_t *columns, const struct cell *cells, size_t count)
 {
-    const double left = 14; /* percent: with the axis's margin, room for the names of the rows */
-    size_t side = json_array_size(names);
+    const double left = 18; /* percent: with the axis's margin, room for the names of the rows */
+    size_t down = json_array_size(rows);
+    size_t across = json_array_size(columns);
     struct axis shade = {0};
     FILE *out = canvas->out;
 
     if (count == 0)
         return;
-    double height = fmin(GRID_PITCH, GRID_HEIGHT_MAX / (double)side);
-    double width = (100 - left) / (double)side;
-    double fill = side > 32 ? 1 : 0.94;
-    if (!begin(canvas, &(struct frame){heading, (int)(height * (double)side) + 24, true}))
+    double height = fmin(GRID_PITCH, GRID_HEIGHT_MAX / (double)down);
+    double width = (100 - left) / (double)across;
+    double fill = across > 32 ? 1 : 0.94;
+    if (!begin(canvas, &(struct frame){heading, (int)(height * (double)down) + 24, true}))
         return;
     for (size_t i = 0; i < count; i++)
         shade.high = fmax(shade.high, cells[i].value);
@@ -327,17 +328,17 @@ void chart_grid(struct canvas *canvas, const struct heading *heading, const json
                "opacity='%.2f'><title>%s to %s: %s</title></rect>\n",
                cell->is_flagged ? "flagged" : "c1", x, y, width * fill, height * fill,
                cell->is_flagged ? 0.6 : 0.08 + 0.0047 * axis_percent(&shade, cell->value),
-               name_at(names, cell->row), name_at(names, cell->column), value.text);
-        if (side <= GRID_NAMES_MAX && height >= 16)
+               name_at(rows, cell->row), name_at(columns, cell->column), value.text);
+        if (across <= GRID_NAMES_MAX && height >= 16)
             markup(out, "<text class='middle' x='%.2f%%' y='%.1f'>%s</text>", x + width * fill / 2,
                    y + height / 2 + 4, value.text);
     }
-    for (size_t i = 0; i < side; i += (size_t)ceil(16 / height))
+    for (size_t i = 0; i < down; i += (size_t)ceil(16 / height))
         markup(out, "<text class='tick end' x='%g%%' y='%.1f'>%s</text>\n", left - 2,
-               height * ((double)i + 0.5) + 4, label_shortened(name_at(names, i), 13).text);
-    for (size_t i = 0; i < side; i += (side + 3) / 4)
+               height * ((double)i + 0.5) + 4, label_shortened(name_at(rows, i), 15).text);
+    for (size_t i = 0; i < across; i += (across + 3) / 4)
         markup(out, "<text class='tick middle' x='%.2f%%' y='%.1f'>%s</text>\n",
-               left + width * ((double)i + 0.5), height * (double)side + 16,
-               label_shortened(name_at(names, i), side > 2 ? 9 : 15).text);
+               left + width * ((double)i + 0.5), height * (double)down + 16,
+               label_shortened(name_at(columns, i), across > 2 ? 9 : 15).text);
     end(canvas);
 }

@@ -69,6 +69,6 @@ struct cell {
     bool is_flagged;
 };
 
-/* A table of shades. `names` is an array, of the rows and the columns alike. */
-void chart_grid(struct canvas *canvas, const struct heading *heading, const json_t *names,
-                const struct cell *cells, size_t count);
+/* A table of shades. `rows` and `columns` are arrays of their names. */
+void chart_grid(struct canvas *canvas, const struct heading *heading, const json_t *rows,
+                const json_t *columns, const struct cell *cells, size_t count);

@@ -95,7 +95,7 @@ static const char *meaning_of(const char *phase)
         {"direct", "from the origin, with no cache"},
         {"cold", "first read through warmfs"},
         {"warm", "from warmfs's cache"},
-        {"hot", "from the kernel's page cache"},
+        {"hot", "from the page cache"},
     };
 
     for (size_t i = 0; i < ARRAY_SIZE(meanings); i++)

@@ -230,40 +230,58 @@ static void draw_choices(struct canvas *canvas, const struct heading *heading, c
     free(bars);
 }
 
-/* Adds the name to both if it is new. `numbers` is an object, for a quick look-up. */
-static size_t number_of(const char *name, json_t *numbers, json_t *names)
+/* Where `name` is, or belongs, in a sorted array: "gpu2" comes before "gpu10". */
+static size_t rank_of(const json_t *names, const char *name)
 {
-    if (!json_object_get(numbers, name)) {
-        json_object_set_new(numbers, name, result_count(json_array_size(names)));
-        json_array_append_new(names, json_string(name));
+    size_t low = 0;
+
+    for (size_t high = json_array_size(names); low < high;) {
+        size_t middle = (low + high) / 2;
+
+        if (strverscmp(json_string_value(json_array_get(names, middle)), name) < 0)
+            low = middle + 1;
+        else
+            high = middle;
     }
-    return (size_t)result_number(numbers, name);
+    return low;
+}
+
+static json_t *sorted_names(struct canvas *canvas, const json_t *phases, const char *key)
+{
+    json_t *groups = figures_group(canvas, phases, key);
+    json_t *names = json_array();
+    const json_t *members;
+    const char *name;
+
+    json_object_foreach(groups, name, members)
+        canvas->lacks_memory |=
+            json_array_insert_new(names, rank_of(names, name), json_string(name)) < 0;
+    json_decref(groups);
+    return names;
 }
 
 static void draw_pairs(struct canvas *canvas, const char *series, const json_t *phases)
 {
     struct cell *cells = canvas_allocate(canvas, json_array_size(phases), sizeof *cells);
-    json_t *numbers = json_object();
-    json_t *names = json_array();
-    size_t count = cells ? json_array_size(phases) : 0;
+    json_t *senders = sorted_names(canvas, phases, "from");
+    json_t *readers = sorted_names(canvas, phases, "to");
+    size_t count = cells && !canvas->lacks_memory ? json_array_size(phases) : 0;
+    const struct heading heading = {
+        label_of("pairs: bandwidth over %s", series),
+        label_of(
+            "In Gb/s, from each row to each column. Stronger blue is faster; red is flagged.")};
 
     for (size_t i = 0; i < count; i++) {
         const json_t *phase = json_array_get(phases, i);
 
-        cells[i].row = number_of(result_string(phase, "from"), numbers, names);
-        cells[i].value = result_number(phase, bandwidth.key);
-        cells[i].is_flagged = json_is_true(json_object_get(phase, "flagged"));
+        cells[i] = (struct cell){rank_of(senders, result_string(phase, "from")),
+                                 rank_of(readers, result_string(phase, "to")),
+                                 result_number(phase, bandwidth.key),
+                                 json_is_true(json_object_get(phase, "flagged"))};
     }
-    for (size_t i = 0; i < count; i++)
-        cells[i].column = number_of(result_string(json_array_get(phases, i), "to"), numbers, names);
-    const struct heading heading = {
-        label_of("pairs: bandwidth over %s", series),
-        label_of("In Gb/s, from each row to each column. Deeper blue is faster; red is flagged.")};
-    canvas->lacks_memory |= !numbers || !names;
-    if (!canvas->lacks_memory)
-        chart_grid(canvas, &heading, names, cells, count);
-    json_decref(names);
-    json_decref(numbers);
+    chart_grid(canvas, &heading, senders, readers, cells, count);
+    json_decref(readers);
+    json_decref(senders);
     free(cells);
 }
 

@@ -173,7 +173,7 @@ static struct label cell(const json_t *phase, const char *key, enum column_kind 
     return label_cell(&(struct column){"", key, kind}, phase);
 }
 
-/* The few figures that a reader should leave with. A sweep has none. */
+/* The few figures that a reader should leave with. Of many epochs, those are at the ends. */
 static void print_tiles(const json_t *result, FILE *out)
 {
     const json_t *phases = json_object_get(result, "phases");
@@ -182,7 +182,8 @@ static void print_tiles(const json_t *result, FILE *out)
     const json_t *phase;
     size_t i;
 
-    if (count == 0 || json_object_get(first, "sweep"))
+    bool is_epochs = strcmp(result_string(result, "mode"), "epochs") == 0;
+    if (count == 0 || json_object_get(first, "sweep") || (count > TILED_PHASES_MAX && !is_epochs))
         return;
     markup(out, "<section class='tiles'>\n");
     if (json_is_number(json_object_get(result, "accelerators_fed")))

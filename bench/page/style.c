@@ -43,7 +43,9 @@ const char style_of_page[] =
     "margin:0;padding:18px 20px;min-width:0}\n"
     "figure,tr,.tiles,.facts .card{break-inside:avoid}figure{overflow:hidden}\n"
     ".charts,.facts,.tiles{display:flex;flex-wrap:wrap;gap:16px;margin-top:16px}\n"
-    "figure,.facts .card{flex:1 1 440px}.tiles .card{flex:1 1 140px;padding:14px 20px}\n"
+    "figure{flex:1 1 440px;container-type:inline-size}.facts .card{flex:1 1 280px}\n"
+    "@container (max-width:400px){.aside{display:none}}\n"
+    ".tiles .card{flex:1 1 140px;padding:14px 20px}\n"
     ".tiles b{display:block;font-size:27px;line-height:1.25;letter-spacing:-.02em}\n"
 
     ".notice{border-left:4px solid "
@@ -69,8 +71,8 @@ const char style_of_page[] =
     "padding:2px 6px;border-radius:4px}\n"
     "@media screen and (max-width:520px){body{padding:20px 12px}h1{font-size:24px}"
     "figure,.card,.tiles .card{padding:14px}.scroll{padding:0}.tiles b{font-size:22px}"
-    ".aside{display:none}.tick{font-size:10px}.strong{font-size:13px}.stamp{font-size:11px}}\n"
+    ".tick{font-size:10px}.strong{font-size:13px}.stamp{font-size:11px}}\n"
     "@media print{:root{font-size:13px}body{background:none;padding:0;max-width:none}"
-    ".charts{display:block}figure{margin-bottom:12px}.facts .card{flex-basis:280px}"
+    ".charts{display:block}figure{margin-bottom:12px}.facts .card{flex-basis:200px}"
     ".scroll{overflow:visible;max-height:none;border:0}thead th{position:static}"
     "table,thead th{font-size:10px}th,td{padding:3px 5px}tbody th,.words{white-space:normal}}\n";

@@ -147,7 +147,7 @@ static bool has_ending(const char *key, const char *ending)
 /* "block_bytes" is "block": its value shows the unit. */
 static struct label name_of(const char *key, const json_t *value)
 {
-    struct label name = label_of("%s", key);
+    struct label name = label_of("%s", strcmp(key, "mb_per_s") == 0 ? "MB/s" : key);
 
     if (json_is_number(value) && (has_ending(name.text, "_bytes") || has_ending(name.text, "_ms")))
         *strrchr(name.text, '_') = '\0';
@@ -166,7 +166,7 @@ static void print_value(const char *key, const json_t *value, FILE *out)
 
     if (json_is_array(value)) {
         json_array_foreach(value, i, item) {
-            markup(out, "%s", i > 0 ? ", " : "");
+            markup(out, "%s", i == 0 ? "" : json_is_string(item) ? " " : ", ");
             print_value(key, item, out);
         }
     } else if (json_is_object(value)) {
@@ -185,9 +185,11 @@ static void print_value(const char *key, const json_t *value, FILE *out)
     }
 }
 
-static bool is_empty(const json_t *value)
+/* A list of objects is a table of its own for scripts, and repeats the phases. */
+static bool is_left_out(const json_t *value)
 {
-    return json_is_null(value) || (json_is_array(value) && json_array_size(value) == 0) ||
+    return json_is_null(value) || json_is_object(json_array_get(value, 0)) ||
+           (json_is_array(value) && json_array_size(value) == 0) ||
            (json_is_object(value) && json_object_size(value) == 0);
 }
 
@@ -198,7 +200,7 @@ static void print_facts(const char *title, const json_t *facts, FILE *out)
     size_t count = 0;
 
     json_object_foreach((json_t *)facts, key, value) {
-        if (is_empty(value))
+        if (is_left_out(value))
             continue;
         if (count++ == 0)
             markup(out, "<div class='card'><h3>%s</h3><dl>\n", title);

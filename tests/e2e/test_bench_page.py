@@ -119,3 +119,9 @@ def test_the_page_of_a_cluster_is_written_where_the_command_was_typed(warmfs, re
         nodes = [agents.add(folder).address for _ in range(2)]
         agents.run("meta", folder, *SMALL, "--report", report)
     assert all(node in words(charts(parse(report))["Nodes in stat"]) for node in nodes)
+
+
+def test_the_chart_of_the_simulated_cloud_says_what_it_is(warmfs, report):
+    warmfs.fsbench("--limit", "16M", "--report", report.with_suffix(".svg"))
+    text = words(parse(report.with_suffix(".svg")))
+    assert all(part in text for part in ["Cloud against cache", "SIMULATED origin: 20 ms", "hot"])
