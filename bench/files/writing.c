@@ -235,7 +235,7 @@ static void remove_all(struct writing *writing)
         writing->left_behind += unlinkat(writing->top, name, AT_REMOVEDIR) < 0 && errno != ENOENT;
     }
     /* Nodes may share the top, which can go only once all have left it. */
-    (void)all_agree(writing->trial, true);
+    trial_part(writing->trial);
     if (writing->above >= 0)
         (void)unlinkat(writing->above, writing->top_name, AT_REMOVEDIR);
 }

@@ -202,7 +202,7 @@ static int serve(struct agent *agent, struct call *call)
     uint16_t protocol = get_u16(&body);
     uint64_t token = get_u64(&body);
 
-    if (call->op < AGENT_OPEN || call->op > AGENT_STOP)
+    if (call->op < AGENT_OPEN || call->op > AGENT_LEAVE)
         return error_set(err, -ENOSYS, "it is an fsbench agent, and not a warmfs worker");
     if (protocol != AGENT_PROTOCOL)
         return error_set(err, -EINVAL,
@@ -212,17 +212,14 @@ static int serve(struct agent *agent, struct call *call)
         return open_run(agent, token, &body, err);
     if (!run->child || run->token != token)
         return error_set(err, -ESTALE, "its agent has been restarted");
-    if (run->is_abandoned)
+    if (run->is_abandoned && call->op != AGENT_LEAVE)
         return error_set(err, -ESTALE, "its agent heard nothing for too long, and ended the run");
     run->called_ms = clock_now_ms();
     if (call->op == AGENT_SEND)
         return send_on(run, &body, err);
     if (call->op == AGENT_FETCH)
         return hold_fetch(agent, call, &body);
-    if (get_u8(&body))
-        abandon(run);
-    else
-        child_stop(run->child);
+    abandon(run);
     return 0;
 }
 

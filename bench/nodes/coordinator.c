@@ -24,6 +24,7 @@
 enum node_state {
     NODE_WORKING,
     NODE_MEETING, /* it has made its offer */
+    NODE_PARTING, /* it waits in trial_part() */
     NODE_LEAVING, /* it has told how it ended; its agent is free once the deputy has exited */
     NODE_GONE,
 };
@@ -72,35 +73,49 @@ static void dismiss(struct node *node, const char *news, const char *why)
     set_state(node, NODE_GONE);
 }
 
-static void release_meeting(struct coordinator *coordinator)
+static void tell_node(struct node *node, const json_t *message)
 {
-    json_t *offers = json_array();
-    json_t *answer = json_pack("{s:o}", "offers", offers);
     struct error err;
 
-    for (size_t i = 0; answer && i < coordinator->names->count; i++) {
-        const struct node *node = &coordinator->nodes[i];
+    if (tether_send(node->tether, message, &err) < 0)
+        dismiss(node, "lost", err.text);
+}
 
-        json_array_append(offers, node->state == NODE_MEETING ? node->offer : json_null());
-    }
+/* Those that wait in `state` go on. Takes `answer`. */
+static void release(struct coordinator *coordinator, enum node_state state, json_t *answer)
+{
     for (size_t i = 0; i < coordinator->names->count; i++) {
         struct node *node = &coordinator->nodes[i];
 
-        if (node->state != NODE_MEETING)
-            continue;
-        set_state(node, NODE_WORKING);
-        if (tether_send(node->tether, answer, &err) < 0)
-            dismiss(node, "lost", err.text);
+        if (node->state == state) {
+            set_state(node, NODE_WORKING);
+            tell_node(node, answer);
+        }
     }
     json_decref(answer);
 }
 
+static json_t *gather_offers(const struct coordinator *coordinator)
+{
+    json_t *offers = json_array();
+
+    for (size_t i = 0; i < coordinator->names->count; i++) {
+        const struct node *node = &coordinator->nodes[i];
+
+        json_array_append(offers, node->state == NODE_MEETING ? node->offer : json_null());
+    }
+    return json_pack("{s:o}", "offers", offers);
+}
+
+/* After Ctrl-C the nodes leave a meeting by themselves. */
 static void move_on(struct coordinator *coordinator)
 {
     const size_t *counts = coordinator->counts;
 
-    if (counts[NODE_MEETING] > 0 && counts[NODE_WORKING] == 0 && !interrupt_pending())
-        release_meeting(coordinator);
+    if (counts[NODE_WORKING] == 0 && counts[NODE_MEETING] > 0 && !interrupt_pending())
+        release(coordinator, NODE_MEETING, gather_offers(coordinator));
+    if (counts[NODE_WORKING] + counts[NODE_MEETING] == 0 && counts[NODE_PARTING] > 0)
+        release(coordinator, NODE_PARTING, json_pack("{s:b}", "parted", true));
     if (counts[NODE_GONE] == coordinator->names->count)
         latch_open(&coordinator->finished);
 }
@@ -121,6 +136,8 @@ static void on_heard(void *owner, json_t *message)
     } else if (json_object_get(message, "meet")) {
         keep(&node->offer, json_object_get(message, "meet"));
         set_state(node, NODE_MEETING);
+    } else if (json_object_get(message, "part")) {
+        set_state(node, NODE_PARTING);
     } else {
         if (json_object_get(message, "done") || json_object_get(message, "error"))
             set_state(node, NODE_LEAVING);
@@ -138,27 +155,32 @@ static void on_ended(void *owner, bool is_lost, const char *why)
     move_on(node->coordinator);
 }
 
+static void pass_on_interrupt(struct node *node)
+{
+    json_t *message = json_pack("{s:b}", "interrupt", true);
+
+    node->is_interrupted = true;
+    tell_node(node, message);
+    json_decref(message);
+}
+
 /* After Ctrl-C a node that hangs has no longer than one that is silent. */
 static void watch(struct node *node)
 {
     const struct job_settings *settings = node->coordinator->job->settings;
-    int64_t stall_ms = node->is_interrupted
-                           ? MIN(settings->stall_timeout_ms, settings->node_timeout_ms)
-                           : settings->stall_timeout_ms;
-    double idle_ms = result_number(node->beat, "idle_ms");
+    double timeout_s = (double)settings->node_timeout_ms / 1000;
+    double idle_s = result_number(node->beat, "idle_ms") / 1000;
     char why[128];
 
-    if (interrupt_pending() && !node->is_interrupted) {
-        node->is_interrupted = true;
-        tether_interrupt(node->tether);
-    }
     if (clock_now_ms() - node->heard_ms > settings->node_timeout_ms)
-        (void)snprintf(why, sizeof why, "it has been silent for %g s",
-                       (double)settings->node_timeout_ms / 1000);
-    else if (idle_ms > (double)stall_ms)
+        (void)snprintf(why, sizeof why, "it has been silent for %g s", timeout_s);
+    else if (idle_s > (double)settings->stall_timeout_ms / 1000)
         (void)snprintf(why, sizeof why,
-                       "it has done nothing for %.0f s, so its filesystem may hang",
-                       idle_ms / 1000);
+                       "it has done nothing for %.0f s, so its filesystem may hang", idle_s);
+    else if (node->is_interrupted && idle_s > timeout_s)
+        (void)snprintf(why, sizeof why,
+                       "it has shown no progress for %.0f s, and is left to clean up by itself",
+                       idle_s);
     else
         return;
     dismiss(node, "lost", why);
@@ -203,6 +225,8 @@ static void tick(void *arg)
 
         if (node->state != NODE_GONE && !node->tether)
             dismiss(node, "lost", node->trouble.text);
+        if (node->state < NODE_LEAVING && interrupt_pending() && !node->is_interrupted)
+            pass_on_interrupt(node);
         if (node->state != NODE_GONE)
             watch(node);
     }

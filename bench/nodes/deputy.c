@@ -1,7 +1,7 @@
 /*
  * The main thread runs the mode. A second one listens to the coordinator and sends the beats, so
- * these go on while the mode hangs, and say for how long it has. The end of the input is Ctrl-C,
- * whether the agent has been told to stop, has lost the coordinator, or has died.
+ * these go on while the mode hangs, and say for how long it has. The end of the input acts as
+ * Ctrl-C, whether the agent is ending, has lost the coordinator, or has died.
  */
 #include "bench/nodes/deputy.h"
 
@@ -33,6 +33,7 @@ struct deputy {
     pthread_mutex_t lock; /* over the rest */
     pthread_cond_t arrived;
     json_t *inbox;     /* the coordinator sends one message, and then waits to hear */
+    bool is_cut_off;   /* the input has ended */
     int64_t active_ms; /* when the mode last did anything */
     struct {
         char label[32], text[96];
@@ -85,6 +86,11 @@ static bool listen_once(struct deputy *deputy, struct evbuffer *input)
     if (evbuffer_read(input, AGENT_FD, -1) <= 0)
         return false;
     while ((rc = message_take(input, &message, &err)) > 0) {
+        if (json_object_get(message, "interrupt")) {
+            interrupt_request();
+            json_decref(message);
+            continue;
+        }
         pthread_mutex_lock(&deputy->lock);
         json_decref(deputy->inbox);
         deputy->inbox = message;
@@ -108,23 +114,34 @@ static void *keep_in_touch(void *arg)
     if (input)
         evbuffer_free(input);
     interrupt_request();
+    pthread_mutex_lock(&deputy->lock);
+    deputy->is_cut_off = true;
+    pthread_mutex_unlock(&deputy->lock);
     while (!latch_wait_ms(&deputy->finished, BEAT_MS))
         beat(deputy);
     return NULL;
 }
 
-/* The deadline is the agent's, which ends the input once the coordinator is silent. */
-static int await_message(struct deputy *deputy, json_t **message, struct error *err)
+/*
+ * For a message with `key`; NULL if Ctrl-C or the end of the input comes first. The deadline is the
+ * agent's, which ends the input once the coordinator is silent.
+ */
+static json_t *await_message(struct deputy *deputy, const char *key, bool outlasts_interrupt)
 {
+    json_t *message = NULL;
+
     pthread_mutex_lock(&deputy->lock);
-    while (!deputy->inbox && !interrupt_pending()) {
+    while (!json_object_get(deputy->inbox, key) && !deputy->is_cut_off &&
+           (outlasts_interrupt || !interrupt_pending())) {
         cond_wait_ms(&deputy->arrived, &deputy->lock, INTERRUPT_POLL_MS);
         deputy->active_ms = clock_now_ms();
     }
-    *message = deputy->inbox;
-    deputy->inbox = NULL;
+    if (json_object_get(deputy->inbox, key)) {
+        message = deputy->inbox;
+        deputy->inbox = NULL;
+    }
     pthread_mutex_unlock(&deputy->lock);
-    return *message ? 0 : error_set(err, -EINTR, "interrupted");
+    return message;
 }
 
 static void tell(struct trial *trial, json_t *news)
@@ -139,13 +156,19 @@ static void tell(struct trial *trial, json_t *news)
 
 static int meet(struct trial *trial, json_t *offer, json_t **offers, struct error *err)
 {
-    json_t *answer;
-
     tell(trial, json_pack("{s:o}", "meet", offer));
-    int rc = await_message(CONTAINER_OF(trial, struct deputy, trial), &answer, err);
+    json_t *answer = await_message(CONTAINER_OF(trial, struct deputy, trial), "offers", false);
+    if (!answer)
+        return error_set(err, -EINTR, "interrupted");
     *offers = json_incref(json_object_get(answer, "offers"));
     json_decref(answer);
-    return rc;
+    return 0;
+}
+
+static void part(struct trial *trial)
+{
+    tell(trial, json_pack("{s:b}", "part", true));
+    json_decref(await_message(CONTAINER_OF(trial, struct deputy, trial), "parted", true));
 }
 
 static void show(struct trial *trial, const char *label, double share, const char *text)
@@ -192,11 +215,10 @@ static int obey(struct deputy *deputy, char *const *args, int (*run)(char *const
     struct strings words = {0};
     struct order order = {0};
     struct error err;
-    json_t *message;
 
-    int rc = await_message(deputy, &message, &err);
-    if (rc == 0)
-        rc = order_read(message, &order, &deputy->trial, &err);
+    json_t *message = await_message(deputy, "mode", false);
+    int rc = message ? order_read(message, &order, &deputy->trial, &err)
+                     : error_set(&err, -EINTR, "interrupted");
     if (rc == 0)
         rc = enter_folder(&deputy->trial, args[0], &err);
     if (rc == 0)
@@ -214,7 +236,7 @@ static int obey(struct deputy *deputy, char *const *args, int (*run)(char *const
 
 int deputy_serve(char *const *args, int (*run)(char *const *args))
 {
-    static const struct trial_ops ops = {tell, meet, show};
+    static const struct trial_ops ops = {tell, meet, show, part};
     struct deputy deputy = {
         {&ops, .root = -1},        PTHREAD_MUTEX_INITIALIZER, LATCH_INIT,
         PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,  .active_ms = clock_now_ms()};

@@ -22,7 +22,7 @@ enum agent_op {
     AGENT_OPEN = 0x4101,  /* u32 node, u64 ms of silence that end the run -> nothing */
     AGENT_SEND = 0x4102,  /* u64 offset, bytes for the deputy -> nothing */
     AGENT_FETCH = 0x4103, /* u64 offset -> u8 has_ended; then the deputy's bytes, or why it ended */
-    AGENT_STOP = 0x4104,  /* u8 the coordinator is leaving -> nothing; it is the deputy's Ctrl-C */
+    AGENT_LEAVE = 0x4104, /* nothing -> nothing; the deputy is to end, and nobody will fetch */
 };
 
 #define FETCH_BYTES (32 * KIB)

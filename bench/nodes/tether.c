@@ -1,6 +1,6 @@
 /*
  * Two calls are under way at most. One fetches, again and again. The other opens the run, and then
- * carries whatever is to be sent, or the request to stop.
+ * carries whatever is to be sent, and last the leave-taking.
  */
 #include "bench/nodes/tether.h"
 
@@ -24,7 +24,7 @@ struct tether {
     struct errand sender, fetcher;
     struct evbuffer *outgoing, *incoming;
     uint64_t sent, fetched;
-    bool is_open, owes_stop, is_dropped;
+    bool is_open, owes_leave, is_dropped;
 };
 
 static void end(struct tether *tether, bool is_lost, const char *why)
@@ -67,10 +67,9 @@ static void send_next(struct tether *tether)
     if (!tether->is_open || tether->sender.is_out)
         return;
     struct writer body = begin_body(&tether->sender);
-    if (tether->owes_stop) {
-        tether->owes_stop = false;
-        put_u8(&body, tether->is_dropped);
-        dispatch(&tether->sender, AGENT_STOP, &body);
+    if (tether->owes_leave) {
+        tether->owes_leave = false;
+        dispatch(&tether->sender, AGENT_LEAVE, &body);
     } else if (!tether->is_dropped && evbuffer_get_length(tether->outgoing) > 0) {
         put_u64(&body, tether->sent);
         int size =
@@ -204,7 +203,7 @@ static void fall_silent(void *arg)
     struct tether *tether = arg;
 
     tether->is_dropped = true;
-    tether->owes_stop = false;
+    tether->owes_leave = false;
 }
 
 void tether_free(struct tether *tether)
@@ -234,14 +233,8 @@ int tether_send(struct tether *tether, const json_t *message, struct error *err)
     return rc;
 }
 
-void tether_interrupt(struct tether *tether)
-{
-    tether->owes_stop = true;
-    send_next(tether);
-}
-
 void tether_drop(struct tether *tether)
 {
-    tether->is_dropped = true;
-    tether_interrupt(tether);
+    tether->is_dropped = tether->owes_leave = true;
+    send_next(tether);
 }

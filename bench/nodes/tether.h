@@ -28,8 +28,5 @@ void tether_free(struct tether *tether);
 
 int tether_send(struct tether *tether, const json_t *message, struct error *err);
 
-/* The deputy's Ctrl-C. */
-void tether_interrupt(struct tether *tether);
-
-/* That, and no more callbacks. */
+/* No more callbacks. The agent is told to end the run, if it can be. */
 void tether_drop(struct tether *tether);

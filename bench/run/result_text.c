@@ -226,7 +226,9 @@ void result_print_remarks(const json_t *result, FILE *out)
                    "to the fastest.",
                    runs);
     json_array_foreach(json_object_get(result, "nodes"), i, item)
-        if (strcmp(result_string(item, "state"), "done") != 0)
+        if (strcmp(result_string(item, "state"), "done") != 0 &&
+            !(json_is_true(json_object_get(result, "interrupted")) &&
+              strcmp(result_string(item, "error"), "interrupted") == 0))
             print_line(out, "Node %s %s: %s", result_string(item, "node"),
                        strcmp(result_string(item, "state"), "lost") == 0 ? "was lost" : "failed",
                        result_string(item, "error"));
