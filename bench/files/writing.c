@@ -218,13 +218,20 @@ static bool all_agree(struct trial *trial, bool holds)
     return holds;
 }
 
+static void show_removal(void *arg, size_t taken)
+{
+    const struct writing *writing = arg;
+
+    trial_show(writing->trial, "removing", (double)taken / (double)writing->count, "");
+}
+
 static void remove_all(struct writing *writing)
 {
-    const struct team team = {(unsigned)writing->plan->threads, writing->count, remove_file,
-                              .arg = writing, .outlasts_interrupt = true};
+    const struct team team = {
+        (unsigned)writing->plan->threads, writing->count, remove_file, show_removal, writing,
+        .outlasts_interrupt = true};
     struct error ignored;
 
-    trial_show(writing->trial, "removing", -1, "");
     if (team_run(&team, &ignored) < 0)
         for (size_t i = 0; i < writing->count; i++)
             remove_file(writing, 0, i);

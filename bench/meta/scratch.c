@@ -54,7 +54,7 @@ static int open_folder(const struct scratch *scratch, int parent, const char *na
     return trial_open(scratch->trial, parent, name, O_PATH | O_DIRECTORY | O_NOFOLLOW, 0);
 }
 
-int scratch_make(struct scratch *scratch, const struct trial *trial, int parent, size_t folders,
+int scratch_make(struct scratch *scratch, struct trial *trial, int parent, size_t folders,
                  size_t files, struct error *err)
 {
     *scratch = (struct scratch){.parent = parent, .folder_count = folders, .file_count = files};
@@ -145,10 +145,18 @@ static bool sweep_file(void *arg, unsigned thread, size_t file)
     return goes_on;
 }
 
+static void show_sweep(void *arg, size_t taken)
+{
+    const struct scratch *scratch = arg;
+
+    trial_show(scratch->trial, "removing", (double)taken / (double)scratch->file_count, "");
+}
+
 int scratch_remove(struct scratch *scratch, unsigned threads, struct error *err)
 {
-    const struct team team = {threads, scratch->names ? scratch->file_count : 0, sweep_file,
-                              .arg = scratch, .outlasts_interrupt = true};
+    const struct team team = {threads,    scratch->names ? scratch->file_count : 0,
+                              sweep_file, show_sweep,
+                              scratch,    .outlasts_interrupt = true};
 
     if (!scratch->trial)
         return 0;

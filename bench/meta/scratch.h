@@ -12,7 +12,7 @@
 #define SCRATCH_NAME_BYTES 64
 
 struct scratch {
-    const struct trial *trial;
+    struct trial *trial;
     int parent, fd;
     char name[SCRATCH_NAME_BYTES];
     size_t folder_count, file_count;
@@ -25,7 +25,7 @@ struct scratch {
 void scratch_name(const struct trial *trial, unsigned node, char name[SCRATCH_NAME_BYTES]);
 
 /* Makes the folders in `parent`, which outlives it. On failure too, scratch_remove() is due. */
-int scratch_make(struct scratch *scratch, const struct trial *trial, int parent, size_t folders,
+int scratch_make(struct scratch *scratch, struct trial *trial, int parent, size_t folders,
                  size_t files, struct error *err);
 
 /* Works on after Ctrl-C. Does nothing to a zeroed one. Fails if anything stays. */

@@ -25,6 +25,11 @@
 #define AGENT_FD STDIN_FILENO
 #define INTERRUPT_POLL_MS 50
 
+struct shown {
+    char label[32], text[96];
+    double share;
+};
+
 struct deputy {
     struct trial trial;
     pthread_mutex_t speaking; /* keeps messages whole; it guards no data */
@@ -35,10 +40,7 @@ struct deputy {
     json_t *inbox;     /* the coordinator sends one message, and then waits to hear */
     bool is_cut_off;   /* the input has ended */
     int64_t active_ms; /* when the mode last did anything */
-    struct {
-        char label[32], text[96];
-        double share;
-    } progress;
+    struct shown progress;
 };
 
 static struct deputy *serving;
@@ -174,13 +176,17 @@ static void part(struct trial *trial)
 static void show(struct trial *trial, const char *label, double share, const char *text)
 {
     struct deputy *deputy = CONTAINER_OF(trial, struct deputy, trial);
+    struct shown now = {.share = share >= 0 ? MIN(share, 1) : -1};
 
+    (void)snprintf(now.label, sizeof now.label, "%s", label ?: "");
+    (void)snprintf(now.text, sizeof now.text, "%s", text);
     pthread_mutex_lock(&deputy->lock);
-    (void)snprintf(deputy->progress.label, sizeof deputy->progress.label, "%s", label ?: "");
-    (void)snprintf(deputy->progress.text, sizeof deputy->progress.text, "%s", text);
-    deputy->progress.share = share >= 0 ? MIN(share, 1) : -1;
-    if (!trial->is_stalled)
+    const struct shown *before = &deputy->progress;
+    bool has_changed = now.share != before->share || strcmp(now.label, before->label) != 0 ||
+                       strcmp(now.text, before->text) != 0;
+    if (has_changed && !trial->is_stalled)
         deputy->active_ms = clock_now_ms();
+    deputy->progress = now;
     pthread_mutex_unlock(&deputy->lock);
 }
 

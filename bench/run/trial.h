@@ -54,7 +54,8 @@ void trial_note(struct trial *trial, const char *format, ...) PRINTF_LIKE(2);
 /* Sets a key of the result, such as "files", and takes `value`. Each node's also stays with it. */
 void trial_set(struct trial *trial, const char *key, json_t *value);
 
-/* Progress: `share` is from 0 to 1, or negative if it is not known. A NULL `label` wipes it. */
+/* Progress: `share` is from 0 to 1, or negative if it is not known. A NULL `label` wipes it.
+ * Under an agent a change in it is the sign that long work outside a meter does not hang. */
 void trial_show(struct trial *trial, const char *label, double share, const char *text);
 
 /* Opens the DIR of a command. Under an agent it must lie in the agent's folder. */
