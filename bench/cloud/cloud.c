@@ -147,18 +147,44 @@ static bool wants_more_of_folder(const struct search *search)
     return !search->cloud->limited || (search->has_small_files && !search->cloud->may_overflow);
 }
 
-static int take_page(struct search *search, const struct query *query, struct error *err)
+static int compare_names(const void *left, const void *right)
+{
+    return strcmp(((const struct entry *)left)->name, ((const struct entry *)right)->name);
+}
+
+/* A page comes in any order, and every node must take the same files. The caller frees `out`. */
+static int sort_page(const struct query *query, struct entry **out, size_t *count, struct error *err)
 {
     struct reader reader = reader_over(query->entries.data, query->entries.size);
-    char path[PATH_LENGTH_MAX + 1];
-    struct entry entry;
-    int rc = 0;
+    size_t capacity = 0;
 
-    while (rc == 0 && wants_more_of_folder(search) && entry_get(&reader, &entry)) {
-        path_join(path, query->path, entry.name); /* a list gives only names that fit */
-        rc = S_ISDIR(entry.mode) ? strings_add(&search->folders, err, "%s", path)
-                                 : take_file(search, path, &entry, err);
+    for (struct entry entry; entry_get(&reader, &entry); (*out)[(*count)++] = entry) {
+        struct entry *entries = array_make_room(*out, *count, &capacity, sizeof entry);
+
+        if (!entries)
+            return error_no_memory(err);
+        *out = entries;
     }
+    if (*count > 0)
+        qsort(*out, *count, sizeof **out, compare_names);
+    return 0;
+}
+
+static int take_page(struct search *search, const struct query *query, struct error *err)
+{
+    char path[PATH_LENGTH_MAX + 1];
+    struct entry *entries = NULL;
+    size_t count = 0;
+
+    int rc = sort_page(query, &entries, &count, err);
+    for (size_t i = 0; rc == 0 && i < count && wants_more_of_folder(search); i++) {
+        if (i > 0 && compare_names(&entries[i - 1], &entries[i]) == 0)
+            continue;
+        path_join(path, query->path, entries[i].name); /* a list gives only names that fit */
+        rc = S_ISDIR(entries[i].mode) ? strings_add(&search->folders, err, "%s", path)
+                                      : take_file(search, path, &entries[i], err);
+    }
+    free(entries);
     (void)snprintf(path, sizeof path, "%zu files", search->cloud->file_count);
     trial_show(search->trial, "listing", -1, path);
     return rc < 0 ? rc : interrupt_check(err);

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from agents import Agents
 from data import pattern
 from harness import MIB
 from servers import wait_until
@@ -30,16 +31,16 @@ def column(report, key):
 class Cluster:
     """Workers that hold `others` MiB of somebody else's, and a folder that fsbench may read."""
 
-    def __init__(self, warmfs, origin, others, workers=1, cache="32M"):
+    def __init__(self, warmfs, origin, others, workers=1, cache="32M", key=()):
         for number in range(others):
             origin.put(f"other/{number}", bytes(MIB))
         for number in range(40):
             origin.put(f"run/{number}", pattern(number, 200000))
-        started = [warmfs.worker("--source", origin.url, "--cache-size", cache)
+        started = [warmfs.worker("--source", origin.url, "--cache-size", cache, *key)
                    for _ in range(workers)]
         self.flags = ["--workers", ",".join(worker.address for worker in started)]
         self.source = [f"{origin.url}run/", *self.flags]
-        self.mount = warmfs.mount(origin.url, *self.flags, "--prefetch=off")
+        self.mount = warmfs.mount(origin.url, *self.flags, *key, "--prefetch=off")
         for path in (self.mount / "other").iterdir():
             path.read_bytes()
         self.before = self.contents()
@@ -103,13 +104,19 @@ def own_mount(process):
     return None
 
 
-@pytest.mark.parametrize("ending", ["interrupt", "death of its mount"])
-def test_its_blocks_are_freed_however_it_ends(warmfs, running, ending):
+@pytest.fixture
+def slow_url(warmfs, running):
+    """A simulated origin, slow enough for a test to act during a phase."""
     origin = running(subprocess.Popen(
-        [warmfs.bin / "fsbench", "origin", "files=24x1M", "--origin-delay=60ms"],
+        [warmfs.bin / "fsbench", "origin", "files=16x1M", "--origin-delay=50ms"],
         stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True))
-    url = json.loads(origin.stdout.readline())["url"]
-    flags = [url, "--workers", warmfs.worker("--source", url, "--cache-size=128M").address]
+    return json.loads(origin.stdout.readline())["url"]
+
+
+@pytest.mark.parametrize("ending", ["interrupt", "death of its mount"])
+def test_its_blocks_are_freed_however_it_ends(warmfs, slow_url, ending):
+    worker = warmfs.worker("--source", slow_url, "--cache-size=128M")
+    flags = [slow_url, "--workers", worker.address]
     mount = warmfs.mount(*flags)
     process = start(warmfs, *flags, "--threads=1", "--prefetch=off", "--repeat=1000")
     wait_until(lambda: 0 < mount.worker()["blocks"] < 8, "the cold phase")
@@ -141,3 +148,55 @@ def test_a_secret_reaches_its_mount_and_no_command_line(warmfs, web_folder):
     flags.write_text("\nX-Key: secret\n")
     assert warmfs.refused(web_folder.url, "--source-flags", flags, status=2,
                           program="fsbench").endswith("flags:2: a line is --name=value\n")
+
+
+def test_nodes_divide_the_files_and_count_their_workers_once(warmfs, web_folder, running):
+    agents = running(Agents(warmfs))
+    cluster = Cluster(warmfs, web_folder, others=2, workers=2, key=["--key-file", agents.key])
+    for _ in range(3):
+        agents.add(warmfs.new_folder(), "--allow", web_folder.url)
+    fetched = cluster.count("origin_bytes")
+    report = agents.run(*cluster.source, "--repeat=2")
+    assert column(report, "bytes") == [8000000] * 4 and all(column(report, "label_holds"))
+    assert column(report, "origin_bytes") == [8000000, 8000000, 0, 0]
+    assert cluster.count("origin_bytes") - fetched == 2 * 8000000
+    cold = report["phases"][1]["nodes"]
+    assert sorted(node["files"] for node in cold) == [13, 13, 14]
+    assert all(node["label_holds"] for node in cold)
+    assert cluster.contents() == cluster.before
+
+
+def test_nodes_with_caches_of_their_own_each_read_everything(warmfs, running):
+    agents = running(Agents(warmfs))
+    for _ in range(2):
+        agents.add(warmfs.new_folder())
+    report = agents.run("--limit=2M", "--origin-delay=1ms")
+    assert column(report, "origin_bytes") == [2 * report["bytes"]] * 2 + [0, 0]
+    assert report["simulated"]["delay_ms"] == 1 and all(column(report, "label_holds"))
+
+
+def test_a_node_stands_in_for_its_own_mount(warmfs, web_folder, running):
+    cluster, agents = Cluster(warmfs, web_folder, others=1), running(Agents(warmfs))
+    agents.add(warmfs.folder)
+    report = agents.run(cluster.mount / "run")
+    assert column(report, "origin_bytes") == [8000000, 8000000, 0, 0]
+    assert cluster.contents() == cluster.before
+
+
+@pytest.mark.parametrize("ending", ["interrupt", "loss of a node"])
+def test_the_nodes_free_their_blocks_however_it_ends(warmfs, slow_url, running, ending):
+    agents = running(Agents(warmfs))
+    key = ["--key-file", agents.key]
+    worker = warmfs.worker("--source", slow_url, "--cache-size=128M", *key)
+    flags = [slow_url, "--workers", worker.address]
+    mount = warmfs.mount(*flags, *key)
+    for _ in range(2):
+        agents.add(warmfs.new_folder(), "--allow", slow_url, env={"TMPDIR": warmfs.new_folder()})
+    run = agents.start(*flags, "--threads=1", "--prefetch=off", "--repeat=2")
+    wait_until(lambda: mount.worker()["blocks"] > 1, "the cold phase")
+    if ending == "interrupt":
+        run.send_signal(signal.SIGINT)
+    else:
+        os.kill(agents.all[0].deputy(), signal.SIGKILL)
+    assert agents.finish(run, -signal.SIGINT if ending == "interrupt" else 1)["error"]
+    wait_until(lambda: mount.worker()["blocks"] == 0, "the last fill to end")

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 
+from agents import Agents
 from servers import wait_until
 
 STEPS = ["create", "stat", "open", "list", "rename", "delete"]
@@ -85,6 +86,19 @@ def test_another_programs_file_in_its_folder_stays(warmfs):
     process.send_signal(signal.SIGINT)
     assert any("Left behind" in note for note in json.loads(process.communicate()[0])["notes"])
     assert os.listdir(own) == ["theirs"]
+
+
+def test_nodes_look_at_their_neighbours_files_only_where_they_share_them(warmfs, running):
+    agents, shared = running(Agents(warmfs)), warmfs.new_folder()
+    for _ in range(3):
+        agents.add(shared)
+    report = agents.run("meta", shared, "--files=20", "--dirs=2", "--neighbour")
+    assert [phase["operations"] for phase in report["phases"]] == [60, 60, 60, 6, 60, 60]
+    agents.add(warmfs.new_folder())
+    assert agents.run("meta", ".", "--files=20")["phases"][1]["operations"] == 80
+    report = agents.run("meta", ".", "--files=20", "--neighbour", status=1)
+    assert report["phases"][1]["errors"] == 40 and "cannot stat" in report["error"]
+    assert os.listdir(shared) == []
 
 
 def test_bad_input(warmfs):

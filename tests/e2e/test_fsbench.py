@@ -175,7 +175,8 @@ def test_layers_is_repeated_reported_and_compared(warmfs):
 
 def test_the_help_names_every_mode(warmfs):
     text = warmfs.fsbench("--help").stdout
-    for mode in ["read", "meta", "layers", "passthrough", "origin", "placement", "agent", "compare"]:
+    for mode in ["write", "read", "epochs", "meta", "agent", "compare", "layers", "passthrough",
+                 "origin", "placement"]:
         assert f"fsbench {mode}" in text
 
 
