@@ -32,9 +32,10 @@ static int gather(const struct party *party, json_t *offer, json_t **members, si
         json_decref(offer);
         return error_no_memory(err);
     }
-    if (trial_meet(party->trial, offer, &offers, err) < 0)
-        return err->code;
-    int rc = (*members = json_array()) ? 0 : -1;
+    int rc = trial_meet(party->trial, offer, &offers, err);
+    if (rc < 0)
+        return rc;
+    rc = (*members = json_array()) ? 0 : -1;
     *rank = 0;
     json_array_foreach(offers, node, offer) {
         if (is_member(party, offer)) {

@@ -1,5 +1,6 @@
 #include "bench/meta/scratch.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -33,6 +34,7 @@ static struct name file_name(size_t file, enum file_name which)
 /* Files that follow each other lie apart, so that the threads meet in one folder seldom. */
 static size_t folder_of(const struct scratch *scratch, size_t file)
 {
+    assert(scratch->folder_count > 0);
     return file % scratch->folder_count;
 }
 
