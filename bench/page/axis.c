@@ -44,18 +44,33 @@ static struct label round_duration(double ms)
     return ms < 999 ? label_of("%g ms", ms) : label_of("%g s", ms / 1e3);
 }
 
-void axis_durations(struct axis *axis, double low_ms, double high_ms)
+static struct label round_ratio(double value)
 {
-    int first = (int)floor(log10(fmin(fmax(low_ms, 1e-6), 1e9)));
-    int last = (int)ceil(log10(fmin(fmax(high_ms, 1e-6), 1e9)));
+    return round_number(value, value, "");
+}
+
+static void mark_powers(struct axis *axis, double low, double high, struct label (*name)(double))
+{
+    int first = (int)floor(log10(fmin(fmax(low, 1e-6), 1e9)));
+    int last = (int)ceil(log10(fmin(fmax(high, 1e-6), 1e9)));
 
     last = MAX(last, first + 1);
     *axis = (struct axis){pow(10, first), pow(10, last), true};
     for (int power = first; power <= last; power += (last - first - 1) / STEPS_MAX + 1) {
-        axis_mark(axis, pow(10, power), round_duration(pow(10, power)));
+        axis_mark(axis, pow(10, power), name(pow(10, power)));
         if (last - first <= 2 && power < last)
-            axis_mark(axis, 3 * pow(10, power), round_duration(3 * pow(10, power)));
+            axis_mark(axis, 3 * pow(10, power), name(3 * pow(10, power)));
     }
+}
+
+void axis_logarithmic(struct axis *axis, double low, double high)
+{
+    mark_powers(axis, low, high, round_ratio);
+}
+
+void axis_durations(struct axis *axis, double low_ms, double high_ms)
+{
+    mark_powers(axis, low_ms, high_ms, round_duration);
 }
 
 double axis_percent(const struct axis *axis, double value)

@@ -19,7 +19,8 @@ struct axis {
 /* From 0 to a round value at or above `high`. `unit` follows each label at once. */
 void axis_linear(struct axis *axis, double high, const char *unit);
 
-/* Logarithmic, over the powers of ten around two times in milliseconds. */
+/* Both are logarithmic, over the powers of ten around two values. */
+void axis_logarithmic(struct axis *axis, double low, double high);
 void axis_durations(struct axis *axis, double low_ms, double high_ms);
 
 /* Does nothing if the axis is full. */

@@ -8,6 +8,7 @@
 
 #define NAMED_BARS_MAX 12
 #define NODE_CHARTS_MAX 8
+#define HEADLINE_SWEEP "size"
 #define WHISKERS " Whiskers span the runs."
 
 struct label figure_unit(const json_t *phase)
@@ -282,6 +283,9 @@ void figures_draw(struct canvas *canvas, const json_t *result, const struct colu
     const json_t *phases;
     const char *sweep;
 
+    if (json_object_get(sweeps, HEADLINE_SWEEP))
+        figures_draw_sweep(canvas, HEADLINE_SWEEP, json_object_get(sweeps, HEADLINE_SWEEP));
+    json_object_del(sweeps, HEADLINE_SWEEP);
     json_object_foreach(sweeps, sweep, phases) {
         if (*sweep)
             figures_draw_sweep(canvas, sweep, phases);

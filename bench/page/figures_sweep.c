@@ -7,7 +7,8 @@
 #include "bench/page/figures.h"
 #include "bench/run/result_json.h"
 
-#define MARKS_MAX 6
+#define SIZE_MARKS_MAX 6 /* their labels are the longest */
+#define LINEAR_RANGE_MAX 30
 #define PLACE_MARGIN 0.3 /* keeps the first and the last point off the edges */
 
 /* What is charted: `key`, and beside it the `tail` if there is one. */
@@ -22,13 +23,18 @@ static const struct measure cost = {"processor time", "In seconds for each GB; l
 static const struct measure latency = {"round trip", "The median and p99; less is better.",
                                        "p50_ms", "p99_ms"};
 
+static bool is_size(const json_t *phase)
+{
+    return strstr(result_string(phase, "x_label"), "bytes") != NULL;
+}
+
 static struct label name_of_x(const json_t *phase)
 {
     double x = result_number(phase, "x");
 
     if (!json_is_number(json_object_get(phase, "x")))
         return label_of("%s", result_string(phase, "x"));
-    if (!strstr(result_string(phase, "x_label"), "bytes") || x < 0 || x > 1e18)
+    if (!is_size(phase) || x < 0 || x > 1e18)
         return label_of("%g", x);
     struct size_text size = units_size((uint64_t)x);
     const char *nothing = strstr(size.text, ".0 ");
@@ -114,8 +120,9 @@ static void add_place(struct places *places, const json_t *phase)
 }
 
 static void lay_out(struct plot *plot, const struct places *places, const struct point *points,
-                    size_t count, bool is_time)
+                    size_t count, const struct measure *measure)
 {
+    size_t marks = is_size(places->phases[0]) ? SIZE_MARKS_MAX : AXIS_TICKS_MAX;
     double least = INFINITY;
     double most = 0;
 
@@ -123,12 +130,14 @@ static void lay_out(struct plot *plot, const struct places *places, const struct
         least = points[i].low > 0 ? fmin(least, points[i].low) : least;
         most = fmax(most, points[i].high);
     }
-    if (is_time)
+    if (measure == &latency)
         axis_durations(&plot->y, least, most);
+    else if (measure == &cost && most > LINEAR_RANGE_MAX * least)
+        axis_logarithmic(&plot->y, least, most);
     else
         axis_linear(&plot->y, most, "");
     plot->x = (struct axis){-PLACE_MARGIN, (double)places->count - 1 + PLACE_MARGIN};
-    for (size_t i = 0; i < places->count; i += (places->count + MARKS_MAX - 1) / MARKS_MAX)
+    for (size_t i = 0; i < places->count; i += (places->count + marks - 1) / marks)
         axis_mark(&plot->x, (double)i, name_of_x(places->phases[i]));
     plot->x_title = label_of("%s", result_string(places->phases[0], "x_label"));
 }
@@ -187,7 +196,7 @@ static void draw_lines(struct canvas *canvas, const struct heading *heading, con
         index++;
     }
     if (used > 0) {
-        lay_out(&plot, &places, points, used, measure == &latency);
+        lay_out(&plot, &places, points, used, measure);
         chart_lines(canvas, heading, &plot);
     }
     json_decref(by_series);

@@ -224,7 +224,7 @@ static void print_reasons(const json_t *list, const char *title, const char *key
 
 static void print_stragglers(const json_t *phases, FILE *out)
 {
-    json_t *slow = json_object(); /* a set of names */
+    json_t *slow = json_object(); /* by node: in how many phases */
     const json_t *phase;
     const char *name;
     size_t i;
@@ -232,18 +232,20 @@ static void print_stragglers(const json_t *phases, FILE *out)
     json_array_foreach(phases, i, phase) {
         const json_t *nodes = json_object_get(phase, "nodes");
 
-        for (size_t k = 0; k < json_array_size(nodes); k++)
+        for (size_t k = 0; k < json_array_size(nodes); k++) {
+            name = result_string(json_array_get(nodes, k), "node");
             if (json_is_true(json_object_get(json_array_get(nodes, k), "straggler")))
-                json_object_set_new(slow, result_string(json_array_get(nodes, k), "node"),
-                                    json_true());
+                json_object_set_new(slow, name, json_real(result_number(slow, name) + 1));
+        }
     }
     if (json_object_size(slow) > 0) {
         markup(out,
                "<section class='card notice'><h3>Stragglers</h3><p>Under %.0f%% of the nodes' "
-               "median in some phase:",
+               "median:",
                100 * TOTAL_STRAGGLER_SHARE);
         json_object_foreach(slow, name, phase)
-            markup(out, " <code>%s</code>", name);
+            markup(out, " <code>%s</code> in %.0f of %zu phases.", name, result_number(slow, name),
+                   i);
         markup(out, "</p></section>\n");
     }
     json_decref(slow);

@@ -7,6 +7,7 @@
 #include "bench/run/result_json.h"
 
 #define UNFOLDED_ROWS_MAX 32
+#define UNFOLDED_TABLES_MAX 8
 
 static const char *trouble_of(const json_t *phase)
 {
@@ -91,13 +92,18 @@ static void print_table(const json_t *rows, const char *title, const char *name_
 void tables_print_phases(const json_t *phases, const struct column *columns, FILE *out)
 {
     const json_t *phase;
+    size_t tables = 0;
     size_t rows = 0;
     size_t i;
 
     markup(out, "<h2>Figures</h2>\n");
     print_table(phases, "phase", "name", columns, out);
-    json_array_foreach(phases, i, phase)
+    json_array_foreach(phases, i, phase) {
         rows += json_array_size(json_object_get(phase, "nodes"));
+        tables += json_array_size(json_object_get(phase, "nodes")) > 1;
+    }
+    if (tables > UNFOLDED_TABLES_MAX)
+        markup(out, "<details><summary>Each node's own figures</summary>\n");
     json_array_foreach(phases, i, phase) {
         const json_t *nodes = json_object_get(phase, "nodes");
 
@@ -108,6 +114,8 @@ void tables_print_phases(const json_t *phases, const struct column *columns, FIL
         print_table(nodes, "node", "node", columns, out);
         markup(out, "</details>\n");
     }
+    if (tables > UNFOLDED_TABLES_MAX)
+        markup(out, "</details>\n");
 }
 
 void tables_print_nodes(const json_t *nodes, FILE *out)
