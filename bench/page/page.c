@@ -34,6 +34,7 @@ static const char *title_of(const char *mode)
 
 static struct label stamp_of(const json_t *result)
 {
+    static const char *const imitations[] = {"Soft-RoCE", "Soft-iWARP"};
     const json_t *simulated = json_object_get(result, "simulated");
     double rate = result_number(simulated, "mb_per_s");
     const json_t *note;
@@ -46,8 +47,9 @@ static struct label stamp_of(const json_t *result)
     if (strcmp(result_string(result, "mode"), "epochs") == 0)
         return label_of("SIMULATED accelerators; not an MLPerf result");
     json_array_foreach(json_object_get(result, "notes"), i, note)
-        if (strstr(json_string_value(note) ?: "", "Soft-RoCE"))
-            return label_of("Soft-RoCE: RDMA in software, not a card's speed");
+        for (size_t k = 0; k < ARRAY_SIZE(imitations); k++)
+            if (strstr(json_string_value(note) ?: "", imitations[k]))
+                return label_of("%s: RDMA in software, with no card", imitations[k]);
     return label_of("%s", "");
 }
 
