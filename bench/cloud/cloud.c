@@ -153,7 +153,8 @@ static int compare_names(const void *left, const void *right)
 }
 
 /* A page comes in any order, and every node must take the same files. The caller frees `out`. */
-static int sort_page(const struct query *query, struct entry **out, size_t *count, struct error *err)
+static int sort_page(const struct query *query, struct entry **out, size_t *count,
+                     struct error *err)
 {
     struct reader reader = reader_over(query->entries.data, query->entries.size);
     size_t capacity = 0;

@@ -200,3 +200,21 @@ def test_the_nodes_free_their_blocks_however_it_ends(warmfs, slow_url, running, 
         os.kill(agents.all[0].deputy(), signal.SIGKILL)
     assert agents.finish(run, -signal.SIGINT if ending == "interrupt" else 1)["error"]
     wait_until(lambda: mount.worker()["blocks"] == 0, "the last fill to end")
+
+
+def test_a_worker_that_is_lost_with_its_blocks_is_an_error(warmfs, slow_url):
+    workers = [warmfs.worker("--source", slow_url, "--cache-size=128M") for _ in range(2)]
+    flags = [slow_url, "--workers", ",".join(worker.address for worker in workers)]
+    survivor = warmfs.mount(slow_url, "--workers", workers[0].address)
+    process = start(warmfs, *flags, "--threads=1", "--prefetch=off", "--repeat=1000")
+
+    def is_held_with_blocks():
+        process.send_signal(signal.SIGSTOP)
+        return survivor.worker()["blocks"] > 0 or process.send_signal(signal.SIGCONT)
+
+    wait_until(is_held_with_blocks, "the cold phase")
+    workers[1].stop()
+    process.send_signal(signal.SIGCONT)
+    assert "could be freed" in json.loads(process.communicate()[0])["error"]
+    assert process.returncode == 1 and survivor.worker()["blocks"] == 0
+    assert measure(warmfs, *flags, "--limit=1M")["error"] is None  # it was down from the start
