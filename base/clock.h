@@ -33,6 +33,15 @@ static inline int64_t clock_date_ns(void)
     return timespec_to_ns(now);
 }
 
+/* The processor time that the calling thread has taken, in the kernel too. */
+static inline int64_t clock_thread_cpu_ns(void)
+{
+    struct timespec used;
+
+    (void)clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    return timespec_to_ns(used);
+}
+
 static inline int64_t clock_now_ms(void)
 {
     return clock_now_ns() / NS_PER_MS;

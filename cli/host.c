@@ -178,7 +178,8 @@ static int start_server(struct host *host, struct error *err)
                                              settings->cache_bytes / PINNED_SHARE_OF_CACHE};
     struct addresses bound;
 
-    host->porter = (struct porter){worker_service(host->worker), host_reload, host};
+    host->porter =
+        (struct porter){worker_service(host->worker), host_reload, host, config.transport};
     int rc = porter_start(&host->porter, err);
     if (rc == 0)
         rc = server_start(&config, &host->server, err);

@@ -76,6 +76,10 @@ static void submit(struct service *service, struct call *call)
     struct porter *porter = CONTAINER_OF(service, struct porter, service);
     bool is_reload = call->op == OP_RELOAD;
 
+    if (call->op == OP_TESTBED_OPEN || call->op == OP_TESTBED_CLOSE) {
+        service_submit(testbeds_service(porter->testbeds), call);
+        return;
+    }
     if (!is_reload && call->op != OP_INQUIRE) {
         service_submit(porter->worker, call);
         return;
@@ -93,12 +97,15 @@ int porter_start(struct porter *porter, struct error *err)
 {
     porter->service.submit = submit;
     shelf_init(&porter->shelf);
-    int rc = crew_start("warmfs-reload", 1, &porter->reloader, err);
+    int rc = testbeds_create(&porter->transport, &porter->testbeds, err);
+    if (rc == 0)
+        rc = crew_start("warmfs-reload", 1, &porter->reloader, err);
     return rc < 0 ? rc : crew_start("warmfs-inquire", 1, &porter->inquirer, err);
 }
 
 void porter_stop(struct porter *porter)
 {
+    testbeds_free(porter->testbeds);
     crew_stop(porter->reloader);
     crew_stop(porter->inquirer);
     shelf_clear(&porter->shelf);

@@ -3,15 +3,17 @@
 
 #include "base/crew.h"
 #include "fs/shelf.h"
-#include "transport/service.h"
+#include "transport/testbeds.h"
 
 /* The caller sets the first part and zeroes the rest. */
 struct porter {
     struct service *worker;
     int (*reload)(void *owner, struct error *err); /* it may block */
     void *owner;
+    struct transport_config transport; /* of the server that offers it */
 
     struct service service;
+    struct testbeds *testbeds;
     struct crew *reloader;
     struct crew *inquirer; /* apart, since a reload may wait for an origin */
     struct shelf shelf;

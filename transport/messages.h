@@ -35,6 +35,12 @@ enum op {
     /* u64 ticket, string question -> u64 ticket, and the next part of the answer (fs/inquiry.h) */
     OP_INQUIRE = 19,
     OP_PATTERN = 20, /* u64 seed -> as many bytes as the reply may hold (pattern.h) */
+
+    /* testbed.h has the parts of these. Only a testbed answers the last two. */
+    OP_TESTBED_OPEN = 21,  /* ticket, terms -> u16 port */
+    OP_TESTBED_CLOSE = 22, /* ticket -> nothing */
+    OP_SAMPLE = 23,        /* u32 offset -> as many of its bytes as the reply may hold */
+    OP_USAGE = 24,         /* nothing -> usage */
 };
 
 /* The calls that programs wait for, whose time the metrics split. */

@@ -1,6 +1,8 @@
 #include "transport/pattern.h"
 
+#include <endian.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define STRIDE UINT64_C(0x9e3779b97f4a7c15) /* odd, so no two words of a reply are alike */
 
@@ -12,6 +14,16 @@ struct pattern {
 static uint8_t byte_at(uint64_t seed, size_t offset)
 {
     return (uint8_t)((seed + offset / 8) * STRIDE >> offset % 8 * 8);
+}
+
+void pattern_write(uint64_t seed, uint8_t *out, size_t size)
+{
+    size_t at = 0;
+
+    for (; at + 8 <= size; at += 8)
+        memcpy(out + at, &(uint64_t){htole64((seed + at / 8) * STRIDE)}, 8);
+    for (; at < size; at++)
+        out[at] = byte_at(seed, at);
 }
 
 void pattern_call_put(struct writer *body, uint64_t seed)
@@ -40,8 +52,7 @@ void pattern_answer(struct call *call)
         return;
     }
     pattern->lease = (struct lease){release};
-    for (size_t i = 0; i < size; i++)
-        pattern->bytes[i] = byte_at(seed, i);
+    pattern_write(seed, pattern->bytes, size);
     call_reply(call, pattern->bytes, size, &pattern->lease);
 }
 

@@ -9,6 +9,9 @@
 /* The call asks for as many bytes as its reply may hold. */
 void pattern_call_put(struct writer *body, uint64_t seed);
 
+/* The first `size` bytes of a pattern. */
+void pattern_write(uint64_t seed, uint8_t *out, size_t size);
+
 /* For a service. */
 void pattern_answer(struct call *call);
 

@@ -143,6 +143,7 @@ static int make_queue(struct rdma_link *rdma, struct error *err)
                                              .hub = rdma->hub,
                                              .id = rdma->id,
                                              .memory = rdma->memory,
+                                             .is_worker = !rdma->pool,
                                              .settings = rdma->settings,
                                              .plan = &rdma->plan};
 
@@ -183,15 +184,20 @@ static int ask_to_connect(struct rdma_link *rdma, struct error *err)
 }
 
 /* What the queue pair itself says, which is not always what was asked for. */
-static void log_route(const struct rdma_link *rdma)
+static void note_route(const struct rdma_link *rdma)
 {
+    struct rdma_evidence *evidence = rdma->settings->experiment.evidence;
     struct ibv_qp_attr state = {0};
     struct ibv_qp_init_attr shape;
     char gid[INET6_ADDRSTRLEN] = "";
 
     ibv_query_qp(rdma->id->qp, &state, IBV_QP_AV, &shape);
+    if (evidence) {
+        evidence->traffic_class = state.ah_attr.grh.traffic_class;
+        evidence->on_demand += rdma->memory->on_demand;
+    }
     inet_ntop(AF_INET6, &rdma->id->route.addr.addr.ibaddr.sgid, gid, sizeof gid);
-    log_write(rdma_device_is_news(&rdma->tenant) ? LOG_LEVEL_INFO : LOG_LEVEL_DEBUG,
+    log_write(!evidence && rdma_device_is_news(&rdma->tenant) ? LOG_LEVEL_INFO : LOG_LEVEL_DEBUG,
               "RDMA with %s by %s port %u, GID %u (%s), traffic class %u, depth %u, inline %u",
               rdma->link.peer.text, rdma->id->verbs->device->name, rdma->id->port_num,
               state.ah_attr.grh.sgid_index, gid, state.ah_attr.grh.traffic_class,
@@ -207,7 +213,7 @@ static int take_news(struct rdma_link *rdma, const struct rdma_news *news, struc
         return ask_to_connect(rdma, err);
     case RDMA_CM_EVENT_ESTABLISHED:
         shorten_rnr_timer(rdma);
-        log_route(rdma);
+        note_route(rdma);
         return rdma->pool ? take_terms(rdma, news, err) : 0;
     case RDMA_CM_EVENT_ADDR_ERROR:
     case RDMA_CM_EVENT_ROUTE_ERROR:

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/timing.h"
 #include "transport/rdma_device.h"
 
 #define NEWS_PER_TURN 16 /* accepting is slow, and a crowd must not starve those being served */
@@ -86,6 +87,8 @@ static void visit(struct rdma_poller *poller, int64_t now_ns)
         poller->worked_ns = now_ns = clock_now_ns();
     if (now_ns - poller->worked_ns < poller->spin_ns)
         return;
+    if (poller->sleeps)
+        tally(poller->sleeps, 1);
     /* Polled once more after arming, so that nothing can complete unseen in between. */
     if (ibv_req_notify_cq(poller->cq, 0) != 0)
         poller->broke(poller);

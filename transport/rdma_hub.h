@@ -33,6 +33,7 @@ struct rdma_poller {
     bool (*poll)(struct rdma_poller *poller);
     void (*broke)(struct rdma_poller *poller); /* it cannot be armed */
     int64_t spin_ns;                           /* how long it stays hot without work */
+    _Atomic uint64_t *sleeps;                  /* optional: counts the times that it is armed */
 
     struct ibv_cq *cq;
     struct rdma_bell *bell;

@@ -281,10 +281,11 @@ static void take_registration(struct rdma_listener *listener)
     rail->arena = memory && !rail->is_lost ? malloc(sizeof *rail->arena) : NULL;
     if (rail->arena) {
         *rail->arena = (struct rdma_arena){.memory = memory, .holds = 1};
-        log_info("registered the cache with %s for %s: %s, chunks %zu of up to %s", device,
-                 address_format(&rail->nic.address).text,
-                 memory->on_demand ? "paged on demand" : "pinned", memory->chunk_count,
-                 units_size(memory->chunk_bytes).text);
+        log_write(listener->request.rdma->experiment.evidence ? LOG_LEVEL_DEBUG : LOG_LEVEL_INFO,
+                  "registered the cache with %s for %s: %s, chunks %zu of up to %s", device,
+                  address_format(&rail->nic.address).text,
+                  memory->on_demand ? "paged on demand" : "pinned", memory->chunk_count,
+                  units_size(memory->chunk_bytes).text);
         return;
     }
     if (memory)

@@ -1,7 +1,10 @@
 #include "transport/rdma_outbox.h"
 
+#include <endian.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "base/timing.h"
 
 #define BATCH_MAX 16
 #define PIECE_BYTES (STAGE_BYTES / 4)
@@ -12,6 +15,7 @@ struct batch {
     struct rdma_outbox *outbox;
     int code;
     unsigned count;
+    struct ibv_mr *own_region; /* of the next work request */
     struct ibv_send_wr requests[BATCH_MAX];
     struct ibv_sge pieces[BATCH_MAX];
 };
@@ -53,7 +57,8 @@ static void add(struct batch *batch, struct ibv_send_wr request, struct ibv_sge 
         batch->requests[at - 1].next = &batch->requests[at];
 
     outbox->postings[outbox->posted++ % outbox->plan.sends] =
-        (struct rdma_posting){finished, outbox->staged};
+        (struct rdma_posting){finished, outbox->staged, batch->own_region};
+    batch->own_region = NULL;
     outbox->pin_awaits_signal |= finished != NULL;
     if (outbox->posted - outbox->signalled >= outbox->plan.signal_every ||
         outbox->staged - outbox->staged_at_signal >= PIECE_BYTES)
@@ -76,6 +81,32 @@ static struct ibv_sge take_stage(struct rdma_outbox *outbox, size_t size)
     return (struct ibv_sge){(uintptr_t)start, (uint32_t)size, outbox->stage_key};
 }
 
+/* Turns a Write into what the experiment calls for. A parcel says where in the buffers it goes. */
+static void experiment_on(struct batch *batch, struct ibv_send_wr *request, struct ibv_sge *piece)
+{
+    struct rdma_outbox *outbox = batch->outbox;
+    struct rdma_evidence *evidence = outbox->experiment.evidence;
+
+    if (outbox->experiment.sends_replies) {
+        uint64_t offset = request->wr.rdma.remote_addr - outbox->link->buffers.address;
+
+        *request = (struct ibv_send_wr){.opcode = IBV_WR_SEND_WITH_IMM,
+                                        .imm_data = htobe32((uint32_t)offset)};
+        piece->length = MIN(piece->length, PARCEL_BYTES);
+        outbox->allowance--;
+    }
+    if (outbox->experiment.registers_each) {
+        batch->own_region =
+            ibv_reg_mr(outbox->memory->domain, (void *)(uintptr_t)piece->addr, piece->length, 0);
+        if (batch->own_region)
+            piece->lkey = batch->own_region->lkey;
+        else
+            batch->code = errno ? -errno : -EIO;
+    }
+    tally(request->opcode == IBV_WR_RDMA_WRITE ? &evidence->writes : &evidence->sends, 1);
+    tally(&evidence->registrations, batch->own_region != NULL);
+}
+
 /* Blocks go straight from the arena. Anything else, such as a listing, goes by the stage. */
 static void add_write(struct batch *batch, struct outgoing *outgoing)
 {
@@ -83,7 +114,7 @@ static void add_write(struct batch *batch, struct outgoing *outgoing)
     struct payload *payload = outgoing->payload;
     const uint8_t *rest = (const uint8_t *)payload->data + outbox->written;
     size_t size = payload->size - outbox->written;
-    const struct ibv_send_wr request = {
+    struct ibv_send_wr request = {
         .opcode = IBV_WR_RDMA_WRITE,
         .wr.rdma = {payload->target.address + outbox->written, payload->target.key}};
     struct ibv_sge piece;
@@ -94,6 +125,8 @@ static void add_write(struct batch *batch, struct outgoing *outgoing)
         piece = take_stage(outbox, MIN(size, (size_t)PIECE_BYTES));
         memcpy((void *)(uintptr_t)piece.addr, rest, piece.length);
     }
+    if (outbox->experiment.evidence)
+        experiment_on(batch, &request, &piece);
     bool is_last = piece.length == size;
     outbox->written = is_last ? 0 : outbox->written + piece.length;
     outbox->written_for_letter += piece.length;
@@ -136,6 +169,8 @@ static bool add_letter(struct batch *batch)
     outbox->written_for_letter = 0;
 
     bool is_inline = piece.length <= outbox->plan.inline_bytes;
+    if (outbox->experiment.evidence)
+        tally(&outbox->experiment.evidence->inlined, is_inline);
     add(batch,
         (struct ibv_send_wr){.opcode = IBV_WR_SEND, .send_flags = is_inline ? IBV_SEND_INLINE : 0},
         piece, NULL);
@@ -153,7 +188,8 @@ static bool step(struct batch *batch)
     }
     if (!has_room(outbox))
         return false;
-    if (first && first->payload &&
+    /* A parcel takes a receive, as a letter does, but never the last. */
+    if (first && first->payload && (!outbox->experiment.sends_replies || outbox->allowance >= 2) &&
         (outbox->letter_size == 0 ||
          outbox->written_for_letter + first->payload->size <= LETTER_DELAY_BYTES)) {
         add_write(batch, first);
@@ -170,6 +206,7 @@ int rdma_outbox_flush(struct rdma_outbox *outbox)
     batch.outbox = outbox;
     batch.code = 0;
     batch.count = 0;
+    batch.own_region = NULL;
     while (batch.code == 0 && step(&batch))
         continue;
     /* Nothing more may ever be sent, and a block must not stay pinned until it is. */
@@ -184,6 +221,8 @@ void rdma_outbox_complete(struct rdma_outbox *outbox, uint64_t count)
     while (outbox->completed < count) {
         struct rdma_posting posting = outbox->postings[outbox->completed++ % outbox->plan.sends];
         outbox->unstaged = posting.staged;
+        if (posting.own_region)
+            ibv_dereg_mr(posting.own_region);
         if (posting.payload)
             posting.payload->sent(posting.payload);
     }

@@ -13,11 +13,13 @@
 #define LETTER_BYTES 512U
 #define LETTER_HEADER_BYTES 2U
 #define STAGE_BYTES 16384U
+#define PARCEL_BYTES 65536U /* the most of a reply in one Send, if an experiment sends them */
 
 /* What the completion of a work request, or of a later one, lets go of. */
 struct rdma_posting {
     struct payload *payload;
     uint64_t staged;
+    struct ibv_mr *own_region; /* only in an experiment */
 };
 
 /* Its owner fills in the first part, and zeroes the rest. */
@@ -25,6 +27,7 @@ struct rdma_outbox {
     struct link *link;
     struct ibv_qp *qp;
     struct rdma_plan plan;
+    struct rdma_experiment experiment;
     const struct rdma_memory *memory;
     uint8_t *stage; /* a registered ring, for letters and for payloads outside `memory` */
     uint32_t stage_key;

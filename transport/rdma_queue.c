@@ -1,5 +1,6 @@
 #include "transport/rdma_queue.h"
 
+#include <endian.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,6 +20,7 @@ struct rdma_queue {
 
     struct region rings; /* the outbox's stage, then a slot for each receive */
     struct ibv_mr *rings_mr;
+    uint32_t slot_bytes;
 
     size_t input_size; /* the start of a frame, whose rest is in letters to come */
     uint8_t input[WIRE_PREFIX_BYTES + WIRE_FRAME_MAX + LETTER_BYTES];
@@ -27,7 +29,7 @@ struct rdma_queue {
 
 static uint8_t *slot_memory(const struct rdma_queue *queue, uint32_t slot)
 {
-    return queue->rings.base + STAGE_BYTES + (size_t)slot * LETTER_BYTES;
+    return queue->rings.base + STAGE_BYTES + (size_t)slot * queue->slot_bytes;
 }
 
 static void fail(struct rdma_queue *queue, const char *what, const char *why)
@@ -46,7 +48,7 @@ static int post_receives(struct rdma_queue *queue, const uint32_t slots[], unsig
     struct ibv_recv_wr *refused;
 
     for (unsigned i = 0; i < count; i++) {
-        pieces[i] = (struct ibv_sge){(uintptr_t)slot_memory(queue, slots[i]), LETTER_BYTES,
+        pieces[i] = (struct ibv_sge){(uintptr_t)slot_memory(queue, slots[i]), queue->slot_bytes,
                                      queue->rings_mr->lkey};
         requests[i] = (struct ibv_recv_wr){.wr_id = RECEIVE_TAG | slots[i],
                                            .next = i + 1 < count ? &requests[i + 1] : NULL,
@@ -102,7 +104,8 @@ static void take_letter(struct rdma_queue *queue, uint32_t slot, size_t size)
     size_t at = 0;
 
     queue->link->arrivals++;
-    if (letter.failed || returned > outbox->peer_receives - outbox->allowance) {
+    if (letter.failed || size > LETTER_BYTES ||
+        returned > outbox->peer_receives - outbox->allowance) {
         link_reject_malformed(queue->link);
         return;
     }
@@ -113,6 +116,20 @@ static void take_letter(struct rdma_queue *queue, uint32_t slot, size_t size)
         taken = take_frame(queue->link, queue->input + at, queue->input_size - at);
     queue->input_size -= at;
     memmove(queue->input, queue->input + at, queue->input_size);
+}
+
+/* The copy is what a Send costs: the sender cannot choose the receive that it lands in. */
+static void take_parcel(struct rdma_queue *queue, const struct ibv_wc *completion)
+{
+    const struct region *buffers = &queue->outbox.memory->span;
+    uint64_t offset = be32toh(completion->imm_data);
+
+    queue->link->arrivals++;
+    if (queue->slot_bytes != PARCEL_BYTES || offset + completion->byte_len > buffers->size)
+        link_reject_malformed(queue->link);
+    else
+        memcpy(buffers->base + offset, slot_memory(queue, (uint32_t)completion->wr_id),
+               completion->byte_len);
 }
 
 static void take_failure(struct rdma_queue *queue, enum ibv_wc_status status)
@@ -147,7 +164,10 @@ static bool poll_queue(struct rdma_poller *poller)
             take_failure(queue, completion->status);
         } else if (completion->wr_id & RECEIVE_TAG) {
             slots[emptied++] = (uint32_t)completion->wr_id;
-            take_letter(queue, (uint32_t)completion->wr_id, completion->byte_len);
+            if (completion->wc_flags & IBV_WC_WITH_IMM)
+                take_parcel(queue, completion);
+            else
+                take_letter(queue, (uint32_t)completion->wr_id, completion->byte_len);
         } else {
             rdma_outbox_complete(&queue->outbox, completion->wr_id + 1);
         }
@@ -182,7 +202,7 @@ static int64_t spin_ns_of(const struct rdma_settings *settings)
 static int make_rings(struct rdma_queue *queue, const struct rdma_queue_config *config,
                       struct error *err)
 {
-    size_t size = STAGE_BYTES + (size_t)config->plan->receives * LETTER_BYTES;
+    size_t size = STAGE_BYTES + (size_t)config->plan->receives * queue->slot_bytes;
 
     int rc = region_create(&queue->rings, "warmfs-rings", size, false, err);
     if (rc < 0)
@@ -237,6 +257,7 @@ static int make_queues(struct rdma_queue *queue, const struct rdma_queue_config 
     queue->outbox = (struct rdma_outbox){.link = config->link,
                                          .qp = queue->id->qp,
                                          .plan = *plan,
+                                         .experiment = config->settings->experiment,
                                          .memory = config->memory,
                                          .stage = queue->rings.base,
                                          .stage_key = queue->rings_mr->lkey,
@@ -247,6 +268,7 @@ static int make_queues(struct rdma_queue *queue, const struct rdma_queue_config 
 int rdma_queue_create(const struct rdma_queue_config *config, struct rdma_queue **out,
                       struct error *err)
 {
+    const struct rdma_experiment *experiment = &config->settings->experiment;
     struct rdma_queue *queue =
         calloc(1, sizeof *queue + config->plan->sends * sizeof *queue->postings);
 
@@ -254,8 +276,13 @@ int rdma_queue_create(const struct rdma_queue_config *config, struct rdma_queue 
         return error_no_memory(err);
     queue->link = config->link;
     queue->id = config->id;
-    queue->poller = (struct rdma_poller){
-        .poll = poll_queue, .broke = on_broken, .spin_ns = spin_ns_of(config->settings)};
+    queue->slot_bytes =
+        experiment->sends_replies && !config->is_worker ? PARCEL_BYTES : LETTER_BYTES;
+    queue->poller =
+        (struct rdma_poller){.poll = poll_queue,
+                             .broke = on_broken,
+                             .spin_ns = spin_ns_of(config->settings),
+                             .sleeps = experiment->evidence ? &experiment->evidence->sleeps : NULL};
     int rc = make_rings(queue, config, err);
     if (rc == 0)
         rc = make_queues(queue, config, err);

@@ -16,6 +16,7 @@ struct rdma_queue_config {
     struct rdma_hub *hub;
     struct rdma_cm_id *id;
     const struct rdma_memory *memory; /* a worker's arena or a mount's pool */
+    bool is_worker;
     const struct rdma_settings *settings;
     struct rdma_plan *plan; /* its inline size becomes what the device took */
 };

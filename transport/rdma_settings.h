@@ -8,6 +8,23 @@
 enum rdma_polling { RDMA_POLL_ADAPTIVE, RDMA_POLL_EVENTS, RDMA_POLL_BUSY };
 enum rdma_paging { RDMA_PAGING_AUTO, RDMA_PAGING_ON, RDMA_PAGING_OFF };
 
+/* What one end's queue pairs have really done. Starts zeroed, and is kept by their loop. */
+struct rdma_evidence {
+    _Atomic uint64_t writes, sends; /* work requests that carried a reply's bytes */
+    _Atomic uint64_t inlined;       /* letters that went inside their work request */
+    _Atomic uint64_t registrations; /* made for one work request */
+    _Atomic uint64_t sleeps;        /* times that a completion queue was armed */
+    _Atomic uint64_t on_demand;     /* queue pairs whose memory is paged on demand */
+    _Atomic uint64_t traffic_class; /* as the latest queue pair states it */
+};
+
+/* The designs that warmfs does without, for a testbed to measure. No flag sets these. */
+struct rdma_experiment {
+    bool sends_replies;  /* into posted receives, from which the mount copies them; both ends' */
+    bool registers_each; /* a worker registers each reply's bytes, and then deregisters them */
+    struct rdma_evidence *evidence; /* NULL unless there is an experiment */
+};
+
 /* What is asked for. rdma_plan.h fits it to a device. */
 struct rdma_settings {
     const char *nics;     /* devices, interfaces or addresses, between commas; or NULL */
@@ -23,6 +40,7 @@ struct rdma_settings {
     bool relaxed_ordering;
     bool huge_pages;
     const char *cpus;
+    struct rdma_experiment experiment;
 };
 
 /* Over struct rdma_settings. */

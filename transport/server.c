@@ -9,6 +9,7 @@ struct server {
     struct sessions sessions;
     struct listener *listeners[TRANSPORT_TCP + 1];
     struct address_text address;
+    uint16_t port;
     uint8_t kinds; /* that could carry calls at the start */
 };
 
@@ -68,6 +69,7 @@ static void listen_on_all(void *arg)
         start->rc = offer(start, order[i]);
     start->server->sessions.offer = start->request.offer;
     start->server->address = address_format(&start->request.address);
+    start->server->port = address_port(&start->request.address);
 }
 
 /* "localhost" names two addresses, and mounts are likelier to be given the IPv4 one. */
@@ -100,14 +102,18 @@ int server_start(const struct server_config *config, struct server **out, struct
         return rc;
     }
 
-    served_register(&server->sessions.served);
+    union address address = choose_address(&addresses);
+    if (config->is_testbed)
+        address = address_with_port(&address, config->testbed_port);
+    else
+        served_register(&server->sessions.served);
 
     struct start start = {.server = server,
                           .wanted = config->transport.kind,
                           .request = {.loop = server->sessions.loop,
                                       .arena = config->arena,
                                       .rdma = rdma_settings_or_defaults(config->transport.rdma),
-                                      .address = choose_address(&addresses),
+                                      .address = address,
                                       .accepted = on_accepted,
                                       .owner = server},
                           .err = err};
@@ -143,6 +149,11 @@ void server_stop(struct server *server)
 const char *server_address(const struct server *server)
 {
     return server->address.text;
+}
+
+uint16_t server_port(const struct server *server)
+{
+    return server->port;
 }
 
 bool server_offers(const struct server *server, enum transport_kind kind)

@@ -18,6 +18,10 @@ struct server_config {
     /* A link's further calls wait while its replies pin this much, so a stalled mount leaves room
      * for the others. 0 is no limit. */
     uint64_t pinned_bytes_max;
+    /* A testbed stands beside the process's own server: it has no metrics, and listens on this port
+     * of the same address. */
+    bool is_testbed;
+    uint16_t testbed_port;
 };
 
 int server_start(const struct server_config *config, struct server **out, struct error *err);
@@ -31,6 +35,7 @@ void server_stop(struct server *server);
 
 /* HOST:PORT, with the port that was bound. */
 const char *server_address(const struct server *server);
+uint16_t server_port(const struct server *server);
 
 /* As of the start. RDMA may come and go later, with its devices. */
 bool server_offers(const struct server *server, enum transport_kind kind);

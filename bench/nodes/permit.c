@@ -20,8 +20,8 @@ static const char *const flag_lists[] = {
     "keep-page-cache fsync preset shrink remove epochs accelerators batch step-time sample-size",
     /* meta */
     "read-only cached neighbour",
-    /* net */
-    "",
+    /* net, whose nodes serve a pattern to holders of the key while it runs */
+    "sweeps depth probe-size sizes depths queue-pairs inline-sizes tos background port",
     /* fsbench SOURCE, and its mount */
     "limit evict origin-delay origin-rate metadata-ttl replicas endpoint region no-sign-request "
     "requester-pays addressing-style "

@@ -161,7 +161,10 @@ static double usual_figure(const json_t *present)
 json_t *total_of_nodes(const struct job *job, const json_t *parts, const json_t *nodes)
 {
     json_t *present = select_phases(parts, is_present);
-    json_t *total = merge_scores(present, json_array_size(present) < json_array_size(parts));
+    double expected = result_number(json_array_get(present, 0), "participants");
+    json_t *total =
+        merge_scores(present, (double)json_array_size(present) <
+                                  (expected > 0 ? expected : (double)json_array_size(parts)));
 
     for (const char *const *key = job->sums; total && key && *key; key++)
         add_up(total, *key, present);

@@ -1,0 +1,104 @@
+"""fsbench net between two guests: the first is the worker, and the second measures it.
+
+No rate is asserted. What the verbs did is, by each end's counts and by the device's own.
+"""
+
+import json
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+from harness import KIB, skip_unavailable
+
+LIMIT_S = 600
+WORKER = "198.51.100.1:7460"  # on the link without RDMA
+SIZE = 160 * KIB  # three Sends
+PACKET_BYTES = 4096
+
+pytestmark = pytest.mark.time_limit(LIMIT_S)
+
+
+def wait_for(*paths):
+    deadline = time.monotonic() + LIMIT_S
+    while not any(path.exists() for path in paths):
+        assert time.monotonic() < deadline, f"the other guest made no {paths[0].name}"
+        time.sleep(0.2)
+
+
+def rdma_packets_received():
+    return int(Path("/sys/class/infiniband/rxe0/ports/1/hw_counters/rcvd_pkts").read_text())
+
+
+def be_the_worker(warmfs, share):
+    warmfs.run("keygen", share / "key")
+    worker = warmfs.worker("--source", warmfs.new_folder(), "--cache-size", "16M", "--key-file",
+                           share / "key", "--rdma-nics", "rxe0", listen=WORKER)
+    (share / "serving").touch()
+    wait_for(share / "finished")
+    assert " warn" not in worker.log.read_text()
+    assert "testbed" not in Path(f"/proc/{worker.process.pid}/maps").read_text()
+
+
+def check_the_verbs(phases):
+    def verbs(name, end):
+        return phases[name]["verbs"][end]
+
+    def messages(name):
+        return phases[name]["operations"]
+
+    # A question about usage is answered as a message is, so counts may be higher by one.
+    write, send = verbs("delivery rdma write", "worker"), verbs("delivery rdma send", "worker")
+    assert write["sends"] == 0 and write["writes"] - messages("delivery rdma write") in (0, 1)
+    assert send["writes"] == 0 and send["sends"] - 3 * messages("delivery rdma send") in (0, 1)
+    assert verbs("registration rdma once", "worker")["registrations"] == 0
+    assert (verbs("registration rdma per request", "worker")["registrations"]
+            >= messages("registration rdma per request"))
+    for end in ["reader", "worker"]:
+        assert verbs("polling rdma busy", end)["sleeps"] == 0
+        assert verbs("polling rdma events", end)["sleeps"] > 0
+        assert verbs("inline rdma 0", end)["inlined"] == 0
+        assert verbs("inline rdma 256", end)["inlined"] >= messages("inline rdma 256")
+        assert verbs("tos rdma 0", end)["traffic_class"] == 0
+        assert verbs("tos rdma 104", end)["traffic_class"] == 104
+        assert not verbs("paging rdma off", end)["on_demand"]
+    for count in [1, 32]:
+        assert phases[f"queue-pairs rdma {count}"]["verbs"]["queue_pairs"] == count
+
+
+def be_the_reader(warmfs, share):
+    wait_for(share / "serving", share / "gone")
+    packets = rdma_packets_received()
+    result = json.loads(warmfs.fsbench(
+        "net", "--workers", WORKER, "--key-file", share / "key", "--json", "--verify",
+        "--duration", "100ms", "--warmup", "0", "--size", SIZE, "--depth", "2", "--sizes", "64,8M",
+        "--depths", "129", "--queue-pairs", "1,32", "--inline-sizes", "0,256", "--rdma-inline", "0",
+        "--buffer-size", "8M", "--sweeps", "transport,latency,depth,queue-pairs,delivery,polling,"
+        "registration,inline,paging,tos,load", limit_s=LIMIT_S).stdout)
+    phases = {phase["name"]: phase for phase in result["phases"]}
+
+    assert all(phase["complete"] and phase["bytes"] > 0 for phase in phases.values())
+    assert {phase["series"] for phase in phases.values()} == {"rdma", "tcp"}
+    over_rdma = sum(phase["bytes"] for phase in phases.values() if phase["series"] == "rdma")
+    assert rdma_packets_received() - packets >= over_rdma // PACKET_BYTES
+    check_the_verbs(phases)
+    if "paging rdma on" in phases:  # Soft-RoCE has it in later kernels
+        assert all(phases["paging rdma on"]["verbs"][end]["on_demand"]
+                   for end in ["reader", "worker"])
+    else:
+        assert [point["name"] for point in result["unsupported"]] == ["paging rdma on"]
+    assert any("Soft-RoCE" in note for note in result["notes"])
+    for advice in result["recommended"]:
+        warmfs.run("mount", *advice["flag"].split(), "--help")
+
+
+def test_each_setting_changes_what_the_verbs_do_between_two_hosts(warmfs):
+    if "WARMFS_TEST_GUEST" not in os.environ:
+        skip_unavailable("run it under tests/support/rdma-vm --pair")
+    share = Path(os.environ["WARMFS_TEST_SHARE"])
+    is_worker = os.environ["WARMFS_TEST_GUEST"] == "1"
+    try:
+        (be_the_worker if is_worker else be_the_reader)(warmfs, share)
+    finally:
+        (share / ("gone" if is_worker else "finished")).touch()
