@@ -7,6 +7,7 @@
 #include "bench/net/measure.h"
 #include "bench/net/text.h"
 #include "bench/net/tour.h"
+#include "bench/nodes/deputy.h"
 #include "bench/run/job.h"
 #include "bench/run/result_json.h"
 #include "cli/state.h"
@@ -60,6 +61,8 @@ static int check(struct net *net, struct error *err)
 {
     if (net->operands.count > 0)
         return error_set(err, -EINVAL, "net takes no operand; name the workers with --workers");
+    if (!net->members.workers && !net->job_settings.nodes && deputy_root() < 0)
+        return error_set(err, -EINVAL, "give --workers, or two or more --nodes");
     if (net->remote.no_auth && net->remote.key_file)
         return error_set(err, -EINVAL, "give --key-file or --no-auth, not both");
     if (net_settings_resolve(&net->settings, err) < 0 || members_check(&net->members, err) < 0)

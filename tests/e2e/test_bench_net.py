@@ -1,0 +1,205 @@
+"""fsbench net over TCP and shm. test_bench_net_rdma_pair.py has RDMA."""
+
+import json
+import os
+import signal
+import subprocess
+from contextlib import contextmanager, suppress
+from itertools import permutations
+from pathlib import Path
+
+import pytest
+
+from agents import Agents
+from data import write_pattern
+from harness import BLOCK, COMMAND_LIMIT_S, KIB, MIB
+from servers import Port, wait_until
+
+BRIEF = ["--duration", "20ms", "--warmup", "0", "--size", "16K", "--depth", "2"]
+LONG = ["--duration", "10m", "--warmup", "0", "--transport", "tcp", "--sweeps", "transport"]
+
+
+@pytest.fixture
+def worker(warmfs):
+    return warmfs.worker("--source", warmfs.new_folder(), "--cache-size", "32M")
+
+
+def net(warmfs, *flags):
+    return json.loads(warmfs.fsbench("net", *BRIEF, "--json", *flags).stdout)
+
+
+def open_testbeds(worker):
+    found = []
+    for link in Path(f"/proc/{worker.process.pid}/fd").iterdir():
+        with suppress(OSError):
+            if "warmfs-testbed" in os.readlink(link):
+                found.append(link)
+    return found
+
+
+@contextmanager
+def measuring(warmfs, worker, *flags):
+    def has_begun():
+        assert run.poll() is None, run.stderr.read()
+        with suppress(OSError):
+            return any((task / "comm").read_text() == "meter\n"
+                       for task in Path(f"/proc/{run.pid}/task").iterdir())
+
+    command = [warmfs.bin / "fsbench", "net", "--workers", worker.address, *LONG, "--json", *flags]
+    with subprocess.Popen(command, env=warmfs.env, text=True, stdout=subprocess.PIPE,
+                          stderr=subprocess.PIPE) as run:
+        try:
+            wait_until(has_begun, "the point to begin")
+            yield run
+        finally:
+            run.kill()
+
+
+def finish(run, status):
+    output, errors = run.communicate(timeout=COMMAND_LIMIT_S)
+    assert run.returncode == status, errors
+    return json.loads(output)
+
+
+def test_every_sweep_that_needs_no_rdma_gives_its_points(warmfs, worker):
+    result = net(warmfs, "--workers", worker.address, "--sizes", "8M,64,1048577", "--depths", "1,3",
+                 "--transport", "shm,tcp", "--verify")
+    points = {"pairs": [f"{worker.address} to here"], "size": [64, MIB + 1, 8 * MIB],
+              "latency": [64, MIB + 1, 8 * MIB], "depth": [1, 3], "load": ["idle", "loaded"]}
+    for series in ["shm", "tcp"]:
+        found = {}
+        for phase in result["phases"]:
+            if phase["series"] == series:
+                found.setdefault(phase["sweep"], []).append(phase["x"])
+        assert found == points | {"transport": [series]}
+    for phase in result["phases"]:
+        assert phase["complete"] and phase["operations"] >= phase["depth"]
+        assert phase["bytes"] == phase["operations"] * phase["message_bytes"]
+        assert phase["gbit_per_s"] == pytest.approx(phase["bytes"] * 8e-9 / phase["seconds"])
+        assert 0 < phase["p50_ms"] <= phase["p99_ms"] <= phase["p999_ms"] and "flagged" in phase
+        if phase["x"] == "loaded":
+            assert phase["background_mb_per_s"] > 0 and phase["cpu_s_per_gb"] is None
+        else:
+            assert phase["cpu_s_per_gb"] > phase["reader_cpu_s_per_gb"] > 0
+    assert result["recommended"] == [] and not open_testbeds(worker)
+
+
+def test_the_text_ends_with_advice_and_the_page_is_written(warmfs, worker):
+    (warmfs.folder / "list").write_text(worker.address)
+    with Port() as port:
+        text = warmfs.fsbench("net", "--workers", "@list", *BRIEF, "--sweeps", "size", "--sizes",
+                              "4K,64K", "--repeat", "2", "--report", "net.html", "--port",
+                              port.address.split(":")[1]).stdout
+    assert all(words in text for words in ["size tcp 4.0 KiB", "Gb/s", "p99.9", "spread"])
+    assert text.splitlines()[-1].startswith("Recommended flags")
+    assert "<svg" in (warmfs.folder / "net.html").read_text()
+
+
+def test_a_full_cache_keeps_its_data_its_counters_and_its_order(warmfs):
+    folder = warmfs.new_folder()
+    for number in range(9):
+        write_pattern(folder / str(number), number, BLOCK)
+    worker = warmfs.worker("--source", folder, "--cache-size", "32M", "--eviction", "lru")
+    mount = warmfs.mount(folder, "--workers", worker.address, "--transport", "tcp", "--direct-io",
+                         "--prefetch", "off")
+
+    def read(*numbers):
+        for number in numbers:
+            assert (mount / str(number)).read_bytes() == (folder / str(number)).read_bytes()
+
+    def counters():
+        wait_until(lambda: mount.worker()["pinned_blocks"] == 0, "pins to end")
+        now = mount.worker()
+        return {key: now[key] for key in ["used_bytes", "blocks", "hits", "misses", "evictions",
+                                          "filled_bytes", "origin_bytes"]}
+
+    read(3, 0, 1, 2, 4, 5, 6, 7)
+    before = counters()
+    assert (before["used_bytes"], before["evictions"]) == (32 * MIB, 0)
+    net(warmfs, "--workers", worker.address, "--sweeps", "size,load", "--sizes", "8M")
+    assert counters() == before
+    read(8, 0, 1, 2, 4, 5, 6, 7)  # only the oldest has made room
+    assert counters()["origin_bytes"] == before["origin_bytes"] + BLOCK
+
+
+@pytest.mark.parametrize("flags, spoilt", [(["--verify"], 1), ([], 256 * KIB)])
+def test_a_wrong_byte_fails_the_run(warmfs, worker, flags, spoilt):
+    with measuring(warmfs, worker, *flags) as run:
+        (arena,) = open_testbeds(worker)
+        with open(arena, "r+b", buffering=0) as file:
+            right = os.pread(file.fileno(), spoilt, MIB + 1001)
+            os.pwrite(file.fileno(), bytes(byte ^ 1 for byte in right), MIB + 1001)
+        result = finish(run, 1)
+    assert result["phases"][0]["mismatches"] == 1 and "is wrong" in result["error"]
+
+
+def test_ctrl_c_prints_what_was_measured_and_closes_the_testbed(warmfs, worker):
+    with measuring(warmfs, worker, "--background") as run:
+        run.send_signal(signal.SIGINT)
+        result = finish(run, -signal.SIGINT)
+    (phase,) = result["phases"]
+    assert result["interrupted"] and not phase["complete"] and phase["errors"] == 0
+    wait_until(lambda: not open_testbeds(worker), "the testbed to close", 20)
+
+
+def test_a_worker_that_stops_meanwhile_ends_cleanly_and_is_named(warmfs, worker):
+    with measuring(warmfs, worker) as run:
+        worker.stop()
+        assert worker.address in finish(run, 1)["error"]
+
+
+def test_a_link_that_is_down_is_named_and_the_others_are_measured(warmfs, worker):
+    with Port() as dead:
+        run = warmfs.fsbench("net", *BRIEF, "--json", "--workers",
+                             f"{worker.address},{dead.address}", "--sweeps", "pairs", check=False)
+    errors = {phase["from"]: phase["errors"] for phase in json.loads(run.stdout)["phases"]}
+    assert run.returncode == 1 and errors == {worker.address: 0, dead.address: 1}
+
+
+def test_nodes_measure_all_pairs_and_many_to_one(warmfs):
+    with Agents(warmfs) as agents:
+        names = [agents.add(warmfs.new_folder()).address for _ in range(3)]
+        result = agents.run("net", *BRIEF, "--transport", "tcp", "--sweeps", "pairs,many,transport",
+                            "--repeat", "2")
+    assert all(phase["complete"] and phase["bytes"] > 0 for phase in result["phases"])
+    *pairs, to_one, from_one, ring = result["phases"]
+    assert sorted((pair["from"], pair["to"]) for pair in pairs) == sorted(permutations(names, 2))
+    assert [node["node"] for node in to_one["nodes"]] == [to_one["to"]] == [from_one["from"]]
+    assert to_one["operations"] >= 2 * to_one["depth"]
+    assert {node["node"] for node in from_one["nodes"]} == set(names) - {from_one["from"]}
+    assert ring["bytes"] == sum(node["bytes"] for node in ring["nodes"]) and len(ring["nodes"]) == 3
+
+
+def test_every_node_measures_every_worker(warmfs):
+    with Agents(warmfs) as agents:
+        names = [agents.add(warmfs.new_folder()).address for _ in range(3)]
+        workers = [warmfs.worker("--source", warmfs.new_folder(), "--cache-size", "32M",
+                                 "--key-file", agents.key) for _ in range(2)]
+        result = agents.run("net", *BRIEF, "--transport", "tcp", "--sweeps", "pairs,transport",
+                            "--workers", ",".join(worker.address for worker in workers))
+    *pairs, together = result["phases"]
+    assert sorted((pair["from"], pair["to"]) for pair in pairs) == sorted(
+        (worker.address, name) for worker in workers for name in names)
+    assert together["complete"] and len(together["nodes"]) == 3 and together["cpu_s_per_gb"] > 0
+    assert not any(map(open_testbeds, workers))
+
+
+@pytest.mark.parametrize("flags, words", [
+    (["--sizes", "64,9M"], '"9M"'), (["--sizes", "64,"], '""'), (["--queue-pairs", "33"], "to 32"),
+    (["--sweeps", "sise"], "there are pairs"), (["--transport", "udp"], '"udp"'),
+    (["--duration", "0"], "--duration"), (["--port", "80"], "--port"), (["folder"], "no operand")])
+def test_wrong_usage(warmfs, flags, words):
+    with Port() as port:
+        assert words in warmfs.refused("net", "--workers", port.address, *flags, status=2,
+                                       program="fsbench")
+
+
+def test_what_cannot_be_measured_is_refused(warmfs, worker):
+    def refusal(*flags):
+        return warmfs.refused("net", "--workers", worker.address, *flags, program="fsbench")
+
+    warmfs.run("keygen", "other")
+    assert "key" in refusal("--key-file", "other")
+    assert "cannot measure rdma" in refusal("--transport", "rdma")
+    assert "need RDMA" in refusal("--sweeps", "inline")
+    assert "--workers" in warmfs.refused("net", status=2, program="fsbench")
