@@ -3,8 +3,9 @@
 import json
 import os
 import signal
+import socket
 import subprocess
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from itertools import permutations
 from pathlib import Path
 
@@ -86,10 +87,8 @@ def test_every_sweep_that_needs_no_rdma_gives_its_points(warmfs, worker):
 
 def test_the_text_ends_with_advice_and_the_page_is_written(warmfs, worker):
     (warmfs.folder / "list").write_text(worker.address)
-    with Port() as port:
-        text = warmfs.fsbench("net", "--workers", "@list", *BRIEF, "--sweeps", "size", "--sizes",
-                              "4K,64K", "--repeat", "2", "--report", "net.html", "--port",
-                              port.address.split(":")[1]).stdout
+    text = warmfs.fsbench("net", "--workers", "@list", *BRIEF, "--sweeps", "size", "--sizes",
+                          "4K,64K", "--repeat", "2", "--report", "net.html").stdout
     assert all(words in text for words in ["size tcp 4.0 KiB", "Gb/s", "p99.9", "spread"])
     assert text.splitlines()[-1].startswith("Recommended flags")
     assert "<svg" in (warmfs.folder / "net.html").read_text()
@@ -134,7 +133,9 @@ def test_a_wrong_byte_fails_the_run(warmfs, worker, flags, spoilt):
 
 
 def test_ctrl_c_prints_what_was_measured_and_closes_the_testbed(warmfs, worker):
-    with measuring(warmfs, worker, "--background") as run:
+    with closing(Port()) as port, measuring(warmfs, worker, "--background", "--port",
+                                            port.address.split(":")[1]) as run:
+        socket.create_connection(tuple(port.address.split(":")), COMMAND_LIMIT_S).close()
         run.send_signal(signal.SIGINT)
         result = finish(run, -signal.SIGINT)
     (phase,) = result["phases"]
@@ -149,7 +150,7 @@ def test_a_worker_that_stops_meanwhile_ends_cleanly_and_is_named(warmfs, worker)
 
 
 def test_a_link_that_is_down_is_named_and_the_others_are_measured(warmfs, worker):
-    with Port() as dead:
+    with closing(Port()) as dead:
         run = warmfs.fsbench("net", *BRIEF, "--json", "--workers",
                              f"{worker.address},{dead.address}", "--sweeps", "pairs", check=False)
     errors = {phase["from"]: phase["errors"] for phase in json.loads(run.stdout)["phases"]}
@@ -189,7 +190,7 @@ def test_every_node_measures_every_worker(warmfs):
     (["--sweeps", "sise"], "there are pairs"), (["--transport", "udp"], '"udp"'),
     (["--duration", "0"], "--duration"), (["--port", "80"], "--port"), (["folder"], "no operand")])
 def test_wrong_usage(warmfs, flags, words):
-    with Port() as port:
+    with closing(Port()) as port:
         assert words in warmfs.refused("net", "--workers", port.address, *flags, status=2,
                                        program="fsbench")
 
