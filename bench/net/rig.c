@@ -54,7 +54,7 @@ static int add_route(struct rig *rig, struct peer *peer, struct error *err)
     struct route *route = &rig->routes[rig->route_count];
     char address[MEMBER_NAME_LENGTH_MAX + 1];
 
-    *route = (struct route){peer, rig->route_count++ % rig->thread_count};
+    *route = (struct route){peer, rig->route_count++ % MAX(rig->thread_count, 1U)};
     int rc = peer_open_testbed(config->peers, peer, config->ticket, &terms, address, err);
     if (rc == 0 && point->queue_pairs == 0)
         return add_leg(rig, route, address, 0, err);
