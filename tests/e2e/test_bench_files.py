@@ -1,0 +1,320 @@
+"""fsbench write, read and epochs. No test here judges a speed."""
+
+import json
+import os
+import signal
+import subprocess
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from agents import Agents
+from data import pattern
+from harness import COMMAND_LIMIT_S, KIB, MIB
+from origins import tree_of
+from servers import wait_until
+
+ORDERS = ["sequential", "shuffled", "random", "mmap"]
+SIZES = {"large": 20 * MIB + 1, "a/small": 1000, "a/b/empty": 0, "a/odd \n<name>": 70000}
+TOTAL = sum(SIZES.values())
+
+
+def run(warmfs, *args, status=0, **options):
+    result = warmfs.fsbench(*args, "--json", check=False, **options)
+    assert result.returncode == status, result.stderr
+    return json.loads(result.stdout)
+
+
+def phase_of(warmfs, *args, **options):
+    return run(warmfs, *args, **options)["phases"][0]
+
+
+def files_in(folder):
+    return sorted(path for path in folder.rglob("*") if path.is_file())
+
+
+def fill(directory):
+    for name, size in SIZES.items():
+        directory.put(name, pattern(name, size))
+    return directory.root
+
+
+@pytest.fixture
+def start(warmfs):
+    """Starts a run, and returns once its clock does."""
+    def is_measuring(process):
+        assert process.poll() is None, process.stderr.read()
+        with suppress(OSError):
+            return any((task / "comm").read_text() == "meter\n"
+                       for task in Path(f"/proc/{process.pid}/task").iterdir())
+
+    def begin(*args):
+        process = subprocess.Popen([warmfs.bin / "fsbench", *map(str, args), "--json"], text=True,
+                                   env=warmfs.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        wait_until(lambda: is_measuring(process), "the phase to begin")
+        return process
+
+    return begin
+
+
+def finish(process, status):
+    output, errors = process.communicate(timeout=COMMAND_LIMIT_S)
+    assert process.returncode == status, errors
+    return json.loads(output)
+
+
+def test_what_is_written_verifies_in_every_order(warmfs):
+    folder = warmfs.new_folder() / "new"
+    written = phase_of(warmfs, "write", folder, "--dirs=2", "--files=3", "--size=100001",
+                       "--block-size=777", "--fsync", "--repeat=2")
+    contents = [path.read_bytes() for path in files_in(folder)]
+    assert (written["files"], written["bytes"]) == (6, 600006)
+    assert len(os.listdir(folder)) == 2 and list(map(len, contents)) == [100001] * 6
+    assert len(set(contents)) == 6 and len(zlib.compress(contents[0])) > 100001
+    for order in ORDERS:
+        read = phase_of(warmfs, "read", folder, "--verify", "--order", order, "--block-size=4099")
+        assert read["bytes"] == read["verified_bytes"] == 600006
+
+
+def test_files_of_the_first_version_stay_readable(warmfs):
+    folder = warmfs.new_folder()
+    (folder / "0of1-0000000-20-0000000000000001.fsb1").write_bytes(
+        bytes.fromhex("16528b26e4ad9a0b6bee458233894110aa3297b7"))
+    assert phase_of(warmfs, "read", folder, "--verify")["verified_bytes"] == 20
+
+
+@pytest.mark.parametrize("damage, words", [
+    (lambda own, other: own[:5000] + bytes([own[5000] ^ 1]) + own[5001:], "wrong byte at 5000"),
+    (lambda own, other: other, "wrong byte"),
+    (lambda own, other: own[4096:] + own[:4096], "wrong byte"),
+    (lambda own, other: own[:4096], "has 4096 bytes, but was written with 8192"),
+    (lambda own, other: b"", "has 0 bytes")],
+    ids=["a bit", "another file", "another offset", "cut short", "emptied"])
+def test_damage_is_found(warmfs, damage, words):
+    folder = warmfs.new_folder()
+    run(warmfs, "write", folder, "--files=2", "--size=8K")
+    own, other = files_in(folder)
+    own.write_bytes(damage(own.read_bytes(), other.read_bytes()))
+    for args in [*(["read", "--order", order] for order in ORDERS), ["epochs", "--shrink=1000"]]:
+        result = run(warmfs, *args, folder, "--verify", status=1)
+        assert result["phases"][0]["mismatches"] == 1
+        assert own.name in result["error"] and words in result["error"]
+
+
+def test_nothing_is_overwritten(warmfs):
+    folder = warmfs.new_folder()
+    (folder / "fsbench-0-0001").mkdir()
+    (folder / "fsbench-0-0001/mine").write_text("mine")
+    before = tree_of(folder)
+    assert "exists" in warmfs.refused("write", folder, "--dirs=3", program="fsbench")
+    assert tree_of(folder) == before
+
+
+def test_a_write_that_fails_or_is_not_wanted_leaves_nothing(warmfs):
+    folder = warmfs.new_folder()
+    (folder / "mine").write_text("mine")
+    result = run(warmfs, "write", folder, "--dirs=2", "--size=2M", status=1,
+                 under=["prlimit", "--fsize=1500000"])
+    assert "File too large" in result["error"] and not result["phases"][0]["complete"]
+    assert phase_of(warmfs, "write", folder / "new", "--size=0", "--remove")["files"] == 64
+    assert tree_of(folder) == {"mine": b"mine"}
+
+
+def test_an_interrupted_write_shows_its_figures_and_leaves_nothing(warmfs, start):
+    folder = warmfs.new_folder()
+    process = start("write", folder / "new", "--size=1G", "--block-size=1", "--threads=2")
+    wait_until(lambda: any(path.stat().st_size for path in files_in(folder)), "a byte")
+    process.send_signal(signal.SIGINT)
+    result = finish(process, -signal.SIGINT)
+    assert result["interrupted"] and result["phases"][0]["bytes"] > 0
+    assert result["phases"][0]["errors"] == 0 and os.listdir(folder) == []
+
+
+def test_a_bucket_is_written_and_read_through_a_mount(warmfs, bucket, mount_rw):
+    mount = mount_rw(bucket)
+    run(warmfs, "write", mount / "set", "--files=3", "--size=300K", "--repeat=2")
+    assert [len(data) for data in bucket.tree().values() if data] == [300 * KIB] * 3
+    assert phase_of(warmfs, "read", mount / "set", "--verify")["verified_bytes"] == 900 * KIB
+
+
+@pytest.mark.parametrize("order", ORDERS)
+def test_any_files_are_read_once(warmfs, directory, order):
+    folder = fill(directory)
+    os.mkfifo(folder / "pipe")
+    (folder / "loop").symlink_to(".")
+    (folder / "dangling").symlink_to("nowhere")
+    result = run(warmfs, "read", folder, "--order", order, "--verify")
+    read, recheck = result["phases"]
+    assert result["bytes"] == read["bytes"] == recheck["bytes"] == TOTAL
+    assert result["operations"] == (23 if order == "random" else len(SIZES))
+    assert read["verified_bytes"] == 0 and "both reads agree" in " ".join(result["notes"])
+
+
+def test_other_files_that_read_differently_the_second_time(warmfs, start):
+    path = warmfs.new_folder() / "file"
+    path.write_bytes(bytes(100))
+    process = start("read", path.parent, "--verify", "--duration=500ms")
+    with open(path, "r+b", buffering=0) as file:
+        while process.poll() is None:
+            os.pwrite(file.fileno(), os.urandom(8), 0)
+    assert "other bytes the second time" in finish(process, 1)["error"]
+
+
+@pytest.mark.parametrize("flags", [[], ["--order=mmap"], ["--order=mmap", "--verify"]])
+@pytest.mark.parametrize("size", [0, MIB - 1])
+def test_a_file_that_shrinks_is_an_error(warmfs, start, flags, size):
+    path = warmfs.new_folder() / "file"
+    path.write_bytes(bytes(MIB))
+    process = start("read", path.parent, "--duration=1h", *flags)
+    os.truncate(path, size)
+    assert "file has shrunk" in finish(process, 1)["error"]
+
+
+def test_a_mount_says_what_served_the_bytes(warmfs, directory, mount_through, transport):
+    fill(directory)
+    mount = mount_through(transport, directory)
+    cold = phase_of(warmfs, "read", mount.path)
+    assert cold["served"] == {"origin": TOTAL} and cold["hit_rate"] == 0
+    warm = phase_of(warmfs, "read", mount.path, "--threads=1")
+    assert warm["served_by"] == "RAM 100%" and warm["hit_rate"] == 1
+    hot = phase_of(warmfs, "read", mount.path, "--keep-page-cache")
+    assert hot["served"]["page_cache"] > 0 and hot["origin_bytes"] == 0
+    assert phase_of(warmfs, "read", mount.path, "--direct")["bytes"] == TOTAL
+
+
+@pytest.mark.parametrize("order", ORDERS)
+def test_every_pass_reaches_the_mount_without_root(warmfs, directory, order):
+    directory.put("file", pattern("file", 256 * KIB))
+    warmfs.become_ordinary_user()
+    mount = warmfs.mount(*directory.source, "--cache-size=64M")
+    for duration_ms in [200, 1000, 5000, 25000]:
+        before = mount.fuse()["read_bytes"]
+        read = phase_of(warmfs, "read", mount.path, "--order", order, "--block-size=64K",
+                        f"--duration={duration_ms}ms")
+        if read["passes"] >= 5:
+            break
+    assert read["passes"] >= 5 and read["seconds"] >= duration_ms / 1000
+    assert mount.fuse()["read_bytes"] - before > 0.7 * read["bytes"]
+
+
+def test_a_warm_up_is_not_counted(warmfs, directory, mount_through):
+    directory.put("file", bytes(1000))
+    result = run(warmfs, "read", mount_through("embedded", directory).path, "--warmup=500ms")
+    (read,) = result["phases"]
+    assert (read["bytes"], read["origin_bytes"]) == (1000, 0)
+
+
+def test_elsewhere_it_says_only_what_it_can_see(warmfs, directory):
+    point = warmfs.new_folder()
+    warmfs.fsbench("passthrough", fill(directory), point)
+    read = phase_of(warmfs, "read", point)
+    warmfs.execute("fusermount3", "-u", point)
+    assert sum(read["served"].values()) == TOTAL and read["hit_rate"] is None
+    assert set(read["served"]) <= {"unknown", "device"}
+
+
+@pytest.mark.parametrize("preset, files, size, samples, compute_s", [
+    ("unet3d", 14, 1470000, 14, 2 * 0.00323), ("resnet50", 4, 1430000, 48, 0.224 * 48 / 400),
+    ("cosmoflow", 30, 28000, 30, 30 * 0.000035), ("images", 40, 1100, 40 * 20, 2 * 0.00224)])
+def test_a_preset_is_made_and_trained_on(warmfs, directory, mount_through, preset, files, size,
+                                         samples, compute_s):
+    shape = ["--preset", preset, "--shrink=100"]
+    run(warmfs, "write", directory.root, *shape, "--files", files)
+    assert {path.stat().st_size for path in files_in(directory.root)} == {size}
+    mount = mount_through("embedded", directory)
+    result = run(warmfs, "epochs", mount.path, *shape, "--epochs=2", "--accelerators=2", "--verify")
+    first, second, flat_out = result["phases"]
+    assert [phase["hit_rate"] for phase in result["phases"]] == [0, 1, 1]
+    assert second["served"].get("page_cache", 0) < 0.3 * second["bytes"]
+    for epoch in [first, second]:
+        assert epoch["operations"] == samples
+        assert epoch["verified_bytes"] == result["dataset"]["bytes"]
+        assert epoch["compute_seconds"] == pytest.approx(compute_s, rel=1e-3)
+        assert epoch["utilisation"] == pytest.approx(compute_s / 2 / epoch["seconds"], rel=1e-3)
+        assert epoch["utilisation"] <= 1
+    assert result["accelerators_fed"] == pytest.approx(compute_s / flat_out["seconds"], rel=1e-3)
+    assert "approximates MLPerf" in result["notes"][0]
+
+
+def test_an_interrupt_ends_a_long_step(warmfs, directory, start):
+    process = start("epochs", fill(directory), "--batch=1", "--threads=1", "--step-time=1h")
+    process.send_signal(signal.SIGINT)
+    result = finish(process, -signal.SIGINT)
+    assert not result["phases"][0]["complete"] and result["accelerators_fed"] is None
+    assert "another workload" in " ".join(result["notes"])
+
+
+@pytest.fixture
+def agents(warmfs):
+    with Agents(warmfs) as started:
+        yield started
+
+
+def each(result, key):
+    return [node[key] for node in result["phases"][0]["nodes"]]
+
+
+def test_nodes_read_their_own_files_or_the_others(warmfs, agents):
+    folder = warmfs.new_folder()
+    for _ in range(3):
+        agents.add(folder)
+    agents.run("write", folder / "set", "--files=2", "--size=1000", "--repeat=2")
+    assert len(files_in(folder)) == 6
+    for scope, files in [("own", 2), ("others", 4), ("all", 6)]:
+        result = agents.run("read", folder / "set", "--scope", scope, "--verify")
+        assert each(result, "verified_bytes") == [files * 1000] * 3
+
+    next(folder.glob("set/fsbench-1-0000/*")).write_bytes(bytes(1000))
+    for scope, errors in [("own", [0, 1, 0]), ("others", [1, 0, 1])]:
+        result = agents.run("read", folder / "set", "--scope", scope, "--verify", status=1)
+        assert each(result, "mismatches") == errors
+
+
+def test_nodes_share_out_other_files_and_follow_no_link_out(warmfs, agents):
+    folder, outside = warmfs.new_folder(), warmfs.new_folder() / "file"
+    for number in range(4):
+        (folder / str(number)).write_bytes(bytes(1 << number))
+    outside.write_bytes(bytes(1000))
+    (folder / "out").symlink_to(outside)
+    (folder / "within").symlink_to("3")
+    for _ in range(2):
+        agents.add(folder)
+    result = agents.run("read", folder, "--scope=own", "--verify")
+    assert each(result, "bytes") == [1 + 4 + 8, 2 + 8] and "Links" in result["notes"][0]
+    result = agents.run("epochs", folder, "--step-time=1ms")
+    assert [(phase["operations"], phase["bytes"]) for phase in result["phases"]] == [(5, 23)] * 4
+
+
+def test_nodes_count_a_shared_worker_once(warmfs, agents, directory, mount_through):
+    fill(directory)
+    mount = mount_through("tcp", directory)
+    for _ in range(2):
+        agents.add(mount.path)
+    result = agents.run("read", mount.path, "--scope=own")
+    assert result["phases"][0]["origin_bytes"] == pytest.approx(TOTAL, abs=2)
+    for agent in agents.all:
+        agent.stop()
+
+
+def test_one_node_that_cannot_write_undoes_them_all(warmfs, agents):
+    folder = warmfs.new_folder()
+    agents.add(folder)
+    agents.add(folder, under=["prlimit", "--fsize=100000"])
+    agents.run("write", folder / "set", "--files=2", "--size=200K", status=1)
+    assert os.listdir(folder) == []
+
+
+@pytest.mark.parametrize("args, status, words", [
+    (["read"], 2, "one DIR"), (["read", "missing"], 1, "No such file"),
+    (["read", "EMPTY"], 1, "no files"), (["epochs", "EMPTY"], 1, "fsbench write"),
+    (["read", "EMPTY", "--direct", "--block-size=1000"], 2, "multiple of 4K"),
+    (["write", "missing/too"], 1, "No such file"), (["write", "EMPTY", "--files=0"], 2, "files"),
+    (["write", "EMPTY", "--shrink=2"], 2, "--preset"),
+    (["write", "EMPTY", "--dirs=1000000", "--files=1000000"], 2, "at most"),
+    (["epochs", "EMPTY", "--step-time=0"], 2, "--step-time"),
+    (["epochs", "EMPTY", "--accelerators=1000"], 2, "at most")])
+def test_mistakes(warmfs, args, status, words):
+    args = [warmfs.new_folder() if arg == "EMPTY" else arg for arg in args]
+    assert words in warmfs.refused(*args, status=status, program="fsbench")
