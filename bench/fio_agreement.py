@@ -32,8 +32,9 @@ class Workload:
 
     def __str__(self) -> str:
         work = f"{self.threads * self.reads:,} random" if self.reads else "Sequential"
+        unit = "reads" if self.reads else "MB"
         return (f"{work} reads of {self.block // KIB:,} KiB in {self.threads} x "
-                f"{self.size // MIB:,} MiB, a thread for each ({'reads' if self.reads else 'MB'}/s)")
+                f"{self.size // MIB:,} MiB, a thread for each ({unit}/s)")
 
 
 WORKLOADS = {"sequential": Workload(1, GIB, MIB),
@@ -52,14 +53,15 @@ def read_fsbench(bench: Bench, mount: Mounted, workload: Workload) -> tuple[int,
 
 def read_fio(bench: Bench, mount: Mounted, workload: Workload) -> tuple[int, float]:
     # fio's own hint for a sequential job doubles the kernel's read-ahead; fsbench gives none.
+    # Its own buffer starts 16 bytes into a page, where some processors copy much more slowly.
     order = (["--rw=randread", "--fadvise_hint=random", f"--number_ios={workload.reads}"]
              if workload.reads else ["--rw=read", "--fadvise_hint=0"])
     jobs = [flag for path in sorted(mount.point.glob("files/*/*"))
             for flag in [f"--name={path.name}", f"--filename={path}"]]
     output = run_together([[
         "fio", "--readonly", "--output-format=json", "--ioengine=psync", "--thread",
-        "--group_reporting", "--invalidate=0", f"--bs={workload.block}", *order, *jobs]],
-        bench.limit_s)[0]
+        "--group_reporting", "--invalidate=0", "--iomem=mmap", f"--bs={workload.block}", *order,
+        *jobs]], bench.limit_s)[0]
     result = json.loads(output)["jobs"][0]["read"]
     return result["io_bytes"], result["iops"] if workload.reads else result["bw_bytes"] / 1e6
 
@@ -100,7 +102,7 @@ def agree(bench: Bench, workload: Workload) -> bool:
     spread = max(max(own) - min(own) for own in rates.values())
     holds = abs(ours - theirs) <= spread
     print(f"They {'agree' if holds else 'DO NOT agree'}: fsbench's median is "
-          f"{ours / theirs - 1:+.1%} from fio's, and the wider range is {spread / theirs:.1%} of it.")
+          f"{ours / theirs - 1:+.1%} from fio's, and the wider range is {spread / theirs:.1%}.")
     return holds
 
 

@@ -12,6 +12,8 @@
 #include "base/path.h"
 #include "bench/interrupt.h"
 
+#define NODES_PER_SHOW 64
+
 static int add_node(struct snapshot *snapshot, size_t parent, const char *name,
                     const struct stat *status, struct error *err)
 {
@@ -44,7 +46,7 @@ static int compare_nodes(const void *left, const void *right)
 }
 
 /* Leaves `status` alone unless the link leads to a file. */
-static int follow_link(struct snapshot *snapshot, const struct trial *trial, size_t directory,
+static int follow_link(struct snapshot *snapshot, struct trial *trial, size_t directory,
                        const char *name, struct stat *status)
 {
     char path[PATH_LENGTH_MAX + 1];
@@ -62,11 +64,23 @@ static int follow_link(struct snapshot *snapshot, const struct trial *trial, siz
     return rc;
 }
 
-static int add_entries(struct snapshot *snapshot, const struct trial *trial, size_t directory,
+static void show_progress(const struct snapshot *snapshot, struct trial *trial)
+{
+    char text[32];
+
+    if (!trial->ops || snapshot->count % NODES_PER_SHOW != 1)
+        return;
+    (void)snprintf(text, sizeof text, "%ju files", (uintmax_t)snapshot->files);
+    trial_show(trial, "listing", -1, text);
+}
+
+static int add_entries(struct snapshot *snapshot, struct trial *trial, size_t directory,
                        DIR *stream, struct error *err)
 {
     while (!interrupt_pending()) {
         struct stat status;
+
+        show_progress(snapshot, trial);
         errno = 0;
         const struct dirent *entry = readdir(stream);
         if (!entry)
@@ -85,8 +99,7 @@ static int add_entries(struct snapshot *snapshot, const struct trial *trial, siz
     return 0;
 }
 
-static int scan(struct snapshot *snapshot, const struct trial *trial, size_t directory,
-                struct error *err)
+static int scan(struct snapshot *snapshot, struct trial *trial, size_t directory, struct error *err)
 {
     const char *path = snapshot->nodes[directory].path;
     int fd = trial_open(trial, snapshot->folder, *path ? path : ".", O_RDONLY | O_DIRECTORY, 0);
@@ -112,7 +125,7 @@ int snapshot_take(struct snapshot *snapshot, const char *folder, struct error *e
     return snapshot_take_in(snapshot, &(struct trial){.root = -1}, folder, err);
 }
 
-int snapshot_take_in(struct snapshot *snapshot, const struct trial *trial, const char *folder,
+int snapshot_take_in(struct snapshot *snapshot, struct trial *trial, const char *folder,
                      struct error *err)
 {
     struct stat status;

@@ -33,8 +33,8 @@ struct snapshot {
 /* Takes files and directories, and links to files. On failure too, snapshot_free() is due. */
 int snapshot_take(struct snapshot *snapshot, const char *folder, struct error *err);
 
-/* Likewise, within what `trial` may open. */
-int snapshot_take_in(struct snapshot *snapshot, const struct trial *trial, const char *folder,
+/* Likewise, within what `trial` may open, and with progress. */
+int snapshot_take_in(struct snapshot *snapshot, struct trial *trial, const char *folder,
                      struct error *err);
 
 void snapshot_free(struct snapshot *snapshot);

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <unistd.h>
 #include <xxhash.h>
 
@@ -138,21 +137,6 @@ static int read_stretch(const struct running *running, struct worker_state *work
     return 0;
 }
 
-static int touch_pages(struct worker_state *worker, uint64_t size)
-{
-    size_t page = (size_t)sysconf(_SC_PAGESIZE);
-    const volatile uint8_t *map =
-        mmap(NULL, size, PROT_READ, MAP_PRIVATE, (int)worker->open_file, 0);
-
-    if (map == MAP_FAILED)
-        return size == 0 ? 0 : -errno;
-    for (uint64_t at = 0; at < size && !interrupt_pending(); at += page)
-        worker->result.checksum += map[at];
-    worker->result.bytes += size;
-    munmap((void *)map, size);
-    return 0;
-}
-
 static void close_file(const struct running *running, struct worker_state *worker)
 {
     if (worker->open_node != 0)
@@ -174,8 +158,7 @@ static int perform(const struct running *running, struct worker_state *worker, s
     }
     if (workload->order == ORDER_RANDOM)
         return read_stretch(running, worker, at, MIN(size, at.offset + workload->read_bytes));
-    int rc = workload->order == ORDER_MMAP ? touch_pages(worker, size)
-                                           : read_stretch(running, worker, at, size);
+    int rc = read_stretch(running, worker, at, size);
     close_file(running, worker);
     return rc;
 }

@@ -8,7 +8,7 @@ enum order {
     ORDER_SEQUENTIAL, /* whole files, by name */
     ORDER_SHUFFLED,   /* whole files, in a fixed random order */
     ORDER_RANDOM,     /* single reads at random places, none twice */
-    ORDER_MMAP,       /* whole files, mapped, touching each page */
+    ORDER_MMAP,       /* whole files, mapped, touching each page; only `fsbench read` does this */
 };
 
 /* "sequential", "shuffled", "random", "mmap", NULL. */
@@ -20,7 +20,7 @@ struct medium {
     ssize_t (*read)(struct medium *medium, int64_t file, void *buffer, size_t size,
                     uint64_t offset);
     void (*close)(struct medium *medium, int64_t file);
-    bool has_descriptors; /* `open` gives one, so its files can be mapped and have a page cache */
+    bool has_descriptors; /* `open` gives one, so its files have a page cache */
 };
 
 /* The files of `tree`, as they are found under another directory. */

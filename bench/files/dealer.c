@@ -113,6 +113,14 @@ static bool play_hand(void *arg, unsigned thread, size_t lane)
     return true;
 }
 
+static void tick(void *arg, size_t hands_taken)
+{
+    const struct deal *deal = ((const struct dealer *)arg)->deal;
+
+    if (deal->tick)
+        deal->tick(deal->arg);
+}
+
 int dealer_run(const struct deal *deal, struct error *err)
 {
     struct dealer dealer = {
@@ -122,7 +130,7 @@ int dealer_run(const struct deal *deal, struct error *err)
         return error_no_memory(err);
     for (unsigned i = 0; i < deal->threads; i++)
         dealer.hands[i] = (struct hand){PTHREAD_MUTEX_INITIALIZER};
-    int rc = team_run(&(struct team){deal->threads, deal->threads, play_hand, NULL, &dealer}, err);
+    int rc = team_run(&(struct team){deal->threads, deal->threads, play_hand, tick, &dealer}, err);
     free(dealer.hands);
     return rc;
 }

@@ -26,6 +26,7 @@ struct deal {
     /* On the thread numbered `lane`. Returning false ends the deal, as Ctrl-C does. */
     bool (*take)(void *arg, unsigned lane, struct block_of_file block);
     void *arg;
+    void (*tick)(void *arg); /* optional, as a team's is */
 };
 
 /* Returns when every thread has ended. Fails only if they cannot be started. */

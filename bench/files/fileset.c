@@ -42,7 +42,6 @@ int fileset_list(struct fileset *set, struct trial *trial, const char *folder, e
     int64_t start_ns = clock_now_ns();
 
     *set = (struct fileset){trial};
-    trial_show(trial, "listing", -1, "");
     if (snapshot_take_in(&set->tree, trial, folder, err) < 0)
         return err->code;
     if (trial->repeat == 0)

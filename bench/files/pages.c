@@ -15,8 +15,9 @@
 
 struct sweep {
     const struct fileset *set;
-    bool is_thorough;
-    _Atomic uint64_t kept_bytes;
+    struct trial *trial; /* only if it is thorough */
+    _Atomic uint64_t swept_bytes, kept_bytes;
+    uint64_t shown_bytes;
 };
 
 static void drop(int fd, struct block_of_file stretch)
@@ -64,20 +65,34 @@ static bool drop_stretch(void *arg, unsigned lane, struct block_of_file stretch)
     if (fd < 0)
         return true;
     drop(fd, stretch);
-    if (sweep->is_thorough && resident_bytes(fd, stretch) > 0) {
+    if (sweep->trial && resident_bytes(fd, stretch) > 0) {
         write_back(fd, stretch);
         drop(fd, stretch);
         sweep->kept_bytes += resident_bytes(fd, stretch);
     }
     close(fd);
+    sweep->swept_bytes += stretch.size;
     return true;
+}
+
+/* Only when there is some, since an agent takes it for a sign of life. */
+static void show_progress(void *arg)
+{
+    struct sweep *sweep = arg;
+    uint64_t bytes = sweep->swept_bytes;
+
+    if (sweep->trial && bytes > sweep->shown_bytes)
+        trial_show(sweep->trial, "dropping", (double)bytes / (double)sweep->set->bytes,
+                   "the page cache");
+    sweep->shown_bytes = bytes;
 }
 
 static int run_sweep(struct sweep *sweep, unsigned threads, struct error *err)
 {
-    return dealer_run(
-        &(struct deal){sweep->set, threads, STRETCH_BYTES, .take = drop_stretch, .arg = sweep},
-        err);
+    const struct deal deal = {sweep->set,           threads,      STRETCH_BYTES,
+                              .take = drop_stretch, .arg = sweep, .tick = show_progress};
+
+    return dealer_run(&deal, err);
 }
 
 int pages_drop(const struct fileset *set, unsigned threads, struct error *err)
@@ -85,10 +100,10 @@ int pages_drop(const struct fileset *set, unsigned threads, struct error *err)
     return run_sweep(&(struct sweep){set}, threads, err);
 }
 
-int pages_drop_thoroughly(const struct fileset *set, unsigned threads, uint64_t *kept_bytes,
-                          struct error *err)
+int pages_drop_thoroughly(struct trial *trial, const struct fileset *set, unsigned threads,
+                          uint64_t *kept_bytes, struct error *err)
 {
-    struct sweep sweep = {set, true};
+    struct sweep sweep = {set, trial};
     int rc = run_sweep(&sweep, threads, err);
 
     *kept_bytes = sweep.kept_bytes;

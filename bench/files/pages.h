@@ -10,5 +10,5 @@ int pages_drop(const struct fileset *set, unsigned threads, struct error *err);
  * Likewise, and then looks at what is left, writes that back and drops it again. `kept_bytes` is
  * what stays even so, as far as the kernel shows: it shows only one's own files, or all to root.
  */
-int pages_drop_thoroughly(const struct fileset *set, unsigned threads, uint64_t *kept_bytes,
-                          struct error *err);
+int pages_drop_thoroughly(struct trial *trial, const struct fileset *set, unsigned threads,
+                          uint64_t *kept_bytes, struct error *err);

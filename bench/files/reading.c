@@ -115,8 +115,7 @@ static int empty_page_cache(struct reading *reading, struct error *err)
                                    "cannot be kept out.");
     if (!drops_pages(reading))
         return 0;
-    trial_show(reading->trial, "emptying the page cache", -1, "");
-    int rc = pages_drop_thoroughly(set, reading->config.threads, &kept_bytes, err);
+    int rc = pages_drop_thoroughly(reading->trial, set, reading->config.threads, &kept_bytes, err);
     if ((double)kept_bytes > KEPT_SHARE_WORTH_A_NOTE * (double)set->bytes)
         trial_note(reading->trial, "Some pages stayed in the page cache. Another process may be "
                                    "reading or mapping the files.");

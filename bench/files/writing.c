@@ -34,6 +34,7 @@ struct writing {
     uint64_t dirs_made;
     bool *is_created; /* by file */
     _Atomic uint64_t left_behind;
+    size_t shown_removals;
 };
 
 struct place {
@@ -91,6 +92,8 @@ static int make_folders(struct writing *writing, struct error *err)
         char name[DIR_NAME_BYTES];
 
         name_dir(writing, writing->dirs_made, name);
+        trial_show(writing->trial, "folders",
+                   (double)writing->dirs_made / (double)writing->plan->dirs, "");
         if (interrupt_check(err) < 0)
             return err->code;
         if (mkdirat(writing->top, name, 0777) == 0)
@@ -218,19 +221,22 @@ static bool all_agree(struct trial *trial, bool holds)
     return holds;
 }
 
-static void show_removal(void *arg, size_t taken)
+/* Only when there is some progress, since an agent takes it for a sign of life. */
+static void show_removals(void *arg, size_t count)
 {
-    const struct writing *writing = arg;
+    struct writing *writing = arg;
 
-    trial_show(writing->trial, "removing", (double)taken / (double)writing->count, "");
+    if (count > writing->shown_removals)
+        trial_show(writing->trial, "removing", (double)count / (double)writing->count, "");
+    writing->shown_removals = count;
 }
 
 static void remove_all(struct writing *writing)
 {
     const struct team team = {
-        (unsigned)writing->plan->threads, writing->count, remove_file, show_removal, writing,
+        (unsigned)writing->plan->threads, writing->count, remove_file, show_removals, writing,
         .outlasts_interrupt = true};
-    struct error ignored;
+    struct error ignored; /* then this thread does it alone */
 
     if (team_run(&team, &ignored) < 0)
         for (size_t i = 0; i < writing->count; i++)
@@ -239,12 +245,14 @@ static void remove_all(struct writing *writing)
         char name[DIR_NAME_BYTES];
 
         name_dir(writing, i, name);
+        trial_show(writing->trial, "removing", 1, name);
         writing->left_behind += unlinkat(writing->top, name, AT_REMOVEDIR) < 0 && errno != ENOENT;
     }
-    /* Nodes may share the top, which can go only once all have left it. */
+    /* Nodes may share the top. It goes once all have left it, and before any begins a repeat. */
     trial_part(writing->trial);
     if (writing->above >= 0)
         (void)unlinkat(writing->above, writing->top_name, AT_REMOVEDIR);
+    trial_part(writing->trial);
 }
 
 static int write_or_remove(struct writing *writing, bool keeps, struct error *err)

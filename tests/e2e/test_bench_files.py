@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import time
 import zlib
 from contextlib import suppress
 from pathlib import Path
@@ -50,10 +51,10 @@ def start(warmfs):
             return any((task / "comm").read_text() == "meter\n"
                        for task in Path(f"/proc/{process.pid}/task").iterdir())
 
-    def begin(*args):
+    def begin(*args, waits=True):
         process = subprocess.Popen([warmfs.bin / "fsbench", *map(str, args), "--json"], text=True,
                                    env=warmfs.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-        wait_until(lambda: is_measuring(process), "the phase to begin")
+        wait_until(lambda: not waits or is_measuring(process), "the phase to begin")
         return process
 
     return begin
@@ -155,10 +156,11 @@ def test_any_files_are_read_once(warmfs, directory, order):
 def test_other_files_that_read_differently_the_second_time(warmfs, start):
     path = warmfs.new_folder() / "file"
     path.write_bytes(bytes(100))
-    process = start("read", path.parent, "--verify", "--duration=500ms")
+    process = start("read", path.parent, "--verify", "--duration=1s", waits=False)
     with open(path, "r+b", buffering=0) as file:
         while process.poll() is None:
             os.pwrite(file.fileno(), os.urandom(8), 0)
+            time.sleep(0.005)
     assert "other bytes the second time" in finish(process, 1)["error"]
 
 
@@ -197,6 +199,15 @@ def test_every_pass_reaches_the_mount_without_root(warmfs, directory, order):
             break
     assert read["passes"] >= 5 and read["seconds"] >= duration_ms / 1000
     assert mount.fuse()["read_bytes"] - before > 0.7 * read["bytes"]
+
+
+def test_bytes_from_the_disk_cache_are_told_from_ram(warmfs, directory):
+    for number in range(12):
+        directory.put(str(number), pattern(number, 4 * MIB))
+    mount = warmfs.mount(*directory.source, "--cache-size=16M", "--disk-cache", warmfs.new_folder(),
+                         "--disk-cache-size=256M")
+    wait_until(lambda: phase_of(warmfs, "read", mount.path, "--threads=1")["served"].get("disk", 0)
+               > 16 * MIB, "most of a pass to come from the disk")
 
 
 def test_a_warm_up_is_not_counted(warmfs, directory, mount_through):
@@ -303,6 +314,17 @@ def test_one_node_that_cannot_write_undoes_them_all(warmfs, agents):
     agents.add(folder)
     agents.add(folder, under=["prlimit", "--fsize=100000"])
     agents.run("write", folder / "set", "--files=2", "--size=200K", status=1)
+    assert os.listdir(folder) == []
+
+
+def test_an_interrupt_undoes_every_node(warmfs, agents):
+    folder = warmfs.new_folder()
+    for _ in range(2):
+        agents.add(folder)
+    process = agents.start("write", folder / "set", "--size=1G", "--block-size=1", "--threads=1")
+    agents.await_measuring()
+    process.send_signal(signal.SIGINT)
+    assert agents.finish(process, -signal.SIGINT)["interrupted"]
     assert os.listdir(folder) == []
 
 
