@@ -18,8 +18,10 @@ ON_EVERY_TRANSPORT(an_answer_brings_the_workers_account)
     probe_send(rig, &probe, HOLD, (struct order){0, 100}, CALL_PROMPT);
     wait_until(rig->held_count == 1);
     clock_sleep_ms(HELD_MS);
+    pthread_mutex_lock(&rig->lock);
     rig->held[0]->account = (struct account){
         .ns = {[PART_QUEUE] = HELD_NS / 4, [PART_ORIGIN] = HELD_NS / 2}, .from = FROM_DISK};
+    pthread_mutex_unlock(&rig->lock);
     rig_answer_held(rig);
     probe_check(&probe);
 
