@@ -1,5 +1,6 @@
 #include "bench/page/chart.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -27,7 +28,7 @@ enum {
 
 /* What lies around a chart: a figure on the page, or a sheet of its own. */
 struct frame {
-    const struct heading *heading;
+    struct heading heading;
     int height;
     bool has_axis;
     const struct plot *legend; /* or NULL */
@@ -78,7 +79,7 @@ static int legend_height(const struct plot *plot)
 /* It has a ground of its own, since the page that shows it may not share the reader's scheme. */
 static void open_sheet(const struct canvas *canvas, const struct frame *frame, int height)
 {
-    const struct heading *heading = frame->heading;
+    const struct heading *heading = &frame->heading;
     int top = SHEET_TOP + legend_height(frame->legend);
     int left = SHEET_MARGIN + (frame->has_axis ? AXIS_MARGIN : 0);
     int right = SHEET_MARGIN + (frame->has_axis ? RIGHT_MARGIN : 0);
@@ -104,7 +105,7 @@ static void open_sheet(const struct canvas *canvas, const struct frame *frame, i
 
 static void open_figure(const struct canvas *canvas, const struct frame *frame, int height)
 {
-    const struct heading *heading = frame->heading;
+    const struct heading *heading = &frame->heading;
 
     markup(canvas->out, "<figure><figcaption><h3>%s</h3><p>%s</p></figcaption>\n<p class='legend'>",
            heading->title.text, heading->caption.text);
@@ -116,13 +117,14 @@ static void open_figure(const struct canvas *canvas, const struct frame *frame, 
 
 /* False if the chart is not wanted. Otherwise what follows is drawn from 0 to the frame's height.
  */
-static bool begin(struct canvas *canvas, const struct frame *frame)
+static bool begin(struct canvas *canvas, struct frame *frame)
 {
     int top = (*canvas->stamp.text ? STAMP_HEIGHT : 0) + (frame->has_axis ? 10 : 0);
 
     if (canvas->is_standalone && canvas->charts > 0)
         return false;
     canvas->charts++;
+    frame->heading.title.text[0] = (char)toupper((unsigned char)frame->heading.title.text[0]);
     (canvas->is_standalone ? open_sheet : open_figure)(canvas, frame, top + frame->height);
     if (*canvas->stamp.text)
         markup(canvas->out, "<text class='stamp' x='%d' y='14'>%s</text>\n",
@@ -180,7 +182,7 @@ void chart_bars(struct canvas *canvas, const struct heading *heading, const stru
 {
     const struct axis axis = {.high = fmax(full, greatest(bars, count))};
 
-    if (count == 0 || !begin(canvas, &(struct frame){heading, (int)count * BAR_PITCH - 6}))
+    if (count == 0 || !begin(canvas, &(struct frame){*heading, (int)count * BAR_PITCH - 6}))
         return;
     for (size_t i = 0; i < count; i++)
         draw_bar(canvas->out, &bars[i], &axis, (int)i * BAR_PITCH);
@@ -209,7 +211,7 @@ void chart_columns(struct canvas *canvas, const struct heading *heading, const s
     FILE *out = canvas->out;
     struct axis axis;
 
-    if (count == 0 || !begin(canvas, &(struct frame){heading, PLOT_HEIGHT + 26, true}))
+    if (count == 0 || !begin(canvas, &(struct frame){*heading, PLOT_HEIGHT + 26, true}))
         return;
     double pitch = 100 / (double)count;
     axis_linear(&axis, greatest(bars, count), unit);
@@ -277,7 +279,7 @@ void chart_lines(struct canvas *canvas, const struct heading *heading, const str
     int height = PLOT_HEIGHT + (*plot->x_title.text ? 44 : 26);
     FILE *out = canvas->out;
 
-    if (plot->count == 0 || !begin(canvas, &(struct frame){heading, height, true, plot}))
+    if (plot->count == 0 || !begin(canvas, &(struct frame){*heading, height, true, plot}))
         return;
     draw_levels(out, &plot->y);
     for (size_t i = 0; i < plot->x.count; i++) {
@@ -314,7 +316,7 @@ void chart_grid(struct canvas *canvas, const struct heading *heading, const json
     double height = fmin(GRID_PITCH, GRID_HEIGHT_MAX / (double)down);
     double width = (100 - left) / (double)across;
     double fill = across > 32 ? 1 : 0.94;
-    if (!begin(canvas, &(struct frame){heading, (int)(height * (double)down) + 24, true}))
+    if (!begin(canvas, &(struct frame){*heading, (int)(height * (double)down) + 24, true}))
         return;
     for (size_t i = 0; i < count; i++)
         shade.high = fmax(shade.high, cells[i].value);

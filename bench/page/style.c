@@ -37,7 +37,7 @@ const char style_of_page[] =
     "h2{font-size:18px;margin:32px 0 12px;break-after:avoid}h3{font-size:16px;margin:0}\n"
     "p,ul{margin:0}ul{padding-left:20px}li+li{margin-top:4px}\n"
     "header{margin-bottom:22px}header p,figcaption p,footer,dt,small{color:var(--soft)}\n"
-    "figure h3::first-letter{text-transform:uppercase}header b{color:var(--warn)}\n"
+    "header b{color:var(--warn)}\n"
     "figcaption p,.legend,footer,small{font-size:13px}footer{margin-top:28px}\n"
     "figure,.card{background:var(--card);border:1px solid var(--rule);border-radius:10px;"
     "margin:0;padding:18px 20px;min-width:0}\n"

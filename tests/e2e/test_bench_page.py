@@ -109,7 +109,7 @@ def test_epochs_are_charted_and_labelled(warmfs, report):
     warmfs.fsbench("write", *preset, "--files", 10)
     warmfs.fsbench("epochs", *preset, "--report", report)
     found = charts(parse(report))
-    assert {"Time of each epoch", "utilisation of each epoch"} <= set(found)
+    assert {"Time of each epoch", "Utilisation of each epoch"} <= set(found)
     assert all("SIMULATED" in words(chart.find(".//svg")) for chart in found.values())
 
 
