@@ -125,3 +125,13 @@ def test_the_chart_of_the_simulated_cloud_says_what_it_is(warmfs, report):
     warmfs.fsbench("--limit", "16M", "--report", report.with_suffix(".svg"))
     text = words(parse(report.with_suffix(".svg")))
     assert all(part in text for part in ["Cloud against cache", "SIMULATED origin: 20 ms", "hot"])
+
+
+def test_the_sweeps_of_the_network_are_charted(warmfs, report):
+    with Agents(warmfs) as agents:
+        nodes = [agents.add(warmfs.new_folder()).address for _ in range(2)]
+        agents.run("net", "--sweeps", "pairs,size", "--sizes", "1K,4K,64K", "--transport", "tcp",
+                   "--duration", "20ms", "--warmup", "10ms", "--report", report)
+    found = charts(parse(report))
+    assert list(found)[0] == "Size: bandwidth" and "64 KiB" in words(found["Size: bandwidth"])
+    assert " to ".join(nodes) in words(found["Pairs: bandwidth over tcp"])
