@@ -8,6 +8,7 @@
 #include "bench/team.h"
 
 #define DROPPING_SHARE_WORTH_A_NOTE 0.05
+#define PASS_SECONDS_WORTH_A_NOTE 0.02
 
 struct read_job {
     struct invocation invocation;
@@ -111,6 +112,11 @@ static void conclude(const struct job *job, json_t *result)
                             "Emptying the page cache between passes took %.0f%% of the time. A "
                             "single pass, or --direct, is free of that.",
                             100 * dropping / seconds);
+    if (seconds * nodes < PASS_SECONDS_WORTH_A_NOTE * result_number(phase, "passes"))
+        invocation_add_note(result,
+                            "A pass took under %.0f ms, so starting its threads weighs on the "
+                            "rate. Use more data.",
+                            1000 * PASS_SECONDS_WORTH_A_NOTE);
     if (choices->verify && result_number(phase, "verified_bytes") > 0 &&
         result_number(phase, "errors") == 0)
         invocation_add_note(result, "Every byte read from the files that fsbench wrote is right.");
