@@ -13,7 +13,7 @@
 
 static const char modes[] = "cloud write read meta epochs net";
 
-/* None names a file, opens a port for others, or chooses among the node's credentials. */
+/* None names a file, serves the node's data to others, or chooses among the node's credentials. */
 static const char *const flag_lists[] = {
     /* write, read and epochs */
     "dirs files size threads duration warmup block-size verify order reads scope seed direct "
@@ -24,13 +24,13 @@ static const char *const flag_lists[] = {
     "sweeps depth probe-size sizes depths queue-pairs inline-sizes tos background port",
     /* fsbench SOURCE, and its mount */
     "limit evict origin-delay origin-rate metadata-ttl replicas endpoint region no-sign-request "
-    "requester-pays addressing-style "
-    "list-encoding origin-fallback buffer-size prefetch direct-io cache-size cache-reserve "
-    "eviction transport workers worker-timeout network-threads wait-workers wait-timeout "
-    "cache-salt log-level",
+    "requester-pays addressing-style list-encoding origin-fallback buffer-size prefetch direct-io "
+    "cache-size cache-reserve eviction transport workers worker-timeout network-threads "
+    "wait-workers wait-timeout cache-salt log-level",
     /* RDMA */
     "rdma-nics rdma-queue-pairs rdma-queue-depth rdma-inline rdma-signal-every rdma-poll "
-    "rdma-spin-us rdma-tos rdma-chunk-size rdma-on-demand rdma-relaxed-ordering rdma-huge-pages",
+    "rdma-spin-us rdma-tos rdma-chunk-size rdma-on-demand rdma-relaxed-ordering rdma-huge-pages "
+    "cpus",
 };
 
 static bool list_has(const char *list, const char *word, size_t length)
