@@ -338,9 +338,9 @@ void chart_grid(struct canvas *canvas, const struct heading *heading, const json
     for (size_t i = 0; i < down; i += (size_t)ceil(16 / height))
         markup(out, "<text class='tick end' x='%g%%' y='%.1f'>%s</text>\n", left - 2,
                height * ((double)i + 0.5) + 4, label_shortened(name_at(rows, i), 15).text);
-    for (size_t i = 0; i < across; i += (across + 3) / 4)
+    for (size_t i = 0; i < across; i += (across + 2) / 3)
         markup(out, "<text class='tick middle' x='%.2f%%' y='%.1f'>%s</text>\n",
                left + width * ((double)i + 0.5), height * (double)down + 16,
-               label_shortened(name_at(columns, i), across > 2 ? 9 : 15).text);
+               label_shortened(name_at(columns, i), across > 2 ? 11 : 15).text);
     end(canvas);
 }

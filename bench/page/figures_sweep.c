@@ -275,10 +275,8 @@ static void draw_pairs(struct canvas *canvas, const char *series, const json_t *
     json_t *senders = sorted_names(canvas, phases, "from");
     json_t *readers = sorted_names(canvas, phases, "to");
     size_t count = cells && !canvas->lacks_memory ? json_array_size(phases) : 0;
-    const struct heading heading = {
-        label_of("pairs: bandwidth over %s", series),
-        label_of(
-            "In Gb/s, from each row to each column. Stronger blue is faster; red is flagged.")};
+    double least = INFINITY;
+    double most = 0;
 
     for (size_t i = 0; i < count; i++) {
         const json_t *phase = json_array_get(phases, i);
@@ -287,7 +285,14 @@ static void draw_pairs(struct canvas *canvas, const char *series, const json_t *
                                  rank_of(readers, result_string(phase, "to")),
                                  result_number(phase, bandwidth.key),
                                  json_is_true(json_object_get(phase, "flagged"))};
+        least = fmin(least, cells[i].value);
+        most = fmax(most, cells[i].value);
     }
+    const struct heading heading = {
+        label_of("pairs: bandwidth over %s", series),
+        label_of(
+            "%s to %s Gb/s, from each row to each column. Stronger blue is faster; red is flagged.",
+            label_number(COLUMN_FIGURE, least).text, label_number(COLUMN_FIGURE, most).text)};
     chart_grid(canvas, &heading, senders, readers, cells, count);
     json_decref(readers);
     json_decref(senders);
