@@ -34,7 +34,7 @@ static int run_flow(struct sitting *sitting, struct flow_config config)
                ?: flow_finish(flow, &sitting->outcome);
 }
 
-/* A second mount, with its own threads and connections, that reads from the same testbeds. */
+/* A second reader, with its own threads and connections, that reads from the same testbeds. */
 static int start_background(struct sitting *sitting)
 {
     struct rig_config config = *sitting->config;
@@ -43,6 +43,7 @@ static int start_background(struct sitting *sitting)
     sitting->bulk = sweep_base(config.settings, SWEEP_SIZE, config.point->kind);
     sitting->bulk.rdma.experiment = config.point->rdma.experiment;
     config.point = &sitting->bulk;
+    config.pool = sitting->rig->pool;
     if (rig_open(&config, &sitting->bulk_rig, err) < 0)
         return err->code;
     return flow_start(&(struct flow_config){sitting->bulk_rig, .duration_ms = FOREVER_MS,

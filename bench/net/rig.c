@@ -72,9 +72,13 @@ static int add_route(struct rig *rig, struct peer *peer, struct error *err)
 static uint64_t pool_bytes_for(const struct rig_config *config)
 {
     const struct point *point = config->point;
-    uint64_t needed = round_up(point->message_bytes, 4 * KIB) * point->depth * config->from.count;
+    const struct net_settings *settings = config->settings;
+    uint64_t each = round_up(point->message_bytes, 4 * KIB) * point->depth;
 
-    return clamp(round_up(needed, MIB) + MIB, POOL_BYTES_MIN, config->settings->buffer_bytes);
+    if (point->is_loaded)
+        each += round_up(settings->message_bytes, 4 * KIB) * settings->depth;
+    return clamp(round_up(each * config->from.count, MIB) + MIB, POOL_BYTES_MIN,
+                 settings->buffer_bytes);
 }
 
 int rig_open(const struct rig_config *config, struct rig **out, struct error *err)
@@ -89,8 +93,10 @@ int rig_open(const struct rig_config *config, struct rig **out, struct error *er
     rig->config = *config;
     rig->thread_count = (unsigned)clamp(config->from.count, 1, threads);
     rig->pattern = malloc(TESTBED_BYTES);
-    int rc =
-        rig->pattern ? pool_create(pool_bytes_for(config), &rig->pool, err) : error_no_memory(err);
+    rig->pool = config->pool;
+    int rc = rig->pattern ? 0 : error_no_memory(err);
+    if (rc == 0 && !rig->pool)
+        rc = pool_create(pool_bytes_for(config), &rig->pool, err);
     if (rc == 0)
         pattern_write(testbed_seed(config->ticket), rig->pattern, TESTBED_BYTES);
     for (unsigned i = 0; rc == 0 && i < rig->thread_count; i++)
@@ -125,7 +131,8 @@ void rig_close(struct rig *rig)
     for (unsigned i = 0; i < rig->route_count; i++)
         for (unsigned k = 0; k < rig->routes[i].leg_count; k++)
             free(rig->routes[i].legs[k]);
-    pool_destroy(rig->pool);
+    if (!rig->config.pool)
+        pool_destroy(rig->pool);
     free(rig->pattern);
     free(rig);
 }

@@ -14,6 +14,7 @@ struct rig_config {
     struct peers *peers;
     struct span_of_peers from;
     struct testbed_ticket ticket;
+    struct pool *pool; /* another rig's, since an ordinary user's memlock holds only one; or NULL */
 };
 
 /* One channel. A peer has several if it is to have more queue pairs than a mount can. */

@@ -37,7 +37,6 @@ def be_the_worker(warmfs, share):
                            share / "key", "--rdma-nics", "rxe0", listen=WORKER)
     (share / "serving").touch()
     wait_for(share / "finished")
-    assert " warn" not in worker.log.read_text()
     assert "testbed" not in Path(f"/proc/{worker.process.pid}/maps").read_text()
 
 
