@@ -10,7 +10,7 @@
 
 #define TAIL_KEY "p99_ms"
 #define ASSUMED_THROUGHPUT_NOISE 0.15
-#define ASSUMED_LATENCY_NOISE 0.30
+#define ASSUMED_LATENCY_NOISE 0.75 /* a few late wake-ups multiply a short phase's p99 */
 #define WARNINGS_SHOWN 20
 
 static void add_runs(struct tally *tally, const json_t *phase, const char *key)
@@ -142,11 +142,23 @@ static void add_change(struct table *table, double change)
         table_add(table, "%+.1f%%", 100 * change);
 }
 
+static bool is_tail_row(const json_t *row)
+{
+    return strcmp(result_string(row, "key"), TAIL_KEY) == 0;
+}
+
+/* A gain that is unclear is no reason to measure again. */
+static bool may_have_regressed(const json_t *row)
+{
+    return strcmp(result_string(row, "verdict"), "unclear") == 0 &&
+           (result_number(row, "change") > 0) == is_tail_row(row);
+}
+
 static void add_row(struct table *table, const json_t *row)
 {
     const char *key = result_string(row, "key");
     const char *verdict = result_string(row, "verdict");
-    bool is_tail = strcmp(key, TAIL_KEY) == 0;
+    bool is_tail = is_tail_row(row);
     enum column_kind kind = is_tail ? COLUMN_MS : COLUMN_FIGURE;
 
     column_add_cell(&(struct column){"", "phase"}, row, table);
@@ -188,7 +200,7 @@ int comparison_print(const json_t *comparison, FILE *out, struct error *err)
     json_array_foreach(rows, count, row) {
         add_row(&table, row);
         is_noise_assumed |= json_is_true(json_object_get(row, "noise_assumed"));
-        unclear += strcmp(result_string(row, "verdict"), "unclear") == 0;
+        unclear += may_have_regressed(row);
     }
     if (count > 0 && table_print(&table, out, err) < 0)
         return err->code;
@@ -204,8 +216,8 @@ int comparison_print(const json_t *comparison, FILE *out, struct error *err)
         (void)fprintf(out, "%.0f of %zu figures regressed.\n", regressions, count);
     else if (unclear > 0)
         (void)fprintf(out,
-                      "No regression is shown, but more runs are needed to tell for %zu of "
-                      "%zu figures.\n",
+                      "No regression is shown, but %zu of %zu figures look worse; more runs are "
+                      "needed to tell.\n",
                       unclear, count);
     else if (count > 0)
         (void)fprintf(out, "No regression.\n");

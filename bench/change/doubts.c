@@ -159,6 +159,12 @@ static void examine(const struct saved *saved, const struct saved *other, json_t
     }
 }
 
+static bool repeats_a_parameter(const struct saved *saved, const char *key)
+{
+    return are_same(json_object_get(saved->result, key),
+                    json_object_get(json_object_get(saved->result, "parameters"), key));
+}
+
 void doubts_gather(const struct saved *before, const struct saved *after, json_t *doubts)
 {
     static const char *const of_result[] = {"mode", "simulated", "transport", "dataset"};
@@ -167,7 +173,8 @@ void doubts_gather(const struct saved *before, const struct saved *after, json_t
     const char *name;
 
     for (size_t i = 0; i < ARRAY_SIZE(of_result); i++)
-        compare_key("The result's ", of_result[i], before->result, after->result, doubts);
+        if (!repeats_a_parameter(before, of_result[i]) || !repeats_a_parameter(after, of_result[i]))
+            compare_key("The result's ", of_result[i], before->result, after->result, doubts);
     if (strcmp(result_string(after->result, "mode"), "cloud") == 0) /* elsewhere it is measured */
         compare_key("The result's ", "bytes", before->result, after->result, doubts);
     if (are_same(json_object_get(before->result, "mode"), json_object_get(after->result, "mode")))

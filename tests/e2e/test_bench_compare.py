@@ -74,6 +74,24 @@ def test_single_runs_show_only_a_gross_loss_and_say_so(warmfs):
     assert "ASSUMED" in text and "-20.0%" in text and "more runs are needed" in text
 
 
+def test_one_unlucky_tail_is_no_regression(warmfs):
+    old, unlucky, stuck = (result(phase(p99=p99, runs=[1])) for p99 in [2, 10, 100])
+    assert verdicts(warmfs, old, unlucky) == [0, "same", "unclear"]
+    assert verdicts(warmfs, old, stuck) == [1, "same", "regression"]
+
+
+def test_an_unclear_gain_asks_for_no_more_runs(warmfs):
+    old, new = result(phase(runs=[1])), result(phase(rate=1200, p99=1, runs=[1]))
+    assert verdicts(warmfs, old, new) == [0, "unclear", "unclear"]
+    assert warmfs.fsbench("compare", *save(warmfs, old, new)).stdout.endswith("No regression.\n")
+
+
+def test_one_difference_is_one_warning(warmfs):
+    old, new = (result(simulated=pace, parameters={"simulated": pace})
+                for pace in [{"delay_ms": 20}, {"delay_ms": 100}])
+    assert len(compare(warmfs, old, new)[1]["warnings"]) == 1
+
+
 def test_a_history_gives_the_noise_between_days(warmfs):
     days = [result(phase(rate=rate)) for rate in [1000, 850, 1150, 900, 1100, 1000]]
     assert verdicts(warmfs, days[0], result(phase(rate=850)))[0] == 1
@@ -164,6 +182,25 @@ def test_the_history_is_bounded_and_spares_other_files(warmfs):
         history.pretend(1e-3)
     assert history.kinds() == ["good", "good"]
     assert len(os.listdir(history.folder)) == 4 and (history.folder / "latest.html").exists()
+
+
+def test_files_with_names_like_the_historys_are_not_its_own(warmfs):
+    history = History(warmfs)
+    history.folder.mkdir()
+    mine = [history.folder / name for name in [
+        "fsbench-2020-01-01T030000.000Z-before-XYZ.good.json", ".fsbench-draft.json"]]
+    for path in mine:
+        path.write_text("mine")
+    assert history.record(BASELINE_KEEP="1").returncode == 0
+    assert history.run("--accept", history.folder, BASELINE_KEEP="1").returncode == 0
+    assert [path.read_text() for path in mine] == ["mine", "mine"]
+
+
+def test_trouble_with_the_history_is_not_called_a_regression(warmfs):
+    history = History(warmfs)
+    for day in [1, 2]:
+        (history.folder / f"fsbench-2020-01-0{day}T030000.000Z.failed.json").mkdir(parents=True)
+    assert history.record(BASELINE_KEEP="1").returncode == 2
 
 
 def test_a_regression_fails_every_day_until_it_is_accepted(warmfs):
