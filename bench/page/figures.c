@@ -37,6 +37,19 @@ void figure_spread(const json_t *phase, double *low, double *high)
     *high = is_known ? result_number(spread, "high") / figure : 1;
 }
 
+struct label figure_trouble(const json_t *phase)
+{
+    if (result_number(phase, "errors") > 0)
+        return label_of("has errors");
+    if (json_is_false(json_object_get(phase, "complete")))
+        return label_of("cut short");
+    if (json_is_false(json_object_get(phase, "label_holds")))
+        return label_of("not truly %s", result_string(phase, "name"));
+    if (json_is_true(json_object_get(phase, "straggler")))
+        return label_of("straggler");
+    return label_of("%s", json_is_true(json_object_get(phase, "flagged")) ? "flagged" : "");
+}
+
 int figure_colour(const json_t *phase)
 {
     return (int)result_number(phase, "colour");
@@ -76,17 +89,8 @@ static struct bar bar_of(const json_t *phase, const char *name)
     figure_spread(phase, &bar.low, &bar.high);
     bar.low *= bar.value;
     bar.high *= bar.value;
-    bar.is_flagged = true;
-    if (result_number(phase, "errors") > 0)
-        bar.remark = label_of("has errors");
-    else if (json_is_false(json_object_get(phase, "complete")))
-        bar.remark = label_of("cut short");
-    else if (json_is_false(json_object_get(phase, "label_holds")))
-        bar.remark = label_of("not truly %s", name);
-    else if (json_is_true(json_object_get(phase, "straggler")))
-        bar.remark = label_of("straggler");
-    else
-        bar.is_flagged = false;
+    bar.remark = figure_trouble(phase);
+    bar.is_flagged = *bar.remark.text != '\0';
     return bar;
 }
 
@@ -152,12 +156,14 @@ static void draw_column(struct canvas *canvas, const json_t *phases, const struc
         const json_t *runs = json_object_get(json_object_get(phase, "runs"), column->key);
         double value = result_number(phase, column->key) * (is_share ? 100 : 1);
         struct bar bar = {label_of("%s", result_string(phase, "name")),
+                          figure_trouble(phase),
                           .text = label_cell(column, phase),
                           .value = value,
                           .low = value,
                           .high = value,
                           .colour = figure_colour(phase)};
 
+        bar.is_flagged = *bar.remark.text != '\0';
         for (size_t k = 0; !is_share && k < json_array_size(runs); k++) {
             bar.low = fmin(bar.low, json_number_value(json_array_get(runs, k)));
             bar.high = fmax(bar.high, json_number_value(json_array_get(runs, k)));

@@ -13,6 +13,9 @@ double figure_value(const json_t *phase);
 /* The slowest and the fastest run, as shares of the one that is shown; 1 and 1 for a single run. */
 void figure_spread(const json_t *phase, double *low, double *high);
 
+/* In a few words, why a phase's or a node's figure is not to be taken as it stands; or "". */
+struct label figure_trouble(const json_t *phase);
+
 /* The parts of figures_draw(). Each takes an array of phases. */
 
 void figures_draw_timeline(struct canvas *canvas, const json_t *phases);

@@ -46,9 +46,7 @@ static struct point point_of(const json_t *phase, const char *key)
 {
     const json_t *runs = json_object_get(json_object_get(phase, "runs"), key);
     double value = result_number(phase, key);
-    struct point point = {0, value, value, value,
-                          strcmp(key, cost.key) != 0 &&
-                              json_is_true(json_object_get(phase, "flagged"))};
+    struct point point = {0, value, value, value, *figure_trouble(phase).text != '\0'};
 
     if (strcmp(key, bandwidth.key) == 0) {
         figure_spread(phase, &point.low, &point.high);
@@ -77,7 +75,7 @@ static struct heading heading_of(const char *sweep, const json_t *phases,
     return (struct heading){label_of("%s: %s", sweep, measure->title),
                             label_of("%s%s%s", measure->caption,
                                      has_spread ? " Whiskers span the runs." : "",
-                                     has_flags ? " Red is far below its neighbours." : "")};
+                                     has_flags ? " Red is flagged, or failed." : "")};
 }
 
 /* A transport has the same colour in every sweep. */
@@ -221,7 +219,7 @@ static void draw_choices(struct canvas *canvas, const struct heading *heading, c
 
         bars[i] = (struct bar){
             strcmp(series, x.text) == 0 ? x : label_of("%s, %s", series, x.text),
-            label_of("%s", point.is_flagged ? "flagged"
+            label_of("%s", point.is_flagged ? figure_trouble(phase).text
                            : json_is_number(json_object_get(phase, "x"))
                                ? result_string(phase, "x_label")
                                : ""),
@@ -281,18 +279,20 @@ static void draw_pairs(struct canvas *canvas, const char *series, const json_t *
     for (size_t i = 0; i < count; i++) {
         const json_t *phase = json_array_get(phases, i);
 
-        cells[i] = (struct cell){rank_of(senders, result_string(phase, "from")),
-                                 rank_of(readers, result_string(phase, "to")),
-                                 result_number(phase, bandwidth.key),
-                                 json_is_true(json_object_get(phase, "flagged"))};
+        cells[i] =
+            (struct cell){rank_of(senders, result_string(phase, "from")),
+                          rank_of(readers, result_string(phase, "to")),
+                          result_number(phase, bandwidth.key), *figure_trouble(phase).text != '\0'};
         least = fmin(least, cells[i].value);
         most = fmax(most, cells[i].value);
     }
-    const struct heading heading = {
-        label_of("pairs: bandwidth over %s", series),
-        label_of(
-            "%s to %s Gb/s, from each row to each column. Stronger blue is faster; red is flagged.",
-            label_number(COLUMN_FIGURE, least).text, label_number(COLUMN_FIGURE, most).text)};
+    struct label range = label_number(COLUMN_FIGURE, most);
+    if (least < most)
+        range = label_of("%s to %s", label_number(COLUMN_FIGURE, least).text, range.text);
+    const struct heading heading = {label_of("pairs: bandwidth over %s", series),
+                                    label_of("%s Gb/s, from each row to each column. Stronger blue "
+                                             "is faster; red is flagged, or failed.",
+                                             range.text)};
     chart_grid(canvas, &heading, senders, readers, cells, count);
     json_decref(readers);
     json_decref(senders);

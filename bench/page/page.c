@@ -170,6 +170,15 @@ static void print_tile(FILE *out, const char *name, struct label value, struct l
            value.text, remark.text);
 }
 
+static void print_phase_tile(FILE *out, const json_t *phase)
+{
+    struct label trouble = figure_trouble(phase);
+
+    print_tile(
+        out, result_string(phase, "name"), label_number(COLUMN_FIGURE, figure_value(phase)),
+        label_of("%s%s%s", figure_unit(phase).text, *trouble.text ? " · " : "", trouble.text));
+}
+
 static struct label cell(const json_t *phase, const char *key, enum column_kind kind)
 {
     return label_cell(&(struct column){"", key, kind}, phase);
@@ -193,8 +202,7 @@ static void print_tiles(const json_t *result, FILE *out)
                    label_of("simulated accelerators"));
     json_array_foreach(phases, i, phase)
         if (count <= TILED_PHASES_MAX || i < 2 || i + 1 == count)
-            print_tile(out, result_string(phase, "name"),
-                       label_number(COLUMN_FIGURE, figure_value(phase)), figure_unit(phase));
+            print_phase_tile(out, phase);
     if (count == 1) {
         bool counts_bytes = strcmp(result_string(first, "figure"), "mb_per_s") == 0;
 

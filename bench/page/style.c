@@ -50,7 +50,7 @@ const char style_of_page[] =
 
     ".notice{border-left:4px solid "
     "var(--warn)}.notice,.apart{margin-top:16px}h3+ul,p+ul{margin-top:6px}\n"
-    ".notice.bad{border-left-color:var(--bad)}.bad h3,tr.bad,td.bad{color:var(--bad)}\n"
+    ".notice.bad{border-left-color:var(--bad)}.bad h3,tr.bad{color:var(--bad)}\n"
     ".legend{margin:6px 0 8px}.legend span{display:inline-block;margin-right:12px}\n"
     ".legend i{display:inline-block;width:10px;height:10px;border-radius:5px;margin-right:6px;"
     "background:var(--c)}\n"
@@ -63,7 +63,6 @@ const char style_of_page[] =
     "tbody tr{border-top:1px solid var(--rule)}\n"
     "thead th{color:var(--soft);font-size:13px;position:sticky;top:0;background:var(--card)}\n"
     "th{font-weight:600}th:first-child,.words{text-align:left}\n"
-    "td.long{white-space:normal;min-width:220px}\n"
     "details{margin-top:12px}details "
     "details{margin-left:16px}summary{cursor:pointer;margin-bottom:8px}\n"
     "dl{display:grid;grid-template-columns:fit-content(45%) 1fr;gap:4px 20px;margin:10px 0 0;"

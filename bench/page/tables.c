@@ -9,17 +9,13 @@
 #define UNFOLDED_ROWS_MAX 32
 #define UNFOLDED_TABLES_MAX 8
 
-static const char *trouble_of(const json_t *phase)
+/* A table has room for the reason why a phase is not what it is called. */
+static struct label trouble_of(const json_t *phase)
 {
-    if (result_number(phase, "errors") > 0)
-        return "has errors";
-    if (json_is_false(json_object_get(phase, "complete")))
-        return "cut short";
-    if (json_is_false(json_object_get(phase, "label_holds")))
-        return json_string_value(json_object_get(phase, "note")) ?: "not what it is called";
-    if (json_is_true(json_object_get(phase, "straggler")))
-        return "straggler";
-    return json_is_true(json_object_get(phase, "flagged")) ? "flagged" : "";
+    struct label trouble = figure_trouble(phase);
+    const char *note = result_string(phase, "note");
+
+    return *trouble.text && *note ? label_of("%s: %s", trouble.text, note) : trouble;
 }
 
 struct layout {
@@ -33,7 +29,7 @@ static void print_row(const struct layout *layout, const json_t *row, FILE *out)
     double low;
     double high;
 
-    markup(out, "<tr class='%s'><th>%s</th>", *trouble_of(row) ? "bad" : "",
+    markup(out, "<tr class='%s'><th>%s</th>", *trouble_of(row).text ? "bad" : "",
            result_string(row, layout->name_key));
     for (const struct column *column = layout->columns; column->title; column++)
         markup(out, column->kind == COLUMN_TEXT ? "<td class='words'>%s</td>" : "<td>%s</td>",
@@ -46,7 +42,7 @@ static void print_row(const struct layout *layout, const json_t *row, FILE *out)
     if (layout->has_errors)
         markup(out, "<td>%.0f</td>", result_number(row, "errors"));
     if (layout->has_trouble)
-        markup(out, "<td class='words'>%s</td>", trouble_of(row));
+        markup(out, "<td class='words'>%s</td>", trouble_of(row).text);
     markup(out, "</tr>\n");
 }
 
@@ -71,7 +67,7 @@ static void print_table(const json_t *rows, const char *title, const char *name_
     json_array_foreach(rows, i, row) {
         layout.has_spread |= json_is_object(json_object_get(row, "spread"));
         layout.has_errors |= result_number(row, "errors") > 0;
-        layout.has_trouble |= *trouble_of(row) != '\0';
+        layout.has_trouble |= *trouble_of(row).text != '\0';
     }
     markup(out, "<div class='card scroll' tabindex='0'><table><thead><tr><th>%s</th>", title);
     for (const struct column *column = layout.columns; column->title; column++)

@@ -52,7 +52,10 @@ void column_add_cell(const struct column *column, const json_t *phase, struct ta
         table_add(table, "%.0f", number);
         break;
     case COLUMN_FIGURE:
-        table_add_figure(table, number, "");
+        if (number > 0 && number < 0.1) /* such as a card's processor time, which is not 0.00 */
+            table_add(table, "%.4f", number);
+        else
+            table_add_figure(table, number, "");
         break;
     case COLUMN_BYTES:
         table_add(table, "%s", units_size((uint64_t)number).text);

@@ -151,6 +151,35 @@ Test(page, a_sweep_is_lines_or_bars_or_a_grid)
     assert_holds("//li[code='--x 1'][contains(., 'faster')]");
 }
 
+Test(page, what_failed_is_marked_wherever_its_figure_shows)
+{
+    json_t *quick = with(point("polling", "rdma", json_string("busy"), 0, false),
+                         "{\"figure\": \"operations_per_s\", \"p50_ms\": 0, \"errors\": 3}");
+    json_t *link = with(point("pairs", "tcp", json_string("a b"), 2, false),
+                        "{\"from\": \"a\", \"to\": \"b\", \"complete\": false}");
+
+    render(result_of("net", json_pack("[o, o]", quick, link)), false);
+    assert_holds("//g[.//tspan='has errors']/rect[contains(@class, 'flagged')]");
+    assert_holds("//rect[contains(@class, 'flagged')][title='a to b: 2.00']");
+    assert_holds("//figcaption/p[starts-with(., '2.00 Gb/s')]");
+
+    json_t *brief = with(phase("epoch 2", 9), "{\"seconds\": 1, \"complete\": false}");
+    render(result_of("epochs",
+                     json_pack("[o, o]", with(phase("epoch 1", 9), "{\"seconds\": 60}"), brief)),
+           false);
+    assert_holds("//section[@class='tiles']/div[span='epoch 2'][contains(small, 'cut short')]");
+    assert_holds("//figure[.//h3='Time of each epoch']//tspan='cut short'");
+}
+
+Test(page, a_small_cost_is_not_shown_as_none)
+{
+    json_t *cheap = with(point("transport", "rdma", json_string("rdma"), 90, false),
+                         "{\"cpu_s_per_gb\": 0.0042}");
+
+    render(result_of("net", json_pack("[o]", cheap)), false);
+    assert_holds("//g[title='rdma: 0.0042 s/GB']");
+}
+
 Test(page, every_text_stays_text)
 {
     json_t *node = json_pack("{s:s, s:s, s:s, s:{s:s}}", "node", ODD, "state", ODD, "error", ODD,
