@@ -318,7 +318,16 @@ def test_a_write_beyond_the_staging_room_fails_and_publishes_nothing(mount_rw, w
     finally:
         assert errno_of(file.close) == errno.ENOSPC
     assert_stored(writable, "file", b"old")
-    wait_until(lambda: (mount / "file").read_bytes() == b"old", "the old file to show")
+
+    def shows_the_old_file():
+        """close() does not wait for the release, so an open may get the draft, and lose it."""
+        try:
+            return (mount / "file").read_bytes() == b"old"
+        except OSError as error:
+            assert error.errno in [errno.ESTALE, errno.EIO]
+            return False
+
+    wait_until(shows_the_old_file, "the old file to show")
 
 
 def test_staging_room_comes_back_with_truncation_and_with_each_publish(mount_rw, directory):
