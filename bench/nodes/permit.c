@@ -82,8 +82,12 @@ int permit_command(const char *mode, const struct strings *flags, struct error *
     return rc;
 }
 
-/* An endpoint is sent the node's signed requests, and a source is read with the node's rights. */
-static int permit_url(const struct confines *confines, const char *url, struct error *err)
+/*
+ * A source is read with the node's rights, and so is all below it. An endpoint is sent the node's
+ * signed requests, and a path behind it would lead to another bucket or service.
+ */
+static int permit_url(const struct confines *confines, const char *url, bool may_lie_below,
+                      struct error *err)
 {
     for (size_t i = 0; i < confines->urls->count; i++) {
         const char *allowed = confines->urls->items[i];
@@ -91,7 +95,10 @@ static int permit_url(const struct confines *confines, const char *url, struct e
 
         while (length > 0 && allowed[length - 1] == '/')
             length--;
-        if (strncmp(url, allowed, length) == 0 && (url[length] == '/' || url[length] == '\0'))
+        if (strncmp(url, allowed, length) != 0)
+            continue;
+        size_t slashes = strspn(url + length, "/");
+        if (url[length + slashes] == '\0' || (may_lie_below && slashes > 0))
             return 0;
     }
     return error_set(err, -EACCES, "the agent was not started with --allow %.400s", url);
@@ -145,7 +152,7 @@ static int permit_operand(const struct confines *confines, const char *operand, 
 
     if (scheme == 0 || strncasecmp(operand, LOCAL_SCHEME, scheme) == 0)
         return permit_path(confines, operand + scheme, is_source, args, err);
-    int rc = permit_url(confines, operand, err);
+    int rc = permit_url(confines, operand, true, err);
     return rc < 0 ? rc : strings_add(args, err, "%s", operand);
 }
 
@@ -158,7 +165,7 @@ int permit_places(const struct confines *confines, const char *mode, const struc
         const char *endpoint = value_of(flags->items[i], "--endpoint=");
 
         if (endpoint)
-            rc = permit_url(confines, endpoint, err);
+            rc = permit_url(confines, endpoint, false, err);
     }
     for (size_t i = 0; rc == 0 && i < operands->count; i++)
         rc = permit_operand(confines, operands->items[i], strcmp(mode, "cloud") == 0, args, err);

@@ -68,5 +68,6 @@ Test(permit, a_url_is_allowed_with_what_lies_below_it)
     cr_assert_not(permits("cloud", NULL, "s3://bucket/database"));
     cr_assert_not(permits("cloud", NULL, "s3://bucket"));
     cr_assert_not(permits("cloud", "--endpoint=http://127.0.0.1:90001", NULL));
+    cr_assert_not(permits("cloud", "--endpoint=http://127.0.0.1:9000/another-bucket", NULL));
     cr_assert_not(permits("cloud", "--endpoint=http://127.0.0.1:9000@127.0.0.2", NULL));
 }
