@@ -19,7 +19,7 @@ static const struct option_spec run_options[] = {
     {"limit", OPTION_SIZE, FIELD(limit_bytes), "SIZE", NULL,
      "read no more than this (default: 2G, or half the cache if that is less)", .min = 1},
     {"evict", OPTION_SWITCH, FIELD(evicts), NULL, NULL,
-     "with --workers: go beyond their free room, though others' data is evicted"},
+     "with --workers that are full: displace up to --limit of their idlest data"},
     {0},
 };
 
@@ -32,7 +32,6 @@ static int parse(struct plan *plan, const struct command *command)
         {"Simulated cloud", origin_pace_options, &plan->pace, &plan->pace_flags},
     };
     char *const nothing[] = {NULL};
-    struct error err;
 
     options_preset(&groups[0]);
     options_preset(&groups[1]);
@@ -52,9 +51,6 @@ static int parse(struct plan *plan, const struct command *command)
                        plan->pace_flags.items[0]);
     if (source_count == 0 && plan->settings.members.workers)
         return misused("--workers needs a SOURCE that the worker serves");
-    if (settings_read_source_flags(&plan->settings, &err) < 0 ||
-        settings_check(&plan->settings, true, &err) < 0)
-        return misused("%s", err.text);
     plan->source = plan->operands.count > 0 ? plan->operands.items[0] : NULL;
     return COMMAND_CONTINUE;
 }
@@ -77,6 +73,35 @@ static int add_flags(struct strings *to, const json_t *array, struct error *err)
     return rc;
 }
 
+/*
+ * The mount's worker holds its disk cache. And the mount's sign-in is for its own etcd alone, not
+ * for one that a coordinator names. `workers` is what the user has given, or NULL.
+ */
+static int add_mount_flags(struct strings *to, const json_t *array, const char *workers,
+                           struct error *err)
+{
+    static const char workers_flag[] = "--workers=";
+    const char *own_workers = "";
+    const json_t *item;
+    size_t i;
+    int rc = 0;
+
+    json_array_foreach(array, i, item)
+        if (text_starts_with(json_string_value(item) ?: "", workers_flag))
+            own_workers = json_string_value(item) + strlen(workers_flag);
+    bool keeps_etcd = !workers || strcmp(workers, own_workers) == 0;
+    for (i = 0; rc == 0 && i < json_array_size(array); i++) {
+        const char *flag = json_string_value(json_array_get(array, i)) ?: "";
+
+        if (text_starts_with(flag, "--disk-cache="))
+            say("its %s is in use, so the run does without", flag);
+        else if (!text_starts_with(flag, "--disk-cache-size=") &&
+                 (keeps_etcd || !text_starts_with(flag, "--etcd-")))
+            rc = strings_add(to, err, "%s", flag);
+    }
+    return rc;
+}
+
 /* An agent adds its own key, but the mount's workers know the mount's. */
 static int add_users_words(struct strings *to, char *const *words, struct error *err)
 {
@@ -92,6 +117,7 @@ static int adopt_mount(struct plan *plan, const struct command *command, const j
                        char *const *args)
 {
     const char *source = json_string_value(json_object_get(description, "source"));
+    struct strings words = {0};
     struct error err;
 
     if (!source) {
@@ -103,10 +129,13 @@ static int adopt_mount(struct plan *plan, const struct command *command, const j
     for (size_t i = 0; i < json_array_size(withheld); i++)
         say("the mount tells its %s only to its own user and root; give your own",
             json_string_value(json_array_get(withheld, i)));
+    int rc = add_flags(&words, json_object_get(description, "source_flags"), &err)
+                 ?: add_mount_flags(&words, json_object_get(description, "mount_flags"),
+                                    plan->settings.members.workers, &err)
+                 ?: add_users_words(&words, args, &err);
     plan_free(plan);
-    if (add_flags(&plan->words, json_object_get(description, "source_flags"), &err) < 0 ||
-        add_flags(&plan->words, json_object_get(description, "mount_flags"), &err) < 0 ||
-        add_users_words(&plan->words, args, &err) < 0)
+    plan->words = words;
+    if (rc < 0)
         return fail(&err);
     int status = parse(plan, command);
     if (status != COMMAND_CONTINUE)
@@ -117,23 +146,33 @@ static int adopt_mount(struct plan *plan, const struct command *command, const j
     return COMMAND_CONTINUE;
 }
 
-int plan_read(struct plan *plan, const struct command *command, char *const *args)
+static int see_through_mount(struct plan *plan, const struct command *command, char *const *args)
 {
     json_t *description;
     struct error err;
-
-    *plan = (struct plan){0};
-    int status = add_all(&plan->words, args, &err) < 0 ? fail(&err) : parse(plan, command);
-    if (status != COMMAND_CONTINUE || !plan->source || plan->common.nodes)
-        return status;
 
     int rc = control_ask(plan->source, CONTROL_DESCRIBE, &description, &err);
     if (rc == -ENOTCONN)
         return fail(&err);
     if (rc < 0) /* whatever else it is, opening it as a source will tell */
         return COMMAND_CONTINUE;
-    status = adopt_mount(plan, command, description, args);
+    int status = adopt_mount(plan, command, description, args);
     json_decref(description);
+    return status;
+}
+
+/* The file of --source-flags may be a pipe, so it is read once, after the last parse. */
+int plan_read(struct plan *plan, const struct command *command, char *const *args)
+{
+    struct error err;
+
+    *plan = (struct plan){0};
+    int status = add_all(&plan->words, args, &err) < 0 ? fail(&err) : parse(plan, command);
+    if (status == COMMAND_CONTINUE && plan->source && !plan->common.nodes)
+        status = see_through_mount(plan, command, args);
+    if (status == COMMAND_CONTINUE && (settings_read_source_flags(&plan->settings, &err) < 0 ||
+                                       settings_check(&plan->settings, true, &err) < 0))
+        return misused("%s", err.text);
     return status;
 }
 
