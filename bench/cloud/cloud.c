@@ -8,6 +8,7 @@
 #include "base/array.h"
 #include "base/file_ref.h"
 #include "base/thread.h"
+#include "base/units.h"
 #include "bench/interrupt.h"
 #include "cli/progress.h"
 
@@ -282,8 +283,10 @@ int cloud_find_files(struct cloud *cloud, struct trial *trial, uint64_t limit_by
     trial_show(trial, NULL, 0, "");
     if (rc == 0 && cloud->bytes == 0 && cloud->lacks_room)
         rc = error_set(err, -ENOSPC,
-                       "the workers have no free room, so the run would evict what they hold; "
-                       "make some with warmfs free, or allow that with --evict");
+                       "a worker is full, and the run evicts nothing unasked; add --evict to "
+                       "displace up to %s (--limit) of the workers' idlest unpinned data, or "
+                       "measure the source without --workers",
+                       units_size(limit_bytes).text);
     if (rc == 0 && cloud->bytes == 0)
         rc = error_set(err, -ENOENT, "the source has no bytes to read; name one with files in it");
     return rc;

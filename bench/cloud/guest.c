@@ -90,6 +90,17 @@ struct order {
     struct job_status status;
 };
 
+/* An agent takes a node whose progress stands still for one that hangs. */
+static void show_counts(const struct order *order)
+{
+    const struct job_counts *counts = &order->status.counts;
+    char text[64];
+
+    (void)snprintf(text, sizeof text, "%ju files, %ju MB", (uintmax_t)counts->files,
+                   (uintmax_t)(counts->fetched_bytes + counts->freed_bytes) / 1000000);
+    trial_show(order->trial, order->errands.kind == JOB_LOAD ? "loading" : "freeing", -1, text);
+}
+
 static int add_files(struct order *order, const struct cloud_file *files, size_t count,
                      struct error *err)
 {
@@ -113,7 +124,7 @@ static int follow(struct order *order, enum control_step step, enum job_phase un
     int64_t moved_ms = clock_now_ms();
 
     do {
-        trial_show(order->trial, is_load ? "loading" : "freeing", -1, "");
+        show_counts(order);
         if (errands_step(&order->errands, step, 0, status, err) < 0 ||
             (is_load && interrupt_check(err) < 0))
             return err->code;

@@ -126,8 +126,11 @@ int party_divide(struct party *party, const struct cloud *cloud, struct share *o
     if (rc == 0 && cloud->file_count < party->size)
         rc = error_set(err, -EINVAL,
                        "%u nodes share the workers, so they need as many files, and have %zu; "
-                       "raise --limit, or use fewer nodes",
-                       party->size, cloud->file_count);
+                       "%suse fewer nodes",
+                       party->size, cloud->file_count,
+                       cloud->lacks_room ? "no more fit their free room, so add --evict, or "
+                       : cloud->limited  ? "raise --limit, or "
+                                         : "");
     if (rc == 0)
         *out = share_of(cloud, rank, party->size);
     return rc;

@@ -92,8 +92,15 @@ static int run_mounted(const struct phases *phases, const struct pass *pass, enu
 static void load(const struct phases *phases)
 {
     struct trial *trial = phases->party->trial;
+    const struct cloud_file *last =
+        &phases->cloud->files[phases->share.first + phases->share.count - 1];
     struct error err;
 
+    if (last->length < last->size)
+        trial_note(trial,
+                   "Only whole files can be loaded, so full workers may not have kept the last; "
+                   "raise --limit by more than %s.",
+                   units_size(last->size - last->length).text);
     if (guest_load(trial, phases->mount, phases->cloud, phases->share, &err) < 0 &&
         !interrupt_pending())
         trial_note(trial, "Not all the files could be loaded: %s.", err.text);

@@ -38,12 +38,20 @@ void report_derive(const struct job *job, json_t *phase)
                                             holds ? paths[evidence.kind] : "mixed: see below"));
 }
 
+static size_t node_count(const json_t *phase)
+{
+    return json_array_size(json_object_get(phase, "nodes"));
+}
+
+/* A total that lacks a lost node cannot be set against one that has it. */
 static void set_speed_up(json_t *phase, const json_t *direct)
 {
     double base = result_number(direct, "mb_per_s");
 
     json_object_set_new(phase, "speed_up",
-                        json_real(base > 0 ? result_number(phase, "mb_per_s") / base : 0));
+                        node_count(phase) != node_count(direct)
+                            ? json_null()
+                            : json_real(base > 0 ? result_number(phase, "mb_per_s") / base : 0));
 }
 
 static const json_t *find_node(const json_t *phase, const char *name)

@@ -10,8 +10,8 @@ import pytest
 
 from agents import Agents
 from data import pattern
-from harness import MIB
-from servers import wait_until
+from harness import COMMAND_LIMIT_S, MIB, skip_unavailable
+from servers import Etcd, Unavailable, wait_until
 
 
 @pytest.fixture(autouse=True)
@@ -84,15 +84,59 @@ def test_what_is_read_ahead_beyond_the_limit_is_freed_too(warmfs, web_folder):
 
 def test_a_full_worker_is_used_only_if_it_may_evict(warmfs, web_folder):
     cluster = Cluster(warmfs, web_folder, others=40)
-    assert "--evict" in warmfs.refused(*cluster.source, program="fsbench")
+    assert "--evict to displace up to 16" in warmfs.refused(*cluster.source, program="fsbench")
     assert cluster.contents() == cluster.before
     assert column(measure(warmfs, *cluster.source, "--evict"), "origin_bytes")[2:] == [0, 0]
     assert cluster.count("used_bytes") == cluster.count("blocks") * MIB
 
 
+def test_it_says_that_part_of_a_file_cannot_be_loaded(warmfs, web_folder):
+    cluster = Cluster(warmfs, web_folder, others=1)
+    web_folder.put("large/file", bytes(12 * MIB))
+    report = measure(warmfs, f"{web_folder.url}large/", *cluster.flags, "--evict", "--limit=4M")
+    assert any("raise --limit by more than 8" in note for note in report["notes"])
+
+
+def test_a_mount_keeps_its_disk_cache_to_itself(warmfs, web_folder):
+    web_folder.put("file", b"bytes")
+    mount = warmfs.mount(web_folder.url, "--cache-size=16M", "--disk-cache", warmfs.new_folder(),
+                         "--disk-cache-size=256M")
+    assert column(measure(warmfs, mount.path), "bytes") == [5] * 4
+
+
+def test_a_mount_lends_its_etcd_sign_in_only_for_its_own_workers(warmfs, web_folder, running):
+    try:
+        etcd = running(Etcd(warmfs.new_folder(), password=True))
+    except Unavailable as reason:
+        skip_unavailable(reason)
+    web_folder.put("file", b"bytes")
+    worker = warmfs.worker("--source", web_folder.url, "--cache-size=64M", *etcd.flags())
+    mount = warmfs.mount(web_folder.url, *etcd.flags(), "--wait-workers=1")
+    for flags, is_lent in [([], True), (["--workers", worker.address], False)]:
+        assert ("--etcd-user" in str(measure(warmfs, mount.path, *flags)["mount_args"])) == is_lent
+
+
+def test_source_flags_may_come_through_a_pipe(warmfs, web_folder):
+    web_folder.put("file", b"bytes")
+    mount = warmfs.mount(web_folder.url, "--cache-size=16M")
+    output = subprocess.check_output(
+        [warmfs.bin / "fsbench", mount.path, "--source-flags=/dev/stdin", "--json"],
+        input=b"--header=X-Key: secret\n", env=warmfs.env, timeout=COMMAND_LIMIT_S)
+    assert "--header=X-Key: ***" in json.loads(output)["mount_args"]
+
+
 def start(warmfs, *args):
     return subprocess.Popen([warmfs.bin / "fsbench", *args, "--json"], env=warmfs.env,
                             stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def hold_when(process, is_cold):
+    """Leaves it stopped, so that the phase lasts however slow the test is."""
+    def is_held():
+        process.send_signal(signal.SIGSTOP)
+        return is_cold() or process.send_signal(signal.SIGCONT)
+
+    wait_until(is_held, "the cold phase")
 
 
 def own_mount(process):
@@ -119,11 +163,12 @@ def test_its_blocks_are_freed_however_it_ends(warmfs, slow_url, ending):
     flags = [slow_url, "--workers", worker.address]
     mount = warmfs.mount(*flags)
     process = start(warmfs, *flags, "--threads=1", "--prefetch=off", "--repeat=1000")
-    wait_until(lambda: 0 < mount.worker()["blocks"] < 8, "the cold phase")
+    hold_when(process, lambda: 0 < mount.worker()["origin_bytes"] % (16 * MIB) < 8 * MIB)
     if ending == "interrupt":
         process.send_signal(signal.SIGINT)
     else:
         os.kill(own_mount(process)[0], signal.SIGKILL)
+    process.send_signal(signal.SIGCONT)
     report = json.loads(process.communicate()[0])
     assert process.returncode == (-signal.SIGINT if ending == "interrupt" else 1)
     assert report["error"] and column(report, "name")[:2] == ["direct", "cold"]
@@ -198,7 +243,11 @@ def test_the_nodes_free_their_blocks_however_it_ends(warmfs, slow_url, running, 
         run.send_signal(signal.SIGINT)
     else:
         os.kill(agents.all[0].deputy(), signal.SIGKILL)
-    assert agents.finish(run, -signal.SIGINT if ending == "interrupt" else 1)["error"]
+    report = agents.finish(run, -signal.SIGINT if ending == "interrupt" else 1)
+    assert report["error"]
+    for phase in report["phases"]:
+        is_comparable = len(phase["nodes"]) == len(report["phases"][0]["nodes"])
+        assert (phase["speed_up"] is not None) == is_comparable
     wait_until(lambda: mount.worker()["blocks"] == 0, "the last fill to end")
 
 
@@ -207,12 +256,7 @@ def test_a_worker_that_is_lost_with_its_blocks_is_an_error(warmfs, slow_url):
     flags = [slow_url, "--workers", ",".join(worker.address for worker in workers)]
     survivor = warmfs.mount(slow_url, "--workers", workers[0].address)
     process = start(warmfs, *flags, "--threads=1", "--prefetch=off", "--repeat=1000")
-
-    def is_held_with_blocks():
-        process.send_signal(signal.SIGSTOP)
-        return survivor.worker()["blocks"] > 0 or process.send_signal(signal.SIGCONT)
-
-    wait_until(is_held_with_blocks, "the cold phase")
+    hold_when(process, lambda: survivor.worker()["blocks"] > 0)
     workers[1].stop()
     process.send_signal(signal.SIGCONT)
     assert "could be freed" in json.loads(process.communicate()[0])["error"]
