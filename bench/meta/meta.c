@@ -29,6 +29,7 @@ struct run {
     bool is_read_only;
     struct scratch scratch;
     struct survey survey;
+    char surveyed[SCRATCH_NAME_BYTES]; /* its own scratch folder, or its neighbour's */
 
     /* Of the phase in hand. */
     enum step step;
@@ -54,15 +55,25 @@ static int list_folder(struct run *run, unsigned lane, size_t folder, struct err
                                        run->survey.folders.items[folder], (uintmax_t)entries, made);
 }
 
+static const char *path_of(const struct run *run, size_t file, char room[SCRATCH_PATH_BYTES])
+{
+    if (run->is_read_only)
+        return run->survey.files.items[file];
+    scratch_new_file(&run->scratch, run->surveyed, file, room);
+    return room;
+}
+
 static int perform(struct run *run, unsigned lane, size_t item, struct error *err)
 {
+    char room[SCRATCH_PATH_BYTES];
+
     switch (run->step) {
     case STEP_CREATE:
         return scratch_create(&run->scratch, item, err);
     case STEP_STAT:
-        return survey_stat(&run->survey, item, err);
+        return survey_stat(&run->survey, path_of(run, item, room), err);
     case STEP_OPEN:
-        return survey_open(&run->survey, item, err);
+        return survey_open(&run->survey, path_of(run, item, room), err);
     case STEP_LIST:
         return list_folder(run, lane, item, err);
     case STEP_RENAME:
@@ -100,7 +111,9 @@ static bool work(void *arg, unsigned lane, size_t item)
 
 static size_t item_count(const struct run *run)
 {
-    return run->step == STEP_LIST ? run->survey.folders.count : run->survey.files.count;
+    if (run->step == STEP_LIST)
+        return run->survey.folders.count;
+    return run->is_read_only ? run->survey.files.count : run->scratch.file_count;
 }
 
 /* A listing may find more folders, which the next team takes: one for each level. */
@@ -170,10 +183,8 @@ static int measure_what_is_there(struct run *run, struct error *err)
 
 static int measure_own_files(struct run *run, unsigned owner, struct error *err)
 {
-    char name[SCRATCH_NAME_BYTES];
-
-    scratch_name(run->trial, owner, name);
-    int rc = scratch_paths(&run->scratch, name, &run->survey.folders, &run->survey.files, err);
+    scratch_name(run->trial, owner, run->surveyed);
+    int rc = scratch_add_folders(&run->scratch, run->surveyed, &run->survey.folders, err);
     for (enum step step = 0; rc == 0 && step < STEPS; step++) {
         rc = measure(run, step, err);
         if (step == STEP_CREATE && run->trial->has_failures)

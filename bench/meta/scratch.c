@@ -82,17 +82,21 @@ int scratch_make(struct scratch *scratch, struct trial *trial, int parent, size_
     return scratch->names ? 0 : error_no_memory(err);
 }
 
-int scratch_paths(const struct scratch *scratch, const char *name, struct strings *folders,
-                  struct strings *files, struct error *err)
+int scratch_add_folders(const struct scratch *scratch, const char *name, struct strings *folders,
+                        struct error *err)
 {
     int rc = 0;
 
     for (size_t i = 0; rc == 0 && i < scratch->folder_count; i++)
         rc = strings_add(folders, err, "%s/%s", name, folder_name(i).text);
-    for (size_t i = 0; rc == 0 && i < scratch->file_count; i++)
-        rc = strings_add(files, err, "%s/%s/%s", name, folder_name(folder_of(scratch, i)).text,
-                         file_name(i, FIRST_NAME).text);
     return rc;
+}
+
+void scratch_new_file(const struct scratch *scratch, const char *name, size_t file,
+                      char path[SCRATCH_PATH_BYTES])
+{
+    (void)snprintf(path, SCRATCH_PATH_BYTES, "%s/%s/%s", name,
+                   folder_name(folder_of(scratch, file)).text, file_name(file, FIRST_NAME).text);
 }
 
 int scratch_create(struct scratch *scratch, size_t file, struct error *err)

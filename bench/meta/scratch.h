@@ -10,6 +10,7 @@
 /* Each is held open. */
 #define SCRATCH_FOLDERS_MAX 1000
 #define SCRATCH_NAME_BYTES 64
+#define SCRATCH_PATH_BYTES 128
 
 struct scratch {
     struct trial *trial;
@@ -31,10 +32,11 @@ int scratch_make(struct scratch *scratch, struct trial *trial, int parent, size_
 /* Works on after Ctrl-C. Does nothing to a zeroed one. Fails if anything stays. */
 int scratch_remove(struct scratch *scratch, unsigned threads, struct error *err);
 
-/* Adds the paths, below the parent, that the folders and the new files have in the folder `name`.
- */
-int scratch_paths(const struct scratch *scratch, const char *name, struct strings *folders,
-                  struct strings *files, struct error *err);
+/* Paths below the parent, as they are in the folder `name`, which may be another node's. */
+int scratch_add_folders(const struct scratch *scratch, const char *name, struct strings *folders,
+                        struct error *err);
+void scratch_new_file(const struct scratch *scratch, const char *name, size_t file,
+                      char path[SCRATCH_PATH_BYTES]);
 
 /* Any thread, one at a time for each file. They go in this order. */
 int scratch_create(struct scratch *scratch, size_t file, struct error *err);

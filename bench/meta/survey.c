@@ -75,9 +75,8 @@ int survey_list(struct survey *survey, size_t folder, uint64_t *entries, struct 
     return rc;
 }
 
-int survey_stat(const struct survey *survey, size_t file, struct error *err)
+int survey_stat(const struct survey *survey, const char *path, struct error *err)
 {
-    const char *path = survey->files.items[file];
     int flags = AT_SYMLINK_NOFOLLOW | (survey->trusts_kernel ? 0 : AT_STATX_FORCE_SYNC);
     struct statx status;
 
@@ -86,9 +85,8 @@ int survey_stat(const struct survey *survey, size_t file, struct error *err)
     return S_ISREG(status.stx_mode) ? 0 : error_set(err, -EBADF, "%s is no longer a file", path);
 }
 
-int survey_open(const struct survey *survey, size_t file, struct error *err)
+int survey_open(const struct survey *survey, const char *path, struct error *err)
 {
-    const char *path = survey->files.items[file];
     int fd = trial_open(survey->trial, survey->top, path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK, 0);
     int rc = fd < 0 ? fd : close(fd) < 0 ? -errno : 0;
 

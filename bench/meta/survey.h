@@ -21,9 +21,9 @@ struct survey {
 int survey_list(struct survey *survey, size_t folder, uint64_t *entries, struct error *err);
 
 /* -EBADF if the path is no longer a regular file. */
-int survey_stat(const struct survey *survey, size_t file, struct error *err);
+int survey_stat(const struct survey *survey, const char *path, struct error *err);
 
 /* Opens a file for reading, and closes it. */
-int survey_open(const struct survey *survey, size_t file, struct error *err);
+int survey_open(const struct survey *survey, const char *path, struct error *err);
 
 void survey_free(struct survey *survey);

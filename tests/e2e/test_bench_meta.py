@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+from pathlib import Path
 
 from agents import Agents
 from servers import wait_until
@@ -77,6 +78,17 @@ def test_an_interrupt_reports_and_removes_its_folder(warmfs):
     report = json.loads(process.communicate()[0])
     assert report["interrupted"] and not report["phases"][-1]["complete"]
     assert process.returncode == -signal.SIGINT and os.listdir(folder) == []
+
+
+def test_millions_of_files_need_no_memory_for_their_paths(warmfs):
+    def peak_kib(files):
+        process, _ = start(warmfs, warmfs.new_folder(), files)
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        process.send_signal(signal.SIGINT)
+        process.communicate()
+        return int(status.split("VmHWM:")[1].split()[0])
+
+    assert peak_kib(2500000) - peak_kib(500000) < 100000
 
 
 def test_another_programs_file_in_its_folder_stays(warmfs):
