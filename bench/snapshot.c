@@ -15,11 +15,14 @@
 #define NODES_PER_SHOW 64
 
 static int add_node(struct snapshot *snapshot, size_t parent, const char *name,
-                    const struct stat *status, struct error *err)
+                    const struct stat *status, bool is_link, struct error *err)
 {
     const char *above = snapshot->count > 0 ? snapshot->nodes[parent].path : "";
-    struct snapshot_node node = {
-        .parent = parent, .mode = status->st_mode, .mtime = status->st_mtim};
+    struct snapshot_node node = {.parent = parent,
+                                 .mode = status->st_mode,
+                                 .device = status->st_dev,
+                                 .inode = status->st_ino,
+                                 .mtime = status->st_mtim};
 
     struct snapshot_node *nodes =
         array_make_room(snapshot->nodes, snapshot->count, &snapshot->capacity, sizeof *nodes);
@@ -31,11 +34,13 @@ static int add_node(struct snapshot *snapshot, size_t parent, const char *name,
     node.name = path_name(node.path);
     if (S_ISREG(node.mode)) {
         node.size = (uint64_t)status->st_size;
+        node.is_linked = is_link || status->st_nlink > 1;
+        snapshot->has_links |= node.is_linked;
         snapshot->files++;
         snapshot->bytes += node.size;
     }
-    snapshot->spans_devices |= status->st_dev != snapshot->device;
-    snapshot->nodes[snapshot->count++] = node;
+    nodes[snapshot->count++] = node;
+    snapshot->spans_devices |= node.device != nodes[0].device;
     return 0;
 }
 
@@ -88,12 +93,13 @@ static int add_entries(struct snapshot *snapshot, struct trial *trial, size_t di
         if (!path_name_is_valid(entry->d_name))
             continue;
         int rc = fstatat(dirfd(stream), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) ? -errno : 0;
-        if (rc == 0 && S_ISLNK(status.st_mode))
+        bool is_link = rc == 0 && S_ISLNK(status.st_mode);
+        if (is_link)
             rc = follow_link(snapshot, trial, directory, entry->d_name, &status);
         if (rc < 0 && rc != -ENOENT)
             return error_sys(err, rc, "%s", entry->d_name);
         if (rc == 0 && (S_ISREG(status.st_mode) || S_ISDIR(status.st_mode)) &&
-            add_node(snapshot, directory, entry->d_name, &status, err) < 0)
+            add_node(snapshot, directory, entry->d_name, &status, is_link, err) < 0)
             return err->code;
     }
     return 0;
@@ -135,8 +141,7 @@ int snapshot_take_in(struct snapshot *snapshot, struct trial *trial, const char 
         return snapshot->folder;
     if (fstat(snapshot->folder, &status) < 0)
         return error_sys(err, -errno, "%s", folder);
-    snapshot->device = status.st_dev;
-    int rc = add_node(snapshot, 0, "", &status, err);
+    int rc = add_node(snapshot, 0, "", &status, false, err);
     for (size_t i = 0; rc == 0 && i < snapshot->count; i++)
         if (S_ISDIR(snapshot->nodes[i].mode))
             rc = scan(snapshot, trial, i, err);

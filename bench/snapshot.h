@@ -13,6 +13,9 @@ struct snapshot_node {
     size_t first_child; /* a directory's children lie together, in order of name */
     size_t child_count;
     mode_t mode;
+    bool is_linked; /* a link, or a file with several names */
+    dev_t device;
+    ino_t inode;
     uint64_t size;
     struct timespec mtime;
 };
@@ -26,7 +29,7 @@ struct snapshot {
     uint64_t files;
     uint64_t bytes;
     uint64_t links_out; /* left out, since they lead where the trial may not go */
-    dev_t device;       /* of the top */
+    bool has_links;     /* some node is linked */
     bool spans_devices;
 };
 

@@ -112,7 +112,8 @@ static void conclude(const struct job *job, json_t *result)
                         floor(10 * supply / demand) / 10, supply, demand);
     invocation_add_note(result,
                         "More threads or nodes may get more from it. To confirm the figure, "
-                        "run with that many --accelerators.");
+                        "run with that many --accelerators%s.",
+                        job->settings->nodes ? ", divided among the nodes" : "");
 }
 
 static int complete_plan(struct epochs_job *own)

@@ -17,21 +17,25 @@ struct listed_file {
 
 struct fileset {
     const struct trial *trial;
+    enum scope scope;
     struct snapshot tree;
     struct listed_file *files; /* level by level, and by name within a folder */
     size_t count;
-    uint64_t bytes;
+    uint64_t bytes, largest_bytes;
     uint64_t fingerprint; /* of their paths and sizes */
 };
 
 /*
- * Fails if there is no file. Tells the trial of the "dataset" and its "listing_seconds". On failure
- * too, fileset_free() is due.
+ * A file with several names is taken once. Fails if there is no file. Tells the trial of the
+ * "dataset" and its "listing_seconds". On failure too, fileset_free() is due.
  */
 int fileset_list(struct fileset *set, struct trial *trial, const char *folder, enum scope scope,
                  struct error *err);
 
 void fileset_free(struct fileset *set);
+
+/* Whether it takes the files of the node `owner`. */
+bool fileset_is_in_scope(const struct fileset *set, unsigned owner);
 
 /* For reading, with any further `flags`. Returns a descriptor or a negative errno. */
 int fileset_open(const struct fileset *set, const struct listed_file *file, int flags);

@@ -1,6 +1,7 @@
 #include "bench/files/passes.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "bench/files/reading.h"
 #include "bench/files/shuffle.h"
@@ -19,18 +20,20 @@ struct passes {
     /* For random reads, the blocks of all files are numbered in a row. */
     uint64_t *first_blocks; /* of each file */
     uint64_t blocks;
+    uint64_t stride_bytes; /* a page at least, or the page cache would serve the neighbours */
 };
 
 static int number_blocks(struct passes *passes, struct error *err)
 {
-    size_t block_bytes = passes->choices->block_bytes;
+    const uint64_t stride = MAX(passes->choices->block_bytes, (uint64_t)sysconf(_SC_PAGESIZE));
 
+    passes->stride_bytes = stride;
     passes->first_blocks = calloc(passes->set.count, sizeof *passes->first_blocks);
     if (!passes->first_blocks)
         return error_no_memory(err);
     for (size_t i = 0; i < passes->set.count; i++) {
         passes->first_blocks[i] = passes->blocks;
-        passes->blocks += round_up(passes->set.files[i].size, block_bytes) / block_bytes;
+        passes->blocks += round_up(passes->set.files[i].size, stride) / stride;
     }
     return passes->blocks > 0
                ? 0
@@ -52,7 +55,7 @@ static struct block_of_file find_block(const struct passes *passes, uint64_t num
             high = middle;
     }
     const struct listed_file *file = &passes->set.files[low];
-    uint64_t offset = (number - passes->first_blocks[low]) * block_bytes;
+    uint64_t offset = (number - passes->first_blocks[low]) * passes->stride_bytes;
     return (struct block_of_file){file, offset, MIN(file->size - offset, block_bytes)};
 }
 

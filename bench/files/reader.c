@@ -17,7 +17,7 @@ int reader_init(struct block_reader *reader, const struct reader_config *config,
     *reader = (struct block_reader){config, aligned_alloc(BUFFER_ALIGNMENT, size)};
     if (!reader->buffer)
         return error_no_memory(err);
-    memset(reader->buffer, 0, MIN(size, config->set->bytes)); /* so that no read meets the faults */
+    memset(reader->buffer, 0, size); /* so that no read meets the faults */
     return 0;
 }
 

@@ -4,10 +4,13 @@
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <unistd.h>
 #include <xxhash.h>
 
 #include "base/array.h"
 #include "base/clock.h"
+#include "base/units.h"
+#include "bench/files/census.h"
 #include "bench/files/pages.h"
 #include "bench/files/served.h"
 #include "bench/files/stamp.h"
@@ -15,6 +18,8 @@
 #include "bench/team.h"
 
 #define KEPT_SHARE_WORTH_A_NOTE 0.01
+#define CACHED_SHARE_WORTH_A_NOTE 0.1
+#define BUFFERS_BYTES_MAX (16 * GIB)
 
 struct receipt {
     struct block_of_file block;
@@ -36,6 +41,9 @@ struct reading {
     struct lane *lanes;
     struct served served;
     atomic_size_t unstamped_reads;
+    bool is_rechecking;
+    bool has_gap; /* the dataset has lost a file */
+    struct error gap;
 
     /* Of the phase. */
     struct meter *meter;
@@ -53,9 +61,34 @@ static unsigned open_files_per_thread(const struct reading_config *config)
     return (unsigned)clamp(limit.rlim_cur / 2 / config->threads, 1, READER_OPEN_FILES_MAX);
 }
 
+/* Every buffer is touched, so too many would end in the kernel killing some process. */
+static int check_room(unsigned threads, size_t block_bytes, struct error *err)
+{
+    uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    uint64_t room = MIN(memory / 2, BUFFERS_BYTES_MAX);
+
+    if (threads * block_bytes <= room)
+        return 0;
+    return error_set(err, -ENOMEM,
+                     "%u buffers of %s are over the limit of %s; lower --threads or --block-size",
+                     threads, units_size(block_bytes).text, units_size(room).text);
+}
+
+static int look_for_gap(struct reading *reading, struct error *err)
+{
+    int rc = census_take(reading->trial, reading->config.set, &reading->gap);
+
+    reading->has_gap = rc == -ENOENT;
+    return rc == 0 || reading->has_gap ? 0 : error_no_memory(err);
+}
+
 int reading_create(struct trial *trial, const struct reading_config *config, struct reading **out,
                    struct error *err)
 {
+    const size_t block_bytes = MIN(config->block_bytes, MAX(config->set->largest_bytes, 1));
+
+    if (check_room(config->threads, block_bytes, err) < 0)
+        return err->code;
     struct reading *reading = malloc(sizeof *reading);
     struct lane *lanes = aligned_alloc(alignof(struct lane), config->threads * sizeof *lanes);
     int rc = 0;
@@ -68,10 +101,12 @@ int reading_create(struct trial *trial, const struct reading_config *config, str
     memset(lanes, 0, config->threads * sizeof *lanes);
     *reading = (struct reading){trial,
                                 *config,
-                                {config->set, config->access, config->block_bytes,
-                                 config->is_random, open_files_per_thread(config)},
+                                {config->set, config->access, block_bytes, config->is_random,
+                                 open_files_per_thread(config)},
                                 lanes};
     served_init(&reading->served, config->set);
+    if (config->verifies)
+        rc = look_for_gap(reading, err);
     for (unsigned i = 0; rc == 0 && i < config->threads; i++)
         rc = reader_init(&lanes[i].reader, &reading->reader_config, err);
     if (rc == 0)
@@ -100,9 +135,11 @@ static void record_failure(struct reading *reading, const struct error *cause, b
     meter_fail(reading->meter, cause, is_mismatch);
 }
 
+/* A recheck from the page cache would compare the bytes with themselves. */
 static bool drops_pages(const struct reading *reading)
 {
-    return !reading->config.keeps_page_cache && reading->served.backing != BACKING_MEMORY;
+    return (!reading->config.keeps_page_cache || reading->is_rechecking) &&
+           reading->served.backing != BACKING_MEMORY;
 }
 
 static int empty_page_cache(struct reading *reading, struct error *err)
@@ -127,11 +164,13 @@ static void take_first_counters(void *arg)
     served_begin(&((struct reading *)arg)->served);
 }
 
-static void check_sizes(struct reading *reading)
+static void check_listing(struct reading *reading)
 {
     const struct fileset *set = reading->config.set;
     struct error cause;
 
+    if (reading->has_gap)
+        record_failure(reading, &reading->gap, true);
     for (const struct listed_file *file = set->files; file < set->files + set->count; file++) {
         if (file->is_stamped && file->size != file->written_size) {
             error_set(&cause, -EIO, "%s has %ju bytes, but was written with %ju", file->path,
@@ -153,7 +192,7 @@ int reading_begin(struct reading *reading, struct meter_config config, struct me
         meter_start(reading->trial, &config, &reading->meter, err) < 0)
         return err->code;
     if (reading->config.verifies)
-        check_sizes(reading);
+        check_listing(reading);
     *meter = reading->meter;
     return 0;
 }
@@ -244,6 +283,18 @@ int reading_drop_pages(struct reading *reading, struct error *err)
     return rc;
 }
 
+static void note_cached_bytes(const struct reading *reading, const json_t *phase)
+{
+    double cached = result_number(json_object_get(phase, "served"), "page_cache");
+
+    if (drops_pages(reading) && !reading->is_rechecking &&
+        cached > CACHED_SHARE_WORTH_A_NOTE * result_number(phase, "bytes"))
+        trial_note(
+            reading->trial,
+            "The kernel gave many of the bytes without asking the storage. The files may have "
+            "holes, or other readers.");
+}
+
 json_t *reading_end(struct reading *reading)
 {
     json_t *phase = meter_end(reading->meter);
@@ -256,6 +307,7 @@ json_t *reading_end(struct reading *reading)
         reading->lanes[i].verified_bytes = 0;
     }
     served_end(&reading->served, reading->trial, phase);
+    note_cached_bytes(reading, phase);
     json_object_set_new(phase, "verified_bytes", result_count(verified_bytes));
     json_object_set_new(phase, "dropping_seconds",
                         json_real((double)reading->dropping_ns / NS_PER_S));
@@ -299,6 +351,7 @@ int reading_recheck(struct reading *reading, struct error *err)
                       "reads them again, and shows only that both reads agree.");
     if (reads > READING_RECHECKS_MAX)
         trial_note(trial, "It covers only the first %u reads.", READING_RECHECKS_MAX);
+    reading->is_rechecking = true;
     const struct meter_config config = {"recheck", "read", "mb_per_s",
                                         .total_operations = MIN(reads, READING_RECHECKS_MAX)};
     if (reading_begin(reading, config, &meter, err) < 0)

@@ -12,9 +12,9 @@
 
 void stamp_name(const struct stamp *stamp, char name[STAMP_NAME_BYTES])
 {
-    (void)snprintf(name, STAMP_NAME_BYTES, "%uof%u-%07ju-%ju-%016jx.fsb1", stamp->node,
-                   stamp->node_count, (uintmax_t)stamp->number, (uintmax_t)stamp->size,
-                   (uintmax_t)stamp->nonce);
+    (void)snprintf(name, STAMP_NAME_BYTES, "%uof%u-%07juof%ju-%ju-%016jx.fsb1", stamp->node,
+                   stamp->node_count, (uintmax_t)stamp->number, (uintmax_t)stamp->count,
+                   (uintmax_t)stamp->size, (uintmax_t)stamp->nonce);
 }
 
 static uint64_t take_number(const char **text, int base, const char *separator)
@@ -33,11 +33,13 @@ bool stamp_parse(const char *name, struct stamp *stamp)
 
     stamp->node = (unsigned)take_number(&rest, 10, "of");
     stamp->node_count = (unsigned)take_number(&rest, 10, "-");
-    stamp->number = take_number(&rest, 10, "-");
+    stamp->number = take_number(&rest, 10, "of");
+    stamp->count = take_number(&rest, 10, "-");
     stamp->size = take_number(&rest, 10, "-");
     stamp->nonce = take_number(&rest, 16, "");
     stamp_name(stamp, expected);
-    return strcmp(name, expected) == 0 && stamp->node < stamp->node_count;
+    return strcmp(name, expected) == 0 && stamp->node < stamp->node_count &&
+           stamp->number < stamp->count;
 }
 
 uint64_t stamp_key(const char *name)

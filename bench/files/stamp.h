@@ -1,8 +1,9 @@
 /*
  * The files that `fsbench write` makes. A file's name gives its size and decides every byte, so any
- * stretch can be checked on its own, and a file that is cut short gives itself away.
+ * stretch can be checked on its own, and a file that is cut short gives itself away. It also says
+ * how many files its node wrote, so the others give away one that is gone.
  *
- * Version 1: the name is NODEofNODES-NUMBER-SIZE-NONCE.fsb1, and the key is XXH3-64 of the name.
+ * Version 1: the name is NODEofNODES-NUMBERofCOUNT-SIZE-NONCE.fsb1, and its XXH3-64 is the key.
  * With s = key + i * 0xa0761d6478bd642f, the little-endian 64-bit word i of the file is the upper
  * half of the 128-bit product s * (s ^ 0xe7037ed1a0b428db), XOR its lower half.
  */
@@ -12,11 +13,12 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define STAMP_NAME_BYTES 96
+#define STAMP_NAME_BYTES 112
+#define STAMP_FOLDER_PREFIX "fsbench-" /* of the folders that hold them */
 
 struct stamp {
     unsigned node, node_count; /* that wrote it */
-    uint64_t number;           /* among that node's files */
+    uint64_t number, count;    /* among that node's files */
     uint64_t size;
     uint64_t nonce; /* tells one dataset from another of the same shape */
 };

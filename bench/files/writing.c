@@ -45,7 +45,7 @@ struct place {
 
 static void name_dir(const struct writing *writing, uint64_t number, char name[DIR_NAME_BYTES])
 {
-    (void)snprintf(name, DIR_NAME_BYTES, "fsbench-%u-%04ju", writing->trial->node,
+    (void)snprintf(name, DIR_NAME_BYTES, STAMP_FOLDER_PREFIX "%u-%04ju", writing->trial->node,
                    (uintmax_t)number);
 }
 
@@ -55,7 +55,8 @@ static void find_place(const struct writing *writing, uint64_t number, struct pl
     const struct trial *trial = writing->trial;
 
     name_dir(writing, number % writing->plan->dirs, place->dir);
-    stamp_name(&(struct stamp){trial->node, trial->node_count, number, writing->plan->file_bytes,
+    stamp_name(&(struct stamp){trial->node, trial->node_count, number, writing->count,
+                               writing->plan->file_bytes,
                                shuffle_seed(trial->token, trial->repeat)},
                place->name);
     (void)snprintf(place->path, sizeof place->path, "%s/%s", place->dir, place->name);

@@ -84,7 +84,8 @@ static void describe_parameter(char *out, size_t size, const char *key, const js
         (void)snprintf(out, size, "%.*s %s", (int)(unit - key), key,
                        units_size((uint64_t)number).text);
     } else if (json_is_number(value) && unit && strcmp(unit, "_ms") == 0) {
-        (void)snprintf(out, size, "%.*s %g s", (int)(unit - key), key, number / 1000);
+        (void)snprintf(out, size, "%.*s %g %s", (int)(unit - key), key,
+                       number < 1000 ? number : number / 1000, number < 1000 ? "ms" : "s");
     } else if (json_is_true(value)) {
         (void)snprintf(out, size, "%s", key);
     } else {

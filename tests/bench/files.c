@@ -34,15 +34,16 @@ Test(stamp, only_its_own_names_are_taken)
     const char *const others[] = {
         "",
         "cat.jpg",
-        "1of3-0000012-4096-00000000000000ff.fsb2",
-        "1of3-0000012-4096-00000000000000ff.fsb1.bak",
-        "3of3-0000012-4096-00000000000000ff.fsb1",
-        "1of3-12-4096-ff.fsb1",
+        "1of3-0000012of20-4096-00000000000000ff.fsb2",
+        "1of3-0000012of20-4096-00000000000000ff.fsb1.bak",
+        "3of3-0000012of20-4096-00000000000000ff.fsb1",
+        "1of3-0000012of12-4096-00000000000000ff.fsb1",
+        "1of3-12of20-4096-ff.fsb1",
     };
     struct stamp stamp;
 
-    cr_assert(stamp_parse("1of3-0000012-4096-00000000000000ff.fsb1", &stamp));
-    cr_assert(stamp.node == 1 && stamp.node_count == 3 && stamp.size == 4096);
+    cr_assert(stamp_parse("1of3-0000012of20-4096-00000000000000ff.fsb1", &stamp));
+    cr_assert(stamp.node == 1 && stamp.node_count == 3 && stamp.count == 20 && stamp.size == 4096);
     for (size_t i = 0; i < ARRAY_SIZE(others); i++)
         cr_assert_not(stamp_parse(others[i], &stamp), "%s", others[i]);
 }

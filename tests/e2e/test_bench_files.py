@@ -1,7 +1,9 @@
 """fsbench write, read and epochs. No test here judges a speed."""
 
 import json
+import mmap
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -81,8 +83,8 @@ def test_what_is_written_verifies_in_every_order(warmfs):
 
 def test_files_of_the_first_version_stay_readable(warmfs):
     folder = warmfs.new_folder()
-    (folder / "0of1-0000000-20-0000000000000001.fsb1").write_bytes(
-        bytes.fromhex("16528b26e4ad9a0b6bee458233894110aa3297b7"))
+    (folder / "0of1-0000000of1-20-0000000000000001.fsb1").write_bytes(
+        bytes.fromhex("753698a710533afb437ca38a53ac23f28c69205f"))
     assert phase_of(warmfs, "read", folder, "--verify")["verified_bytes"] == 20
 
 
@@ -102,6 +104,32 @@ def test_damage_is_found(warmfs, damage, words):
         result = run(warmfs, *args, folder, "--verify", status=1)
         assert result["phases"][0]["mismatches"] == 1
         assert own.name in result["error"] and words in result["error"]
+
+
+@pytest.mark.parametrize("lost", [[0], [5], [1, 3, 5]], ids=["first", "last", "a folder"])
+def test_a_file_that_is_gone_is_found(warmfs, lost):
+    folder = warmfs.new_folder()
+    run(warmfs, "write", folder / "whole", "--dirs=2", "--files=3", "--size=10")
+    shutil.copytree(folder / "whole", folder / "copy")
+    files = sorted(files_in(folder / "copy"), key=lambda path: path.name)
+    run(warmfs, "read", folder, "--verify")
+    for number in lost:
+        files[number].unlink()
+    for mode in ["read", "epochs"]:
+        result = run(warmfs, mode, folder, "--verify", status=1)
+        assert f"in copy lacks {len(lost)} of the 6 files" in result["error"]
+        assert files[lost[0]].name in result["error"] and result["phases"][0]["mismatches"] == 1
+    run(warmfs, "read", folder)
+    assert phase_of(warmfs, "read", folder / "whole/fsbench-0-0001", "--verify")["files"] == 3
+
+
+def test_a_written_file_that_has_become_a_link_to_another_is_found(warmfs):
+    folder = warmfs.new_folder()
+    run(warmfs, "write", folder, "--files=2", "--size=8K")
+    first, second = files_in(folder)
+    second.unlink()
+    second.symlink_to(first)
+    assert "wrong byte" in run(warmfs, "read", folder, "--verify", status=1)["error"]
 
 
 def test_nothing_is_overwritten(warmfs):
@@ -151,6 +179,52 @@ def test_any_files_are_read_once(warmfs, directory, order):
     assert result["bytes"] == read["bytes"] == recheck["bytes"] == TOTAL
     assert result["operations"] == (23 if order == "random" else len(SIZES))
     assert read["verified_bytes"] == 0 and "both reads agree" in " ".join(result["notes"])
+
+
+def test_a_file_with_several_names_is_read_once(warmfs):
+    folder, outside = warmfs.new_folder(), warmfs.new_folder() / "file"
+    (folder / "blob").write_bytes(bytes(100))
+    (folder / "a link").symlink_to("blob")
+    os.link(folder / "blob", folder / "twin")
+    outside.write_bytes(bytes(7))
+    for name in ["out", "out again"]:
+        (folder / name).symlink_to(outside)
+    result = run(warmfs, "read", folder)
+    assert result["dataset"] == {"files": 2, "bytes": 107} and result["bytes"] == 107
+    assert "left out: 3." in result["notes"][0]
+
+
+def test_a_recheck_reaches_the_mount_even_if_pages_are_kept(warmfs, directory, mount_through):
+    fill(directory)
+    mount = mount_through("embedded", directory)
+    _, recheck = run(warmfs, "read", mount.path, "--verify", "--keep-page-cache")["phases"]
+    assert recheck["served"].get("page_cache", 0) < 0.3 * TOTAL
+
+
+def test_small_random_reads_share_no_page(warmfs, directory, mount_through):
+    directory.put("file", bytes(16 * mmap.PAGESIZE))
+    mount = mount_through("embedded", directory)
+    read = phase_of(warmfs, "read", mount.path, "--order=random", "--block-size=256")
+    assert (read["operations"], read["bytes"]) == (16, 16 * 256)
+    assert mount.fuse()["read_bytes"] >= 16 * mmap.PAGESIZE
+
+
+def test_a_note_says_when_the_page_cache_could_not_be_kept_out(warmfs, directory, mount_through):
+    directory.put("file", bytes(64 * KIB))
+    mount = mount_through("embedded", directory)
+    assert "without asking" not in " ".join(run(warmfs, "read", mount.path)["notes"])
+    with open(mount.path / "file") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as map:
+        assert map.read() == bytes(64 * KIB)
+        assert "without asking" in " ".join(run(warmfs, "read", mount.path)["notes"])
+
+
+def test_buffers_are_no_larger_than_a_file_and_have_a_limit(warmfs):
+    path = warmfs.new_folder() / "file"
+    path.write_bytes(bytes(100))
+    args = ["read", path.parent, "--threads=80", "--block-size=256M"]
+    assert run(warmfs, *args)["bytes"] == 100
+    os.truncate(path, 256 * MIB)
+    assert "over the limit" in warmfs.refused(*args, program="fsbench")
 
 
 def test_other_files_that_read_differently_the_second_time(warmfs, start):
@@ -249,6 +323,11 @@ def test_a_preset_is_made_and_trained_on(warmfs, directory, mount_through, prese
     assert "approximates MLPerf" in result["notes"][0]
 
 
+def test_a_short_step_is_shown_in_milliseconds(warmfs, directory):
+    shown = warmfs.fsbench("epochs", fill(directory), "--preset=cosmoflow", "--shrink=100").stdout
+    assert "step 0.035 ms" in shown
+
+
 def test_an_interrupt_ends_a_long_step(warmfs, directory, start):
     process = start("epochs", fill(directory), "--batch=1", "--threads=1", "--step-time=1h")
     process.send_signal(signal.SIGINT)
@@ -282,6 +361,12 @@ def test_nodes_read_their_own_files_or_the_others(warmfs, agents):
         result = agents.run("read", folder / "set", "--scope", scope, "--verify", status=1)
         assert each(result, "mismatches") == errors
 
+    shutil.rmtree(folder / "set/fsbench-1-0000")
+    assert "Only 2 of the 3 nodes" in agents.run("read", folder / "set", "--verify")["notes"][0]
+    next(folder.glob("set/fsbench-2-0000/*")).unlink()
+    result = agents.run("read", folder / "set", "--scope=others", "--verify", status=1)
+    assert each(result, "mismatches") == [1, 1, 0]
+
 
 def test_nodes_share_out_other_files_and_follow_no_link_out(warmfs, agents):
     folder, outside = warmfs.new_folder(), warmfs.new_folder() / "file"
@@ -293,9 +378,10 @@ def test_nodes_share_out_other_files_and_follow_no_link_out(warmfs, agents):
     for _ in range(2):
         agents.add(folder)
     result = agents.run("read", folder, "--scope=own", "--verify")
-    assert each(result, "bytes") == [1 + 4 + 8, 2 + 8] and "Links" in result["notes"][0]
+    assert each(result, "bytes") == [1 + 4, 2 + 8]
+    assert [note.split(": ")[1] for note in result["notes"] if "Links" in note] == ["1.", "1."]
     result = agents.run("epochs", folder, "--step-time=1ms")
-    assert [(phase["operations"], phase["bytes"]) for phase in result["phases"]] == [(5, 23)] * 4
+    assert [(phase["operations"], phase["bytes"]) for phase in result["phases"]] == [(4, 15)] * 4
 
 
 def test_nodes_count_a_shared_worker_once(warmfs, agents, directory, mount_through):
