@@ -171,13 +171,15 @@ static void announce(const struct host *host)
 static int start_server(struct host *host, struct error *err)
 {
     const struct settings *settings = host->settings;
-    const struct server_config config = {.transport = transport_of(host, settings->listen),
+    const struct server_config config = {.transport = transport_of(host, host->listen.text),
                                          .service = &host->porter.service,
                                          .arena = worker_arena(host->worker),
                                          .pinned_bytes_max =
                                              settings->cache_bytes / PINNED_SHARE_OF_CACHE};
     struct addresses bound;
 
+    if (server_resolve(settings->listen, &host->listen, err) < 0)
+        return err->code;
     host->porter =
         (struct porter){worker_service(host->worker), host_reload, host, config.transport};
     int rc = porter_start(&host->porter, err);

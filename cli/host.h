@@ -30,6 +30,7 @@ struct host {
     struct keyring *keys;
     struct worker *worker;
     struct server *server;
+    struct address_text listen; /* resolved once, so that testbeds listen where the server does */
     union address advertised;
     struct cluster *cluster;
     struct members *members;

@@ -81,6 +81,18 @@ static union address choose_address(const struct addresses *addresses)
     return addresses->items[0];
 }
 
+int server_resolve(const char *name, struct address_text *out, struct error *err)
+{
+    struct addresses addresses;
+
+    int rc = address_resolve(name, &addresses, err);
+    if (rc < 0)
+        return rc;
+    union address address = choose_address(&addresses);
+    *out = address_format(&address);
+    return 0;
+}
+
 int server_start(const struct server_config *config, struct server **out, struct error *err)
 {
     struct addresses addresses;

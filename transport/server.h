@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/region.h"
+#include "transport/address.h"
 #include "transport/service.h"
 #include "transport/transport.h"
 
@@ -23,6 +24,9 @@ struct server_config {
     bool is_testbed;
     uint16_t testbed_port;
 };
+
+/* Where a server that is given this name listens, in numbers. */
+int server_resolve(const char *name, struct address_text *out, struct error *err);
 
 int server_start(const struct server_config *config, struct server **out, struct error *err);
 
