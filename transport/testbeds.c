@@ -144,6 +144,10 @@ static int open_testbed(struct testbeds *testbeds, struct testbed *testbed,
         pattern_write(testbed_seed(ticket), testbed->arena.base, TESTBED_BYTES);
         rc = server_start(&config, &testbed->server, err);
     }
+    if (rc == -EADDRINUSE && terms->port)
+        error_set(err, rc,
+                  "port %u is in use; give --port another, or wait for the run that has it",
+                  terms->port);
     if (rc < 0)
         close_testbed(testbed);
     return rc;

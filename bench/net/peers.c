@@ -62,6 +62,22 @@ static int connect_to(struct peers *peers, struct peer *peer)
     return peer->trouble.code = rc;
 }
 
+int peer_try_rdma(const struct peers *peers, const struct peer *peer,
+                  const struct rdma_settings *settings, struct error *err)
+{
+    const struct channel_config config = {
+        .transport = {peer->address, TRANSPORT_RDMA, peers->keys, settings},
+        .loop = peers->loop,
+        .pool = peers->pool};
+    struct channel *channel;
+
+    if (channel_open(&config, &channel, err) < 0)
+        return err->code;
+    channel_stop(channel);
+    channel_free(channel);
+    return 0;
+}
+
 static void join_address(char out[MEMBER_NAME_LENGTH_MAX + 1], const char *name, unsigned port)
 {
     const char *colon = strrchr(name, ':');

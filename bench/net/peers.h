@@ -49,6 +49,10 @@ int peer_open_testbed(struct peers *peers, struct peer *peer, struct testbed_tic
                       const struct testbed_terms *terms, char address[MEMBER_NAME_LENGTH_MAX + 1],
                       struct error *err);
 
+/* Connects to a worker itself by RDMA, as a mount with these settings would, and hangs up. */
+int peer_try_rdma(const struct peers *peers, const struct peer *peer,
+                  const struct rdma_settings *settings, struct error *err);
+
 /* A testbed that does not hear of it closes by itself. */
 void peer_close_testbed(struct peer *peer, struct testbed_ticket ticket);
 

@@ -7,6 +7,7 @@
 
 #include <string.h>
 
+#include "bench/interrupt.h"
 #include "bench/net/measure.h"
 #include "bench/run/result_json.h"
 #include "transport/rdma_nics.h"
@@ -55,6 +56,8 @@ static int end_step(struct tour *tour, struct span_of_peers from, bool *is_so, i
     for (size_t i = 0; i < json_array_size(offers); i++)
         *is_so |= json_is_true(json_array_get(offers, i));
     json_decref(offers);
+    if (rc < 0 && !trial_part(tour->trial))
+        return rc; /* the others may be reading from them still */
     for (unsigned i = 0; i < from.count; i++)
         peer_close_testbed(&tour->peers.all[(from.first + i) % tour->peers.count], tour->ticket);
     return rc;
@@ -216,6 +219,25 @@ static int find_kinds(struct tour *tour, struct error *err)
     return 0;
 }
 
+/* A testbed pins only 4 MiB, so it may have RDMA where a worker, with its whole cache, has none. */
+static void check_workers_own_rdma(const struct tour *tour)
+{
+    const struct peers *peers = &tour->peers;
+    struct error first = {0};
+    struct error later;
+    unsigned lacking = 0;
+
+    for (unsigned i = 0; i < peers->count && !interrupt_pending(); i++) {
+        trial_show(tour->trial, "rdma", -1, "connecting");
+        lacking += peer_try_rdma(peers, &peers->all[i], &tour->settings->rdma,
+                                 lacking ? &later : &first) < 0;
+    }
+    if (lacking > 0)
+        trial_note(tour->trial,
+                   "Whatever the figures say, mounts get no RDMA from %u of %u workers: %s",
+                   lacking, peers->count, first.text);
+}
+
 static void explain(const struct tour *tour)
 {
     const struct net_settings *settings = tour->settings;
@@ -246,6 +268,8 @@ static int take_all_steps(struct tour *tour, struct error *err)
 {
     int rc = find_kinds(tour, err);
 
+    if (rc == 0 && tour->kinds & 1U << TRANSPORT_RDMA && !tour->peers.are_nodes)
+        check_workers_own_rdma(tour);
     if (rc == 0)
         explain(tour);
     for (enum sweep sweep = 0; sweep < SWEEPS; sweep++)

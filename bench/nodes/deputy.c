@@ -167,10 +167,14 @@ static int meet(struct trial *trial, json_t *offer, json_t **offers, struct erro
     return 0;
 }
 
-static void part(struct trial *trial)
+static bool part(struct trial *trial)
 {
     tell(trial, json_pack("{s:b}", "part", true));
-    json_decref(await_message(CONTAINER_OF(trial, struct deputy, trial), "parted", true));
+    json_t *answer = await_message(CONTAINER_OF(trial, struct deputy, trial), "parted", true);
+    bool has_parted = answer != NULL;
+
+    json_decref(answer);
+    return has_parted;
 }
 
 static void show(struct trial *trial, const char *label, double share, const char *text)

@@ -25,10 +25,9 @@ int trial_meet(struct trial *trial, json_t *offer, json_t **offers, struct error
     return rc;
 }
 
-void trial_part(struct trial *trial)
+bool trial_part(struct trial *trial)
 {
-    if (trial->ops->part)
-        trial->ops->part(trial);
+    return !trial->ops->part || trial->ops->part(trial);
 }
 
 void trial_add_phase(struct trial *trial, json_t *phase)

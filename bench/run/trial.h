@@ -19,7 +19,7 @@ struct trial_ops {
     void (*tell)(struct trial *trial, json_t *news); /* result_take() says what news is */
     int (*meet)(struct trial *trial, json_t *offer, json_t **offers, struct error *err);
     void (*show)(struct trial *trial, const char *label, double share, const char *text);
-    void (*part)(struct trial *trial); /* NULL for a process alone */
+    bool (*part)(struct trial *trial); /* NULL for a process alone */
 };
 
 struct trial {
@@ -41,8 +41,9 @@ struct trial {
 int trial_meet(struct trial *trial, json_t *offer, json_t **offers, struct error *err);
 
 /* Returns once every node has come here or has ended, after Ctrl-C too: for cleaning up what the
- * nodes share. Meanwhile the others' meetings do without this node. */
-void trial_part(struct trial *trial);
+ * nodes share. Meanwhile the others' meetings do without this node. False if it has been cut off
+ * from the run, so that the others may still be at work. */
+bool trial_part(struct trial *trial);
 
 /* Takes a phase from meter_end() or score_describe(). Its name is the same on every node, and is
  * used once in a repeat. */
