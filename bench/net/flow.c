@@ -137,6 +137,8 @@ static void on_piece(struct call *call)
     lease_release(call->lease);
     if (--slot->awaited > 0)
         return;
+    if (flow->config.rig->config.point->kind == TRANSPORT_SHM)
+        now_ns = clock_now_ns(); /* there the check is the transfer */
     slot->bytes += slot->has_failed ? 0 : size;
     if (meter && !slot->has_failed) {
         meter_add_operation(meter, slot->route->thread, now_ns - slot->began_ns);

@@ -83,19 +83,26 @@ static void vary_size(struct points *points, const struct point *base, const str
     }
 }
 
-/* Readers choose the depth. The flag only lifts the ceiling, so it counts only above that. */
-static void vary_depth(struct points *points, const struct point *base, const struct values *depths)
+/*
+ * Readers choose the depth. The flag only lifts the ceiling, so it counts only above that, and it
+ * holds for each of a mount's queue pairs.
+ */
+static void vary_depth(struct points *points, const struct point *base, const struct values *depths,
+                       unsigned queue_pairs)
 {
+    uint64_t ceiling = base->rdma.queue_depth * queue_pairs;
+
     for (size_t i = 0; i < depths->count; i++) {
         uint64_t depth = depths->items[i];
-        bool needs_flag = base->kind == TRANSPORT_RDMA && depth > base->rdma.queue_depth;
-        struct point *point =
-            add_value(points, base, depth, needs_flag ? "rdma-queue-depth" : NULL);
+        struct point *point = add_value(points, base, depth, NULL);
 
         point->depth = (unsigned)depth;
-        point->is_control = base->kind == TRANSPORT_RDMA && depth == base->rdma.queue_depth;
-        if (needs_flag)
-            point->rdma.queue_depth = depth;
+        point->is_control = base->kind == TRANSPORT_RDMA && depth == ceiling;
+        if (base->kind == TRANSPORT_RDMA && depth > ceiling) {
+            point->rdma.queue_depth = (depth - 1) / queue_pairs + 1;
+            (void)snprintf(point->flag, sizeof point->flag, "--rdma-queue-depth %ju",
+                           (uintmax_t)point->rdma.queue_depth);
+        }
     }
 }
 
@@ -170,7 +177,7 @@ void sweep_points(const struct net_settings *settings, enum sweep sweep, enum tr
         vary_size(out, &base, &settings->sizes);
         break;
     case SWEEP_DEPTH:
-        vary_depth(out, &base, &settings->depths);
+        vary_depth(out, &base, &settings->depths, MAX(usual_queue_pairs, 1U));
         break;
     case SWEEP_QUEUE_PAIRS:
         vary_queue_pairs(out, &base, &settings->queue_pairs, usual_queue_pairs);

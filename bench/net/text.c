@@ -33,13 +33,18 @@ static int print_sweep(const json_t *phases, enum sweep sweep, FILE *out, struct
 {
     const struct sweep_info *info = &sweep_infos[sweep];
     json_t *rows = json_array();
+    struct column columns[ARRAY_SIZE(net_columns) + 1] = {0};
     json_t *phase;
     size_t i;
     int rc = 0;
 
+    memcpy(columns, net_columns, sizeof net_columns);
     json_array_foreach(phases, i, phase) {
         if (strcmp(result_string(phase, "sweep"), info->name) != 0)
             continue;
+        if (json_object_get(phase, "background_mb_per_s"))
+            columns[ARRAY_SIZE(net_columns) - 1] =
+                (struct column){"background MB/s", "background_mb_per_s", COLUMN_FIGURE};
         json_t *row = json_copy(phase);
         if (sweep != SWEEP_MANY)
             json_object_del(row, "nodes");
@@ -48,7 +53,7 @@ static int print_sweep(const json_t *phases, enum sweep sweep, FILE *out, struct
     }
     if (rc == 0 && json_array_size(rows) > 0) {
         (void)fprintf(out, "%s\n", info->title);
-        rc = result_print_phases(rows, net_columns, out, err);
+        rc = result_print_phases(rows, columns, out, err);
         (void)fputc('\n', out);
     }
     json_decref(rows);

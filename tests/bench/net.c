@@ -118,6 +118,19 @@ Test(net, a_gain_within_any_kind_of_noise_is_not_recommended)
     assert_recommended(phases, "");
 }
 
+Test(net, the_queue_depth_flag_counts_only_above_what_all_queue_pairs_hold)
+{
+    const struct net_settings settings = {.rdma.queue_depth = 128, .depths = {{128, 256, 513}, 3}};
+    struct points points;
+
+    sweep_points(&settings, SWEEP_DEPTH, TRANSPORT_RDMA, 2, &points);
+    cr_assert(!points.items[0].is_control && points.items[1].is_control);
+    cr_assert_str_empty(points.items[1].flag);
+    cr_assert_eq(points.items[1].rdma.queue_depth, 128);
+    cr_assert_str_eq(points.items[2].flag, "--rdma-queue-depth 257");
+    cr_assert_eq(points.items[2].rdma.queue_depth, 257);
+}
+
 Test(net, a_full_check_finds_any_byte_and_the_windows_come_round_to_it)
 {
     uint8_t expected[1000];

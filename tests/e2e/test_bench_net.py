@@ -13,7 +13,7 @@ import pytest
 
 from agents import Agents
 from data import write_pattern
-from harness import BLOCK, COMMAND_LIMIT_S, KIB, MIB
+from harness import BLOCK, COMMAND_LIMIT_S, KIB, MIB, skip_unavailable
 from servers import Port, wait_until
 
 BRIEF = ["--duration", "20ms", "--warmup", "0", "--size", "16K", "--depth", "2"]
@@ -87,8 +87,9 @@ def test_every_sweep_that_needs_no_rdma_gives_its_points(warmfs, worker):
 
 def test_the_text_ends_with_advice_and_the_page_is_written(warmfs, worker):
     (warmfs.folder / "list").write_text(worker.address)
-    text = warmfs.fsbench("net", "--workers", "@list", *BRIEF, "--sweeps", "size", "--sizes",
+    text = warmfs.fsbench("net", "--workers", "@list", *BRIEF, "--sweeps", "size,load", "--sizes",
                           "4K,64K", "--repeat", "2", "--report", "net.html").stdout
+    assert text.count("background MB/s") == 1
     assert all(words in text for words in ["size tcp 4.0 KiB", "Gb/s", "p99.9", "spread"])
     assert text.splitlines()[-1].startswith("Recommended flags")
     assert "<svg" in (warmfs.folder / "net.html").read_text()
@@ -149,6 +150,21 @@ def test_a_worker_that_stops_meanwhile_ends_cleanly_and_is_named(warmfs, worker)
         assert worker.address in finish(run, 1)["error"]
 
 
+def test_a_testbed_listens_where_its_worker_does_though_the_name_has_moved(warmfs):
+    hosts = warmfs.folder / "hosts"
+    hosts.write_text("127.0.0.2 moving\n")
+    with_hosts = ["unshare", "--map-current-user", "--keep-caps", "--mount", "sh", "-c",
+                  'mount --bind "$0" /etc/hosts && exec "$@"', hosts]
+    if subprocess.run([*with_hosts, "true"]).returncode != 0:
+        skip_unavailable("cannot make a private mount namespace")
+    worker = warmfs.worker("--source", warmfs.new_folder(), "--cache-size", "32M",
+                           listen="moving:0", under=with_hosts)
+    hosts.write_text("127.0.0.3 moving\n")
+    (phase,) = net(warmfs, "--workers", worker.address, "--transport", "tcp", "--sweeps",
+                   "transport")["phases"]
+    assert phase["complete"]
+
+
 def test_a_link_that_is_down_is_named_and_the_others_are_measured(warmfs, worker):
     with closing(Port()) as dead:
         run = warmfs.fsbench("net", *BRIEF, "--json", "--workers",
@@ -185,6 +201,24 @@ def test_every_node_measures_every_worker(warmfs):
     assert not any(map(open_testbeds, workers))
 
 
+def test_a_lost_node_leaves_the_testbed_to_the_others_and_ctrl_c_closes_it(warmfs):
+    with Agents(warmfs) as agents:
+        kept, lost = [agents.add(warmfs.new_folder()) for _ in range(2)]
+        worker = warmfs.worker("--source", warmfs.new_folder(), "--cache-size", "32M",
+                               "--key-file", agents.key)
+        run = agents.start("net", *LONG, "--depth", "1", "--workers", worker.address)
+        try:
+            agents.await_measuring()
+            lost.stop()  # which waits for its part of the run to end
+            assert open_testbeds(worker)
+        finally:
+            run.send_signal(signal.SIGINT)
+            output, _ = run.communicate(timeout=COMMAND_LIMIT_S)
+    (phase,) = json.loads(output)["phases"]
+    assert phase["errors"] == 0 and kept.address in [node["node"] for node in phase["nodes"]]
+    wait_until(lambda: not open_testbeds(worker), "the testbed to close", 20)
+
+
 @pytest.mark.parametrize("flags, words", [
     (["--sizes", "64,9M"], '"9M"'), (["--sizes", "64,"], '""'), (["--queue-pairs", "33"], "to 32"),
     (["--sweeps", "sise"], "there are pairs"), (["--transport", "udp"], '"udp"'),
@@ -201,6 +235,7 @@ def test_what_cannot_be_measured_is_refused(warmfs, worker):
 
     warmfs.run("keygen", "other")
     assert "key" in refusal("--key-file", "other")
+    assert "give --port another" in refusal("--port", worker.address.split(":")[1])
     assert "cannot measure rdma" in refusal("--transport", "rdma")
     assert "need RDMA" in refusal("--sweeps", "inline")
     assert "--workers" in warmfs.refused("net", status=2, program="fsbench")

@@ -10,10 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from harness import KIB, skip_unavailable
+from harness import KIB, MIB, skip_unavailable
+from test_rdma import memlock
 
 LIMIT_S = 600
 WORKER = "198.51.100.1:7460"  # on the link without RDMA
+CRAMPED_WORKER = "198.51.100.1:7461"  # may pin a testbed, but not its cache
 SIZE = 160 * KIB  # three Sends
 PACKET_BYTES = 4096
 
@@ -35,6 +37,9 @@ def be_the_worker(warmfs, share):
     warmfs.run("keygen", share / "key")
     worker = warmfs.worker("--source", warmfs.new_folder(), "--cache-size", "16M", "--key-file",
                            share / "key", "--rdma-nics", "rxe0", listen=WORKER)
+    warmfs.worker("--source", warmfs.new_folder(), "--cache-size", "16M", "--no-auth",
+                  "--rdma-nics", "rxe0", "--rdma-on-demand", "off", listen=CRAMPED_WORKER,
+                  under=memlock(8 * MIB))
     (share / "serving").touch()
     wait_for(share / "finished")
     assert "testbed" not in Path(f"/proc/{worker.process.pid}/maps").read_text()
@@ -88,8 +93,14 @@ def be_the_reader(warmfs, share):
     else:
         assert [point["name"] for point in result["unsupported"]] == ["paging rdma on"]
     assert any("Soft-RoCE" in note for note in result["notes"])
+    assert not any("get no RDMA" in note for note in result["notes"])
     for advice in result["recommended"]:
         warmfs.run("mount", *advice["flag"].split(), "--help")
+
+    result = json.loads(warmfs.fsbench(
+        "net", "--workers", CRAMPED_WORKER, "--no-auth", "--json", "--duration", "20ms", "--warmup",
+        "0", "--size", "4K", "--transport", "rdma", "--sweeps", "transport").stdout)
+    assert any("get no RDMA" in note and "memlock" in note for note in result["notes"])
 
 
 def test_each_setting_changes_what_the_verbs_do_between_two_hosts(warmfs):
