@@ -19,6 +19,7 @@
 #include "fs/mount_point.h"
 #include "ufs/source_flags.h"
 
+#define STOP_LIMIT_MS 60000 /* a large cache takes seconds to give back */
 #define LOG_TAIL_BYTES 8192
 #define CLEARING_UP_MS 10000 /* for a mount that is started after Ctrl-C, to free blocks */
 
@@ -254,15 +255,25 @@ void remove_tree(const char *folder)
     nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
 }
 
+static bool ends_by(pid_t child, int signal)
+{
+    int64_t due_ms = clock_now_ms() + STOP_LIMIT_MS;
+
+    kill(child, signal);
+    while (waitpid(child, NULL, WNOHANG) == 0) {
+        if (clock_now_ms() >= due_ms)
+            return false;
+        clock_sleep_ms(5);
+    }
+    return true;
+}
+
 void own_mount_stop(struct own_mount *mount)
 {
     struct error ignored;
 
-    if (mount->pid > 0) {
-        kill(mount->pid, SIGTERM);
-        while (waitpid(mount->pid, NULL, 0) < 0 && errno == EINTR)
-            continue;
-    }
+    if (mount->pid > 0 && !ends_by(mount->pid, SIGTERM))
+        (void)ends_by(mount->pid, SIGKILL);
     if (*mount->folder) {
         mount_point_unmount(mount->point, true, &ignored); /* it is there if the child crashed */
         remove_tree(mount->folder);

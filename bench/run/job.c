@@ -13,6 +13,7 @@
 #include "cli/command.h"
 #include "cli/daemon.h"
 #include "cli/progress.h"
+#include "transport/rdma_ports.h"
 
 #define FIELD(member) .offset = offsetof(struct job_settings, member)
 
@@ -66,12 +67,30 @@ static void solo_show(struct trial *trial, const char *label, double share, cons
     progress_draw(progress, (uint64_t)(MAX(share, 0) * 1000), text);
 }
 
+/* Any mode may reach one, through a mount. */
+static void note_software_rdma(struct trial *trial)
+{
+    struct rdma_ports ports = {0};
+    struct error ignored; /* then none is known */
+
+    (void)rdma_ports_read(&ports, &ignored);
+    for (size_t i = 0; i < ports.count; i++) {
+        const struct rdma_port *port = &ports.items[i];
+
+        if (port->adapter.is_software && rdma_port_is_up(port))
+            trial_note(trial, "%s is %s, so what went over it says nothing of a card.",
+                       port->adapter.name, port->adapter.is_iwarp ? "Soft-iWARP" : "Soft-RoCE");
+    }
+    rdma_ports_free(&ports);
+}
+
 void job_perform(const struct job *job, struct trial *trial)
 {
     struct error err;
     int rc = 0;
 
     trial->ops->tell(trial, json_pack("{s:o}", "machine", machine_describe()));
+    note_software_rdma(trial);
     for (trial->repeat = 0; rc == 0 && trial->repeat < job->settings->repeat; trial->repeat++) {
         rc = job->run(job, trial, &err);
         if (interrupt_pending())

@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 from agents import Agents
+from doctor import Machine
 from servers import wait_until
 
 STEPS = ["create", "stat", "open", "list", "rename", "delete"]
@@ -117,3 +118,14 @@ def test_bad_input(warmfs):
     for args, status, words in [([], 2, "one DIR"), ([".", "--dirs", 1001], 2, "--dirs"),
                                 (["missing"], 1, "missing: No such file")]:
         assert words in warmfs.refused("meta", *args, status=status, program="fsbench")
+
+
+def test_rdma_in_software_is_labelled_and_a_card_is_not(warmfs):
+    machine, folder = Machine(warmfs.new_folder()), warmfs.new_folder()
+
+    def text():
+        return warmfs.fsbench("meta", folder, "--files", 1, env=machine.env).stdout
+
+    assert "Soft-RoCE" not in text()
+    machine.show(Machine.DEVICE, {"parent": "wfs0"})
+    assert "mlx5_0 is Soft-RoCE" in text()
