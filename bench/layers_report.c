@@ -134,5 +134,7 @@ int layers_print(const struct job *job, const json_t *result, FILE *out, struct 
             floor_rate = result_number(phase, "operations_per_s");
     json_array_foreach(phases, i, phase)
         add_row(&table, phase, floor_rate);
-    return table_print(&table, out, err);
+    int rc = table_print(&table, out, err);
+    result_print_remarks(result, out);
+    return rc;
 }

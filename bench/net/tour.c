@@ -242,16 +242,7 @@ static void explain(const struct tour *tour)
 {
     const struct net_settings *settings = tour->settings;
     struct trial *trial = tour->trial;
-    struct rdma_nics nics = {0};
 
-    if (tour->kinds & 1U << TRANSPORT_RDMA)
-        rdma_nics_find(settings->rdma.nics, AF_INET, &nics);
-    for (unsigned i = 0; i < nics.count; i++)
-        if (strncmp(nics.items[i].device, "rxe", 3) == 0 ||
-            strncmp(nics.items[i].device, "siw", 3) == 0)
-            trial_note(trial, "%s is %s, so its figures say nothing of a card.",
-                       nics.items[i].device,
-                       *nics.items[i].device == 'r' ? "Soft-RoCE" : "Soft-iWARP");
     if (tour->kinds & 1U << TRANSPORT_SHM)
         trial_note(trial, "The other end is on this host, so no network was crossed. Over shm, "
                           "the figure is that of reading each byte once.");
