@@ -3,7 +3,20 @@
 
 #include <stddef.h>
 #include <stdint.h>
-#include <sys/param.h> /* MIN, MAX */
+#include <sys/param.h>
+
+/* Its MIN and MAX evaluate an argument twice, and a clock or an atomic may move in between. */
+#undef MIN
+#undef MAX
+#define MIN(a, b) PICK(a, <, b, __COUNTER__)
+#define MAX(a, b) PICK(a, >, b, __COUNTER__)
+#define PICK(a, relation, b, number) PICK_NUMBERED(a, relation, b, number)
+#define PICK_NUMBERED(a, relation, b, number)                                   \
+    ({                                                                          \
+        const __auto_type left_##number = (a);                                  \
+        const __auto_type right_##number = (b);                                 \
+        left_##number relation right_##number ? left_##number : right_##number; \
+    })
 
 #define KIB ((uint64_t)1 << 10)
 #define MIB ((uint64_t)1 << 20)

@@ -156,7 +156,7 @@ struct latencies {
     size_t count;
     struct sample samples[CHART_COLOURS];
     struct line lines[CHART_COLOURS];
-    struct point points[CHART_COLOURS][MAX(LATENCY_BINS, TAIL_POINTS)];
+    struct point points[CHART_COLOURS][LATENCY_BINS + TAIL_POINTS]; /* room for either chart */
     struct axis times;
     const char *scope; /* a sentence, if some phases are left out */
 };
