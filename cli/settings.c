@@ -183,6 +183,24 @@ size_t settings_for_worker(struct settings *settings, struct option_group groups
     return start(settings, groups, chosen, ARRAY_SIZE(chosen));
 }
 
+/* "--name=value", "--name value" or "--name". No shell has read it, so quotes around a value go. */
+static int set_from_line(const struct option_group *groups, char *line, struct error *err)
+{
+    char *end = line + strcspn(line, "= \t");
+    char *value = end + strspn(end, " \t");
+
+    if (!text_starts_with(line, "--"))
+        return error_set(err, -EINVAL, "a line is --name=value");
+    value = *value ? text_trim(value + (*value == '=')) : NULL;
+    *end = '\0';
+    size_t length = value ? strlen(value) : 0;
+    if (length >= 2 && strchr("'\"", *value) && value[length - 1] == *value) {
+        value[length - 1] = '\0';
+        value++;
+    }
+    return options_set(groups, line + 2, value, err);
+}
+
 int settings_read_source_flags(struct settings *settings, struct error *err)
 {
     const struct option_group groups[] = {
@@ -195,13 +213,11 @@ int settings_read_source_flags(struct settings *settings, struct error *err)
         return error_wrap(err, "--source-flags");
     char *rest = settings->source_flags_text;
     for (size_t number = 1; rest; number++) {
-        char *value = strsep(&rest, "\n");
-        const char *name = strsep(&value, "=");
+        char *line = text_trim(strsep(&rest, "\n"));
 
-        if (!*name && !value)
+        if (!*line || *line == '#')
             continue;
-        int rc = text_starts_with(name, "--") ? options_set(groups, name + 2, value, err)
-                                              : error_set(err, -EINVAL, "a line is --name=value");
+        int rc = set_from_line(groups, line, err);
         if (rc < 0)
             return error_wrap(err, "%s:%zu", file, number);
     }

@@ -125,6 +125,15 @@ def test_source_flags_may_come_through_a_pipe(warmfs, web_folder):
     assert "--header=X-Key: ***" in json.loads(output)["mount_args"]
 
 
+def test_source_flags_may_be_typed_loosely(warmfs, web_folder):
+    web_folder.put("file", b"bytes")
+    flags = warmfs.folder / "flags"
+    flags.write_bytes(b'\xef\xbb\xbf# ours\r\n  --metadata-ttl = "7m" \r\n \r\n'
+                      b"--header 'X-Key: a=b'\r\n")
+    report = measure(warmfs, web_folder.url, "--cache-size=16M", "--source-flags", flags)
+    assert {"--metadata-ttl=7m", "--header=X-Key: ***"} <= set(report["mount_args"])
+
+
 def start(warmfs, *args):
     return subprocess.Popen([warmfs.bin / "fsbench", *args, "--json"], env=warmfs.env,
                             stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
