@@ -82,7 +82,9 @@ def test_a_bad_file_is_refused_and_the_old_settings_stay(warmfs, new_origin):
         assert os.listdir(mount.path) == ["kept"]
         assert (warmfs.mount(kept.url, *at_worker) / "file").read_bytes() == b"data"
         assert "outside" in warmfs.refused("mount", added.url, *at_worker, warmfs.new_folder())
-    assert "wrong key" in warmfs.refused("reload", worker.address)
+    assert "no key of its own" in warmfs.refused("reload", worker.address)
+    warmfs.run("keygen", "other")
+    assert "wrong key" in warmfs.refused("reload", worker.address, "--key-file", "other")
 
 
 def test_the_key_is_rotated_under_load(warmfs, directory):
