@@ -112,7 +112,7 @@ static double weight_of(const struct block *block, double span)
 
 static double recent_span(const struct policy *policy)
 {
-    return (double)MAX(policy->capacity / RECENT_SHARE, 2 * BLOCK_BYTES);
+    return MAX((double)policy->capacity / RECENT_SHARE, 2.0 * BLOCK_BYTES);
 }
 
 static uint64_t visitors_room(const struct policy *policy)
