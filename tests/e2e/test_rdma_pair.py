@@ -221,7 +221,8 @@ def check_that_the_tools_name_a_lossy_link(warmfs, share, mount, orders):
 
 def check_what_monitoring_sees(warmfs, share, flags, orders):
     """Soft-RoCE has no thermometer, so test_monitoring.py has that panel."""
-    mount = warmfs.mount(*flags, "--transport", "rdma", "--direct-io", "--prefetch", "off", *METRICS)
+    mount = warmfs.mount(*flags, "--transport", "rdma", "--direct-io", "--prefetch", "off",
+                         *METRICS)
     with Readers(mount / "large", pattern(1, 4 * BLOCK)).running():
         check_that_the_tools_name_a_lossy_link(warmfs, share, mount, orders)
     targets = [metrics_address(mount.log()), WORKER_METRICS]

@@ -108,7 +108,8 @@ def test_it_outlasts_a_mount_that_freezes_and_is_replaced(warmfs, origin):
             since = len(top.reports())
         top.await_state("resumed", since)
         # It is busy for the moment of each reading.
-        wait_until(lambda: warmfs.run("unmount", mount.path, check=False).returncode == 0, "unmount")
+        wait_until(lambda: warmfs.run("unmount", mount.path, check=False).returncode == 0,
+                   "unmount")
         mount.wait_until_gone()
         top.await_verdict("mount", "down")
         since = len(top.reports())
