@@ -21,8 +21,8 @@ static void read_driver(struct rdma_adapter *adapter)
     sysfs_line(description, sizeof description, RDMA_SYSFS "/%s/node_desc", name);
     if (sysfs_exists(RDMA_SYSFS "/%s/parent", name) || text_starts_with(description, "Software")) {
         adapter->is_software = true;
-        snprintf(adapter->driver, sizeof adapter->driver, "%s",
-                 adapter->is_iwarp ? "siw" : "rdma_rxe");
+        (void)snprintf(adapter->driver, sizeof adapter->driver, "%s",
+                       adapter->is_iwarp ? "siw" : "rdma_rxe");
     } else if (!sysfs_link(adapter->driver, sizeof adapter->driver, RDMA_SYSFS "/%s/device/driver",
                            name)) {
         return;
