@@ -126,7 +126,8 @@ static int start_worker(struct host *host, const struct state_dir *state, struct
                                    .cache_bytes = settings->cache_bytes,
                                    .pins_dir = state->path,
                                    .reserve_bytes = settings->reserve_bytes,
-                                   .eviction = settings->eviction};
+                                   .eviction = settings->eviction,
+                                   .estate = host->estate};
     char folder[PATH_MAX + 16];
 
     if (settings->listen) {

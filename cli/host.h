@@ -24,6 +24,7 @@ struct host {
     const struct settings *settings;
     const char *mount_source; /* a mount's one SOURCE, or NULL */
     const char *mount_point;  /* NULL for a worker alone */
+    struct estate *estate;
 
     char working_dir[PATH_MAX]; /* at the start, which is where relative paths begin */
     bool writes;                /* a mount that began with a source that has `rw` */

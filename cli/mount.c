@@ -73,8 +73,10 @@ static int start_fs(struct mounting *mounting, const char *state_dir, struct fs 
         .origin_fallback = settings->origin_fallback == FALLBACK_ON,
         .writes = mounting->host.writes,
         .salt = settings->cache_salt,
+        .estate = mounting->host.estate,
     };
     struct fs_config config = {
+        .estate = mounting->host.estate,
         .state_dir = state_dir,
         .mount_point = mounting->mount_point,
         .label = mounting->label,

@@ -7,6 +7,7 @@
 
 #include <sys/uio.h>
 
+#include "base/estate.h"
 #include "cache/catalog.h"
 #include "client/cluster.h"
 
@@ -23,6 +24,7 @@ struct client_config {
     bool origin_fallback;
     bool writes; /* to the sources that allow it, through a desk */
     uint64_t salt;
+    struct estate *estate;
 };
 
 /* Blocks until the workers have shown that they can serve every source. */

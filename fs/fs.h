@@ -17,6 +17,7 @@ struct fs_ownership {
 
 /* All that it points to outlives the mount. */
 struct fs_config {
+    struct estate *estate;
     const char *state_dir;
     const char *mount_point; /* as mount_point_check() gave it */
     const char *label;       /* what df and the mount table show as the device */

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/estate.h"
 #include "base/region.h"
 #include "cache/disk.h"
 #include "transport/messages.h"
@@ -29,6 +30,7 @@ struct worker_config {
     struct disk_config
         disk;             /* its folders, size and index; with no folders there is no disk tier */
     const char *pins_dir; /* where users' pins outlast it; NULL if it takes none */
+    struct estate *estate;
 };
 
 /* Blocks while it opens each source. */
