@@ -134,44 +134,33 @@ static double amount(const json_t *fetched, const char *worker, size_t kind)
     return json_number_value(json_array_get(json_object_get(fetched, worker), kind));
 }
 
-/* A worker that was down at either end tells nothing. */
-static json_t *fetched_between(json_t *before, json_t *after)
-{
-    json_t *growth = json_object();
-    const char *worker;
-    json_t *amounts;
-
-    json_object_foreach(before, worker, amounts) {
-        json_t *grown = json_array();
-
-        for (size_t kind = 0; kind < FETCHED_KINDS; kind++)
-            json_array_append_new(
-                grown,
-                json_real(fmax(amount(after, worker, kind) - amount(before, worker, kind), 0)));
-        json_object_set_new(growth, worker, grown);
-    }
-    return growth;
-}
-
-/* Nodes that share a worker all see its one count, so each takes a part, by what it has read. */
-static double own_part(json_t *growth, const json_t *offers, double bytes, size_t kind)
+/*
+ * Nodes that share a worker all see its one count, but not at one instant. So its growth is from
+ * the lowest first reading to the highest last one, and each node takes a part, by what it has
+ * read. A worker that was down at either end tells nothing.
+ */
+static double own_part(json_t *offer, const json_t *offers, size_t kind)
 {
     const char *worker;
     json_t *amounts;
     double sum = 0;
 
-    json_object_foreach(growth, worker, amounts) {
-        double most = amount(growth, worker, kind);
+    json_object_foreach(json_object_get(offer, "before"), worker, amounts) {
+        double first = amount(json_object_get(offer, "before"), worker, kind);
+        double last = amount(json_object_get(offer, "after"), worker, kind);
         double all_bytes = 0;
 
         for (size_t i = 0; *worker && i < json_array_size(offers); i++) {
-            const json_t *theirs = json_object_get(json_array_get(offers, i), "fetched");
+            const json_t *theirs = json_array_get(offers, i);
 
-            most = fmax(most, amount(theirs, worker, kind));
-            if (json_object_get(theirs, worker))
-                all_bytes += result_number(json_array_get(offers, i), "bytes");
+            if (!json_object_get(json_object_get(theirs, "before"), worker))
+                continue;
+            first = fmin(first, amount(json_object_get(theirs, "before"), worker, kind));
+            last = fmax(last, amount(json_object_get(theirs, "after"), worker, kind));
+            all_bytes += result_number(theirs, "bytes");
         }
-        sum += all_bytes > 0 ? most * bytes / all_bytes : most;
+        double share = all_bytes > 0 ? result_number(offer, "bytes") / all_bytes : 1;
+        sum += fmax(last - first, 0) * share;
     }
     return sum;
 }
@@ -212,15 +201,15 @@ void served_end(struct served *served, struct trial *trial, json_t *phase)
     struct error ignored; /* then this node's own view must do */
 
     take_counters(served, &after);
-    json_t *growth = fetched_between(before->fetched, after.fetched);
-    (void)trial_meet(trial, json_pack("{s:f, s:O}", "bytes", left, "fetched", growth), &offers,
-                     &ignored);
+    json_t *offer = json_pack("{s:f, s:O*, s:O*}", "bytes", left, "before", before->fetched,
+                              "after", after.fetched);
+    (void)trial_meet(trial, json_deep_copy(offer), &offers, &ignored);
     bool is_known = before->is_known && after.is_known && after.fuse_bytes >= before->fuse_bytes;
     if (served->backing == BACKING_MEMORY) {
         credit(sources, "page_cache", left, &left);
     } else if (is_known && served->backing == BACKING_WARMFS) {
-        const double fetched[] = {own_part(growth, offers, left, FETCHED_ORIGIN),
-                                  own_part(growth, offers, left, FETCHED_DISK)};
+        const double fetched[] = {own_part(offer, offers, FETCHED_ORIGIN),
+                                  own_part(offer, offers, FETCHED_DISK)};
 
         credit_tiers(sources, before, &after, fetched, &left);
         json_object_set_new(phase, "origin_bytes",
@@ -232,7 +221,7 @@ void served_end(struct served *served, struct trial *trial, json_t *phase)
     credit(sources, "unknown", left, &left);
     json_object_set_new(phase, "served", sources);
     json_decref(offers);
-    json_decref(growth);
+    json_decref(offer);
     json_decref(after.fetched);
 }
 
