@@ -11,6 +11,7 @@
 #include "fs/intake.h"
 
 #include <errno.h>
+#include <linux/fuse.h>
 #include <poll.h>
 #include <sched.h>
 #include <semaphore.h>
@@ -28,8 +29,9 @@
 #define POLL_NS 50000
 #define LONG_READ_BYTES (128 * KIB) /* copying this takes longer than waking a thread */
 #define BUSY_TURNS 32
-#define BACKLOG_STREAK 2     /* requests in a row that were already waiting */
-#define REQUESTS_PER_TURN 16 /* of a loop, which has other work too */
+#define BACKLOG_STREAK 2                  /* requests in a row that were already waiting */
+#define REQUESTS_PER_TURN 16              /* of a loop, which has other work too */
+#define UNIQUE_RESEND (UINT64_C(1) << 63) /* FUSE_UNIQUE_RESEND, from Linux 6.9 */
 
 struct intake_thread {
     struct intake *intake;
@@ -55,6 +57,21 @@ struct intake {
     unsigned thread_count;
     struct intake_thread threads[THREADS_MAX];
 };
+
+/* Of the request whose operation this thread is running. libfuse does not tell it. */
+static _Thread_local uint64_t current_unique;
+
+struct intake_mark intake_current(void)
+{
+    return (struct intake_mark){current_unique & ~UNIQUE_RESEND, current_unique & UNIQUE_RESEND};
+}
+
+/* Requests are never spliced, so the header is in memory. */
+static void run_operation(const struct intake *intake, const struct fuse_buf *buffer)
+{
+    current_unique = ((const struct fuse_in_header *)buffer->mem)->unique;
+    fuse_session_process_buf(intake->session, buffer);
+}
 
 static bool has_request(const struct intake *intake)
 {
@@ -141,7 +158,7 @@ static void listen_and_serve(struct intake_thread *self)
         return;
     if (self->streak >= BACKLOG_STREAK)
         call_helper(intake);
-    fuse_session_process_buf(intake->session, &self->buffer);
+    run_operation(intake, &self->buffer);
 }
 
 /* Where a loop listens, reading never blocks. Returns whether there was work for a whole turn. */
@@ -151,7 +168,7 @@ static bool serve_waiting(struct intake *intake, struct fuse_buf *buffer)
         int size = intake->stopping ? -EAGAIN : fuse_session_receive_buf(intake->session, buffer);
         if (!survives(intake, size) || size <= 0)
             return false;
-        fuse_session_process_buf(intake->session, buffer);
+        run_operation(intake, buffer);
     }
     if (take_one(&intake->parked, 0))
         sem_post(&intake->call);

@@ -33,3 +33,11 @@ bool intake_is_cut_off(const struct intake *intake);
 
 /* A read of `size` bytes is about to be served. If that takes a while, another thread listens. */
 void intake_note_read(struct intake *intake, size_t size);
+
+struct intake_mark {
+    uint64_t unique; /* the kernel's number for the request, which stays when it is resent */
+    bool is_resent;  /* an earlier process has taken it, and may have done any part of it */
+};
+
+/* Of the request whose operation is running on this thread. */
+struct intake_mark intake_current(void);
