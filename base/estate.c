@@ -201,6 +201,27 @@ int estate_get_bytes(struct estate *estate, const char *name, char **out, size_t
     return rc < 0 ? error_sys(err, rc, "cannot take over '%s'", name) : 0;
 }
 
+static bool holds(const struct estate *estate, int fd)
+{
+    for (size_t i = 0; estate && i < ESTATE_ITEMS_MAX; i++)
+        if (*estate->items[i].name && estate->items[i].fd == fd)
+            return true;
+    return false;
+}
+
+void estate_close_others(const struct estate *estate, int spared)
+{
+    int last = spared;
+
+    for (size_t i = 0; estate && i < ESTATE_ITEMS_MAX; i++)
+        if (*estate->items[i].name)
+            last = MAX(last, estate->items[i].fd);
+    for (int fd = FIRST_FD; fd < last; fd++)
+        if (fd != spared && !holds(estate, fd))
+            close(fd);
+    closefrom(last + 1);
+}
+
 int estate_export(struct estate *estate, struct error *err)
 {
     char text[64 + ESTATE_ITEMS_MAX * (ESTATE_NAME_MAX + 16)];

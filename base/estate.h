@@ -60,6 +60,9 @@ void estate_advance(struct estate *estate);
 typedef int estate_copier(void *arg, const char *name, int fd, struct error *err);
 void estate_set_copier(struct estate *estate, estate_copier *copy, void *arg);
 
+/* Closes all descriptors but its own, the standard ones and `spared`. With no other thread. */
+void estate_close_others(const struct estate *estate, int spared);
+
 /* Lets the descriptors through an exec, and names them in the environment. With no other thread. */
 int estate_export(struct estate *estate, struct error *err);
 

@@ -35,6 +35,21 @@ int strings_add(struct strings *strings, struct error *err, const char *format, 
     return length < 0 ? error_no_memory(err) : 0;
 }
 
+void strings_put(struct writer *writer, const struct strings *strings)
+{
+    put_u32(writer, (uint32_t)strings->count);
+    for (size_t i = 0; i < strings->count; i++)
+        put_string(writer, strings->items[i]);
+}
+
+int strings_get(struct reader *reader, struct strings *out, struct error *err)
+{
+    for (uint32_t left = get_u32(reader); left > 0 && !reader->failed; left--)
+        if (strings_add(out, err, "%s", get_string(reader, UINT16_MAX)) < 0)
+            return err->code;
+    return 0;
+}
+
 void strings_free(struct strings *strings)
 {
     for (size_t i = 0; i < strings->count; i++)

@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 
+#include "base/bytes.h"
 #include "base/error.h"
 
 /* The comment on each kind is the type of the field that it sets. */
@@ -47,6 +48,10 @@ struct option_group {
 /* Appends a formatted string. */
 int strings_add(struct strings *strings, struct error *err, const char *format, ...) PRINTF_LIKE(3);
 void strings_free(struct strings *strings);
+
+/* u32 count, and the strings. Malformed input shows only in the reader. */
+void strings_put(struct writer *writer, const struct strings *strings);
+int strings_get(struct reader *reader, struct strings *out, struct error *err);
 
 /* Gives every option of `group` its preset. */
 void options_preset(const struct option_group *group);

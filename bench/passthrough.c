@@ -233,7 +233,7 @@ static int run(const struct command *command, char *const *args)
     if (status == COMMAND_CONTINUE && mount_point_check(operands.items[1], mount_point, &err) < 0)
         status = fail(&err);
     if (status == COMMAND_CONTINUE && !yardstick.foreground)
-        status = daemon_fork(&launcher);
+        status = daemon_fork(&launcher, NULL);
     if (status == COMMAND_CONTINUE)
         status = serve(&yardstick, operands.items[0], mount_point, &launcher);
     strings_free(&operands);

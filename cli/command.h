@@ -20,7 +20,7 @@ struct command {
 extern const struct command errors_command, trace_command;
 extern const struct command mount_command, unmount_command, worker_command, status_command,
     refresh_command, reload_command, keygen_command, load_command, pin_command, unpin_command,
-    free_command, top_command, log_level_command, doctor_command;
+    free_command, top_command, log_level_command, doctor_command, restart_command;
 
 /* Returns COMMAND_CONTINUE, or the exit status after showing the help or a mistake. */
 int command_parse(const struct command *command, const struct option_group *groups,

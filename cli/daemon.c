@@ -14,8 +14,6 @@
 #include "cli/command.h"
 #include "cli/settings.h"
 
-#define REPORT_FD 3
-
 /* Smaller than PIPE_BUF, so it arrives whole or not at all. */
 struct report {
     int status;
@@ -41,12 +39,10 @@ static int await_report(int pipe, pid_t daemon)
 }
 
 /* A descriptor that stayed open would keep its other end, such as a shell's pipe, waiting. */
-static void detach(int pipe)
+static void detach(int pipe, struct estate *kept)
 {
     setsid();
-    if (pipe != REPORT_FD)
-        dup3(pipe, REPORT_FD, O_CLOEXEC);
-    closefrom(REPORT_FD + 1);
+    estate_close_others(kept, pipe);
     int nothing = open("/dev/null", O_RDWR);
     for (int fd = STDIN_FILENO; nothing >= 0 && fd <= STDERR_FILENO; fd++)
         dup2(nothing, fd);
@@ -54,7 +50,7 @@ static void detach(int pipe)
         close(nothing);
 }
 
-int daemon_fork(struct launcher *launcher)
+int daemon_fork(struct launcher *launcher, struct estate *kept)
 {
     int ends[2];
     pid_t daemon = pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
@@ -68,23 +64,31 @@ int daemon_fork(struct launcher *launcher)
         return await_report(ends[0], daemon);
     }
     close(ends[0]);
-    detach(ends[1]);
-    launcher->pipe = REPORT_FD;
+    detach(ends[1], kept);
+    launcher->pipe = ends[1];
     return COMMAND_CONTINUE;
 }
 
-int daemon_start_log(const struct launcher *launcher, const struct settings *settings,
-                     const char *folder, struct error *err)
+int daemon_start_log(const struct settings *settings, const char *working_dir,
+                     const char *state_dir, struct error *err)
 {
-    bool is_detached = launcher->pipe >= 0;
-    char own[PATH_MAX + 16];
+    const char *file = settings->log_file;
+    char path[2 * PATH_MAX];
 
     log_set_format(settings->log_format);
     int rc = log_set_levels(settings->log_levels, err);
-    if (rc < 0 || (!is_detached && !settings->log_file))
+    if (rc < 0 || (!state_dir && !file))
         return rc;
-    (void)snprintf(own, sizeof own, "%s/log", folder);
-    return log_open_file(settings->log_file ?: own, settings->log_bytes, is_detached, err);
+    if (!file || *file != '/')
+        (void)snprintf(path, sizeof path, "%s/%s", file ? working_dir : state_dir, file ?: "log");
+    return log_open_file(file && *file == '/' ? file : path, settings->log_bytes, state_dir, err);
+}
+
+void daemon_forget_launcher(struct launcher *launcher)
+{
+    if (launcher->pipe >= 0)
+        close(launcher->pipe);
+    launcher->pipe = -1;
 }
 
 bool daemon_report(struct launcher *launcher, int status, const char *message)
@@ -99,8 +103,7 @@ bool daemon_report(struct launcher *launcher, int status, const char *message)
         return true;
     (void)snprintf(report.message, sizeof report.message, "%s", message);
     bool heard = write(launcher->pipe, &report, sizeof report) == sizeof report;
-    close(launcher->pipe);
-    launcher->pipe = -1;
+    daemon_forget_launcher(launcher);
     return heard;
 }
 
@@ -138,6 +141,7 @@ static sigset_t held_signals(void)
     sigaddset(&signals, SIGTERM);
     sigaddset(&signals, SIGINT);
     sigaddset(&signals, SIGHUP);
+    sigaddset(&signals, SIGUSR2);
     return signals;
 }
 
@@ -156,13 +160,15 @@ bool daemon_stop_is_pending(void)
            (sigismember(&pending, SIGTERM) || sigismember(&pending, SIGINT));
 }
 
-bool daemon_await_hangup(void)
+enum daemon_order daemon_await_order(void)
 {
     sigset_t signals = held_signals();
     int number = 0;
 
     sigwait(&signals, &number);
-    return number == SIGHUP;
+    if (number == SIGHUP)
+        return DAEMON_RELOAD;
+    return number == SIGUSR2 ? DAEMON_MAKE_WAY : DAEMON_STOP;
 }
 
 void daemon_await_stop(void)
@@ -170,11 +176,16 @@ void daemon_await_stop(void)
     struct sigaction hangup = {0};
 
     sigaction(SIGHUP, NULL, &hangup);
-    while (daemon_await_hangup() && hangup.sa_handler == SIG_IGN)
+    while (daemon_await_order() == DAEMON_RELOAD && hangup.sa_handler == SIG_IGN)
         continue;
 }
 
 void daemon_request_stop(void)
 {
     kill(getpid(), SIGTERM);
+}
+
+void daemon_request_way(void)
+{
+    kill(getpid(), SIGUSR2);
 }

@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "base/error.h"
+#include "base/estate.h"
 
 /* How a daemon reaches the command that waits for it. In the foreground there is no such command.
  */
@@ -15,15 +15,22 @@ struct launcher {
 
 /*
  * Forks; call it before there are threads. The daemon gets COMMAND_CONTINUE. The command waits for
- * its report, prints it, and gets the exit status.
+ * its report, prints it, and gets the exit status. The daemon has no descriptors but those in
+ * `kept`.
  */
-int daemon_fork(struct launcher *launcher);
+int daemon_fork(struct launcher *launcher, struct estate *kept);
 
 struct settings;
 
-/* As the flags say. A daemon's standard error goes there too, by default to `log` in `folder`. */
-int daemon_start_log(const struct launcher *launcher, const struct settings *settings,
-                     const char *folder, struct error *err);
+/*
+ * As the flags say, where a relative path starts at `working_dir`. If the process is detached, its
+ * standard error goes there too, and `state_dir` has the default file. Otherwise that is NULL.
+ */
+int daemon_start_log(const struct settings *settings, const char *working_dir,
+                     const char *state_dir, struct error *err);
+
+/* Another process is to report, or has. */
+void daemon_forget_launcher(struct launcher *launcher);
 
 /* Says how the start went, to whoever started the process. False if they no longer wait. */
 bool daemon_report(struct launcher *launcher, int status, const char *message);
@@ -40,15 +47,17 @@ void daemon_prepare(void);
 /* Whether the command that started the daemon has gone before the report. */
 bool daemon_is_abandoned(const struct launcher *launcher);
 
-/* From now on SIGTERM, SIGINT and SIGHUP wait for the next three. On the main thread. */
+/* From now on the signals that are orders wait for the next three. On the main thread. */
 void daemon_hold_signals(void);
 bool daemon_stop_is_pending(void);
 
-/* Waits for a signal: true for SIGHUP, and false for one to stop. */
-bool daemon_await_hangup(void);
+enum daemon_order { DAEMON_STOP, DAEMON_RELOAD, DAEMON_MAKE_WAY };
+
+enum daemon_order daemon_await_order(void);
 
 /* For a process with nothing to reload, which SIGHUP stops too. */
 void daemon_await_stop(void);
 
-/* Sends the process a signal to stop. Any thread. */
+/* Each sends the process that order. Any thread. */
 void daemon_request_stop(void);
+void daemon_request_way(void);

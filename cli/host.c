@@ -4,7 +4,9 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/failures.h"
 #include "base/units.h"
+#include "cli/bequest.h"
 #include "transport/rdma_host.h"
 #include "transport/rdma_ports.h"
 
@@ -13,6 +15,7 @@
 #define STRAGGLERS_MS 2000            /* are waited for once enough workers have answered */
 #define REDIAL_MS 3000
 #define POLL_MS 5
+#define LISTEN_IN_ESTATE "listen"
 
 /* A mount that lay within its own source would wait for itself, and hold itself without end. */
 static int check_not_nested(const struct host *host, const struct sources *sources,
@@ -83,11 +86,36 @@ static int read_sources(const struct host *host, struct edition **out, struct er
     return rc;
 }
 
+static struct bequest bequest_of(struct host *host)
+{
+    return (struct bequest){host->working_dir, &host->settings->source_flags,
+                            &host->edition->sources, &host->keys, &host->writes};
+}
+
+static int leave_bequest(struct host *host, struct error *err)
+{
+    const struct bequest bequest = bequest_of(host);
+
+    return bequest_leave(&bequest, host->estate, err);
+}
+
+static int take_bequest(struct host *host, struct error *err)
+{
+    host->edition = calloc(1, sizeof *host->edition);
+    if (!host->edition)
+        return error_no_memory(err);
+
+    const struct bequest bequest = bequest_of(host);
+    return bequest_take(&bequest, host->estate, err);
+}
+
 int host_read(struct host *host, struct error *err)
 {
     const struct settings *settings = host->settings;
 
     pthread_mutex_init(&host->lock, NULL);
+    if (estate_is_inherited(host->estate))
+        return take_bequest(host, err);
     if (!getcwd(host->working_dir, sizeof host->working_dir))
         strcpy(host->working_dir, "/");
     int rc = read_sources(host, &host->edition, err);
@@ -99,7 +127,7 @@ int host_read(struct host *host, struct error *err)
         rc = state_load_keys(settings, &host->keys, err);
     if (rc == 0)
         sources_note_idle_flags(&host->edition->sources, &settings->source_flags);
-    return rc;
+    return rc < 0 ? rc : leave_bequest(host, err);
 }
 
 /* `folders` gets their whole names, and needs freeing on failure too. */
@@ -169,6 +197,18 @@ static void announce(const struct host *host)
              units_size(host->settings->cache_bytes).text);
 }
 
+/* An heir listens where its predecessor did, even if that was on a port chosen by the kernel. */
+static int resolve_listen(struct host *host, struct error *err)
+{
+    char *bound = NULL;
+    size_t size;
+
+    (void)estate_get_bytes(host->estate, LISTEN_IN_ESTATE, &bound, &size, err);
+    int rc = server_resolve(bound ?: host->settings->listen, &host->listen, err);
+    free(bound);
+    return rc;
+}
+
 static int start_server(struct host *host, struct error *err)
 {
     const struct settings *settings = host->settings;
@@ -179,13 +219,16 @@ static int start_server(struct host *host, struct error *err)
                                              settings->cache_bytes / PINNED_SHARE_OF_CACHE};
     struct addresses bound;
 
-    if (server_resolve(settings->listen, &host->listen, err) < 0)
+    if (resolve_listen(host, err) < 0)
         return err->code;
-    host->porter =
-        (struct porter){worker_service(host->worker), host_reload, host, config.transport};
+    host->porter = (struct porter){worker_service(host->worker), host_reload, host,
+                                   config.transport, host->succession};
     int rc = porter_start(&host->porter, err);
     if (rc == 0)
         rc = server_start(&config, &host->server, err);
+    if (rc == 0)
+        rc = estate_put_bytes(host->estate, LISTEN_IN_ESTATE, server_address(host->server),
+                              strlen(server_address(host->server)), err);
     if (rc == 0)
         rc = address_resolve(server_address(host->server), &bound, err);
     return rc < 0 ? rc
@@ -216,7 +259,8 @@ static int start_cluster(struct host *host, struct error *err)
                                            .worker_id =
                                                host->worker ? worker_identity(host->worker).id : 0,
                                            .changed = cluster_set_members,
-                                           .owner = host->cluster};
+                                           .owner = host->cluster,
+                                           .is_patient = estate_is_inherited(host->estate)};
     return members_start(&members, &host->members, err);
 }
 
@@ -245,7 +289,8 @@ static int start_metrics(struct host *host, struct error *err)
     const struct exporter_config config = {host->settings->metrics, judge_health, host};
 
     vitals_note_config(&host->vitals, host->settings, &host->edition->sources);
-    vitals_start(&host->vitals, host->mount_point ? "mount" : "worker");
+    vitals_start(&host->vitals, host->mount_point ? "mount" : "worker",
+                 estate_generation(host->estate));
     metrics_register(&host->rdma_ports, rdma_ports_collect);
     return config.address ? exporter_start(&config, &host->exporter, err) : 0;
 }
@@ -302,6 +347,9 @@ int host_await_workers(struct host *host, const struct launcher *launcher, struc
                                      (census.refusing > 0 && census.refusing == census.down &&
                                       census.up <= (host->worker ? 1U : 0U));
 
+        if (estate_is_inherited(host->estate) &&
+            (census.untried == 0 || now_ms - began_ms >= STRAGGLERS_MS))
+            return 0;
         if (census.up >= wanted && (census.untried == 0 || now_ms - short_ms >= STRAGGLERS_MS))
             return 0;
         if (census.up < wanted && is_hopeless)
@@ -400,6 +448,8 @@ static int reload(struct host *host, struct error *err)
         keyring_swap(host->keys, keys);
     keyring_free(keys);
     vitals_note_config(&host->vitals, host->settings, &host->edition->sources);
+    if (rc == 0 && leave_bequest(host, err) < 0)
+        log_warn("a restart would undo this reload: %s", err->text);
     return rc;
 }
 
@@ -420,25 +470,44 @@ int host_reload(void *arg, struct error *err)
     return err->code = -EINVAL;
 }
 
+static void note_succession(const struct host *host)
+{
+    const char *end = host->succession->end;
+
+    if (*end) {
+        log_warn("taking over, since %s", end);
+        failures_note(
+            &(struct failure){.op = "serve", .path = "", .code = -ECONNABORTED, .cause = end});
+    } else if (estate_is_inherited(host->estate)) {
+        log_info("restarted as warmfs " WARMFS_VERSION);
+    }
+}
+
 void host_begin(struct host *host, struct fs *fs)
 {
     pthread_mutex_lock(&host->lock);
     host->fs = fs;
     host->is_running = true;
     pthread_mutex_unlock(&host->lock);
+    note_succession(host);
+    succession_confirm(host->succession, daemon_request_way);
     if (host->server)
         announce(host);
 }
 
-void host_run(struct host *host)
+enum daemon_order host_run(struct host *host)
 {
+    enum daemon_order order;
     struct error logged;
 
-    while (daemon_await_hangup())
+    while ((order = daemon_await_order()) == DAEMON_RELOAD)
         (void)host_reload(host, &logged);
+    if (order == DAEMON_STOP)
+        host->succession->veto = "it is stopping";
     pthread_mutex_lock(&host->lock);
     host->is_running = false;
     pthread_mutex_unlock(&host->lock);
+    return order;
 }
 
 void host_close(struct host *host)

@@ -21,10 +21,11 @@ struct edition {
 
 /* The caller sets the first part and zeroes the rest. */
 struct host {
-    const struct settings *settings;
-    const char *mount_source; /* a mount's one SOURCE, or NULL */
-    const char *mount_point;  /* NULL for a worker alone */
-    struct estate *estate;
+    struct settings *settings; /* an heir's get the source flags that were read from a file */
+    const char *mount_source;  /* a mount's one SOURCE, or NULL */
+    const char *mount_point;   /* NULL for a worker alone */
+    struct succession *succession;
+    struct estate *estate; /* the succession's */
 
     char working_dir[PATH_MAX]; /* at the start, which is where relative paths begin */
     bool writes;                /* a mount that began with a source that has `rw` */
@@ -47,7 +48,10 @@ struct host {
     _Atomic bool is_running; /* may be read without it */
 };
 
-/* Reads the sources and keys. It starts no thread that lasts, so the process may still fork. */
+/*
+ * Reads the sources and keys; an heir takes them as they were last read. It starts no thread that
+ * lasts, so the process may still fork.
+ */
 int host_read(struct host *host, struct error *err);
 
 /* Holds signals once the sources are open. On failure too, host_close() is due. */
@@ -59,8 +63,8 @@ int host_await_workers(struct host *host, const struct launcher *launcher, struc
 /* All has started, and may be reloaded. `fs` is NULL for a worker alone. host_run() is due. */
 void host_begin(struct host *host, struct fs *fs);
 
-/* Reloads on SIGHUP, and returns on a signal to stop. No reload follows. */
-void host_run(struct host *host);
+/* Reloads on SIGHUP, and returns on any other order. No reload or restart follows. */
+enum daemon_order host_run(struct host *host);
 
 /* Reads the keys, sources and members again. On failure the old ones stay. `arg` is the host. */
 int host_reload(void *arg, struct error *err);

@@ -5,10 +5,10 @@
 #include "cli/daemon.h"
 
 static const struct command *const commands[] = {
-    &mount_command,   &unmount_command, &worker_command,    &status_command,
-    &load_command,    &pin_command,     &unpin_command,     &free_command,
-    &refresh_command, &reload_command,  &keygen_command,    &top_command,
-    &errors_command,  &trace_command,   &log_level_command, &doctor_command,
+    &mount_command,     &unmount_command, &worker_command, &status_command,  &load_command,
+    &pin_command,       &unpin_command,   &free_command,   &refresh_command, &reload_command,
+    &restart_command,   &keygen_command,  &top_command,    &errors_command,  &trace_command,
+    &log_level_command, &doctor_command,
 };
 
 static void print_help(FILE *out)

@@ -8,10 +8,17 @@
 #include "cli/command.h"
 #include "cli/host.h"
 #include "fs/mount_point.h"
+#include "fs/supervisor.h"
+
+#define MOUNT_POINT_IN_ESTATE "mount-point"
+#define MAKING_WAY_S 60
 
 struct mounting {
     struct settings settings;
     struct strings operands;
+    struct succession succession;
+    struct launcher launcher;
+    struct ward *ward;
     struct host host;
     struct state_dir staging; /* only if the host writes */
     char mount_point[PATH_MAX];
@@ -25,19 +32,42 @@ static int check_usage(struct mounting *mounting)
 
     if (mounting->operands.count != (settings->sources_file ? 1 : 2))
         return misused("give a SOURCE and a MOUNTPOINT, or --sources FILE and a MOUNTPOINT");
-    if (settings_read_source_flags(settings, &err) < 0 || settings_check(settings, true, &err) < 0)
+    if ((!estate_is_inherited(mounting->succession.estate) &&
+         settings_read_source_flags(settings, &err) < 0) ||
+        settings_check(settings, true, &err) < 0)
         return misused("%s", err.text);
     return COMMAND_CONTINUE;
 }
 
 /* Others are told the flags, so that they can mount the same way from any directory. */
-static int make_key_flag_absolute(struct settings *settings, struct error *err)
+static int make_key_flag_absolute(struct settings *settings, const char *working_dir,
+                                  struct error *err)
 {
-    char real[PATH_MAX];
-
-    if (!settings->key_file || settings->key_file[0] == '/' || !realpath(settings->key_file, real))
+    if (!settings->key_file || settings->key_file[0] == '/')
         return 0;
-    return strings_add(&settings->mount_flags, err, "--key-file=%s", real);
+    return strings_add(&settings->mount_flags, err, "--key-file=%s/%s", working_dir,
+                       settings->key_file);
+}
+
+/* An heir must not look at its mount point, since nobody answers there yet. */
+static int find_mount_point(struct mounting *mounting, struct error *err)
+{
+    const struct strings *operands = &mounting->operands;
+    struct estate *estate = mounting->succession.estate;
+    char *real = mounting->mount_point;
+    char *kept;
+    size_t size;
+
+    if (!estate_is_inherited(estate)) {
+        int rc = mount_point_check(operands->items[operands->count - 1], real, err);
+        return rc < 0 ? rc
+                      : estate_put_bytes(estate, MOUNT_POINT_IN_ESTATE, real, strlen(real), err);
+    }
+    if (estate_get_bytes(estate, MOUNT_POINT_IN_ESTATE, &kept, &size, err) < 0)
+        return err->code;
+    (void)snprintf(real, PATH_MAX, "%s", kept);
+    free(kept);
+    return 0;
 }
 
 static int prepare(struct mounting *mounting, struct error *err)
@@ -47,10 +77,11 @@ static int prepare(struct mounting *mounting, struct error *err)
     struct host *host = &mounting->host;
 
     *host =
-        (struct host){&mounting->settings, file ? NULL : operands->items[0], mounting->mount_point};
+        (struct host){&mounting->settings, file ? NULL : operands->items[0], mounting->mount_point,
+                      &mounting->succession, mounting->succession.estate};
     int rc = host_read(host, err);
     if (rc == 0)
-        rc = mount_point_check(operands->items[operands->count - 1], mounting->mount_point, err);
+        rc = find_mount_point(mounting, err);
     if (rc < 0)
         return rc;
     const struct source *first = host->edition->sources.items;
@@ -58,7 +89,7 @@ static int prepare(struct mounting *mounting, struct error *err)
         (void)snprintf(mounting->label, sizeof mounting->label, "%s", file);
     else
         source_format_url(mounting->label, first->store, first->prefix);
-    return make_key_flag_absolute(&mounting->settings, err);
+    return make_key_flag_absolute(&mounting->settings, host->working_dir, err);
 }
 
 static int start_fs(struct mounting *mounting, const char *state_dir, struct fs **out,
@@ -77,6 +108,9 @@ static int start_fs(struct mounting *mounting, const char *state_dir, struct fs 
     };
     struct fs_config config = {
         .estate = mounting->host.estate,
+        .succession = &mounting->succession,
+        .ward = mounting->ward,
+        .hang_ms = settings->hang_ms,
         .state_dir = state_dir,
         .mount_point = mounting->mount_point,
         .label = mounting->label,
@@ -137,7 +171,7 @@ static void describe_workers(struct cluster *cluster, char *out, size_t size)
     peer_let_go(peer);
 }
 
-static bool announce(const struct mounting *mounting, struct launcher *launcher)
+static bool announce(struct mounting *mounting)
 {
     char through[1024];
     char message[2048];
@@ -146,65 +180,179 @@ static bool announce(const struct mounting *mounting, struct launcher *launcher)
     (void)snprintf(message, sizeof message, "mounted %.400s on %.400s, through %s%s",
                    mounting->label, mounting->mount_point, through,
                    note_idle_flag(&mounting->settings));
-    return daemon_report(launcher, EXIT_DONE, message);
+    return daemon_report(&mounting->launcher, EXIT_DONE, message);
 }
 
-static int serve(struct mounting *mounting, struct launcher *launcher)
+static int start_log(const struct mounting *mounting, const struct state_dir *state,
+                     struct error *err)
 {
-    struct state_dir state;
+    return daemon_start_log(&mounting->settings, mounting->host.working_dir,
+                            mounting->settings.foreground ? NULL : state->path, err);
+}
+
+static int claim_folders(struct mounting *mounting, struct state_dir *state, struct error *err)
+{
+    const struct settings *settings = &mounting->settings;
+    struct estate *estate = mounting->host.estate;
+    struct state_dir *staging = &mounting->staging;
+    bool is_heir = estate_is_inherited(estate);
+
+    int rc = is_heir
+                 ? state_dir_take(estate, STATE_IN_ESTATE, state, err)
+                 : state_dir_claim(settings->state_dir, "mount", mounting->mount_point, state, err);
+    if (rc == 0)
+        rc = state_dir_keep(state, estate, STATE_IN_ESTATE, err);
+    if (rc == 0)
+        rc = start_log(mounting, state, err);
+    if (rc < 0 || !mounting->host.writes)
+        return rc;
+    rc = is_heir ? state_dir_take(estate, STAGING_IN_ESTATE, staging, err)
+                 : state_claim_staging(settings->staging_dir, state, mounting->mount_point, staging,
+                                       err);
+    return rc < 0 ? rc : state_dir_keep(staging, estate, STAGING_IN_ESTATE, err);
+}
+
+/* It ends as a crash would, so that there is one way to take over and it is always in use. */
+static void make_way(struct mounting *mounting, struct fs *fs)
+{
+    ward_tell(mounting->ward, NOTE_PASSING, "");
+    alarm(MAKING_WAY_S);
+    fs_make_way(fs);
+    if (!ward_is_orphan(mounting->ward))
+        _exit(EXIT_DONE);
+    alarm(0);
+}
+
+static void reign(struct mounting *mounting, struct fs *fs)
+{
+    ward_tell(mounting->ward, NOTE_SERVING, "");
+    host_begin(&mounting->host, fs);
+    if (!estate_is_inherited(mounting->host.estate) && !announce(mounting))
+        daemon_request_stop();
+    if (host_run(&mounting->host) == DAEMON_MAKE_WAY)
+        make_way(mounting, fs);
+    ward_tell(mounting->ward, NOTE_STOPPING, "");
+    fs_stop(fs);
+    log_info("unmounted %s", mounting->mount_point);
+}
+
+/* Cleaning up would remove what the next heir needs. */
+static _Noreturn void decline(struct mounting *mounting, const struct error *cause)
+{
+    log_error("cannot take over: %s", cause->text);
+    if (mounting->ward)
+        ward_tell(mounting->ward, NOTE_FAILED, cause->text);
+    _exit(EXIT_FAILED);
+}
+
+static int start_serving(struct mounting *mounting, struct state_dir *state, struct fs **fs,
+                         struct error *err)
+{
+    int rc = estate_is_inherited(mounting->succession.estate) ? prepare(mounting, err) : 0;
+
+    if (rc == 0)
+        rc = claim_folders(mounting, state, err);
+    if (rc == 0)
+        rc = host_start(&mounting->host, state, err);
+    if (rc == 0)
+        rc = host_await_workers(&mounting->host, &mounting->launcher, err);
+    return rc < 0 ? rc : start_fs(mounting, state->path, fs, err);
+}
+
+/* Whoever started it in front takes the supervisor for the mount, and may start another. */
+static void on_orphaned(void *arg)
+{
+    struct mounting *mounting = arg;
+
+    mounting->succession.veto = "its supervisor has gone";
+    if (mounting->succession.has_served)
+        log_warn("the supervisor has gone, so this process will have no heir");
+    if (mounting->settings.foreground)
+        daemon_request_stop();
+}
+
+static int serve(struct mounting *mounting)
+{
+    const struct ward_config config = {mounting->succession.estate, on_orphaned, mounting};
+    struct state_dir state = {.lock = -1};
     struct fs *fs = NULL;
     struct error err;
 
     daemon_prepare();
-    int rc =
-        state_dir_claim(mounting->settings.state_dir, "mount", mounting->mount_point, &state, &err);
+    int rc = ward_start(&config, &mounting->ward, &err);
     if (rc == 0)
-        rc = daemon_start_log(launcher, &mounting->settings, state.path, &err);
-    if (rc == 0 && mounting->host.writes)
-        rc = state_claim_staging(mounting->settings.staging_dir, &state, mounting->mount_point,
-                                 &mounting->staging, &err);
+        rc = start_serving(mounting, &state, &fs, &err);
     if (rc == 0)
-        rc = host_start(&mounting->host, &state, &err);
-    if (rc == 0)
-        rc = host_await_workers(&mounting->host, launcher, &err);
-    if (rc == 0)
-        rc = start_fs(mounting, state.path, &fs, &err);
-    if (rc < 0) {
-        daemon_report(launcher, EXIT_FAILED, err.text);
-    } else {
-        host_begin(&mounting->host, fs);
-        if (!announce(mounting, launcher))
-            daemon_request_stop();
-        host_run(&mounting->host);
-        fs_stop(fs);
-        log_info("unmounted %s", mounting->mount_point);
-    }
+        reign(mounting, fs);
+    else if (estate_is_inherited(config.estate))
+        decline(mounting, &err);
+    else
+        daemon_report(&mounting->launcher, EXIT_FAILED, err.text);
     host_close(&mounting->host);
     state_dir_release(&mounting->staging);
     state_dir_release(&state);
+    ward_stop(mounting->ward);
     return rc < 0 ? EXIT_FAILED : EXIT_DONE;
+}
+
+static void on_serving(void *launcher)
+{
+    daemon_forget_launcher(launcher);
+}
+
+/* The log is the serving process's for as long as there is one. */
+static void report_last_words(struct mounting *mounting, const struct error *cause)
+{
+    struct state_dir state;
+    struct error ignored; /* there is nowhere else to say it */
+
+    if (state_dir_take(mounting->succession.estate, STATE_IN_ESTATE, &state, &ignored) == 0 &&
+        (!mounting->settings.foreground || mounting->settings.log_file) &&
+        start_log(mounting, &state, &ignored) == 0 && mounting->launcher.pipe < 0)
+        log_error("%s", cause->text);
+    if (mounting->settings.foreground || mounting->launcher.pipe >= 0)
+        daemon_report(&mounting->launcher, EXIT_FAILED, cause->text);
+    state_dir_release(&state);
+}
+
+static int start(struct mounting *mounting)
+{
+    const struct supervisor_config config = {&mounting->succession, mounting->mount_point,
+                                             mounting->settings.hang_ms, on_serving,
+                                             &mounting->launcher};
+    struct error err = {0};
+
+    int status = prepare(mounting, &err) < 0 ? fail(&err) : COMMAND_CONTINUE;
+    if (status == COMMAND_CONTINUE && !mounting->settings.foreground)
+        status = daemon_fork(&mounting->launcher, mounting->succession.estate);
+    if (status == COMMAND_CONTINUE) {
+        err.code = 0;
+        status = supervisor_run(&config, &err);
+        if (status == SUPERVISOR_IN_WARD)
+            return serve(mounting);
+        if (err.code < 0)
+            report_last_words(mounting, &err);
+    }
+    host_close(&mounting->host);
+    return status;
 }
 
 static int run(const struct command *command, char *const *args)
 {
     struct option_group groups[SETTINGS_GROUPS_MAX];
-    struct launcher launcher = LAUNCHER_NONE;
-    struct mounting mounting = {.staging.lock = -1};
+    struct mounting mounting = {.launcher = LAUNCHER_NONE, .staging.lock = -1};
     struct error err;
 
     settings_for_mount(&mounting.settings, groups);
-    int status = command_parse(command, groups, args, &mounting.operands);
+    int status = succession_begin(&mounting.succession, command->name, args, &err) < 0
+                     ? fail(&err)
+                     : command_parse(command, groups, args, &mounting.operands);
     if (status == COMMAND_CONTINUE)
         status = check_usage(&mounting);
-    if (status == COMMAND_CONTINUE && prepare(&mounting, &err) < 0)
-        status = fail(&err);
-    if (status == COMMAND_CONTINUE && !mounting.settings.foreground)
-        status = daemon_fork(&launcher);
     if (status == COMMAND_CONTINUE)
-        status = serve(&mounting, &launcher);
-    else
-        host_close(&mounting.host);
+        status = (estate_is_inherited(mounting.succession.estate) ? serve : start)(&mounting);
 
+    succession_end(&mounting.succession);
     strings_free(&mounting.operands);
     settings_free(&mounting.settings);
     return status;

@@ -27,7 +27,9 @@ static int shelve_answer(struct porter *porter, const char *text, uint64_t *tick
     json_t *question = json_loads(text, 0, NULL);
     json_t *answer = NULL;
 
-    int rc = inquiry_answer(question, &(struct asker){.is_trusted = true}, &answer, err);
+    int rc = inquiry_answer(question,
+                            &(struct asker){.is_trusted = true, .succession = porter->succession},
+                            &answer, err);
     char *whole = rc == 0 ? json_dumps(answer, JSON_COMPACT) : NULL;
     json_decref(question);
     json_decref(answer);

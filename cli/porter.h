@@ -3,6 +3,7 @@
 
 #include "base/crew.h"
 #include "fs/shelf.h"
+#include "fs/succession.h"
 #include "transport/testbeds.h"
 
 /* The caller sets the first part and zeroes the rest. */
@@ -11,6 +12,7 @@ struct porter {
     int (*reload)(void *owner, struct error *err); /* it may block */
     void *owner;
     struct transport_config transport; /* of the server that offers it */
+    struct succession *succession;
 
     struct service service;
     struct testbeds *testbeds;

@@ -7,6 +7,8 @@
 
 #include "base/clock.h"
 #include "cli/anchor.h"
+#include "cli/command.h"
+#include "cli/daemon.h"
 #include "cli/state.h"
 #include "fs/control.h"
 #include "fs/inquiry.h"
@@ -275,4 +277,27 @@ int remote_reload(struct remote *remote, struct error *err)
     lease_release(awaited.call.lease);
     json_decref(answer);
     return rc;
+}
+
+int remote_run_for_each(const struct command *command, char *const *args,
+                        int (*act)(const char *target, const struct remote_settings *settings,
+                                   struct error *err))
+{
+    struct remote_settings settings = {0};
+    const struct option_group groups[] = {{"Options", remote_options, &settings}, {0}};
+    struct strings targets = {0};
+    struct error err;
+
+    int status = command_parse(command, groups, args, &targets);
+    if (status == COMMAND_CONTINUE && targets.count == 0)
+        status = misused("give a mount point, or a worker's HOST:PORT");
+    if (status == COMMAND_CONTINUE) {
+        status = EXIT_DONE;
+        daemon_prepare();
+        for (size_t i = 0; i < targets.count; i++)
+            if (act(targets.items[i], &settings, &err) < 0)
+                status = fail(&err);
+    }
+    strings_free(&targets);
+    return status;
 }

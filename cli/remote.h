@@ -45,3 +45,10 @@ int remote_inquire(struct remote *remote, json_t *question, json_t **answer, str
 
 /* Has it read its files again. */
 int remote_reload(struct remote *remote, struct error *err);
+
+struct command;
+
+/* Runs a command whose operands are targets, and returns its exit status. */
+int remote_run_for_each(const struct command *command, char *const *args,
+                        int (*act)(const char *target, const struct remote_settings *settings,
+                                   struct error *err));

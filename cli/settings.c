@@ -16,6 +16,7 @@
 
 #define WORKER_TIMEOUT_MS_MIN 100
 #define WORKER_TIMEOUT_MS_MAX 60000
+#define HANG_TIMEOUT_MS_MIN 1000
 #define SOURCE_FLAGS_BYTES_MAX MIB
 
 static const char *const eviction_names[] = {"auto", "lru", NULL};
@@ -105,6 +106,8 @@ static const struct option_spec process_options[] = {
 static const struct option_spec mount_options[] = {
     {"foreground", OPTION_SWITCH, FIELD(foreground), NULL, NULL,
      "stay in front and log to standard error", .letter = 'f'},
+    {"hang-timeout", OPTION_DURATION, FIELD(hang_ms), "DURATION", "30s",
+     "a serving process that hangs for so long is replaced; forever for a debugger"},
     {"allow-other", OPTION_SWITCH, FIELD(allow_other), NULL, NULL, "let other users use the mount"},
     {"uid", OPTION_COUNT, FIELD(uid), "NUMBER", NULL,
      "the owner of files that have none (default: this user)", .max = UINT32_MAX - 1},
@@ -312,6 +315,8 @@ int settings_check(const struct settings *settings, bool is_mount, struct error 
     if (is_mount &&
         (settings_mode(settings->file_mode) < 0 || settings_mode(settings->directory_mode) < 0))
         return error_set(err, -EINVAL, "--file-mode and --dir-mode are octal, from 0 to 777");
+    if (is_mount && settings->hang_ms < HANG_TIMEOUT_MS_MIN)
+        return error_set(err, -EINVAL, "--hang-timeout must be at least 1s");
     if (settings->advertise && !settings->listen)
         return error_set(err, -EINVAL, "--advertise is for a worker; give --listen too");
     if (settings->wait_workers > 0 && !settings->members.workers)

@@ -50,6 +50,7 @@ struct settings {
     uint64_t log_bytes;
     const char *metrics;
     bool foreground;
+    int64_t hang_ms;
     bool allow_other;
     uint64_t uid, gid;
     const char *file_mode, *directory_mode;

@@ -186,6 +186,24 @@ int state_dir_claim(const char *given, const char *role, const char *subject, st
     return rc;
 }
 
+int state_dir_keep(const struct state_dir *state, struct estate *estate, const char *name,
+                   struct error *err)
+{
+    return estate_put(estate, name, state->lock, err);
+}
+
+int state_dir_take(struct estate *estate, const char *name, struct state_dir *out,
+                   struct error *err)
+{
+    char link[32];
+
+    out->lock = estate_get(estate, name);
+    (void)snprintf(link, sizeof link, "/proc/self/fd/%d", out->lock);
+    if (out->lock < 0 || !realpath(link, out->path))
+        return error_sys(err, out->lock < 0 ? out->lock : -errno, "cannot take over --%s", name);
+    return 0;
+}
+
 void state_dir_release(struct state_dir *state)
 {
     if (state->lock >= 0)

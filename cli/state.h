@@ -5,6 +5,9 @@
 
 #include "cli/settings.h"
 
+#define STATE_IN_ESTATE "state-dir"
+#define STAGING_IN_ESTATE "staging-dir"
+
 struct state_dir {
     char path[PATH_MAX]; /* absolute */
     int lock;
@@ -23,6 +26,14 @@ int state_dir_claim(const char *given, const char *role, const char *subject, st
  */
 int state_claim_staging(const char *given, const struct state_dir *state, const char *mount_point,
                         struct state_dir *out, struct error *err);
+
+/* From now on the folder stays locked for the heirs too. `name` is its name in the estate. */
+int state_dir_keep(const struct state_dir *state, struct estate *estate, const char *name,
+                   struct error *err);
+
+/* Takes over a folder that was kept so, wherever it has been moved. */
+int state_dir_take(struct estate *estate, const char *name, struct state_dir *out,
+                   struct error *err);
 
 void state_dir_release(struct state_dir *state);
 

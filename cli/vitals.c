@@ -15,6 +15,9 @@ static const struct metric config = {"warmfs_config_hash", METRIC_GAUGE,
                                      "A number that differs when the flags or the sources do."};
 static const struct metric started = {"warmfs_start_time_seconds", METRIC_GAUGE,
                                       "When the process started, since 1970."};
+static const struct metric restarts_total = {
+    "warmfs_restarts_total", METRIC_COUNTER,
+    "Processes that have served before this one, and have crashed or made way."};
 static const struct metric cpu = {"warmfs_cpu_seconds_total", METRIC_COUNTER,
                                   "Processor time that the process has used."};
 static const struct metric processors = {"warmfs_processors", METRIC_GAUGE,
@@ -57,6 +60,7 @@ static void collect(struct collector *collector, struct sheet *sheet)
     sheet_put(sheet, &build, LABELS("version", WARMFS_VERSION, "role", vitals->role), 1);
     sheet_put(sheet, &config, NULL, vitals->config_hash);
     sheet_put_ns(sheet, &started, NULL, (uint64_t)vitals->started_ns);
+    sheet_put_count(sheet, &restarts_total, NULL, vitals->restarts);
     if (clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used) == 0)
         sheet_put_ns(sheet, &cpu, NULL, (uint64_t)timespec_to_ns(used));
     sheet_put(sheet, &processors, NULL, thread_cpu_count());
@@ -64,8 +68,9 @@ static void collect(struct collector *collector, struct sheet *sheet)
     put_descriptors(sheet);
 }
 
-void vitals_start(struct vitals *vitals, const char *role)
+void vitals_start(struct vitals *vitals, const char *role, uint64_t restarts)
 {
+    vitals->restarts = restarts;
     vitals->role = role;
     vitals->started_ns = clock_date_ns();
     metrics_register(&vitals->collector, collect);

@@ -13,43 +13,79 @@ static int check_usage(const struct settings *settings, const struct strings *op
     return COMMAND_CONTINUE;
 }
 
-static int serve(const struct settings *settings, struct error *err)
+static int claim_state(const struct host *host, struct state_dir *state, struct error *err)
 {
+    const struct settings *settings = host->settings;
+
+    if (estate_is_inherited(host->estate))
+        return state_dir_take(host->estate, STATE_IN_ESTATE, state, err);
+    int rc = state_dir_claim(settings->state_dir, "worker", settings->listen, state, err);
+    return rc < 0 ? rc : state_dir_keep(state, host->estate, STATE_IN_ESTATE, err);
+}
+
+static int serve(struct settings *settings, struct succession *succession, struct error *err)
+{
+    struct host host = {settings, .succession = succession, .estate = succession->estate};
     struct state_dir state = {.lock = -1};
-    struct host host = {settings};
 
     daemon_prepare();
-    int rc = daemon_start_log(&LAUNCHER_NONE, settings, "", err);
+    log_set_format(settings->log_format);
+    int rc = host_read(&host, err);
     if (rc == 0)
-        rc = host_read(&host, err);
+        rc = daemon_start_log(settings, host.working_dir, NULL, err);
     if (rc == 0)
-        rc = state_dir_claim(settings->state_dir, "worker", settings->listen, &state, err);
+        rc = claim_state(&host, &state, err);
     if (rc == 0)
         rc = host_start(&host, &state, err);
     if (rc == 0) {
         host_begin(&host, NULL);
-        host_run(&host);
+        if (host_run(&host) == DAEMON_MAKE_WAY)
+            estate_begin_passing(host.estate);
     }
     host_close(&host);
     state_dir_release(&state);
     return rc;
 }
 
-static int run(const struct command *command, char *const *args)
+/* The heir has the same process id, so a service manager notices nothing. */
+static int pass_on(struct succession *succession, struct error *err)
+{
+    succession_advance(succession, "");
+    int rc = succession_exec(succession, err);
+    return succession_fall_back(succession, err->text) ? succession_exec(succession, err) : rc;
+}
+
+static int start(const struct command *command, char *const *args, struct succession *succession)
 {
     struct option_group groups[SETTINGS_GROUPS_MAX];
     struct strings operands = {0};
     struct settings settings;
     struct error err;
 
+    error_set(&err, -EINVAL, "it does not take the same flags");
     settings_for_worker(&settings, groups);
     int status = command_parse(command, groups, args, &operands);
     if (status == COMMAND_CONTINUE)
         status = check_usage(&settings, &operands);
     if (status == COMMAND_CONTINUE)
-        status = serve(&settings, &err) < 0 ? fail(&err) : EXIT_DONE;
+        status = serve(&settings, succession, &err) < 0 ? fail(&err) : EXIT_DONE;
+    if (estate_is_passing(succession->estate) ||
+        (status != EXIT_DONE && succession_fall_back(succession, err.text)))
+        status = pass_on(succession, &err) < 0 ? fail(&err) : status;
     strings_free(&operands);
     settings_free(&settings);
+    return status;
+}
+
+static int run(const struct command *command, char *const *args)
+{
+    struct succession succession;
+    struct error err;
+
+    int status = succession_begin(&succession, command->name, args, &err) < 0
+                     ? fail(&err)
+                     : start(command, args, &succession);
+    succession_end(&succession);
     return status;
 }
 

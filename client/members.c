@@ -251,6 +251,8 @@ int members_start(const struct members_config *config, struct members **out, str
     if (rc == 0) {
         members->finder = finder;
         rc = make_first_attempt(members, err);
+        if (config->is_patient && members->threaded)
+            rc = 0;
     }
     if (rc < 0) {
         members_stop(members);

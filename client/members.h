@@ -39,6 +39,7 @@ struct members_config {
      */
     void (*changed)(void *owner, const struct member *list, size_t count);
     void *owner;
+    bool is_patient; /* nothing that the first attempt meets is a failure */
 };
 
 /* Refuses what can be seen to be wrong without reading a file or asking anybody. */

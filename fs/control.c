@@ -68,7 +68,8 @@ static int fetch(int fd, enum control_question question, char *text)
 int control_explain(const char *path, int code, struct error *err)
 {
     if (code == -ENOTCONN || code == -ECONNABORTED)
-        return error_set(err, code, "the daemon behind %s has ended; unmount it and mount it again",
+        return error_set(err, code,
+                         "the daemon behind %s has ended, and its log may say why; mount it again",
                          path);
     if (code == -ENOTTY)
         return error_set(err, code, "%s is not in a warmfs mount", path);

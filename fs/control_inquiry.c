@@ -120,7 +120,11 @@ void fs_inquire(fuse_req_t request, fuse_ino_t ino, bool is_trusted, struct read
         return;
     }
     *errand = (struct inquiry_errand){
-        {serve}, request, ino, json_loads(text, 0, NULL), {is_trusted, .may_see = may_see}};
+        {serve},
+        request,
+        ino,
+        json_loads(text, 0, NULL),
+        {is_trusted, .may_see = may_see, .succession = fs_of(request)->config.succession}};
     memcpy(errand->below, below, strlen(below) + 1);
     crew_post(fs_of(request)->inquirers, &errand->task);
 }

@@ -10,6 +10,13 @@
 #define INQUIRER_THREADS 4
 #define READER_THREADS 64
 
+#define LOST_READ_HANGS 20 /* a read's own deadlines add up to far less, at the default */
+
+/* Nobody is served meanwhile, so the wait is long only where the requests would fail. */
+#define DRAIN_MS 1000
+#define DRAIN_WITHOUT_RESEND_MS 35000
+#define DRAIN_POLL_MS 10
+
 static int start_writing(struct fs *fs, struct error *err)
 {
     const struct fs_config *config = &fs->config;
@@ -43,6 +50,7 @@ static int start(struct fs *fs, struct error *err)
         .mount_point = fs->config.mount_point,
         .allow_other = fs->config.allow_other,
         .writes = writes,
+        .estate = fs->config.estate,
         .intake = {.polls = true,
                    .loop = cluster_reply_loop(client_cluster(fs->client)),
                    .ended = fs->config.ended}};
@@ -68,6 +76,15 @@ static int start(struct fs *fs, struct error *err)
     return rc < 0 ? rc : gateway_open(&gateway, &fs->gateway, err);
 }
 
+static bool is_well(void *arg)
+{
+    struct fs *fs = arg;
+
+    return !gateway_is_stuck(fs->gateway) &&
+           watch_flight(fs->watch).oldest_read_ns / NS_PER_MS / LOST_READ_HANGS <
+               fs->config.hang_ms;
+}
+
 int fs_mount(const struct fs_config *config, struct client *client, struct fs **out,
              struct error *err)
 {
@@ -83,11 +100,14 @@ int fs_mount(const struct fs_config *config, struct client *client, struct fs **
     shelf_init(&fs->shelf);
     challenges_init(&fs->challenges);
     int rc = start(fs, err);
-    if (rc < 0)
+    if (rc < 0 && !estate_is_inherited(config->estate))
         fs_stop(fs);
-    else
-        *out = fs;
-    return rc;
+    if (rc < 0)
+        return rc;
+    if (config->ward)
+        ward_set_check(config->ward, is_well, fs);
+    *out = fs;
+    return 0;
 }
 
 void fs_drop_attributes(void *fs, uint64_t ino)
@@ -110,9 +130,23 @@ int fs_set_sources(struct fs *fs, const struct sources *sources, struct error *e
     return rc;
 }
 
+/* A request leaves the watch just before its reply, hence the last sleep. */
+void fs_make_way(struct fs *fs)
+{
+    gateway_stop(fs->gateway);
+
+    int64_t end_ms =
+        clock_now_ms() + (gateway_can_resend(fs->gateway) ? DRAIN_MS : DRAIN_WITHOUT_RESEND_MS);
+    while (watch_flight(fs->watch).count > 0 && clock_now_ms() < end_ms)
+        clock_sleep_ms(DRAIN_POLL_MS);
+    clock_sleep_ms(DRAIN_POLL_MS);
+}
+
 /* Every request that was taken gets its reply before the session closes. */
 void fs_stop(struct fs *fs)
 {
+    if (fs->config.ward)
+        ward_set_check(fs->config.ward, NULL, NULL);
     fs->stopping = true;
     jobs_stop(fs->jobs);
     gateway_stop(fs->gateway);

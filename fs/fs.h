@@ -3,6 +3,8 @@
 
 #include "client/client.h"
 #include "client/staging.h"
+#include "fs/succession.h"
+#include "fs/ward.h"
 #include "transport/keyring.h"
 
 struct fs;
@@ -18,6 +20,9 @@ struct fs_ownership {
 /* All that it points to outlives the mount. */
 struct fs_config {
     struct estate *estate;
+    struct succession *succession; /* or NULL */
+    struct ward *ward;             /* or NULL */
+    int64_t hang_ms;               /* as the supervisor has it */
     const char *state_dir;
     const char *mount_point; /* as mount_point_check() gave it */
     const char *label;       /* what df and the mount table show as the device */
@@ -33,12 +38,18 @@ struct fs_config {
     void *owner;
 };
 
-/* Returns once the mount answers. Takes `client`, even on failure, which leaves nothing mounted. */
+/*
+ * Returns once the mount answers. Takes `client`, even on failure, which leaves nothing mounted. But
+ * an heir that fails leaves all as it is for the next, and must end at once.
+ */
 int fs_mount(const struct fs_config *config, struct client *client, struct fs **out,
              struct error *err);
 
 /* As client_change_tree(), and returns once the kernel shows it. `sources` outlives the mount. */
 int fs_set_sources(struct fs *fs, const struct sources *sources, struct error *err);
+
+/* Takes no more requests, and gives those in flight a while. The process must then end as it is. */
+void fs_make_way(struct fs *fs);
 
 /* Finishes the changes that are in flight and fails the rest, unmounts if that is still to do, and
  * frees it. */

@@ -11,8 +11,9 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "fs/greeting.h"
+#include "fs/device.h"
 #include "fs/mount_point.h"
+#include "fs/page_dropper.h"
 
 /* At the kernel's default of 12, a few cold reads would hold up every cached one. */
 #define BACKGROUND_REQUESTS 4096
@@ -22,7 +23,8 @@ struct gateway {
     struct gateway_config config;
     struct fuse_session *session;
     struct intake *intake;
-    _Atomic dev_t device; /* 0 until the mount has answered */
+    struct device device;
+    _Atomic dev_t number; /* 0 until the mount has answered */
 };
 
 void gateway_tune(void *userdata, struct fuse_conn_info *connection)
@@ -97,41 +99,54 @@ static void raise_kernel_readahead(dev_t device)
         close(fd);
 }
 
-/* libfuse unmounts by path, and after a lazy unmount that path may lead to a newer mount. */
-static bool has_been_displaced(const struct gateway *gateway)
+static int mount_anew(struct gateway *gateway, struct error *err)
 {
-    struct statx there;
+    const struct gateway_config *config = &gateway->config;
+    struct stat top;
 
-    /* This asks no daemon, and ours no longer answers. */
-    if (gateway->device == 0 ||
-        statx(AT_FDCWD, gateway->config.mount_point, AT_STATX_DONT_SYNC, 0, &there) < 0)
-        return false;
-    return makedev(there.stx_dev_major, there.stx_dev_minor) != gateway->device;
+    if (attach(gateway, err) < 0 ||
+        greeting_answer(gateway->session, &gateway->device.greeting, err) < 0 ||
+        device_split(&gateway->device, fuse_session_fd(gateway->session), err) < 0 ||
+        intake_start(&config->intake, gateway->session, &gateway->intake, err) < 0)
+        return err->code;
+    if (stat(config->mount_point, &top) < 0)
+        return error_sys(err, -errno, "the mount on %s does not answer", config->mount_point);
+    gateway->number = gateway->device.number = top.st_dev;
+    raise_kernel_readahead(top.st_dev);
+    return device_keep(&gateway->device, config->estate, err);
+}
+
+/* An heir never touches its own mount: killed while it waited for itself, it could not end. */
+static int take_over(struct gateway *gateway, struct error *err)
+{
+    struct device *device = &gateway->device;
+    char name[32];
+
+    int rc = device_take_over(device, gateway->config.estate, err);
+    (void)snprintf(name, sizeof name, "/dev/fd/%d", device->line);
+    if (rc == 0 && fuse_session_mount(gateway->session, name) < 0)
+        rc = error_set(err, -EIO, "libfuse does not take %s", name);
+    if (rc < 0 && device->line >= 0)
+        close(device->line);
+    if (rc < 0 || greeting_replay(gateway->session, &device->greeting, err) < 0)
+        return err->code;
+    gateway->number = device->number;
+    return intake_start(&gateway->config.intake, gateway->session, &gateway->intake, err);
 }
 
 int gateway_open(const struct gateway_config *config, struct gateway **out, struct error *err)
 {
     struct gateway *gateway = calloc(1, sizeof *gateway);
-    struct stat top;
 
     if (!gateway)
         return error_no_memory(err);
     gateway->config = *config;
+    gateway->device = DEVICE_NONE;
     *out = gateway;
     int rc = create_session(gateway, err);
-    if (rc == 0)
-        rc = attach(gateway, err);
-    if (rc == 0)
-        rc = greeting_answer(gateway->session, err);
-    if (rc == 0)
-        rc = intake_start(&config->intake, gateway->session, &gateway->intake, err);
     if (rc < 0)
         return rc;
-    if (stat(config->mount_point, &top) < 0)
-        return error_sys(err, -errno, "the mount on %s does not answer", config->mount_point);
-    gateway->device = top.st_dev;
-    raise_kernel_readahead(top.st_dev);
-    return 0;
+    return estate_is_inherited(config->estate) ? take_over(gateway, err) : mount_anew(gateway, err);
 }
 
 void gateway_stop(struct gateway *gateway)
@@ -140,15 +155,37 @@ void gateway_stop(struct gateway *gateway)
         intake_stop(gateway->intake);
 }
 
+bool gateway_is_stuck(struct gateway *gateway)
+{
+    return intake_is_stuck(gateway->intake);
+}
+
+bool gateway_can_resend(const struct gateway *gateway)
+{
+    return greeting_offers_resend(&gateway->device.greeting);
+}
+
+/* libfuse unmounts by path, and after a lazy unmount that path may lead to a newer mount. */
+static void end_own_mount(struct gateway *gateway)
+{
+    device_let_go(&gateway->device, gateway->config.estate);
+    if (intake_is_cut_off(gateway->intake) || gateway->number == 0 ||
+        mount_point_has_device(gateway->config.mount_point, gateway->number))
+        fuse_session_unmount(gateway->session);
+}
+
 void gateway_close(struct gateway *gateway)
 {
     if (!gateway)
         return;
-    if (gateway->session) {
-        if (intake_is_cut_off(gateway->intake) || !has_been_displaced(gateway))
-            fuse_session_unmount(gateway->session);
+    bool is_heir = estate_is_inherited(gateway->config.estate);
+    if (gateway->session && !is_heir)
+        end_own_mount(gateway);
+    if (gateway->session)
         fuse_session_destroy(gateway->session);
-    }
+    device_let_go(&gateway->device, NULL);
+    if (is_heir)
+        device_unmount(gateway->config.estate, gateway->config.mount_point);
     intake_free(gateway->intake);
     free(gateway);
 }
@@ -165,10 +202,15 @@ struct fuse_session *gateway_session(const struct gateway *gateway)
 
 dev_t gateway_device(const struct gateway *gateway)
 {
-    return gateway->device;
+    return gateway->number;
 }
 
 void gateway_note_read(struct gateway *gateway, size_t size)
 {
     intake_note_read(gateway->intake, size);
+}
+
+void gateway_drop_pages(struct gateway *gateway, uint64_t ino)
+{
+    page_dropper_drop(gateway->device.anchor, ino);
 }

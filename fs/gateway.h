@@ -21,6 +21,7 @@ struct gateway_config {
     bool allow_other;
     bool writes;
     struct intake_config intake;
+    struct estate *estate; /* which keeps the mount; an heir takes it over from there */
 };
 
 /* Returns once the mount answers. Sets `out` before the first request, and perhaps on failure. */
@@ -28,6 +29,12 @@ int gateway_open(const struct gateway_config *config, struct gateway **out, stru
 
 /* Once this returns no request is taken, but replies still get through. NULL is allowed. */
 void gateway_stop(struct gateway *gateway);
+
+/* As intake_is_stuck(). */
+bool gateway_is_stuck(struct gateway *gateway);
+
+/* Whether an heir would be sent the requests that are in flight. */
+bool gateway_can_resend(const struct gateway *gateway);
 
 /* After gateway_stop(). Unmounts if that is still to do. NULL is allowed. */
 void gateway_close(struct gateway *gateway);
@@ -44,3 +51,6 @@ void gateway_tune(void *userdata, struct fuse_conn_info *connection);
 
 /* As intake_note_read(). */
 void gateway_note_read(struct gateway *gateway, size_t size);
+
+/* As page_dropper_drop(). */
+void gateway_drop_pages(struct gateway *gateway, uint64_t ino);

@@ -9,11 +9,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/fuse.h>
+#include <stdalign.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #define ALLOW_MMAP_IN_FLAGS2 (1U << 4) /* FUSE_DIRECT_IO_ALLOW_MMAP, from Linux 6.6 */
+#define HAS_RESEND_IN_FLAGS2 (1U << 7)
+#define HAS_FLAGS2 (1U << 30) /* FUSE_INIT_EXT, which older headers lack */
 
 struct init_request {
     struct fuse_in_header header;
@@ -63,7 +66,7 @@ static ssize_t catch_reply(struct fuse_session *session, const struct fuse_buf *
     return size;
 }
 
-int greeting_answer(struct fuse_session *session, struct error *err)
+int greeting_answer(struct fuse_session *session, struct greeting *out, struct error *err)
 {
     struct init_request request = {0};
     struct init_reply reply = {0};
@@ -75,6 +78,8 @@ int greeting_answer(struct fuse_session *session, struct error *err)
     while (rc == -EINTR);
     if (rc > 0) {
         memcpy(&request, buffer.mem, MIN((size_t)rc, sizeof request));
+        out->size = MIN((size_t)rc, sizeof out->request);
+        memcpy(out->request, buffer.mem, out->size);
         ssize_t size = catch_reply(session, &buffer, &reply);
         add_flags(&request.init, &reply.init);
         if (size < 0 || write(fuse_session_fd(session), &reply, (size_t)size) < 0)
@@ -82,4 +87,25 @@ int greeting_answer(struct fuse_session *session, struct error *err)
     }
     free(buffer.mem);
     return rc > 0 ? 0 : error_sys(err, rc < 0 ? rc : -ENODEV, "cannot answer the kernel's INIT");
+}
+
+int greeting_replay(struct fuse_session *session, const struct greeting *greeting,
+                    struct error *err)
+{
+    alignas(struct init_request) uint8_t request[sizeof greeting->request];
+    struct init_reply reply = {0};
+
+    memcpy(request, greeting->request, sizeof request);
+    int rc = catch_reply(session, &(struct fuse_buf){greeting->size, .mem = request}, &reply) < 0
+                 ? -errno
+                 : reply.header.error;
+    return rc < 0 ? error_sys(err, rc, "libfuse does not take over the connection") : 0;
+}
+
+bool greeting_offers_resend(const struct greeting *greeting)
+{
+    uint32_t flags[2];
+
+    memcpy(flags, greeting->request + offsetof(struct init_request, init.flags), sizeof flags);
+    return (flags[0] & HAS_FLAGS2) && (flags[1] & HAS_RESEND_IN_FLAGS2);
 }

@@ -1,6 +1,7 @@
 #include "fs/inquiry.h"
 
 #include <string.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -12,10 +13,9 @@ static const struct {
     inquiry_answerer *answer;
     bool needs_trust;
 } inquiries[] = {
-    {"metrics", inquiry_metrics, false},
-    {"errors", inquiry_errors, false},
-    {"trace", inquiry_trace, true},
-    {"log-level", inquiry_log_level, true},
+    {"metrics", inquiry_metrics, false}, {"errors", inquiry_errors, false},
+    {"trace", inquiry_trace, true},      {"log-level", inquiry_log_level, true},
+    {"process", inquiry_process, false}, {"restart", inquiry_restart, true},
 };
 
 int inquiry_answer(const json_t *question, const struct asker *asker, json_t **answer,
@@ -86,4 +86,32 @@ int inquiry_log_level(const json_t *question, const struct asker *asker, json_t 
                             json_string(log_level_names[log_level_of(module)]));
     *answer = json_pack("{s:o}", "levels", levels);
     return 0;
+}
+
+int inquiry_process(const json_t *question, const struct asker *asker, json_t **answer,
+                    struct error *err)
+{
+    const struct succession *succession = asker->succession;
+
+    if (!succession)
+        return error_set(err, -ENOSYS, "this process cannot be restarted");
+    *answer =
+        json_pack("{s:i, s:s, s:I, s:b, s:o}", "pid", getpid(), "version", WARMFS_VERSION,
+                  "generation", (json_int_t)estate_generation(succession->estate), "serving",
+                  succession->has_served, "restart_failure",
+                  *succession->failure && asker->is_trusted ? control_text(succession->failure)
+                                                            : json_null());
+    return 0;
+}
+
+int inquiry_restart(const json_t *question, const struct asker *asker, json_t **answer,
+                    struct error *err)
+{
+    struct succession *succession = asker->succession;
+
+    if (succession &&
+        control_count(question, "generation") == estate_generation(succession->estate) &&
+        succession_restart(succession, err) < 0)
+        return err->code;
+    return inquiry_process(question, asker, answer, err);
 }

@@ -1,7 +1,8 @@
 /*
- * Inquiries: what `top`, `trace`, `errors`, `log-level` and `doctor` ask of a running process. They
- * are the same for a mount, by CONTROL_INQUIRE, and for a worker, by OP_INQUIRE. A question is a
- * JSON object, whose "ask" picks the answer. The keys are part of the interface between releases.
+ * Inquiries: what `top`, `trace`, `errors`, `log-level`, `restart` and `doctor` ask of a running
+ * process. They are the same for a mount, by CONTROL_INQUIRE, and for a worker, by OP_INQUIRE. A
+ * question is a JSON object, whose "ask" picks the answer. The keys are part of the interface
+ * between releases.
  */
 #pragma once
 
@@ -10,6 +11,7 @@
 
 #include "base/failures.h"
 #include "base/trace.h"
+#include "fs/succession.h"
 
 #define INQUIRY_QUESTION_BYTES_MAX 2048
 
@@ -18,6 +20,7 @@ struct asker {
     const char *path; /* what it asks about, from the mount's top: "/a/b". NULL for all */
     /* Only if it is not trusted. */
     bool (*may_see)(const struct asker *asker, const struct failure *failure);
+    struct succession *succession; /* of the process that is asked, or NULL */
 };
 
 /* On a thread that may block, for a moment. The caller owns `answer`. */
@@ -51,6 +54,16 @@ inquiry_answerer inquiry_errors;
  * event ended that was gone through, whatever its path. With "leave": true, the listener ends.
  */
 inquiry_answerer inquiry_trace;
+
+/*
+ * {"ask": "process"} -> {"pid", "version", "generation", "serving", "restart_failure" or null}
+ * "generation" counts the processes that have served before it.
+ */
+inquiry_answerer inquiry_process;
+
+/* {"ask": "restart", "generation"} -> the same. Any other generation only answers, so the question
+ * may be sent again. */
+inquiry_answerer inquiry_restart;
 
 /* Decodes one of those "events", whose strings it borrows. */
 bool inquiry_get_event(json_t *item, struct trace_event *event);

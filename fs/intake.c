@@ -46,6 +46,7 @@ struct intake {
     struct fuse_session *session;
     _Atomic bool stopping;
     _Atomic bool cut_off;
+    _Atomic bool has_taken; /* a request, since intake_is_stuck() last looked */
 
     struct event *readable; /* these two are the loop's */
     struct fuse_buf buffer;
@@ -134,6 +135,8 @@ static void listen_for_request(struct intake_thread *self)
 /* Whether there may be more requests after libfuse has returned `size`. */
 static bool survives(struct intake *intake, int size)
 {
+    if (size > 0 && !atomic_load_explicit(&intake->has_taken, memory_order_relaxed))
+        intake->has_taken = true;
     if (size > 0 || size == -EINTR || size == -EAGAIN)
         return true;
     if (size < 0)
@@ -291,4 +294,9 @@ void intake_free(struct intake *intake)
 bool intake_is_cut_off(const struct intake *intake)
 {
     return intake && intake->cut_off;
+}
+
+bool intake_is_stuck(struct intake *intake)
+{
+    return !atomic_exchange(&intake->has_taken, false) && !intake->stopping && has_request(intake);
 }

@@ -31,6 +31,9 @@ void intake_free(struct intake *intake);
 /* Whether the kernel has closed the connection. NULL is allowed. */
 bool intake_is_cut_off(const struct intake *intake);
 
+/* Whether a request waits, and none has been taken since the last call. */
+bool intake_is_stuck(struct intake *intake);
+
 /* A read of `size` bytes is about to be served. If that takes a while, another thread listens. */
 void intake_note_read(struct intake *intake, size_t size);
 

@@ -15,6 +15,7 @@
 #include "fs/internal.h"
 #include "fs/rights.h"
 
+#define GENERATION_SHIFT 32 /* in a job's id */
 #define JOBS_MAX 64
 #define GUEST_JOBS_MAX 48 /* of other users together, so that the mount's own always has a turn */
 #define LIST_BYTES_MAX (16 * GIB)
@@ -76,10 +77,11 @@ static void drop_attributes(void *owner, uint64_t ino)
 static void drop_pages(void *owner, uint64_t ino)
 {
     struct jobs *jobs = ((struct post *)owner)->jobs;
+    struct ward *ward = jobs->fs->config.ward;
 
     jobs->page_droppers++;
-    if (!jobs->fs->stopping)
-        fuse_lowlevel_notify_inval_inode(gateway_session(jobs->fs->gateway), ino, 0, 0);
+    if (!jobs->fs->stopping && !(ward && ward_drop_pages(ward, ino)))
+        gateway_drop_pages(jobs->fs->gateway, ino);
     jobs->page_droppers--;
 }
 
@@ -277,9 +279,12 @@ static int ask_job(const struct question *question, struct reader *fields, json_
                    struct error *err)
 {
     struct jobs *jobs = question->jobs;
-    struct post *post = hold_post(jobs, get_u64(fields), fuse_req_ctx(question->request)->uid);
+    uint64_t id = get_u64(fields);
+    struct post *post = hold_post(jobs, id, fuse_req_ctx(question->request)->uid);
     int rc = 0;
 
+    if (id >> GENERATION_SHIFT != estate_generation(jobs->fs->config.estate))
+        return error_set(err, -ESRCH, "its daemon has been restarted; run the command again");
     if (!post)
         return error_set(err, -ESRCH, "its daemon has given up waiting for this command");
     if (question->command == CONTROL_IOCTL(CONTROL_JOB_ADD))
@@ -335,6 +340,7 @@ int jobs_start(struct fs *fs, struct jobs **out, struct error *err)
     if (!jobs)
         return error_no_memory(err);
     jobs->fs = fs;
+    jobs->last_id = estate_generation(fs->config.estate) << GENERATION_SHIFT;
     pthread_mutex_init(&jobs->lock, NULL);
 
     int rc = crew_start("warmfs-usher", JOBS_MAX, &jobs->crew, err);

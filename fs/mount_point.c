@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <mntent.h>
+#include <poll.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -11,14 +12,17 @@
 #include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/path.h"
 
 #define MOUNT_TYPE "fuse.warmfs"
 #define RELEASES_WAIT_S 10
+#define VERDICT_MS 5000
 #define BUSY_TRIES 20
 #define BUSY_PAUSE_MS 15
 
@@ -147,6 +151,56 @@ bool mount_point_covers(const char *path)
            is_warmfs_device(there.stx_dev_major, there.stx_dev_minor);
 }
 
+bool mount_point_has_device(const char *path, dev_t device)
+{
+    struct statx there;
+
+    return statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, 0, &there) == 0 &&
+           makedev(there.stx_dev_major, there.stx_dev_minor) == device;
+}
+
+/* The kernel answers for a dead mount at once. A frozen one keeps only the child waiting. */
+static bool is_dead(const char *real)
+{
+    struct statx ignored;
+    char verdict = false;
+    int ends[2];
+
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return false;
+    pid_t child = fork();
+    if (child == 0) {
+        dup2(ends[1], STDIN_FILENO);
+        closefrom(STDOUT_FILENO);
+        verdict = statx(AT_FDCWD, real, AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &ignored) < 0 &&
+                  (errno == ENOTCONN || errno == ECONNABORTED);
+        _exit(write(STDIN_FILENO, &verdict, 1) < 0);
+    }
+    close(ends[1]);
+    if (child > 0 && poll(&(struct pollfd){ends[0], POLLIN}, 1, VERDICT_MS) > 0) {
+        (void)!read(ends[0], &verdict, 1);
+        (void)waitpid(child, NULL, 0);
+    } else if (child > 0) {
+        kill(child, SIGKILL);
+    }
+    close(ends[0]);
+    return verdict;
+}
+
+/* Programs may still have files of the dead mount open, so it is detached. */
+static int clear_dead_mounts(const char *path, const char *real, struct error *err)
+{
+    while (is_warmfs_mount(real)) {
+        if (!is_dead(real))
+            return error_set(err, -EBUSY,
+                             "%s is already a warmfs mount; run warmfs unmount on it first", path);
+        if (mount_point_unmount(real, true, err) < 0)
+            return error_wrap(err, "cannot clear the dead mount on %s", path);
+        log_info("cleared the dead mount on %s", real);
+    }
+    return 0;
+}
+
 static int check_device(struct error *err)
 {
     int fd = open("/dev/fuse", O_RDWR | O_CLOEXEC);
@@ -171,9 +225,8 @@ int mount_point_check(const char *path, char real[PATH_MAX], struct error *err)
     int rc = find_real_path(path, real);
     if (rc == -ENOENT)
         return error_set(err, rc, "the mount point %s does not exist; make it with mkdir -p", path);
-    if (rc == 0 && is_warmfs_mount(real))
-        return error_set(err, -EBUSY,
-                         "%s is already a warmfs mount; run warmfs unmount on it first", path);
+    if (rc == 0 && clear_dead_mounts(path, real, err) < 0)
+        return err->code;
     if (rc < 0 || stat(real, &status) < 0)
         return error_sys(err, rc < 0 ? rc : -errno, "cannot use the mount point %s", path);
     if (!S_ISDIR(status.st_mode))

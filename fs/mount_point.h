@@ -1,12 +1,16 @@
-/* Mount points as seen from outside. Nothing here asks a daemon, so a dead one hangs nothing. */
+/* Mount points as seen from outside. Nothing here waits long for a daemon that is frozen. */
 #pragma once
 
 #include <limits.h>
 #include <stdbool.h>
+#include <sys/types.h>
 
 #include "base/error.h"
 
-/* Finds the real path, and checks that this user can mount there. The error names the cure. */
+/*
+ * Finds the real path, clears a dead warmfs mount from it, and checks that this user can mount
+ * there. The error names the cure.
+ */
 int mount_point_check(const char *path, char real[PATH_MAX], struct error *err);
 
 /* Unmounts a warmfs mount, and nothing else. With `lazily`, also one that is in use. */
@@ -21,6 +25,9 @@ size_t mount_point_find_within(const char *folder, const char *below);
 
 /* Whether `path` lies in a warmfs mount. Only following the path may ask a daemon. */
 bool mount_point_covers(const char *path);
+
+/* Whether `path` leads into the mount with that number. It asks no daemon. */
+bool mount_point_has_device(const char *path, dev_t device);
 
 /* Collects what this process, and the programs that it starts, write to standard error. */
 struct capture {

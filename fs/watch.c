@@ -26,6 +26,7 @@
 struct slot {
     _Atomic(fuse_req_t) request; /* NULL if it is free */
     _Atomic int64_t begun_ns;    /* then 0 */
+    _Atomic bool is_read;
 
     /* The rest is the request's own. */
     struct arrival arrival;
@@ -117,6 +118,7 @@ void watch_begin(struct watch *watch, fuse_req_t request, const struct arrival *
     *(char *)mempcpy(slot->name, name, strnlen(name, NAME_LENGTH_MAX)) = '\0';
     slot->arrival = *arrival;
     slot->arrival.name = slot->name;
+    atomic_store_explicit(&slot->is_read, arrival->op == WATCHED_read, memory_order_relaxed);
     atomic_store_explicit(&slot->begun_ns, now_ns, memory_order_relaxed);
 }
 
@@ -229,6 +231,24 @@ static void collect_op(const struct watch *watch, enum watched_op op, struct she
         sheet_put_count(sheet, &bytes, labels, counts.bytes);
 }
 
+struct watch_flight watch_flight(const struct watch *watch)
+{
+    const int64_t now_ns = clock_now_ns();
+    struct watch_flight flight = {0};
+
+    for (const struct slot *slot = watch->slots; slot < watch->slots + SLOTS; slot++) {
+        int64_t begun_ns = atomic_load_explicit(&slot->begun_ns, memory_order_relaxed);
+
+        if (begun_ns == 0)
+            continue;
+        flight.count++;
+        flight.oldest_ns = MAX(flight.oldest_ns, now_ns - begun_ns);
+        if (atomic_load_explicit(&slot->is_read, memory_order_relaxed))
+            flight.oldest_read_ns = MAX(flight.oldest_read_ns, now_ns - begun_ns);
+    }
+    return flight;
+}
+
 void watch_collect(const struct watch *watch, bool writes, struct sheet *sheet)
 {
     static const struct metric in_flight = {"warmfs_fuse_requests_in_flight", METRIC_GAUGE,
@@ -237,21 +257,11 @@ void watch_collect(const struct watch *watch, bool writes, struct sheet *sheet)
                                          "The age of the oldest FUSE request in flight."};
     static const struct metric being_read = {"warmfs_files_being_read", METRIC_GAUGE,
                                              "Files read in the last second."};
-    const int64_t now_ns = clock_now_ns();
-    int64_t oldest_ns = now_ns;
-    uint64_t count = 0;
+    const struct watch_flight flight = watch_flight(watch);
 
     for (enum watched_op op = 0; op < (writes ? WATCHED_OP_COUNT : WATCHED_FIRST_CHANGE); op++)
         collect_op(watch, op, sheet);
-    for (const struct slot *slot = watch->slots; slot < watch->slots + SLOTS; slot++) {
-        int64_t begun_ns = atomic_load_explicit(&slot->begun_ns, memory_order_relaxed);
-
-        if (begun_ns != 0) {
-            count++;
-            oldest_ns = MIN(oldest_ns, begun_ns);
-        }
-    }
-    sheet_put_count(sheet, &in_flight, NULL, count);
-    sheet_put_ns(sheet, &oldest, NULL, (uint64_t)(now_ns - oldest_ns));
-    sheet_put_count(sheet, &being_read, NULL, readership_count(&watch->readership, now_ns));
+    sheet_put_count(sheet, &in_flight, NULL, flight.count);
+    sheet_put_ns(sheet, &oldest, NULL, (uint64_t)flight.oldest_ns);
+    sheet_put_count(sheet, &being_read, NULL, readership_count(&watch->readership, clock_now_ns()));
 }

@@ -52,6 +52,14 @@ struct watch_counts {
 
 struct watch_counts watch_counts(const struct watch *watch, enum watched_op op);
 
+/* The requests that are still to be answered. The times are ages. */
+struct watch_flight {
+    uint64_t count;
+    int64_t oldest_ns, oldest_read_ns;
+};
+
+struct watch_flight watch_flight(const struct watch *watch);
+
 /* Without `writes`, it leaves out the operations that only --rw brings. */
 void watch_collect(const struct watch *watch, bool writes, struct sheet *sheet);
 

@@ -74,6 +74,45 @@ int keyring_load(const char *file, struct keyring **out, struct error *err)
     return 0;
 }
 
+void keyring_put(struct writer *writer, const struct keyring *keys)
+{
+    size_t size = 0;
+
+    for (unsigned i = 0; keys && i < keys->held.count; i++)
+        size += strlen(keys->held.keys[i]) + 1;
+    put_u32(writer, (uint32_t)size);
+    for (unsigned i = 0; keys && i < keys->held.count; i++) {
+        put_bytes(writer, keys->held.keys[i], strlen(keys->held.keys[i]));
+        put_u8(writer, '\n');
+    }
+}
+
+int keyring_get(struct reader *reader, struct keyring **out, struct error *err)
+{
+    size_t size = get_u32(reader);
+
+    *out = NULL;
+    if (size == 0)
+        return 0;
+    if (size > reader->left)
+        return error_set(err, -EPROTO, "the keys are cut short");
+    struct keyring *ring = malloc(sizeof *ring);
+    char *text = calloc(1, size + 1);
+    if (!ring || !text) {
+        free(ring);
+        free(text);
+        return error_no_memory(err);
+    }
+    get_bytes(reader, text, size);
+    *ring = (struct keyring){PTHREAD_MUTEX_INITIALIZER, {text, size}};
+    if (find_keys(&ring->held, err) < 0) {
+        keyring_free(ring);
+        return err->code;
+    }
+    *out = ring;
+    return 0;
+}
+
 void keyring_free(struct keyring *keys)
 {
     if (!keys)

@@ -3,12 +3,18 @@
 
 #include <stdbool.h>
 
+#include "base/bytes.h"
 #include "base/error.h"
 
 /* The first key signs, and all are accepted. */
 struct keyring;
 
 int keyring_load(const char *file, struct keyring **out, struct error *err);
+
+/* The keys in the clear: u32 size, and a line for each. NULL is allowed, and comes back.
+ * Not while they are being swapped. */
+void keyring_put(struct writer *writer, const struct keyring *keys);
+int keyring_get(struct reader *reader, struct keyring **out, struct error *err);
 
 /* Others may be using `keys` meanwhile, but not `other`. */
 void keyring_swap(struct keyring *keys, struct keyring *other);

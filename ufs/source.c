@@ -270,6 +270,58 @@ void sources_free(struct sources *sources)
     *sources = (struct sources){0};
 }
 
+void sources_put(struct writer *writer, const struct sources *sources)
+{
+    put_u32(writer, (uint32_t)sources->count);
+    for (size_t i = 0; i < sources->count; i++) {
+        const struct source *source = &sources->items[i];
+
+        put_u8(writer, (uint8_t)source->kind);
+        put_string(writer, source->name ?: "");
+        put_string(writer, source->store);
+        put_string(writer, source->prefix);
+        put_string(writer, source->working_dir ?: "");
+        strings_put(writer, &source->flags);
+    }
+}
+
+static int get_source(struct reader *reader, struct source *source, struct error *err)
+{
+    const uint8_t kind = get_u8(reader);
+    const char *name = get_string(reader, NAME_LENGTH_MAX);
+    struct strings flags = {0};
+
+    source->kind = kind;
+    source->name = *name ? strdup(name) : NULL;
+    source->store = strdup(get_string(reader, STORE_LENGTH_MAX));
+    source->prefix = strdup(get_string(reader, PATH_LENGTH_MAX));
+    const char *folder = get_string(reader, UINT16_MAX);
+    source->working_dir = *folder ? strdup(folder) : NULL;
+    if ((*name && !source->name) || !source->store || !source->prefix ||
+        (*folder && !source->working_dir))
+        return error_no_memory(err);
+    int rc = strings_get(reader, &flags, err);
+    if (rc == 0 && (reader->failed || kind > SOURCE_LOCAL || !path_is_valid(source->prefix)))
+        rc = error_set(err, -EPROTO, "a source's record is malformed");
+    if (rc == 0)
+        rc = apply_flags(source, &flags, err);
+    strings_free(&flags);
+    return rc;
+}
+
+int sources_get(struct reader *reader, struct sources *out, struct error *err)
+{
+    for (uint32_t left = get_u32(reader); left > 0; left--) {
+        struct source source = {.settings = SOURCE_SETTINGS_INIT};
+
+        if (get_source(reader, &source, err) < 0 || append(out, &source, err) < 0) {
+            source_free(&source);
+            return err->code;
+        }
+    }
+    return 0;
+}
+
 /* The index of the first flag from `index` that matters to an under-store. */
 static size_t skip_cache_flags(const struct strings *flags, size_t index)
 {

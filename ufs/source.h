@@ -90,6 +90,10 @@ void sources_note_idle_flags(const struct sources *sources, const struct strings
 
 void sources_free(struct sources *sources);
 
+/* As they were resolved, secrets included. Getting them reads no file and no environment. */
+void sources_put(struct writer *writer, const struct sources *sources);
+int sources_get(struct reader *reader, struct sources *out, struct error *err);
+
 /* Whether they have the same names, places and flags, in the same order. */
 bool sources_equal(const struct sources *one, const struct sources *other);
 

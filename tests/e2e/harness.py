@@ -30,6 +30,10 @@ def skip_unavailable(reason):
     pytest.skip(str(reason))
 
 
+def parent_of(pid):
+    return int(re.search(r"PPid:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+
+
 class Worker:
     def __init__(self, process, log):
         self.process, self.log = process, log
@@ -50,7 +54,39 @@ class Mount:
 
     def __init__(self, warmfs, path):
         self._warmfs, self.path = warmfs, path
-        self.pid = self.counters()["mounts"][0]["pid"]
+        self.pid = self.serving_pid()
+        self.supervisor = parent_of(self.pid)
+
+    def serving_pid(self):
+        return self.counters()["mounts"][0]["pid"]
+
+    def await_heir(self):
+        """Waits until another process than `pid` serves, which is then `pid`."""
+        def heir():
+            result = self._warmfs.run("status", "--no-walk", self.path, "--json", check=False)
+            pid = result.returncode == 0 and json.loads(result.stdout)["mounts"][0]["pid"]
+            return pid != self.pid and pid
+
+        self.pid = wait_until(heir, "an heir to serve")
+
+    def crash(self, how=signal.SIGKILL):
+        """Signals the serving process, and waits for its heir."""
+        os.kill(self.pid, how)
+        self.await_heir()
+
+    def restart(self):
+        self._warmfs.run("restart", self.path)
+        self.await_heir()
+
+    def kill(self):
+        """Kills the supervisor too, which leaves a dead mount."""
+        os.kill(self.supervisor, signal.SIGSTOP)
+        for pid in [self.pid, self.supervisor]:
+            os.kill(pid, signal.SIGKILL)
+        wait_until(self._has_ended, "the daemon to die")
+
+    def _has_ended(self):
+        return not {self.pid, self.supervisor} & self._warmfs.processes()
 
     def __truediv__(self, name):
         return self.path / name
@@ -79,7 +115,7 @@ class Mount:
         self.wait_until_gone()
 
     def wait_until_gone(self):
-        wait_until(lambda: self.pid not in self._warmfs.processes(), "the daemon to end")
+        wait_until(self._has_ended, "the daemon to end")
         assert self.path not in self._warmfs.mount_points()
 
 
@@ -192,9 +228,10 @@ class Warmfs:
         return found
 
     def kill_processes(self):
-        for pid in self.processes():
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+        for how in [signal.SIGSTOP, signal.SIGKILL]:  # so that no supervisor starts an heir
+            for pid in self.processes():
+                with suppress(ProcessLookupError):
+                    os.kill(pid, how)
 
     @contextmanager
     def time_limit(self, seconds):
@@ -227,7 +264,7 @@ class Warmfs:
 
     def _end_in_order(self):
         for mount in self._mounts:
-            if mount.pid in self.processes():
+            if {mount.pid, mount.supervisor} & self.processes():
                 wait_until(lambda: not any(worker.get("pinned_blocks")
                                            for worker in mount.workers()), "pins to end")
                 mount.unmount()
