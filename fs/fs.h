@@ -39,8 +39,8 @@ struct fs_config {
 };
 
 /*
- * Returns once the mount answers. Takes `client`, even on failure, which leaves nothing mounted. But
- * an heir that fails leaves all as it is for the next, and must end at once.
+ * Returns once the mount answers. Takes `client`, even on failure, which leaves nothing mounted.
+ * But an heir that fails leaves all as it is for the next, and must end at once.
  */
 int fs_mount(const struct fs_config *config, struct client *client, struct fs **out,
              struct error *err);

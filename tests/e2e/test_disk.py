@@ -54,8 +54,7 @@ def fetched(mount, files):
 
 
 def kill(warmfs, mount):
-    os.kill(mount.pid, signal.SIGKILL)
-    wait_until(lambda: mount.pid not in warmfs.processes(), "the daemon to end")
+    mount.kill()
     warmfs.run("unmount", mount.path)
 
 
@@ -130,9 +129,8 @@ def test_crashes_amid_writes_give_no_wrong_byte_and_no_damage(warmfs, web_folder
             reader.stdout.read(BLOCK)
             wait_until(lambda: mount.worker()["disk_blocks"] > 0, "a block to be written")
             reader.stdout.read(random.randrange(5 * BLOCK))
-            os.kill(mount.pid, signal.SIGKILL)
+            mount.kill()
             reader.kill()
-        wait_until(lambda: mount.pid not in warmfs.processes(), "the daemon to end")
         warmfs.run("unmount", mount.path)
 
     mount = warmfs.mount(*flags)
@@ -258,8 +256,7 @@ def test_room_that_the_filesystem_lacks_is_not_promised(warmfs, web_folder, file
 def test_a_filesystem_that_is_dead_from_the_start_is_left_out(warmfs, web_folder):
     files = fill(web_folder, dataset(large=1, small=1))
     dead = warmfs.mount(web_folder.url)
-    os.kill(dead.pid, signal.SIGKILL)
-    wait_until(lambda: dead.pid not in warmfs.processes(), "the daemon to end")
+    dead.kill()
     mount = warmfs.mount(web_folder.url, *flags_for(dead / "cache", warmfs.new_folder()))
     warmfs.run("unmount", dead.path)
     check(mount, files)

@@ -262,10 +262,9 @@ def test_the_daemon_ends_with_its_mount(warmfs, directory, way):
 
 def test_a_dead_mount_is_named_as_such_and_can_be_unmounted(warmfs, directory):
     mount = warmfs.mount(directory.url)
-    os.kill(mount.pid, signal.SIGKILL)
-    wait_until(lambda: mount.pid not in warmfs.processes(), "the daemon to die")
-    assert "has ended" in warmfs.refused("status", mount.path)
     assert "warmfs unmount" in warmfs.refused("mount", directory.url, mount.path)
+    mount.kill()
+    assert "has ended" in warmfs.refused("status", mount.path)
     mount.unmount()
 
 

@@ -80,7 +80,7 @@ def test_an_embedded_workers_pins_outlast_a_crash(warmfs, bucket):
     mount = warmfs.mount(*bucket.source, env=bucket.env)
     order(warmfs, "pin", mount.path)
     order(warmfs, "unpin", mount / "ab")
-    os.kill(mount.pid, signal.SIGKILL)
+    mount.kill()
     mount.unmount()
 
     mount = warmfs.mount(*bucket.source, env=bucket.env, at=mount.path)
@@ -257,7 +257,7 @@ def test_pins_larger_than_ram_lie_on_the_disk_and_come_back_from_it(warmfs, dire
     flags = ["--cache-size", "16M", "--disk-cache", warmfs.new_folder(), "--disk-cache-size", "80M"]
     mount = warmfs.mount(directory.url, *flags)
     order(warmfs, "pin", mount / "kept")
-    os.kill(mount.pid, signal.SIGKILL)
+    mount.kill()
     mount.unmount()
 
     mount = warmfs.mount(directory.url, *flags, at=mount.path)

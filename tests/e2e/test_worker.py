@@ -83,7 +83,7 @@ def test_a_mount_that_is_killed_leaves_no_pins(warmfs, directory, transport):
     with ThreadPoolExecutor() as pool:
         readers = [pool.submit(read_for_ever) for _ in range(4)]
         wait_until(lambda: witness.worker()["evictions"] > 8, "the readers to get going")
-        os.kill(doomed.pid, signal.SIGKILL)
+        doomed.kill()
         assert all(isinstance(reader.exception(), OSError) for reader in readers)
     doomed.unmount()
     wait_until(lambda: witness.worker()["pinned_blocks"] == 0, "the pins to end")
