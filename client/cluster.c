@@ -1,6 +1,6 @@
 /*
- * Starts and stops a cluster, and answers where calls go. The line-up is drawn afresh when it is
- * next needed after any peer has changed.
+ * Starts and stops a cluster, and answers where calls go. The line-up is drawn afresh whenever a
+ * peer has changed, used or not, since calls wait for a worker from the moment of the last loss.
  */
 #include <stdlib.h>
 #include <unistd.h>
@@ -20,16 +20,19 @@
 static struct lineup *lock_lineup(struct cluster *cluster)
 {
     waits_lock(&cluster->lock, WAIT_CLUSTER_LOCK);
-    uint64_t generation = cluster->generation;
-    if (cluster->drawn_generation != generation) {
-        cluster->drawn_generation = generation;
-        lineup_draw(&cluster->lineup, cluster->peers, cluster->count);
-        if (cluster->lineup.census.up > 0)
-            cluster->emptied_ms = 0;
-        else if (cluster->emptied_ms == 0)
-            cluster->emptied_ms = clock_now_ms();
-    }
     return &cluster->lineup;
+}
+
+void cluster_redraw(struct cluster *cluster)
+{
+    lineup_draw(&cluster->lineup, cluster->peers, cluster->count);
+    cluster->generation++;
+    if (cluster->lineup.census.up > 0)
+        cluster->emptied_ms = 0;
+    else if (cluster->emptied_ms == 0)
+        cluster->emptied_ms = clock_now_ms();
+    if (!TAILQ_EMPTY(&cluster->waiters))
+        event_active(cluster->checker, 0, 0);
 }
 
 static void check_waiters(evutil_socket_t none, short what, void *arg)
@@ -111,9 +114,7 @@ void cluster_note_change(void *arg)
     struct cluster *cluster = arg;
 
     waits_lock(&cluster->lock, WAIT_CLUSTER_LOCK);
-    cluster->generation++;
-    if (!TAILQ_EMPTY(&cluster->waiters))
-        event_active(cluster->checker, 0, 0);
+    cluster_redraw(cluster);
     pthread_mutex_unlock(&cluster->lock);
 }
 

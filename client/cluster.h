@@ -113,13 +113,14 @@ struct cluster_waiter {
     /* Exactly once, perhaps at once: 0 if the workers have changed, -ENOTCONN or -ECANCELED. */
     void (*wake)(struct cluster_waiter *waiter, int code);
     uint64_t seen;  /* cluster_generation() from before it looked */
-    int64_t end_ms; /* starts at 0, and is the cluster's to set */
+    int64_t end_ms; /* 0 begins a new wait, and the cluster then sets it */
     TAILQ_ENTRY(cluster_waiter) link;
 };
 
 /* Grows whenever a worker comes or goes. */
 uint64_t cluster_generation(struct cluster *cluster);
 
+/* Until 20 s after the last worker was lost, or after the start if none has been up. */
 void cluster_wait(struct cluster *cluster, struct cluster_waiter *waiter);
 
 bool cluster_is_stopped(const struct cluster *cluster);

@@ -115,9 +115,8 @@ static void install(struct cluster *cluster, struct peer **peers, size_t count,
     cluster->lineup = lineup;
     cluster->peers = peers;
     cluster->count = count;
-    cluster->generation++;
+    cluster_redraw(cluster);
     pthread_mutex_unlock(&cluster->lock);
-    cluster_note_change(cluster);
 
     for (size_t i = 0; i < old_count; i++) {
         if (find_peer(peers, count, peer_member(old[i])) != old[i]) {

@@ -28,13 +28,15 @@ struct cluster {
     size_t count;
     struct lineup lineup;
     _Atomic uint64_t generation;
-    uint64_t drawn_generation;
-    int64_t emptied_ms; /* when the last worker was found to be lost; 0 while one is up */
+    int64_t emptied_ms; /* when the last worker was lost; 0 while one is up */
     struct waiters waiters;
     unsigned nudges_left;
 };
 
 /* cluster.c */
+
+/* Under `lock`, after a change in `peers` or in the status of one. */
+void cluster_redraw(struct cluster *cluster);
 
 /* A peer's `changed`; `arg` is the cluster. */
 void cluster_note_change(void *arg);

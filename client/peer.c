@@ -81,6 +81,7 @@ static void go_up(struct peer *peer, const struct identity *identity, enum trans
                                  .is_near = peer->embedded || kind == TRANSPORT_SHM,
                                  .identity = *identity},
             NULL);
+    log_debug("worker %s is in use", peer->member.name);
 }
 
 static void ask_who(struct peer *peer);

@@ -130,6 +130,8 @@ static void on_answer(struct call *call)
         return;
     }
     log_debug("failing over: %s", call->error.text);
+    if (is_lost && !is_last_resort)
+        trip->waiter.end_ms = 0; /* whatever it has waited, that was for this worker */
     if (is_passed_over && trip->choice.is_replica)
         trip->replicas = 1;
     else

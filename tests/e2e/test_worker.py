@@ -57,16 +57,31 @@ def test_a_read_waits_out_a_restart_of_the_worker(warmfs, directory, transport, 
         assert reading.result() == pattern(2, 2 * BLOCK)
 
 
-def test_without_its_worker_a_mount_gives_eio_and_logs_why(warmfs, directory):
+def test_without_its_worker_a_mount_gives_eio_and_logs_why_until_one_has_been_back(warmfs, directory):
     worker = warmfs.worker("--source", directory.url)
     state = warmfs.new_folder()
     mount = warmfs.mount(directory.url, "--workers", worker.address, "--state-dir", state,
-                         "--origin-fallback", "off")
+                         "--origin-fallback", "off", "--log-level", "debug")
     worker.stop()
     with pytest.raises(OSError) as raised:
         (mount / "anything").stat()
     assert raised.value.errno == errno.EIO
     assert f"a look-up failed: worker {worker.address}" in (state / "log").read_text()
+    waits_no_more = warmfs.execute("cat", mount / "another", check=False, limit_s=15)
+    assert "Input/output error" in waits_no_more.stderr
+
+    # The worker comes and goes while nobody asks the mount anything.
+    directory.put("file", b"bytes")
+    lookups = mount.fuse()["lookups"]
+    worker = warmfs.worker("--source", directory.url, listen=worker.address)
+    wait_until(lambda: (state / "log").read_text().count("is in use") == 2, "the mount to connect")
+    worker.stop()
+    wait_until(lambda: (state / "log").read_text().count("lost worker") == 2, "the mount to notice")
+    with ThreadPoolExecutor() as pool:
+        reading = pool.submit((mount / "file").read_bytes)
+        wait_until(lambda: mount.fuse()["lookups"] > lookups, "the look-up to arrive")
+        warmfs.worker("--source", directory.url, listen=worker.address)
+        assert reading.result() == b"bytes"
 
 
 @remote
