@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
+#include <unistd.h>
 
 #define FAULT_COUNT 3
 
@@ -58,4 +59,33 @@ bool guard_run(void (*work)(void *arg), void *arg)
         (void)sigaction(faults[i], &theirs[i], NULL);
     pthread_mutex_unlock(&lock);
     return has_finished;
+}
+
+static void (*watcher)(void);
+static struct sigaction displaced[NSIG];
+
+static void on_watched_fault(int number, siginfo_t *info, void *context)
+{
+    bool is_sent = info->si_code <= 0;
+
+    if (!is_sent || info->si_pid == getpid())
+        watcher();
+    (void)sigaction(number, &displaced[number], NULL);
+    if (is_sent) /* a real one comes again by itself */
+        (void)raise(number);
+}
+
+void guard_watch(void (*hook)(void))
+{
+    const struct sigaction ours = {.sa_sigaction = on_watched_fault,
+                                   .sa_flags = SA_SIGINFO | SA_ONSTACK};
+
+    pthread_mutex_lock(&lock);
+    if (!watcher) {
+        watcher = hook;
+        for (int i = 0; i < FAULT_COUNT; i++)
+            (void)sigaction(faults[i], &ours, &displaced[faults[i]]);
+        (void)sigaction(SIGABRT, &ours, &displaced[SIGABRT]);
+    }
+    pthread_mutex_unlock(&lock);
 }

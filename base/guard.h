@@ -11,3 +11,9 @@ bool guard_run(void (*work)(void *arg), void *arg);
 
 /* Cuts this thread's `work` short. Outside guard_run() it does nothing. */
 void guard_escape(void);
+
+/*
+ * From now on `hook` runs, as a signal handler, on a thread that faults or aborts outside
+ * guard_run(). If it returns, the fault takes its course. A process has one hook.
+ */
+void guard_watch(void (*hook)(void));

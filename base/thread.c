@@ -15,6 +15,9 @@ int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void
     sigset_t before;
 
     (void)sigfillset(&all);
+    (void)sigdelset(&all, SIGBUS); /* a fault that is blocked would pass its handler by */
+    (void)sigdelset(&all, SIGSEGV);
+    (void)sigdelset(&all, SIGFPE);
     (void)pthread_sigmask(SIG_SETMASK, &all, &before);
     int rc = pthread_create(thread, NULL, run, arg);
     (void)pthread_sigmask(SIG_SETMASK, &before, NULL);

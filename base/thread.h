@@ -15,7 +15,7 @@ struct task {
 
 STAILQ_HEAD(task_queue, task);
 
-/* Starts a thread that takes no signals. `name` shows in top and perf, cut to 15 bytes. */
+/* Starts a thread that takes no signals but its faults. `name` shows in top, cut to 15 bytes. */
 int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *arg,
                  struct error *err);
 

@@ -49,6 +49,7 @@ struct renaming {
 /*
  * Gives a node another name, in place of whatever had it, and new paths to all below it. Its old
  * name is removed as of NODE_ALWAYS. A catalog's directories go through catalog_rename().
+ * It may be repeated, and an heir finishes the paths of one that was cut short.
  */
 int namespace_rename(struct names *names, const struct renaming *renaming, struct error *err);
 

@@ -1,51 +1,36 @@
 #include "cache/namespace.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "cache/names.h"
 
-int namespace_create(const char *dir, bool keep_replaced, struct names **out, struct error *err)
-{
-    struct names *names = malloc(sizeof *names);
+/* What is known of a node, or of a name in it. */
+struct fact {
+    uint64_t ino;
+    const char *name;
+    int64_t as_of_ns;
+    uint32_t source;
+};
 
-    if (!names)
-        return error_no_memory(err);
-    names->keep_replaced = keep_replaced;
+/* One transaction's share of a sighting. */
+struct recording {
+    const struct sighting *sighting;
+    struct reader entries, rest;
+    struct writer *shadowed;
+    size_t shadowed_size; /* before it */
+};
 
-    int rc = tables_create(&names->tables, dir, NAMESPACE_FORMAT, err);
-    if (rc < 0) {
-        free(names);
-        return rc;
-    }
-    *out = names;
-    return 0;
-}
-
-void namespace_destroy(struct names *names)
-{
-    if (names)
-        tables_destroy(&names->tables);
-    free(names);
-}
-
-int names_begin(struct names *names, unsigned flags, MDB_txn **txn)
-{
-    *txn = NULL;
-    return mdb_txn_begin(names->tables.env, NULL, flags, txn);
-}
-
-int names_finish(struct names *names, MDB_txn *txn, int code, struct error *err)
-{
-    if (code == 0)
-        code = mdb_txn_commit(txn);
-    else if (txn)
-        mdb_txn_abort(txn);
-    return tables_result(&names->tables, code, err);
-}
+struct batching {
+    uint64_t directory;
+    int (*batch)(struct names *names, MDB_txn *txn, struct name_walk *walk, void *arg);
+    void *arg;
+    char after[NAME_LENGTH_MAX + 1];
+    struct name_walk walk;
+    bool is_at_end;
+};
 
 static int follow(struct names *names, MDB_txn *txn, struct name_row row, struct node *node,
                   uint8_t *record)
@@ -55,7 +40,7 @@ static int follow(struct names *names, MDB_txn *txn, struct name_row row, struct
     if (row.ino == NAME_ROW_NO_INO)
         *node = (struct node){.stale = true, .entry = {"", "", .mode = S_IFREG}, .path = ""};
     else
-        code = tables_get_node(&names->tables, txn, row.ino, node, record);
+        code = tables_get_node(&names->database, txn, row.ino, node, record);
     node->seen_ns = row.seen_ns;
     node->named_ns = row.named_ns;
     node->standing = row.standing;
@@ -66,7 +51,7 @@ static int find(struct names *names, MDB_txn *txn, uint64_t directory, const cha
                 struct node *node, uint8_t *record)
 {
     struct name_row row;
-    int code = tables_get_name(&names->tables, txn, directory, name, &row);
+    int code = tables_get_name(&names->database, txn, directory, name, &row);
 
     return code != 0 ? code : follow(names, txn, row, node, record);
 }
@@ -75,11 +60,11 @@ int names_get_named(struct names *names, MDB_txn *txn, uint64_t ino, struct node
 {
     struct node *node = &out->node;
     struct name_row row;
-    int code = tables_get_node(&names->tables, txn, ino, node, out->record);
+    int code = tables_get_node(&names->database, txn, ino, node, out->record);
 
     if (code != 0)
         return code;
-    code = tables_get_name(&names->tables, txn, node->parent, node->entry.name, &row);
+    code = tables_get_name(&names->database, txn, node->parent, node->entry.name, &row);
     node->standing = NAME_GONE;
     if (code == 0 && row.ino == ino) {
         node->seen_ns = row.seen_ns;
@@ -92,10 +77,10 @@ int names_get_named(struct names *names, MDB_txn *txn, uint64_t ino, struct node
 int namespace_get(struct names *names, uint64_t ino, struct node_copy *out, struct error *err)
 {
     MDB_txn *txn;
-    int code = names_begin(names, MDB_RDONLY, &txn);
+    int code = names_begin(names, &txn);
 
     if (code == 0)
-        code = tables_get_node(&names->tables, txn, ino, &out->node, out->record);
+        code = tables_get_node(&names->database, txn, ino, &out->node, out->record);
 
     int rc = names_finish(names, txn, code, err);
     return code == MDB_NOTFOUND ? error_set(err, -ESTALE, "inode %" PRIu64 " is unknown", ino) : rc;
@@ -105,12 +90,12 @@ int namespace_next(struct names *names, uint64_t after, struct node_copy *out, s
 {
     uint64_t ino = 0;
     MDB_txn *txn;
-    int code = names_begin(names, MDB_RDONLY, &txn);
+    int code = names_begin(names, &txn);
 
     if (code == 0)
-        code = tables_next_ino(&names->tables, txn, after, &ino);
+        code = tables_next_ino(&names->database, txn, after, &ino);
     if (code == 0)
-        code = tables_get_node(&names->tables, txn, ino, &out->node, out->record);
+        code = tables_get_node(&names->database, txn, ino, &out->node, out->record);
 
     int rc = names_finish(names, txn, code == MDB_NOTFOUND ? 0 : code, err);
     return rc < 0 ? rc : code == 0;
@@ -120,7 +105,7 @@ int namespace_find(struct names *names, uint64_t directory, const char *name, st
                    struct error *err)
 {
     MDB_txn *txn;
-    int code = names_begin(names, MDB_RDONLY, &txn);
+    int code = names_begin(names, &txn);
 
     if (code == 0)
         code = find(names, txn, directory, name, &out->node, out->record);
@@ -135,10 +120,10 @@ int namespace_scan(struct names *names, uint64_t directory, const char *after,
     struct name_walk walk = {0};
     struct node node;
     MDB_txn *txn;
-    int code = names_begin(names, MDB_RDONLY, &txn);
+    int code = names_begin(names, &txn);
 
     if (code == 0)
-        code = name_walk_start(&walk, &names->tables, txn, directory, after);
+        code = name_walk_start(&walk, &names->database, txn, directory, after);
     while (code == 0) {
         code = name_walk_next(&walk);
         if (code != 0 || walk.row.standing == NAME_OMITTED || walk.row.standing == NAME_GONE)
@@ -153,34 +138,36 @@ int namespace_scan(struct names *names, uint64_t directory, const char *after,
 
 int names_link(struct names *names, MDB_txn *txn, const struct node *node)
 {
-    return tables_put_name(&names->tables, txn, node->parent, node->entry.name,
+    return tables_put_name(&names->database, txn, node->parent, node->entry.name,
                            (struct name_row){node->ino, node->seen_ns,
                                              MAX(node->seen_ns, node->named_ns), node->standing});
 }
 
 static int add_node(struct names *names, MDB_txn *txn, struct node *node)
 {
-    int code = tables_new_ino(&names->tables, txn, &node->ino);
+    struct lineage *lineage = names->lineage;
 
-    if (code == 0)
-        code = tables_put_node(&names->tables, txn, node);
+    node->ino = lineage_base(lineage, lineage->rebuilds) + lineage->serials++;
+    int code = tables_put_node(&names->database, txn, node);
     return code != 0 ? code : names_link(names, txn, node);
 }
 
 static int retire_node(struct names *names, MDB_txn *txn, uint64_t ino)
 {
-    return names->keep_replaced ? 0 : tables_delete_node(&names->tables, txn, ino);
+    return names->keep_replaced ? 0 : tables_delete_node(&names->database, txn, ino);
+}
+
+static int graft(struct names *names, MDB_txn *txn, void *arg)
+{
+    struct node *node = arg;
+
+    return node->ino == NAMESPACE_ROOT ? tables_put_node(&names->database, txn, node)
+                                       : add_node(names, txn, node);
 }
 
 int namespace_graft(struct names *names, struct node *node, struct error *err)
 {
-    MDB_txn *txn;
-    int code = names_begin(names, 0, &txn);
-
-    if (code == 0)
-        code = node->ino == NAMESPACE_ROOT ? tables_put_node(&names->tables, txn, node)
-                                           : add_node(names, txn, node);
-    return names_finish(names, txn, code, err);
+    return names_write(names, graft, node, err);
 }
 
 static bool is_same_node(const struct node *known, const struct entry *entry)
@@ -209,7 +196,7 @@ static int confirm(struct names *names, MDB_txn *txn, const struct node *known, 
     seen->changed_ns = known->changed_ns;
     if (known->stale ||
         !(known->has_own_attributes || has_same_attributes(&known->entry, &seen->entry)))
-        code = tables_put_node(&names->tables, txn, seen);
+        code = tables_put_node(&names->database, txn, seen);
     return code != 0 ? code : names_link(names, txn, seen);
 }
 
@@ -278,21 +265,31 @@ static int record_entry(struct names *names, MDB_txn *txn, const struct sighting
     return merge(names, txn, &seen, shadowed);
 }
 
+static int record_batch(struct names *names, MDB_txn *txn, void *arg)
+{
+    struct recording *recording = arg;
+    struct entry entry;
+    int code = 0;
+
+    recording->rest = recording->entries;
+    if (recording->shadowed)
+        recording->shadowed->size = recording->shadowed_size;
+    for (int i = 0; code == 0 && i < BATCH_ROWS && entry_get(&recording->rest, &entry); i++)
+        code = record_entry(names, txn, recording->sighting, &entry, recording->shadowed);
+    return code;
+}
+
 int namespace_record(struct names *names, const struct sighting *sighting, struct writer *shadowed,
                      struct error *err)
 {
-    struct reader entries = sighting->entries;
+    struct recording recording = {sighting, .rest = sighting->entries, .shadowed = shadowed};
     int rc = 0;
 
-    while (rc == 0 && entries.left > 0) {
-        struct entry entry;
-        MDB_txn *txn;
-        int code = names_begin(names, 0, &txn);
-
-        for (int i = 0; code == 0 && i < BATCH_ROWS && entry_get(&entries, &entry); i++)
-            code = record_entry(names, txn, sighting, &entry, shadowed);
-        rc = names_finish(names, txn, code, err);
-        if (entries.failed)
+    while (rc == 0 && recording.rest.left > 0) {
+        recording.entries = recording.rest;
+        recording.shadowed_size = shadowed ? shadowed->size : 0;
+        rc = names_write(names, record_batch, &recording, err);
+        if (recording.rest.failed)
             rc = error_set(err, -EIO, "a malformed entry is in the answer");
     }
     return rc;
@@ -332,29 +329,32 @@ static int sweep_batch(struct names *names, MDB_txn *txn, struct name_walk *walk
     return code;
 }
 
+static int run_batch(struct names *names, MDB_txn *txn, void *arg)
+{
+    struct batching *batching = arg;
+    struct name_walk *walk = &batching->walk;
+    int code = name_walk_start(walk, &names->database, txn, batching->directory, batching->after);
+
+    if (code == 0)
+        code = batching->batch(names, txn, walk, batching->arg);
+    name_walk_end(walk);
+    batching->is_at_end = code == MDB_NOTFOUND;
+    return batching->is_at_end ? 0 : code;
+}
+
 int names_change_in_batches(struct names *names, uint64_t directory,
                             int (*batch)(struct names *names, MDB_txn *txn, struct name_walk *walk,
                                          void *arg),
                             void *arg, struct error *err)
 {
-    char after[NAME_LENGTH_MAX + 1] = "";
+    struct batching batching = {directory, batch, arg};
 
-    for (;;) {
-        struct name_walk walk = {0};
-        MDB_txn *txn;
-        int code = names_begin(names, 0, &txn);
-
-        if (code == 0)
-            code = name_walk_start(&walk, &names->tables, txn, directory, after);
-        if (code == 0)
-            code = batch(names, txn, &walk, arg);
-        name_walk_end(&walk);
-        if (code != 0)
-            return names_finish(names, txn, code == MDB_NOTFOUND ? 0 : code, err);
-        if (names_finish(names, txn, 0, err) < 0)
+    while (!batching.is_at_end) {
+        if (names_write(names, run_batch, &batching, err) < 0)
             return err->code;
-        memcpy(after, walk.name, sizeof after);
+        memcpy(batching.after, batching.walk.name, sizeof batching.after);
     }
+    return 0;
 }
 
 int namespace_sweep(struct names *names, uint64_t directory, int64_t as_of_ns, struct error *err)
@@ -362,54 +362,75 @@ int namespace_sweep(struct names *names, uint64_t directory, int64_t as_of_ns, s
     return names_change_in_batches(names, directory, sweep_batch, &as_of_ns, err);
 }
 
+static int set_listed(struct names *names, MDB_txn *txn, void *arg)
+{
+    const struct fact *fact = arg;
+    struct node node;
+    int code = tables_get_node(&names->database, txn, fact->ino, &node, NULL);
+
+    node.listed_ns = fact->as_of_ns;
+    return code != 0 ? code : tables_put_node(&names->database, txn, &node);
+}
+
 int namespace_set_listed(struct names *names, uint64_t directory, int64_t as_of_ns,
                          struct error *err)
 {
-    struct node node;
-    MDB_txn *txn;
-    int code = names_begin(names, 0, &txn);
+    return names_write(names, set_listed, &(struct fact){directory, .as_of_ns = as_of_ns}, err);
+}
 
-    if (code == 0)
-        code = tables_get_node(&names->tables, txn, directory, &node, NULL);
-    if (code == 0) {
-        node.listed_ns = as_of_ns;
-        code = tables_put_node(&names->tables, txn, &node);
-    }
-    return names_finish(names, txn, code, err);
+static int set_source(struct names *names, MDB_txn *txn, void *arg)
+{
+    const struct fact *fact = arg;
+    struct node node;
+    int code = tables_get_node(&names->database, txn, fact->ino, &node, NULL);
+
+    node.source = fact->source;
+    return code != 0 ? code : tables_put_node(&names->database, txn, &node);
+}
+
+int namespace_set_source(struct names *names, uint64_t directory, uint32_t source,
+                         struct error *err)
+{
+    return names_write(names, set_source, &(struct fact){directory, .source = source}, err);
+}
+
+static int forget(struct names *names, MDB_txn *txn, void *arg)
+{
+    const struct fact *fact = arg;
+    struct name_row row;
+    int code = tables_get_name(&names->database, txn, fact->ino, fact->name, &row);
+
+    if (code != 0 || row.seen_ns > fact->as_of_ns)
+        return code == MDB_NOTFOUND ? 0 : code;
+    return tables_put_name(&names->database, txn, fact->ino, fact->name,
+                           (struct name_row){row.ino, fact->as_of_ns, fact->as_of_ns, NAME_GONE});
 }
 
 int namespace_forget(struct names *names, uint64_t directory, const char *name, int64_t as_of_ns,
                      struct error *err)
 {
-    struct name_row row;
-    MDB_txn *txn;
-    int code = names_begin(names, 0, &txn);
+    return names_write(names, forget, &(struct fact){directory, name, as_of_ns}, err);
+}
 
-    if (code == 0)
-        code = tables_get_name(&names->tables, txn, directory, name, &row);
-    if (code == 0 && row.seen_ns <= as_of_ns)
-        code = tables_put_name(&names->tables, txn, directory, name,
-                               (struct name_row){row.ino, as_of_ns, as_of_ns, NAME_GONE});
-    return names_finish(names, txn, code == MDB_NOTFOUND ? 0 : code, err);
+static int set_stale(struct names *names, MDB_txn *txn, void *arg)
+{
+    const struct fact *fact = arg;
+    struct node_copy copy;
+    struct node *node = &copy.node;
+    int code = names_get_named(names, txn, fact->ino, &copy);
+
+    if (code != 0 || node->is_held || node->is_removed || node->changed_ns > fact->as_of_ns)
+        return code == MDB_NOTFOUND ? 0 : code;
+    node->stale = true;
+    code = tables_put_node(&names->database, txn, node);
+    if (code != 0 || node->named_ns == NODE_NEVER)
+        return code;
+    /* Staleness is a fact too: no listing from before now may bring this version back. */
+    node->seen_ns = node->named_ns = clock_now_ns();
+    return names_link(names, txn, node);
 }
 
 int namespace_set_stale(struct names *names, uint64_t ino, int64_t as_of_ns, struct error *err)
 {
-    struct node_copy copy;
-    struct node *node = &copy.node;
-    MDB_txn *txn;
-    int code = names_begin(names, 0, &txn);
-
-    if (code == 0)
-        code = names_get_named(names, txn, ino, &copy);
-    if (code != 0 || node->is_held || node->is_removed || node->changed_ns > as_of_ns)
-        return names_finish(names, txn, code == MDB_NOTFOUND ? 0 : code, err);
-    node->stale = true;
-    code = tables_put_node(&names->tables, txn, node);
-    /* Staleness is a fact too: no listing from before now may bring this version back. */
-    if (code == 0 && node->named_ns != NODE_NEVER) {
-        node->seen_ns = node->named_ns = clock_now_ns();
-        code = names_link(names, txn, node);
-    }
-    return names_finish(names, txn, code, err);
+    return names_write(names, set_stale, &(struct fact){ino, .as_of_ns = as_of_ns}, err);
 }

@@ -6,10 +6,12 @@
  * carry the namespace's epoch. Every fact has the time as of which it holds, and an older fact
  * never replaces a newer one. amend.h records a mount's own changes.
  *
- * Reads come from the memory map: any thread, no waiting. Writes may wait for the disk.
+ * Reads come from the memory map: any thread, no waiting. Writes may wait for the disk, and do not
+ * fail for want of room on it. Whoever meets damage ends the process, and the next one rebuilds.
  */
 #pragma once
 
+#include "base/estate.h"
 #include "cache/node.h"
 
 #define NAMESPACE_FORMAT 1
@@ -35,14 +37,38 @@ struct sighting {
     bool is_listing;
 };
 
-/*
- * Starts an empty namespace, with a new epoch, in the folder `dir`, which nobody else may be using.
- * With `keep_replaced`, nodes outlive their names, as the kernel's inodes do.
- */
-int namespace_create(const char *dir, bool keep_replaced, struct names **out, struct error *err);
+struct namespace_config {
+    const char *dir;       /* is made if need be; nobody else may be using it */
+    bool keep_replaced;    /* a mount's: nodes outlive their names, as the kernel's inodes do */
+    struct estate *estate; /* has room for a mount's and a worker's */
+    bool is_lasting;       /* its file also serves whoever comes next in this boot */
+    size_t map_bytes;      /* at first; 0 for the default */
+};
 
-/* Also removes its files. NULL is allowed. */
-void namespace_destroy(struct names *names);
+/* Inode numbers from `first` on. */
+struct lost_inodes {
+    uint64_t first, count;
+};
+
+/* -EPROTO if the folder holds a namespace of a later format. It changes nothing. */
+int namespace_check_format(const char *dir, struct error *err);
+
+/*
+ * Takes over the estate's namespace, or the folder's if it is lasting. With none, or in place of
+ * one that is damaged, it starts an empty one in a new epoch.
+ */
+int namespace_open(const struct namespace_config *config, struct names **out, struct error *err);
+
+/* Also removes its file, unless that is lasting or the estate is passing. An heir does not need
+ * the name. NULL is allowed. */
+void namespace_close(struct names *names);
+
+/*
+ * Whether inodes were lost in a rebuild. This process and its heirs are given the same ones until
+ * namespace_pass_lost(). One thread at a time.
+ */
+bool namespace_next_lost(const struct names *names, struct lost_inodes *lost);
+void namespace_pass_lost(struct names *names);
 
 /* -ESTALE if there is no such inode. */
 int namespace_get(struct names *names, uint64_t ino, struct node_copy *out, struct error *err);
@@ -84,6 +110,10 @@ int namespace_sweep(struct names *names, uint64_t directory, int64_t as_of_ns, s
 
 /* The directory is complete as of `as_of_ns`. NODE_NEVER withdraws that. */
 int namespace_set_listed(struct names *names, uint64_t directory, int64_t as_of_ns,
+                         struct error *err);
+
+/* For an owner whose indexes have changed. Nodes below the directory get it as they are stored. */
+int namespace_set_source(struct names *names, uint64_t directory, uint32_t source,
                          struct error *err);
 
 /* The name was not there as of `as_of_ns`. */

@@ -2,22 +2,13 @@
 
 #include <assert.h>
 #include <endian.h>
-#include <inttypes.h>
 #include <stdio.h>
-#include <sys/random.h>
-#include <sys/resource.h>
-#include <unistd.h>
+#include <xxhash.h>
 
 #include "cache/namespace.h"
 
-/* Address space only: the file grows as it is used, by about 200 bytes a name. */
-#define NAME_ROW_BYTES (3 * sizeof(uint64_t) + 1)
-#define MAP_BYTES (256 * GIB)
-#define MAP_BYTES_MIN (16 * MIB)
-#define READERS_MAX 1024
-
-/* An inode number is an epoch above a counter, and fits a directory offset's 63 bits. */
-#define EPOCH_BITS 12
+#define CHECK_BYTES sizeof(uint64_t)
+#define NAME_ROW_BYTES (3 * sizeof(uint64_t) + 1 + CHECK_BYTES)
 
 struct key {
     MDB_val val;
@@ -37,196 +28,207 @@ static MDB_val *make_key(struct key *key, uint64_t number, const char *name)
     return &key->val;
 }
 
-static int put_row(MDB_txn *txn, MDB_dbi table, MDB_val *key, const struct writer *row)
+static uint64_t check_of(const MDB_val *key, const void *bytes, size_t size)
 {
+    return XXH3_64bits_withSeed(bytes, size, XXH3_64bits(key->mv_data, key->mv_size));
+}
+
+static MDB_val seal(const MDB_val *key, struct writer *row)
+{
+    put_u64(row, check_of(key, row->data, row->size));
     assert(!row->failed);
-    return mdb_put(txn, table, key, &(MDB_val){row->size, row->data}, 0);
+    return (MDB_val){row->size, row->data};
 }
 
-static int put_meta(const struct tables *tables, MDB_txn *txn, const char *name, uint64_t value)
+/* `row` gets the value without its check. */
+static int unseal(const MDB_val *key, const MDB_val *value, struct reader *row)
 {
-    uint8_t memory[sizeof value];
-    struct writer row = writer_over(memory, sizeof memory);
+    if (key->mv_size < sizeof(uint64_t) || key->mv_size > sizeof(uint64_t) + NAME_LENGTH_MAX ||
+        value->mv_size < CHECK_BYTES || value->mv_size > NODE_RECORD_MAX + CHECK_BYTES)
+        return MDB_CORRUPTED;
+    *row = reader_over(value->mv_data, value->mv_size - CHECK_BYTES);
 
-    put_u64(&row, value);
-    return put_row(txn, tables->meta, &(MDB_val){strlen(name), (void *)name}, &row);
+    struct reader check = reader_over(row->next + row->left, CHECK_BYTES);
+    return get_u64(&check) == check_of(key, row->next, row->left) ? 0 : MDB_CORRUPTED;
 }
 
-int tables_result(const struct tables *tables, int code, struct error *err)
+static int put_row(const struct database *database, MDB_txn *txn, enum table table, uint64_t number,
+                   const char *name, struct writer *row)
 {
-    if (code == 0)
-        return 0;
-    return error_set(err, -EIO, "namespace %s: %s", tables->file, mdb_strerror(code));
+    struct key key;
+    MDB_val value = seal(make_key(&key, number, name), row);
+
+    return mdb_put(txn, database->now.tables[table], &key.val, &value, 0);
 }
 
-static void remove_files(const struct tables *tables)
-{
-    char lock_file[PATH_MAX + 8];
-
-    (void)snprintf(lock_file, sizeof lock_file, "%s-lock", tables->file);
-    (void)unlink(tables->file);
-    (void)unlink(lock_file);
-}
-
-/* No syncing: the namespace is a cache, and a process that starts afresh makes a new one. */
-static int open_env(struct tables *tables, size_t map_bytes)
-{
-    int code = mdb_env_create(&tables->env);
-
-    if (code != 0)
-        return code;
-    (void)mdb_env_set_maxdbs(tables->env, 3);
-    (void)mdb_env_set_maxreaders(tables->env, READERS_MAX);
-    (void)mdb_env_set_mapsize(tables->env, map_bytes);
-    code = mdb_env_open(tables->env, tables->file, MDB_NOSUBDIR | MDB_NOSYNC | MDB_NORDAHEAD, 0600);
-    if (code != 0) {
-        mdb_env_close(tables->env);
-        tables->env = NULL;
-    }
-    return code;
-}
-
-static int open_largest_env(struct tables *tables)
-{
-    size_t map_bytes = MAP_BYTES;
-    struct rlimit limit;
-    int code = ENOMEM;
-
-    while (getrlimit(RLIMIT_AS, &limit) == 0 && map_bytes > MAX(limit.rlim_cur / 8, MAP_BYTES_MIN))
-        map_bytes /= 2;
-    for (; (code == ENOMEM || code == EINVAL) && map_bytes >= MAP_BYTES_MIN; map_bytes /= 2)
-        code = open_env(tables, map_bytes);
-    return code;
-}
-
-static int create_tables(struct tables *tables, uint64_t format)
-{
-    uint64_t epoch;
-    MDB_txn *txn;
-
-    if (getrandom(&epoch, sizeof epoch, 0) != sizeof epoch)
-        return EIO;
-    epoch = epoch % ((1U << EPOCH_BITS) - 1) + 1;
-
-    int code = mdb_txn_begin(tables->env, NULL, 0, &txn);
-    if (code != 0)
-        return code;
-    code = mdb_dbi_open(txn, "meta", MDB_CREATE, &tables->meta);
-    if (code == 0)
-        code = mdb_dbi_open(txn, "names", MDB_CREATE, &tables->names);
-    if (code == 0)
-        code = mdb_dbi_open(txn, "nodes", MDB_CREATE, &tables->nodes);
-    if (code == 0)
-        code = put_meta(tables, txn, "format", format);
-    if (code == 0)
-        code = put_meta(tables, txn, "epoch", epoch);
-    if (code == 0)
-        code = put_meta(tables, txn, "next_ino", epoch << NAMESPACE_SERIAL_BITS);
-    if (code == 0)
-        return mdb_txn_commit(txn);
-    mdb_txn_abort(txn);
-    return code;
-}
-
-int tables_create(struct tables *tables, const char *dir, uint64_t format, struct error *err)
-{
-    *tables = (struct tables){0};
-    if (snprintf(tables->file, sizeof tables->file, "%s/namespace-%" PRIu64 ".mdb", dir, format) >=
-        (int)sizeof tables->file)
-        return error_sys(err, -ENAMETOOLONG, "cannot keep a namespace in %s", dir);
-    remove_files(tables);
-
-    int code = open_largest_env(tables);
-    if (code == 0)
-        code = create_tables(tables, format);
-    if (code != 0)
-        tables_destroy(tables);
-    return tables_result(tables, code, err);
-}
-
-void tables_destroy(struct tables *tables)
-{
-    if (tables->env)
-        mdb_env_close(tables->env);
-    tables->env = NULL;
-    remove_files(tables);
-}
-
-int tables_new_ino(const struct tables *tables, MDB_txn *txn, uint64_t *ino)
-{
-    static const char name[] = "next_ino";
-    MDB_val value;
-    int code = mdb_get(txn, tables->meta, &(MDB_val){strlen(name), (void *)name}, &value);
-
-    if (code != 0)
-        return code == MDB_NOTFOUND ? MDB_CORRUPTED : code;
-
-    struct reader row = reader_over(value.mv_data, value.mv_size);
-    *ino = get_u64(&row);
-    return row.failed ? MDB_CORRUPTED : put_meta(tables, txn, name, *ino + 1);
-}
-
-int tables_get_node(const struct tables *tables, MDB_txn *txn, uint64_t ino, struct node *node,
-                    uint8_t record[NODE_RECORD_MAX])
+static int get_row(const struct database *database, MDB_txn *txn, enum table table, uint64_t number,
+                   const char *name, struct reader *row)
 {
     struct key key;
     MDB_val value;
-    int code = mdb_get(txn, tables->nodes, make_key(&key, ino, ""), &value);
+    int code = mdb_get(txn, database->now.tables[table], make_key(&key, number, name), &value);
+
+    return code != 0 ? code : unseal(&key.val, &value, row);
+}
+
+static int delete_row(const struct database *database, MDB_txn *txn, enum table table,
+                      uint64_t number, const char *name)
+{
+    struct key key;
+    int code = mdb_del(txn, database->now.tables[table], make_key(&key, number, name), NULL);
+
+    return code == MDB_NOTFOUND ? 0 : code;
+}
+
+/*
+ * Moves to a row, and gives its key in `number` and `name`. MDB_SET_RANGE goes to the first row
+ * after the one that they name.
+ */
+static int step(MDB_cursor *cursor, MDB_cursor_op op, uint64_t *number,
+                char name[NAME_LENGTH_MAX + 1], struct reader *row)
+{
+    struct key last;
+    MDB_val key = *make_key(&last, *number, op == MDB_SET_RANGE ? name : "");
+    MDB_val value;
+    int code = mdb_cursor_get(cursor, &key, &value, op);
+
+    if (code == 0 && op == MDB_SET_RANGE && key.mv_size == last.val.mv_size &&
+        memcmp(key.mv_data, last.bytes, key.mv_size) == 0)
+        code = unseal(&key, &value, row) ?: mdb_cursor_get(cursor, &key, &value, MDB_NEXT);
+    if (code == 0)
+        code = unseal(&key, &value, row);
+    if (code != 0)
+        return code;
+    *number = be64toh(*(uint64_t *)memcpy(number, key.mv_data, sizeof *number));
+    memcpy(name, (const char *)key.mv_data + sizeof *number, key.mv_size - sizeof *number);
+    name[key.mv_size - sizeof *number] = '\0';
+    return 0;
+}
+
+static int seek_node(const struct database *database, MDB_txn *txn, MDB_cursor_op op, uint64_t *ino)
+{
+    char name[NAME_LENGTH_MAX + 1] = "";
+    MDB_cursor *cursor;
+    struct reader row;
+    int code = mdb_cursor_open(txn, database->now.tables[TABLE_NODES], &cursor);
 
     if (code != 0)
         return code;
-    if (value.mv_size > NODE_RECORD_MAX)
-        return MDB_CORRUPTED;
-    if (record)
-        value.mv_data = memcpy(record, value.mv_data, value.mv_size);
+    code = step(cursor, op, ino, name, &row);
+    mdb_cursor_close(cursor);
+    return code;
+}
 
-    struct reader row = reader_over(value.mv_data, value.mv_size);
+int tables_get_header(const struct database *database, MDB_txn *txn, struct tables_header *header)
+{
+    struct reader row;
+
+    if (get_row(database, txn, TABLE_META, 0, "header", &row) != 0)
+        return MDB_CORRUPTED;
+    header->format = get_u64(&row);
+    header->clock = get_u64(&row);
+    return header->format < NAMESPACE_FORMAT ? MDB_CORRUPTED : 0;
+}
+
+int tables_put_header(const struct database *database, MDB_txn *txn,
+                      const struct tables_header *header)
+{
+    uint8_t memory[sizeof *header + CHECK_BYTES];
+    struct writer row = writer_over(memory, sizeof memory);
+
+    put_u64(&row, header->format);
+    put_u64(&row, header->clock);
+    return put_row(database, txn, TABLE_META, 0, "header", &row);
+}
+
+static bool is_sound_row(struct audit *audit, const MDB_val *key, const MDB_val *value)
+{
+    struct reader row;
+
+    return unseal(key, value, &row) == 0;
+}
+
+int tables_audit(const struct database *database, struct audit *audit)
+{
+    int code = audit_free_pages(audit);
+
+    for (int i = 0; code == 0 && i < TABLE_COUNT; i++)
+        code = audit_table(audit, database->now.tables[i], is_sound_row);
+    return code;
+}
+
+int tables_get_renaming(const struct database *database, MDB_txn *txn, struct renaming_row *row)
+{
+    struct reader stored;
+    int code = get_row(database, txn, TABLE_META, 0, "renaming", &stored);
+
+    if (code != 0)
+        return code;
+    row->ino = get_u64(&stored);
+    row->salt = get_u64(&stored);
+    (void)snprintf(row->store, sizeof row->store, "%s", get_string(&stored, STORE_LENGTH_MAX));
+    return stored.failed ? MDB_CORRUPTED : 0;
+}
+
+int tables_put_renaming(const struct database *database, MDB_txn *txn,
+                        const struct renaming_row *row)
+{
+    uint8_t memory[sizeof *row + sizeof(uint16_t) + CHECK_BYTES];
+    struct writer stored = writer_over(memory, sizeof memory);
+
+    if (!row)
+        return delete_row(database, txn, TABLE_META, 0, "renaming");
+    put_u64(&stored, row->ino);
+    put_u64(&stored, row->salt);
+    put_string(&stored, row->store);
+    return put_row(database, txn, TABLE_META, 0, "renaming", &stored);
+}
+
+int tables_get_node(const struct database *database, MDB_txn *txn, uint64_t ino, struct node *node,
+                    uint8_t record[NODE_RECORD_MAX])
+{
+    struct reader row;
+    int code = get_row(database, txn, TABLE_NODES, ino, "", &row);
+
+    if (code != 0)
+        return code;
+    if (record)
+        row.next = memcpy(record, row.next, row.left);
     node->ino = ino;
     node->seen_ns = node->named_ns = NODE_NEVER;
     node->standing = NAME_LISTED;
     return node_get(&row, node) ? 0 : MDB_CORRUPTED;
 }
 
-int tables_next_ino(const struct tables *tables, MDB_txn *txn, uint64_t after, uint64_t *ino)
+int tables_next_ino(const struct database *database, MDB_txn *txn, uint64_t after, uint64_t *ino)
 {
-    struct key first;
-    MDB_val key = *make_key(&first, after + 1, "");
-    MDB_cursor *cursor;
-    MDB_val value;
-
-    int code = mdb_cursor_open(txn, tables->nodes, &cursor);
-    if (code != 0)
-        return code;
-    code = mdb_cursor_get(cursor, &key, &value, MDB_SET_RANGE);
-    if (code == 0 && key.mv_size != sizeof *ino)
-        code = MDB_CORRUPTED;
-    if (code == 0)
-        *ino = be64toh(*(uint64_t *)memcpy(ino, key.mv_data, sizeof *ino));
-    mdb_cursor_close(cursor);
-    return code;
+    *ino = after;
+    return seek_node(database, txn, MDB_SET_RANGE, ino);
 }
 
-int tables_put_node(const struct tables *tables, MDB_txn *txn, const struct node *node)
+int tables_last_ino(const struct database *database, MDB_txn *txn, uint64_t *ino)
 {
-    uint8_t memory[NODE_RECORD_MAX];
+    *ino = NAMESPACE_ROOT;
+    int code = seek_node(database, txn, MDB_LAST, ino);
+    return code == MDB_NOTFOUND ? 0 : code;
+}
+
+int tables_put_node(const struct database *database, MDB_txn *txn, const struct node *node)
+{
+    uint8_t memory[NODE_RECORD_MAX + CHECK_BYTES];
     struct writer row = writer_over(memory, sizeof memory);
-    struct key key;
 
     node_put(&row, node);
-    return put_row(txn, tables->nodes, make_key(&key, node->ino, ""), &row);
+    return put_row(database, txn, TABLE_NODES, node->ino, "", &row);
 }
 
-int tables_delete_node(const struct tables *tables, MDB_txn *txn, uint64_t ino)
+int tables_delete_node(const struct database *database, MDB_txn *txn, uint64_t ino)
 {
-    struct key key;
-
-    return mdb_del(txn, tables->nodes, make_key(&key, ino, ""), NULL);
+    return delete_row(database, txn, TABLE_NODES, ino, "");
 }
 
-static int decode_name_row(const MDB_val *value, struct name_row *out)
+static int decode_name_row(struct reader row, struct name_row *out)
 {
-    struct reader row = reader_over(value->mv_data, value->mv_size);
-
     out->ino = get_u64(&row);
     out->seen_ns = (int64_t)get_u64(&row);
     out->named_ns = (int64_t)get_u64(&row);
@@ -234,14 +236,13 @@ static int decode_name_row(const MDB_val *value, struct name_row *out)
     return row.failed ? MDB_CORRUPTED : 0;
 }
 
-int tables_get_name(const struct tables *tables, MDB_txn *txn, uint64_t directory, const char *name,
-                    struct name_row *row)
+int tables_get_name(const struct database *database, MDB_txn *txn, uint64_t directory,
+                    const char *name, struct name_row *row)
 {
-    struct key key;
-    MDB_val value;
-    int code = mdb_get(txn, tables->names, make_key(&key, directory, name), &value);
+    struct reader stored;
+    int code = get_row(database, txn, TABLE_NAMES, directory, name, &stored);
 
-    return code != 0 ? code : decode_name_row(&value, row);
+    return code != 0 ? code : decode_name_row(stored, row);
 }
 
 static struct writer encode_name_row(uint8_t memory[NAME_ROW_BYTES], struct name_row row)
@@ -255,57 +256,46 @@ static struct writer encode_name_row(uint8_t memory[NAME_ROW_BYTES], struct name
     return encoded;
 }
 
-int tables_put_name(const struct tables *tables, MDB_txn *txn, uint64_t directory, const char *name,
-                    struct name_row row)
+int tables_put_name(const struct database *database, MDB_txn *txn, uint64_t directory,
+                    const char *name, struct name_row row)
 {
     uint8_t memory[NAME_ROW_BYTES];
     struct writer encoded = encode_name_row(memory, row);
-    struct key key;
 
-    return put_row(txn, tables->names, make_key(&key, directory, name), &encoded);
+    return put_row(database, txn, TABLE_NAMES, directory, name, &encoded);
 }
 
-int name_walk_start(struct name_walk *walk, const struct tables *tables, MDB_txn *txn,
+int name_walk_start(struct name_walk *walk, const struct database *database, MDB_txn *txn,
                     uint64_t directory, const char *after)
 {
     walk->cursor = NULL;
     walk->directory = directory;
     walk->started = false;
     (void)snprintf(walk->name, sizeof walk->name, "%s", after);
-    return mdb_cursor_open(txn, tables->names, &walk->cursor);
+    return mdb_cursor_open(txn, database->now.tables[TABLE_NAMES], &walk->cursor);
 }
 
 int name_walk_next(struct name_walk *walk)
 {
-    const size_t prefix = sizeof walk->directory;
-    struct key last;
-    MDB_val key = *make_key(&last, walk->directory, walk->started ? "" : walk->name);
-    MDB_val value;
-    int code = mdb_cursor_get(walk->cursor, &key, &value, walk->started ? MDB_NEXT : MDB_SET_RANGE);
+    uint64_t directory = walk->directory;
+    struct reader row;
+    int code =
+        step(walk->cursor, walk->started ? MDB_NEXT : MDB_SET_RANGE, &directory, walk->name, &row);
 
-    if (code == 0 && !walk->started && key.mv_size == last.val.mv_size &&
-        memcmp(key.mv_data, last.bytes, key.mv_size) == 0)
-        code = mdb_cursor_get(walk->cursor, &key, &value, MDB_NEXT);
     walk->started = true;
     if (code != 0)
         return code;
-    if (key.mv_size <= prefix || key.mv_size > sizeof last.bytes)
-        return MDB_CORRUPTED;
-    if (memcmp(key.mv_data, last.bytes, prefix) != 0)
-        return MDB_NOTFOUND;
-    memcpy(walk->name, (const char *)key.mv_data + prefix, key.mv_size - prefix);
-    walk->name[key.mv_size - prefix] = '\0';
-    return decode_name_row(&value, &walk->row);
+    return directory == walk->directory ? decode_name_row(row, &walk->row) : MDB_NOTFOUND;
 }
 
 int name_walk_replace(struct name_walk *walk, struct name_row row)
 {
     uint8_t memory[NAME_ROW_BYTES];
-    MDB_val value = {encode_name_row(memory, row).size, memory};
+    struct writer encoded = encode_name_row(memory, row);
     struct key key;
+    MDB_val value = seal(make_key(&key, walk->directory, walk->name), &encoded);
 
-    return mdb_cursor_put(walk->cursor, make_key(&key, walk->directory, walk->name), &value,
-                          MDB_CURRENT);
+    return mdb_cursor_put(walk->cursor, &key.val, &value, MDB_CURRENT);
 }
 
 int name_walk_delete(struct name_walk *walk)

@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "client/internal.h"
 #include "client/placement.h"
 #include "client/scatter.h"
@@ -147,15 +148,19 @@ static bool has_name_of(const struct branch *branch, const struct source *source
     return !branch->is_removed && (!source->name || strcmp(shown->name, source->name) == 0);
 }
 
+bool branch_is_for(const struct branch *branch, const struct source *source)
+{
+    const struct source *shown = branch->source;
+
+    return strcmp(shown->name ?: "", source->name ?: "") == 0 &&
+           strcmp(shown->store, source->store) == 0 && strcmp(shown->prefix, source->prefix) == 0;
+}
+
 static struct branch *find_branch(struct client *client, const struct source *source)
 {
-    for (struct branch *at = client->branches; at < client->branches + client->branch_count; at++) {
-        const struct source *shown = at->source;
-
-        if (has_name_of(at, source) && strcmp(shown->store, source->store) == 0 &&
-            strcmp(shown->prefix, source->prefix) == 0)
+    for (struct branch *at = client->branches; at < client->branches + client->branch_count; at++)
+        if (!at->is_removed && branch_is_for(at, source))
             return at;
-    }
     return NULL;
 }
 
@@ -205,31 +210,52 @@ static void set_terms(struct client *client, struct branch *branch, const struct
     client->served[branch - client->branches].ttl_ms = graft->offer.ttl_ms;
 }
 
-/* Its name takes the place of any other. */
-static int add_branch(struct client *client, struct graft *graft, struct error *err)
+int branch_graft(struct client *client, uint32_t index, struct error *err)
 {
-    const struct source *source = graft->source;
-    uint32_t index = client->branch_count;
+    struct branch *branch = &client->branches[index];
+    const struct source *source = branch->source;
     struct node top = {.ino = source->name ? 0 : NAMESPACE_ROOT,
                        .parent = NAMESPACE_ROOT,
                        .source = index,
-                       .entry = graft->top,
+                       .entry = branch->top,
                        .path = source->prefix,
                        .listed_ns = NODE_NEVER,
                        .seen_ns = NODE_ALWAYS};
 
-    graft->branch = &client->branches[index];
-    graft->branch->top_version = graft->top_version;
-    client->served[index].store = graft->store;
-    client->served[index].salt = client->salt;
-    set_terms(client, graft->branch, graft);
-    graft->store = graft->top_version = NULL;
-    client->branch_count++;
-
-    top.entry.name = source->name ? source->name : "";
+    top.entry.name = source->name ?: "";
     int rc = namespace_graft(client->names, &top, err);
-    graft->branch->top_ino = top.ino;
+    branch->top_ino = top.ino;
     return rc;
+}
+
+/* The new ones count only once the estate has them. Until then their strings are the grafts'. */
+static int add_branches(struct client *client, struct graft *grafts, size_t graft_count,
+                        struct error *err)
+{
+    uint32_t count = client->branch_count;
+
+    for (struct graft *graft = grafts; graft < grafts + graft_count; graft++) {
+        if (graft->branch)
+            continue;
+        if (count == SOURCES_MAX)
+            return error_set(err, -EINVAL, "a mount can have had %d sources since its start",
+                             SOURCES_MAX);
+        client->branches[count] =
+            (struct branch){.top_version = graft->top_version, .top = graft->top};
+        client->served[count] = (struct catalog_source){graft->store, client->salt};
+        set_terms(client, &client->branches[count++], graft);
+    }
+    if (branches_keep(client, count, err) < 0)
+        return err->code;
+    for (struct graft *graft = grafts; graft < grafts + graft_count; graft++) {
+        if (graft->branch) {
+            set_terms(client, graft->branch, graft);
+        } else {
+            graft->branch = &client->branches[client->branch_count++];
+            graft->store = graft->top_version = NULL;
+        }
+    }
+    return 0;
 }
 
 static int remove_unless_wanted(struct client *client, struct branch *branch,
@@ -259,21 +285,12 @@ static int apply(struct client *client, struct graft *grafts, const struct tree_
                  struct error *err)
 {
     uint32_t old_count = client->branch_count;
-    size_t needed = old_count;
-    int rc = 0;
+    int rc = add_branches(client, grafts, change->sources->count, err);
 
-    for (size_t i = 0; i < change->sources->count; i++)
-        needed += !grafts[i].branch;
-    if (needed > SOURCES_MAX)
-        return error_set(err, -EINVAL, "a mount can have had %d sources since its start",
-                         SOURCES_MAX);
-    for (struct graft *graft = grafts; rc == 0 && graft < grafts + change->sources->count;
-         graft++) {
-        if (graft->branch)
-            set_terms(client, graft->branch, graft);
-        else
-            rc = add_branch(client, graft, err);
-    }
+    for (uint32_t i = old_count; rc == 0 && i < client->branch_count; i++)
+        rc = branch_graft(client, i, err);
+    if (rc == 0 && branches_keep(client, client->branch_count, err) < 0)
+        log_warn("a restart would undo new terms of the sources: %s", err->text);
     for (uint32_t i = 0; rc == 0 && i < old_count; i++)
         if (!client->branches[i].is_removed)
             rc = remove_unless_wanted(client, &client->branches[i], grafts, change, err);
@@ -317,17 +334,20 @@ static int graft_top(struct client *client, struct error *err)
                        .path = "",
                        .listed_ns = NODE_ALWAYS,
                        .seen_ns = NODE_ALWAYS};
+    struct node_copy known;
 
     client->served[top.source].store = "";
     client->served[top.source].ttl_ms = FOREVER_MS;
-    return namespace_graft(client->names, &top, err);
+    int rc = namespace_get(client->names, NAMESPACE_ROOT, &known, err);
+    return rc == -ESTALE ? namespace_graft(client->names, &top, err) : rc;
 }
 
 int branches_plant(struct client *client, const struct sources *sources, struct error *err)
 {
     if (sources->items[0].name && graft_top(client, err) < 0)
         return err->code;
-    return client_change_tree(client, &(struct tree_change){sources}, err);
+    int rc = branches_inherit(client, sources, err);
+    return rc != 0 ? MIN(rc, 0) : client_change_tree(client, &(struct tree_change){sources}, err);
 }
 
 void branches_clear(struct client *client)
@@ -337,6 +357,7 @@ void branches_clear(struct client *client)
         free((char *)client->served[i].store);
         free(client->branches[i].top_version);
     }
+    sources_free(&client->inherited);
 }
 
 const struct source *client_source(const struct client *client, const struct node *node)

@@ -22,7 +22,8 @@ static int start_readahead(struct client *client, struct error *err)
 
 static int start(struct client *client, const struct client_config *config, struct error *err)
 {
-    int rc = namespace_create(config->state_dir, true, &client->names, err);
+    const struct namespace_config names = {config->state_dir, true, config->estate};
+    int rc = namespace_open(&names, &client->names, err);
 
     if (rc == 0)
         rc = branches_plant(client, config->sources, err);
@@ -46,6 +47,7 @@ int client_start(const struct client_config *config, struct client **out, struct
     client->cluster = config->cluster;
     client->salt = config->salt;
     client->writes = config->writes;
+    client->estate = config->estate;
     int rc = start(client, config, err);
     if (rc < 0) {
         client_stop(client);
@@ -70,7 +72,7 @@ void client_free(struct client *client)
     neighbours_stop(client->neighbours);
     fallback_free(client->fallback);
     catalog_stop(client->catalog);
-    namespace_destroy(client->names);
+    namespace_close(client->names);
     pull_free(client->pull);
     readahead_destroy(client->readahead);
     branches_clear(client);

@@ -27,7 +27,10 @@ struct client_config {
     struct estate *estate;
 };
 
-/* Blocks until the workers have shown that they can serve every source. */
+/*
+ * Blocks until the workers have shown that they can serve every source. An heir asks nobody: it has
+ * its predecessor's inodes, and its sources under the same indexes.
+ */
 int client_start(const struct client_config *config, struct client **out, struct error *err);
 
 /* Once no more reads begin. Stops the cluster and its own worker, and so all that is in flight. */
@@ -58,6 +61,10 @@ struct tree_change {
 /* Shows these sources and no others. Blocks while it asks the workers, whose refusal changes
  * nothing. One at a time. */
 int client_change_tree(struct client *client, const struct tree_change *change, struct error *err);
+
+/* The tops of removed sources, of which a predecessor may not have told the kernel. */
+void client_report_outdated(struct client *client, void (*outdated)(void *arg, uint64_t ino),
+                            void *arg);
 
 /* NULL for the top of a tree of several sources. */
 const struct source *client_source(const struct client *client, const struct node *node);

@@ -17,7 +17,9 @@ struct branch {
     _Atomic uint64_t view;      /* source_view_digest() at the workers */
     struct ufs *_Atomic outlet; /* NULL unless it may be written */
     char *top_version;          /* by the workers, when it was added */
+    struct entry top;           /* likewise, without its strings */
     uint64_t top_ino;
+    uint64_t outdated_ino; /* a top that was made stale at the take-over, or 0 */
     bool is_removed;
 };
 
@@ -34,6 +36,8 @@ struct client {
     struct catalog_source served[SOURCES_MAX + 1];
     bool writes;
     struct outlets outlets;
+    struct estate *estate;
+    struct sources inherited; /* for the branches that an earlier process has removed */
 
     /* Guesses at what comes next. The pointers are NULL with prefetch off. */
     struct pull *pull; /* and without members */
@@ -74,6 +78,12 @@ unsigned client_spare_listings(struct client *client);
 int branches_plant(struct client *client, const struct sources *sources, struct error *err);
 void branches_clear(struct client *client);
 
+/* Whether it is of that name and place, be it shown or removed. */
+bool branch_is_for(const struct branch *branch, const struct source *source);
+
+/* Gives a branch a new top, whose name takes the place of any other. */
+int branch_graft(struct client *client, uint32_t index, struct error *err);
+
 /* Whether two versions, each by another host, are of the same directory. */
 bool branches_are_one_directory(const char *version, const char *other);
 
@@ -81,3 +91,11 @@ bool branches_are_one_directory(const char *version, const char *other);
  */
 int branches_stat_top(struct cluster *cluster, const char *store, const struct source *source,
                       int64_t max_age_ms, struct entry *out, char **version, struct error *err);
+
+/* branches_kept.c */
+
+/* Leaves the first `count` branches in the estate. */
+int branches_keep(struct client *client, uint32_t count, struct error *err);
+
+/* Takes over the estate's, and asks nobody. Returns 1 if they show all of `sources`, and else 0. */
+int branches_inherit(struct client *client, const struct sources *sources, struct error *err);

@@ -39,26 +39,25 @@ static int check_same_directory(struct ufs *ufs, const struct source *source, co
     return err->code;
 }
 
+/* With no `view`, it is opened later. */
 static int open_outlet(struct outlets *outlets, const struct source *source,
                        const struct workers_view *view, struct ufs **out, struct error *err)
 {
     struct outlet *outlet;
 
-    if (strcmp(source->store, view->store) != 0)
-        return error_set(err, -EINVAL, "the workers use %s; give the mount that --endpoint",
-                         view->store);
     SLIST_FOREACH(outlet, &outlets->opened, link) {
         if (source_opens_alike(outlet->source, source)) {
             *out = outlet->ufs;
-            return ufs_reload(outlet->ufs, err);
+            return view ? ufs_reload(outlet->ufs, err) : 0;
         }
     }
     if ((!outlets->engine &&
          ufs_engine_start(&(struct ufs_limits){0}, &outlets->engine, err) < 0) ||
-        ufs_open(outlets->engine, source, out, err) < 0)
+        (view ? ufs_open : ufs_open_later)(outlets->engine, source, out, err) < 0)
         return err->code;
 
-    int rc = view->top_version ? check_same_directory(*out, source, view->top_version, err) : 0;
+    int rc =
+        view && view->top_version ? check_same_directory(*out, source, view->top_version, err) : 0;
     outlet = rc == 0 ? malloc(sizeof *outlet) : NULL;
     if (!outlet) {
         ufs_close(*out);
@@ -72,9 +71,18 @@ static int open_outlet(struct outlets *outlets, const struct source *source,
 int outlets_open(struct outlets *outlets, const struct source *source,
                  const struct workers_view *view, struct ufs **out, struct error *err)
 {
-    if (open_outlet(outlets, source, view, out, err) < 0)
-        return error_wrap(err, "with --rw, the mount itself must reach the store");
-    return 0;
+    int rc = strcmp(source->store, view->store) == 0
+                 ? open_outlet(outlets, source, view, out, err)
+                 : error_set(err, -EINVAL, "the workers use %s; give the mount that --endpoint",
+                             view->store);
+
+    return rc < 0 ? error_wrap(err, "with --rw, the mount itself must reach the store") : 0;
+}
+
+int outlets_open_later(struct outlets *outlets, const struct source *source, struct ufs **out,
+                       struct error *err)
+{
+    return open_outlet(outlets, source, NULL, out, err);
 }
 
 void outlets_close(struct outlets *outlets)

@@ -24,4 +24,8 @@ struct workers_view {
 int outlets_open(struct outlets *outlets, const struct source *source,
                  const struct workers_view *view, struct ufs **out, struct error *err);
 
+/* For a source with which an earlier process has done that. As ufs_open_later(). */
+int outlets_open_later(struct outlets *outlets, const struct source *source, struct ufs **out,
+                       struct error *err);
+
 void outlets_close(struct outlets *outlets);

@@ -50,6 +50,7 @@ static int start(struct fs *fs, struct error *err)
         .mount_point = fs->config.mount_point,
         .allow_other = fs->config.allow_other,
         .writes = writes,
+        .taken_over = losses_report,
         .estate = fs->config.estate,
         .intake = {.polls = true,
                    .loop = cluster_reply_loop(client_cluster(fs->client)),

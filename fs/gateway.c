@@ -131,6 +131,8 @@ static int take_over(struct gateway *gateway, struct error *err)
     if (rc < 0 || greeting_replay(gateway->session, &device->greeting, err) < 0)
         return err->code;
     gateway->number = device->number;
+    if (gateway->config.taken_over)
+        gateway->config.taken_over(gateway->config.userdata);
     return intake_start(&gateway->config.intake, gateway->session, &gateway->intake, err);
 }
 

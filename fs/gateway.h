@@ -21,6 +21,7 @@ struct gateway_config {
     bool allow_other;
     bool writes;
     struct intake_config intake;
+    void (*taken_over)(void *userdata); /* optional: it may notify, and no request is taken yet */
     struct estate *estate; /* which keeps the mount; an heir takes it over from there */
 };
 

@@ -12,6 +12,7 @@
 #include "fs/fs.h"
 #include "fs/gateway.h"
 #include "fs/jobs.h"
+#include "fs/losses.h"
 #include "fs/respond.h"
 #include "fs/shelf.h"
 #include "fs/watch.h"
@@ -35,6 +36,7 @@ struct fs {
     struct crew *readers; /* of staged files, and of those that are being changed */
     struct bookmarks bookmarks;
 
+    struct losses losses;
     struct shelf shelf;
     struct challenges challenges;
     struct jobs *jobs;

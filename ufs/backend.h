@@ -15,6 +15,7 @@ struct ufs {
     struct ufs_engine *engine;
     const struct source *source;
     struct manifest *manifest; /* NULL unless one stands in for the listings */
+    struct opener *opener;     /* NULL unless it was left to open in the background */
     struct memo memo;
 
     /* Of a back end that speaks HTTP. Its open() may change the site before the first request. */

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "ufs/change_backend.h"
+#include "ufs/opener.h"
 
 struct confirmation {
     struct query query;
@@ -31,7 +32,7 @@ static int check_path(const struct ufs *ufs, const char *path, bool may_be_top, 
         return error_set(err, -EACCES, "it lies outside the source");
     if (!*below && !may_be_top)
         return error_set(err, -EPERM, "it is the top of the source");
-    return 0;
+    return opener_await(ufs->opener, err);
 }
 
 bool ufs_keeps_attributes(const struct ufs *ufs)

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "ufs/backend.h"
 #include "ufs/manifest.h"
+#include "ufs/opener.h"
 #include "ufs/survey.h"
 
 #define TRANSFERS_DEFAULT 512U
@@ -25,6 +26,7 @@ struct ufs_engine {
     struct crew *crew;
     struct http_pool *change_http; /* these two start, under `lock`, with the first `rw` source */
     struct crew *change_crew;
+    struct crew *openers; /* likewise with the first that is opened later */
     struct http_limits http_limits;
     struct part_limits parts;
     unsigned blocking_threads;
@@ -95,6 +97,7 @@ void ufs_engine_stop(struct ufs_engine *engine)
     http_pool_stop(engine->http);
     if (engine->change_http)
         http_pool_stop(engine->change_http);
+    crew_stop(engine->openers);
     crew_stop(engine->crew);
     crew_stop(engine->change_crew);
 }
@@ -172,16 +175,24 @@ void ufs_http_start_change(const struct ufs *ufs, struct http_exchange *exchange
     http_start(ufs->engine->change_http, exchange);
 }
 
-bool ufs_post_change(const struct ufs *ufs, struct task *task)
+static bool post(struct ufs_engine *engine, struct crew *crew, struct task *task)
 {
-    struct ufs_engine *engine = ufs->engine;
-
     pthread_mutex_lock(&engine->lock);
     bool running = !engine->stopping;
     if (running)
-        crew_post(engine->change_crew, task);
+        crew_post(crew, task);
     pthread_mutex_unlock(&engine->lock);
     return running;
+}
+
+bool ufs_post_change(const struct ufs *ufs, struct task *task)
+{
+    return post(ufs->engine, ufs->engine->change_crew, task);
+}
+
+bool ufs_post_opening(const struct ufs *ufs, struct task *task)
+{
+    return post(ufs->engine, ufs->engine->openers, task);
 }
 
 const struct part_limits *ufs_part_limits(const struct ufs *ufs)
@@ -253,7 +264,7 @@ int ufs_blame(const struct ufs *ufs, const char *path, struct error *err)
     return error_wrap(err, "%.400s", url);
 }
 
-static int start(struct ufs *ufs, struct error *err)
+static int start(struct ufs *ufs, bool probes, struct error *err)
 {
     const struct source_settings *settings = &ufs->source->settings;
     const char *bundle = getenv("SSL_CERT_FILE");
@@ -267,21 +278,50 @@ static int start(struct ufs *ufs, struct error *err)
         rc = prepare_for_changes(ufs->engine, err);
     if (rc < 0)
         return rc;
-    return settings->manifest ? manifest_open(ufs, err) : ufs->ops->probe(ufs, err);
+    if (settings->manifest)
+        return manifest_open(ufs, err);
+    return probes ? ufs->ops->probe(ufs, err) : 0;
+}
+
+static void close_back_end(struct ufs *ufs)
+{
+    if (ufs->manifest)
+        manifest_close(ufs->manifest);
+    if (ufs->ops->close)
+        ufs->ops->close(ufs);
+    ufs->manifest = NULL;
+    memset(ufs + 1, 0, ufs->ops->state_size - sizeof *ufs);
+}
+
+/* A web folder's probe also learns how its versions are made. */
+int ufs_try_opening(struct ufs *ufs, struct error *err)
+{
+    int rc = start(ufs, ufs->source->kind == SOURCE_HTTP, err);
+
+    if (rc < 0)
+        close_back_end(ufs);
+    return rc;
+}
+
+static struct ufs *create(struct ufs_engine *engine, const struct source *source)
+{
+    static const struct ufs_ops *const kinds[] = {
+        [SOURCE_S3] = &s3_ops, [SOURCE_HTTP] = &web_ops, [SOURCE_LOCAL] = &local_ops};
+    struct ufs *ufs = calloc(1, kinds[source->kind]->state_size);
+
+    if (ufs)
+        *ufs = (struct ufs){.ops = kinds[source->kind], .engine = engine, .source = source};
+    return ufs;
 }
 
 int ufs_open(struct ufs_engine *engine, const struct source *source, struct ufs **out,
              struct error *err)
 {
-    static const struct ufs_ops *const kinds[] = {
-        [SOURCE_S3] = &s3_ops, [SOURCE_HTTP] = &web_ops, [SOURCE_LOCAL] = &local_ops};
-    const struct ufs_ops *ops = kinds[source->kind];
-    struct ufs *ufs = calloc(1, ops->state_size);
+    struct ufs *ufs = create(engine, source);
 
     if (!ufs)
         return error_no_memory(err);
-    *ufs = (struct ufs){.ops = ops, .engine = engine, .source = source};
-    if (start(ufs, err) < 0) {
+    if (start(ufs, true, err) < 0) {
         int rc = ufs_blame(ufs, source->prefix, err);
         ufs_close(ufs);
         return rc;
@@ -290,9 +330,30 @@ int ufs_open(struct ufs_engine *engine, const struct source *source, struct ufs 
     return 0;
 }
 
+int ufs_open_later(struct ufs_engine *engine, const struct source *source, struct ufs **out,
+                   struct error *err)
+{
+    int rc = 0;
+
+    pthread_mutex_lock(&engine->lock);
+    if (!engine->openers && !engine->stopping)
+        rc = crew_start("warmfs-open", BLOCKING_THREADS_MAX, &engine->openers, err);
+    pthread_mutex_unlock(&engine->lock);
+    if (rc < 0)
+        return rc;
+
+    struct ufs *ufs = create(engine, source);
+    if (!ufs || !(ufs->opener = opener_start(ufs))) {
+        free(ufs);
+        return error_no_memory(err);
+    }
+    *out = ufs;
+    return 0;
+}
+
 int ufs_reload(struct ufs *ufs, struct error *err)
 {
-    if (ufs->ops->reload && ufs->ops->reload(ufs, err) < 0)
+    if (opener_is_open(ufs->opener) && ufs->ops->reload && ufs->ops->reload(ufs, err) < 0)
         return ufs_blame(ufs, ufs->source->prefix, err);
     return 0;
 }
@@ -305,10 +366,8 @@ bool ufs_clock_ahead_s(const struct ufs *ufs, int64_t *ahead_s)
 
 void ufs_close(struct ufs *ufs)
 {
-    if (ufs->manifest)
-        manifest_close(ufs->manifest);
-    if (ufs->ops->close)
-        ufs->ops->close(ufs);
+    opener_free(ufs->opener);
+    close_back_end(ufs);
     memo_clear(&ufs->memo);
     free(ufs);
 }
@@ -326,6 +385,8 @@ void ufs_query(struct ufs *ufs, struct query *query)
         survey_forget(ufs, query->path);
     if (check_path(ufs, query->path, &query->error) < 0)
         ufs_query_done(ufs, query, &query->error);
+    else if (!opener_is_open(ufs->opener))
+        opener_hold_query(ufs->opener, query);
     else if (ufs->manifest)
         manifest_query(ufs->manifest, query);
     else if (query->kind == QUERY_STAT)
@@ -356,6 +417,8 @@ void ufs_read(struct ufs *ufs, struct ufs_read *read)
 
     if (read->error.code < 0 || read->length == 0)
         ufs_read_done(ufs, read, &read->error);
+    else if (!opener_is_open(ufs->opener))
+        opener_hold_read(ufs->opener, read);
     else
         ufs->ops->read(ufs, read);
 }

@@ -93,6 +93,13 @@ struct ufs_counters ufs_engine_counters(const struct ufs_engine *engine);
 int ufs_open(struct ufs_engine *engine, const struct source *source, struct ufs **out,
              struct error *err);
 
+/*
+ * As ufs_open(), for a source that has been opened before: it returns at once, and asks for no
+ * proof. Requests wait until it is open, and fail with the cause if it is not by their deadline.
+ */
+int ufs_open_later(struct ufs_engine *engine, const struct source *source, struct ufs **out,
+                   struct error *err);
+
 /* Reads its token file again, and has its credentials renewed. On failure the old ones stay. */
 int ufs_reload(struct ufs *ufs, struct error *err);
 

@@ -19,6 +19,7 @@
 #include "ufs/change_backend.h"
 #include "ufs/gang.h"
 #include "ufs/journal.h"
+#include "ufs/opener.h"
 
 #define PART_GROWTH 8
 
@@ -394,7 +395,8 @@ int upload_abort_left(struct ufs *ufs, const char *journal, struct error *err)
     if (!ufs->ops->change || !source->settings.rw || strcmp(left.store, source->store) != 0 ||
         !path_is_valid(left.path) || !path_below(source->prefix, left.path))
         return error_set(err, -ENXIO, "%s is of another source", journal);
-    rc = ufs->ops->change->upload->abort_left(ufs, left.path, left.token, err);
+    rc = opener_await(ufs->opener, err)
+             ?: ufs->ops->change->upload->abort_left(ufs, left.path, left.token, err);
     if (rc == 0)
         (void)unlink(journal);
     return change_outcome(ufs, left.path, rc, err);

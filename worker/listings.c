@@ -57,11 +57,11 @@ static void ask_store(void *upstream, struct query *query)
         query->done(query);
 }
 
-static int start_catalog(struct listings *listings, const char *state_dir, struct error *err)
+static int start_catalog(struct listings *listings, const struct namespace_config *names,
+                         struct error *err)
 {
-    if (mkdir(state_dir, 0700) < 0 && errno != EEXIST)
-        return error_sys(err, -errno, "cannot make %s", state_dir);
-    int rc = namespace_create(state_dir, false, &listings->names, err);
+    int rc = namespace_open(names, &listings->names, err);
+
     if (rc < 0)
         return rc;
     const struct catalog_config config = {listings->names, listings->stores->for_catalog,
@@ -70,8 +70,8 @@ static int start_catalog(struct listings *listings, const char *state_dir, struc
     return rc < 0 ? rc : crew_start("listings", 1, &listings->clerk, err);
 }
 
-int listings_start(struct stores *stores, const char *state_dir, struct listings **out,
-                   struct error *err)
+int listings_start(struct stores *stores, const struct namespace_config *names,
+                   struct listings **out, struct error *err)
 {
     struct listings *listings = calloc(1, sizeof *listings);
 
@@ -79,7 +79,7 @@ int listings_start(struct stores *stores, const char *state_dir, struct listings
         return error_no_memory(err);
     listings->stores = stores;
 
-    int rc = state_dir ? start_catalog(listings, state_dir, err) : 0;
+    int rc = names->dir ? start_catalog(listings, names, err) : 0;
     if (rc < 0) {
         listings_free(listings);
         return rc;
@@ -94,7 +94,7 @@ void listings_free(struct listings *listings)
         return;
     crew_stop(listings->clerk);
     catalog_stop(listings->catalog);
-    namespace_destroy(listings->names);
+    namespace_close(listings->names);
     free(listings);
 }
 
@@ -198,7 +198,8 @@ static int hook_directory(struct inquiry *inquiry, const char *path, struct node
 {
     struct names *names = inquiry->listings->names;
     struct error *err = &inquiry->query.error;
-    struct file_key hash = file_key_of(&(struct file_ref){inquiry->query.store, path, ""});
+    struct file_key hash = file_key_of(
+        &(struct file_ref){inquiry->query.store, path, "", .salt = inquiry->store->first_view});
     char name[2 * sizeof hash.bytes + 1];
     struct node_copy known;
 
@@ -217,6 +218,8 @@ static int hook_directory(struct inquiry *inquiry, const char *path, struct node
         .ino = found ? known.node.ino : 0,
     };
     int rc = found ? 0 : namespace_graft(names, out, err);
+    if (found && known.node.source != out->source) /* an earlier process numbered them otherwise */
+        rc = namespace_set_source(names, out->ino, out->source, err);
     out->entry.name = out->path = NULL;
     return rc;
 }

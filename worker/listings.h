@@ -6,9 +6,9 @@
 
 struct listings;
 
-/* `stores` outlives it. With a NULL `state_dir` there is no catalog. */
-int listings_start(struct stores *stores, const char *state_dir, struct listings **out,
-                   struct error *err);
+/* `stores` outlives it. If `names` has no folder there is no catalog. */
+int listings_start(struct stores *stores, const struct namespace_config *names,
+                   struct listings **out, struct error *err);
 
 /* After the under-stores have stopped, once nobody submits. Completes what is left. NULL is
  * allowed. */

@@ -14,9 +14,10 @@ struct forwarded {
     struct opening *opening;
 };
 
-int stores_start(struct stores *stores, uint64_t fill_bytes_max, struct error *err)
+int stores_start(struct stores *stores, const struct stores_config *config, struct error *err)
 {
-    stores->fill_bytes_max = fill_bytes_max;
+    stores->fill_bytes_max = config->fill_bytes_max;
+    stores->opens_later = config->is_heir;
     pthread_mutex_init(&stores->lock, NULL);
     return ufs_engine_start(&(struct ufs_limits){0}, &stores->engine, err);
 }
@@ -68,7 +69,8 @@ static int find_opening(struct stores *stores, const struct source *source, stru
     if (!opening)
         return error_no_memory(err);
     *opening = (struct opening){source, .retired_ms = clock_now_ms()};
-    if (ufs_open(stores->engine, source, &opening->ufs, err) < 0) {
+    if ((stores->opens_later ? ufs_open_later : ufs_open)(stores->engine, source, &opening->ufs,
+                                                          err) < 0) {
         free(opening);
         return err->code;
     }
@@ -87,8 +89,8 @@ static struct store *store_for(struct stores *stores, const struct source *sourc
             return store;
     if (stores->count == SOURCES_MAX)
         return NULL;
-    *store = (struct store){stores, (uint32_t)stores->count, source->store, source->prefix,
-                            source->kind};
+    *store = (struct store){stores,       (uint32_t)stores->count,   source->store, source->prefix,
+                            source->kind, source_view_digest(source)};
     turnstile_init(&store->turnstile, stores->fill_bytes_max);
     stores->for_catalog[store->index].store = source->store;
     stores->count++;
@@ -138,6 +140,7 @@ int stores_serve(struct stores *stores, const struct source *sources, size_t cou
         if (!plans[store->index].source) /* of two for one folder, the first serves */
             plans[store->index] = (struct plan){source, opening};
     }
+    stores->opens_later = false;
     for (size_t i = 0; i < stores->count; i++) {
         if (plans[i].source) {
             apply_settings(&stores->items[i], plans[i].source);

@@ -27,6 +27,7 @@ struct store {
     const char *name; /* as a source's `store` */
     const char *prefix;
     enum source_kind kind;
+    uint64_t first_view; /* names that were kept from another view are not used */
     struct turnstile turnstile;
 
     struct opening *_Atomic opening; /* NULL while it is not served; changes under the lock */
@@ -37,6 +38,7 @@ struct store {
 struct stores {
     struct ufs_engine *engine;
     uint64_t fill_bytes_max; /* of each */
+    bool opens_later;        /* its first sources, which a predecessor has served */
     pthread_mutex_t lock;
     SLIST_HEAD(, opening) openings;
     _Atomic size_t count;
@@ -44,8 +46,13 @@ struct stores {
     struct catalog_source for_catalog[SOURCES_MAX];
 };
 
+struct stores_config {
+    uint64_t fill_bytes_max;
+    bool is_heir;
+};
+
 /* `stores` starts zeroed, and needs stores_stop() and stores_close() after a failure too. */
-int stores_start(struct stores *stores, uint64_t fill_bytes_max, struct error *err);
+int stores_start(struct stores *stores, const struct stores_config *config, struct error *err);
 void stores_stop(struct stores *stores);
 void stores_close(struct stores *stores);
 

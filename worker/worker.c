@@ -218,13 +218,18 @@ int worker_start(const struct worker_config *config, struct worker **out, struct
     if (rc == 0)
         rc = start_tiers(worker, config, err);
     if (rc == 0)
-        rc = stores_start(&worker->stores, config->cache_bytes / 2, err);
+        rc = stores_start(
+            &worker->stores,
+            &(struct stores_config){config->cache_bytes / 2, estate_is_inherited(config->estate)},
+            err);
     if (rc == 0)
         rc = worker_set_sources(worker, config->sources, err);
     if (rc == 0)
         rc = blocks_start(worker->cache, worker->disk, &worker->stores, &worker->blocks, err);
     if (rc == 0)
-        rc = listings_start(&worker->stores, config->state_dir, &worker->listings, err);
+        rc = listings_start(&worker->stores,
+                            &(struct namespace_config){config->state_dir, .estate = config->estate},
+                            &worker->listings, err);
     if (rc == 0)
         rc = steward_start(&(struct steward_config){&worker->tiers, &worker->stores,
                                                     config->cache_bytes, config->pins_dir},

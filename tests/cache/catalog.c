@@ -71,7 +71,7 @@ static void start(void)
                         .listed_ns = NODE_NEVER};
     struct error err;
 
-    assert_ok(namespace_create(temp_folder(), true, &names, &err), err);
+    assert_ok(namespace_open(&(struct namespace_config){temp_folder(), true}, &names, &err), err);
     assert_ok(namespace_graft(names, &root, &err), err);
     assert_ok(catalog_start(&(struct catalog_config){names, &source, 1, answer}, &catalog, &err),
               err);
@@ -80,7 +80,7 @@ static void start(void)
 static void stop(void)
 {
     catalog_stop(catalog);
-    namespace_destroy(names);
+    namespace_close(names);
 }
 
 TestSuite(catalog, .init = start, .fini = stop);
