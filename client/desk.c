@@ -56,12 +56,17 @@ int desk_start(const struct desk_config *config, struct desk **out, struct error
     desk->client = config->client;
     desk->names = config->client->names;
     desk->sweep.run = sweep;
+    desk->is_starting = true;
     claims_init(&desk->claims);
     pthread_mutex_init(&desk->lock, NULL);
 
     const struct herald_config herald = {config->client,   config->warms, config->state_dir,
                                          config->top_name, await_quiet,   desk};
     int rc = staging_open(&config->staging, &desk->staging, err);
+    if (rc == 0)
+        rc = desk_open_books(desk, err);
+    if (rc == 0 && estate_is_inherited(config->estate))
+        rc = legacy_take(desk, err);
     if (rc == 0)
         rc = crew_start("warmfs-sweep", 1, &desk->sweeper, err);
     if (rc == 0)
@@ -71,6 +76,8 @@ int desk_start(const struct desk_config *config, struct desk **out, struct error
         desk_free(desk);
         return rc;
     }
+    staging_take_stock(desk->staging);
+    desk->is_starting = false;
     desk_register_metrics(desk);
     desk->may_have_leftovers = true;
     desk_sweep(desk);
@@ -83,7 +90,8 @@ void desk_stop(struct desk *desk, bool all_are_closed)
 {
     struct open_file *file;
 
-    for (size_t i = 0; i < DESK_BUCKETS; i++)
+    desk->is_passed_on = !legacy_stop(desk->legacy);
+    for (size_t i = 0; i < DESK_BUCKETS && !desk->is_passed_on; i++)
         LIST_FOREACH(file, &desk->buckets[i], link)
             open_file_abandon(file, all_are_closed);
     metrics_unregister(&desk->collector);
@@ -94,7 +102,7 @@ void desk_stop(struct desk *desk, bool all_are_closed)
 
 static void free_file(struct open_file *file)
 {
-    staged_let_go(file->staged);
+    (file->desk->is_passed_on ? staged_pass_on : staged_let_go)(file->staged);
     free(file->failure);
     free(file);
 }
@@ -112,6 +120,10 @@ void desk_free(struct desk *desk)
             free_file(file);
         }
     }
+    legacy_free(desk->legacy);
+    logbook_close(desk->file_book);
+    logbook_close(desk->handle_book);
+    logbook_close(desk->intent_book);
     staging_close(desk->staging);
     free(desk);
 }
@@ -155,6 +167,8 @@ void open_file_let_go(struct open_file *file)
     bool is_last = --file->holds == 0;
     if (is_last)
         LIST_REMOVE(file, link);
+    if (is_last && file->record)
+        logbook_erase(file->desk->file_book, file->record);
     pthread_mutex_unlock(&file->desk->lock);
     if (is_last)
         free_file(file);
@@ -248,7 +262,8 @@ void desk_retire(struct desk *desk, uint64_t ino)
 
     if (namespace_set_stale(desk->names, ino, NODE_ALWAYS, &err) < 0)
         log_error("cannot record that a file has changed: %s", err.text);
-    desk->config.outdated(desk->config.owner, ino);
+    if (!desk->is_starting) /* desk_resume() makes up for it */
+        desk->config.outdated(desk->config.owner, ino);
 }
 
 void desk_touch(struct desk *desk, uint64_t directory)

@@ -6,6 +6,10 @@
  * once its last writer has gone, its name shows what the store has again. Every other change goes
  * to the store before its call returns. A node keeps its inode through all of that.
  *
+ * The desk outlives its process: an heir takes over its handles and drafts, and finishes the
+ * changes that were under way. A call whose answer was lost in that way may be made again, with its
+ * ticket.
+ *
  * Any thread, and calls block unless they say otherwise. Errors are as in ufs/change.h. After
  * -ESTALE the name should be looked up again. Permissions are the caller's to check.
  */
@@ -20,6 +24,12 @@ struct desk;
 /* One opening of a file. */
 struct handle;
 
+/* Tells a call from all others, in every process. */
+struct ticket {
+    uint64_t number;
+    bool is_repeated; /* an earlier process may have done any part of it */
+};
+
 /* All that it points to outlives the desk. */
 struct desk_config {
     struct client *client;
@@ -30,6 +40,11 @@ struct desk_config {
     /* A node has become stale. */
     void (*outdated)(void *owner, uint64_t ino);
     void *owner;
+
+    struct estate *estate;
+    bool calls_are_repeated; /* all that an earlier process has left unanswered */
+    /* If not: whether a write to a file may have been one of those. Only during desk_start(). */
+    bool (*may_have_lost_write)(void *owner, uint64_t ino);
 };
 
 struct desk_counters {
@@ -37,7 +52,18 @@ struct desk_counters {
     uint64_t published_files, published_bytes, failed_publishes;
 };
 
+/* Calls may come at once, but none that releases a handle of desk_visit_closing(). */
 int desk_start(const struct desk_config *config, struct desk **out, struct error *err);
+
+/* Visits the handles that an earlier process has taken and not released. Before any other call. */
+void desk_visit_closing(struct desk *desk, void (*visit)(void *arg, struct handle *handle),
+                        void *arg);
+
+/* From now on `outdated` may be called. A desk that stops before this leaves all to the next. */
+void desk_resume(struct desk *desk);
+
+/* Whether an earlier process has begun this change of a name or attributes. It never waits. */
+bool desk_has_begun(struct desk *desk, struct ticket ticket);
 
 /*
  * Once no call that changes anything is under way, and before the client stops. A draft that is
@@ -56,11 +82,12 @@ struct staging *desk_staging(const struct desk *desk);
 enum opening { OPEN_TO_READ, OPEN_TO_WRITE, OPEN_TO_OVERWRITE };
 
 /* To write, it checks with the store that the node is the latest. */
-int desk_open(struct desk *desk, uint64_t ino, enum opening opening, struct handle **out,
-              struct error *err);
+int desk_open(struct desk *desk, struct ticket ticket, uint64_t ino, enum opening opening,
+              struct handle **out, struct error *err);
 
 /* It never waits, but gives -EAGAIN while the file is losing its name. */
-int desk_try_open_to_read(struct desk *desk, uint64_t ino, struct handle **out, struct error *err);
+int desk_try_open_to_read(struct desk *desk, struct ticket ticket, uint64_t ino,
+                          struct handle **out, struct error *err);
 
 /* A name that is to be made, with all its attributes but the time. */
 struct newcomer {
@@ -70,10 +97,22 @@ struct newcomer {
 };
 
 /* Makes an empty draft, and opens it to write. */
-int desk_create(struct desk *desk, const struct newcomer *newcomer, uint64_t *ino,
-                struct handle **out, struct error *err);
+int desk_create(struct desk *desk, struct ticket ticket, const struct newcomer *newcomer,
+                uint64_t *ino, struct handle **out, struct error *err);
 
-/* These two never wait. */
+/* These six never wait. An id is never 0, and never that of another handle, in any process. */
+uint64_t handle_id(const struct handle *handle);
+uint64_t handle_ino(const struct handle *handle);
+
+/*
+ * NULL if none has the id. It shows that the opener has been given it: an heir soon releases a
+ * writer's handle that has never been asked for.
+ */
+struct handle *desk_find_handle(struct desk *desk, uint64_t id);
+
+/* As that, in order to release it. Nobody gets it again, and after a crash the heir releases it. */
+struct handle *desk_take_handle(struct desk *desk, uint64_t id);
+
 bool handle_writes(const struct handle *handle);
 bool handle_is_staged(const struct handle *handle);
 
@@ -97,7 +136,8 @@ int desk_resize(struct handle *handle, pid_t thread, uint64_t size, enum resizin
                 struct error *err);
 
 /* Resizes without a handle, and publishes unless somebody else is writing the file. */
-int desk_truncate(struct desk *desk, uint64_t ino, uint64_t size, struct error *err);
+int desk_truncate(struct desk *desk, struct ticket ticket, uint64_t ino, uint64_t size,
+                  struct error *err);
 
 /* A close. It publishes if `thread`'s process has written, and else repeats the last failure. */
 int desk_flush(struct handle *handle, pid_t thread, struct error *err);
@@ -113,23 +153,24 @@ bool desk_try_release(struct handle *handle);
 
 /* Names. */
 
-int desk_make_directory(struct desk *desk, const struct newcomer *newcomer, uint64_t *ino,
-                        struct error *err);
+int desk_make_directory(struct desk *desk, struct ticket ticket, const struct newcomer *newcomer,
+                        uint64_t *ino, struct error *err);
 
 /* A file or an empty directory. */
-int desk_remove(struct desk *desk, uint64_t directory, const char *name, struct error *err);
+int desk_remove(struct desk *desk, struct ticket ticket, uint64_t directory, const char *name,
+                struct error *err);
 
 struct place_in_tree {
     uint64_t directory;
     const char *name;
 };
 
-int desk_rename(struct desk *desk, struct place_in_tree from, struct place_in_tree to,
-                struct error *err);
+int desk_rename(struct desk *desk, struct ticket ticket, struct place_in_tree from,
+                struct place_in_tree to, struct error *err);
 
 /* A node without an owner must be given its mode, uid and gid together. */
-int desk_set_attributes(struct desk *desk, uint64_t ino, const struct attributes *attributes,
-                        struct error *err);
+int desk_set_attributes(struct desk *desk, struct ticket ticket, uint64_t ino,
+                        const struct attributes *attributes, struct error *err);
 
 /* Returns once the changes to a node that are under way have ended. */
 void desk_await_quiet(struct desk *desk, uint64_t ino);

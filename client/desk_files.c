@@ -30,39 +30,12 @@ static int end_turn(struct desk *desk, struct turn *turn, int rc)
     return rc;
 }
 
-static int add_handle(struct desk *desk, uint64_t ino, struct handle **out, struct error *err)
-{
-    struct handle *handle = calloc(1, sizeof *handle);
-    struct open_file *file = handle ? open_file_get(desk, ino, true) : NULL;
-
-    if (!file) {
-        free(handle);
-        return error_no_memory(err);
-    }
-    handle->file = file;
-    pthread_mutex_lock(&desk->lock);
-    LIST_INSERT_HEAD(&file->handles, handle, link);
-    pthread_mutex_unlock(&desk->lock);
-    *out = handle;
-    return 0;
-}
-
-static void remove_handle(struct handle *handle)
-{
-    struct open_file *file = handle->file;
-
-    pthread_mutex_lock(&file->desk->lock);
-    LIST_REMOVE(handle, link);
-    pthread_mutex_unlock(&file->desk->lock);
-    free(handle);
-    open_file_let_go(file);
-}
-
 static void add_writer(struct handle *handle)
 {
     handle->writes = true;
     if (handle->file->writers++ == 0)
         handle->file->desk->written_files++;
+    handle_offer(handle);
 }
 
 /* An append to a version that has been replaced elsewhere would undo that change. */
@@ -74,16 +47,22 @@ static int begin_writing(struct open_file *file, const struct node *node, enum o
     file->outlet = desk_outlet(desk, node, err);
     if (!file->outlet)
         return err->code;
-    if (node->is_removed)
-        return file->staged ? 0 : error_set(err, -ESTALE, "/%s has been removed", node->path);
-    if (opening == OPEN_TO_WRITE && !node->stale &&
+    if (node->is_removed && !file->staged)
+        return error_set(err, -ESTALE, "/%s has been removed", node->path);
+    if (opening == OPEN_TO_WRITE && !node->stale && !node->is_removed &&
         ufs_confirm(file->outlet, node->path, node->entry.version, err) < 0) {
         if (err->code == -ESTALE)
             desk_retire(desk, node->ino);
         return err->code;
     }
-    file->is_in_store = file->is_published = true;
-    return namespace_hold(desk->names, node->ino, &file->seen_ns, err);
+    if (open_file_enrol(file, err) < 0)
+        return err->code;
+    file->is_being_written = file->is_in_store = file->is_published = true;
+    open_file_save(file);
+    int rc = node->is_removed ? 0 : namespace_hold(desk->names, node->ino, &file->seen_ns, err);
+    file->is_being_written = rc == 0;
+    open_file_save(file);
+    return rc;
 }
 
 /*
@@ -102,13 +81,11 @@ static void withdraw(struct open_file *file, const struct node *node)
 }
 
 /* A removed file stays in staging for its readers, since there is no other copy. */
-static void end_writing(struct open_file *file, struct node *node, bool publishes)
+void open_file_end_writing(struct open_file *file, const struct node *node)
 {
     struct desk *desk = file->desk;
     struct error err;
 
-    if (publishes && !file->failure && draft_check_whole(file, node, &err) == 0)
-        (void)draft_publish(file, node, &err);
     if (namespace_let_go(desk->names, node->ino, file->seen_ns, &err) < 0)
         log_error("cannot record that a file is closed: %s", err.text);
     if (node->is_removed) {
@@ -121,28 +98,39 @@ static void end_writing(struct open_file *file, struct node *node, bool publishe
     free(file->failure);
     file->failure = NULL;
     file->gap_start = file->gap_end = 0;
-    file->is_mapped = false;
-    desk->written_files--;
+    file->is_being_written = file->is_changed = file->is_mapped = false;
+    open_file_save(file);
 }
 
+/* The handle's record outlasts the publishing, so that an heir would repeat that. */
 static void remove_writer(struct handle *handle, struct node *node, bool publishes)
 {
-    if (handle->writes && --handle->file->writers == 0)
-        end_writing(handle->file, node, publishes);
-    remove_handle(handle);
+    struct desk *desk = handle->file->desk;
+    struct open_file *file = open_file_get(desk, node->ino, false);
+    bool is_last = handle->writes && --file->writers == 0;
+    struct error err;
+
+    if (is_last && publishes && !file->failure && draft_check_whole(file, node, &err) == 0)
+        (void)draft_publish(file, node, &err);
+    handle_remove(handle);
+    if (is_last) {
+        open_file_end_writing(file, node);
+        desk->written_files--;
+    }
+    open_file_let_go(file);
 }
 
-static int open_to_write(struct desk *desk, struct node *node, enum opening opening,
-                         struct handle **out, struct error *err)
+static int open_to_write(struct desk *desk, struct ticket ticket, struct node *node,
+                         enum opening opening, struct handle **out, struct error *err)
 {
-    int rc = add_handle(desk, node->ino, out, err);
+    int rc = handle_make(desk, ticket, node->ino, out, err);
     if (rc < 0)
         return rc;
     struct open_file *file = (*out)->file;
 
     if (file->writers == 0)
         rc = begin_writing(file, node, opening, err);
-    if (rc == 0)
+    if (rc == 0 && !(*out)->writes)
         add_writer(*out);
     if (rc == 0 && opening == OPEN_TO_OVERWRITE)
         rc = draft_resize(file, node, 0, err);
@@ -172,83 +160,111 @@ static int check_readable(struct open_file *file, struct error *err)
 }
 
 /* The handle comes first, so that a departure that begins after the check saves the file for it. */
-int desk_try_open_to_read(struct desk *desk, uint64_t ino, struct handle **out, struct error *err)
+int desk_try_open_to_read(struct desk *desk, struct ticket ticket, uint64_t ino,
+                          struct handle **out, struct error *err)
 {
-    int rc = add_handle(desk, ino, out, err);
-
-    if (rc == 0 && (rc = check_readable((*out)->file, err)) < 0)
-        remove_handle(*out);
+    if (handle_make(desk, ticket, ino, out, err) < 0)
+        return err->code;
+    int rc = check_readable((*out)->file, err);
+    (rc < 0 ? handle_remove : handle_offer)(*out);
     return rc;
 }
 
-int desk_open(struct desk *desk, uint64_t ino, enum opening opening, struct handle **out,
-              struct error *err)
+int desk_open(struct desk *desk, struct ticket ticket, uint64_t ino, enum opening opening,
+              struct handle **out, struct error *err)
 {
     bool reads = opening == OPEN_TO_READ;
-    int rc = reads ? desk_try_open_to_read(desk, ino, out, err) : -EAGAIN;
+    int rc = reads ? desk_try_open_to_read(desk, ticket, ino, out, err) : -EAGAIN;
     struct turn turn;
 
     if (rc != -EAGAIN)
         return rc;
     if (begin_turn(desk, ino, &turn, err) < 0)
         return err->code;
-    rc = reads ? desk_try_open_to_read(desk, ino, out, err)
-               : open_to_write(desk, turn.node, opening, out, err);
+    rc = reads ? desk_try_open_to_read(desk, ticket, ino, out, err)
+               : open_to_write(desk, ticket, turn.node, opening, out, err);
     return end_turn(desk, &turn, rc);
 }
 
-static int create(struct desk *desk, const struct site *site, const struct newcomer *newcomer,
-                  uint64_t *ino, struct handle **out, struct error *err)
+/* Whether an earlier process has got as far as the handle. */
+static bool find_created(struct intent *intent)
 {
-    struct node node = desk_new_node(site, S_IFREG, &newcomer->attributes);
-    struct ufs *outlet = desk_check_newcomer(desk, site, err);
+    struct node_copy found;
+    struct error ignored; /* then it is made again */
+
+    if (!intent->ticket.is_repeated || namespace_find(intent->desk->names, intent->site.ino,
+                                                      intent->site.name, &found, &ignored) <= 0)
+        return false;
+    intent->ino = found.node.ino;
+    intent->handle = handle_reclaim(intent->desk, intent->ticket, intent->ino);
+    return intent->handle;
+}
+
+static int open_new(struct intent *intent, struct error *err)
+{
+    if (handle_make(intent->desk, intent->ticket, intent->ino, &intent->handle, err) < 0)
+        return err->code;
+    int rc = open_file_enrol(intent->handle->file, err);
+    if (rc < 0)
+        handle_remove(intent->handle);
+    return rc;
+}
+
+int intent_create(struct intent *intent, struct error *err)
+{
+    struct desk *desk = intent->desk;
+    const struct site *site = &intent->site;
+    struct node node = desk_new_node(site, S_IFREG, &intent->attributes);
     struct staged *staged;
 
+    if (find_created(intent))
+        return 0;
+    struct ufs *outlet = desk_check_newcomer(desk, site, err);
     if (!outlet || staged_create(desk->staging, &staged, err) < 0)
         return err->code;
     node.entry.version = DRAFT_VERSION;
     node.is_held = node.is_draft = true;
     node.seen_ns = NODE_ALWAYS;
     int rc = namespace_graft(desk->names, &node, err);
-    if (rc == 0 && (rc = add_handle(desk, node.ino, out, err)) < 0)
+    intent->ino = node.ino;
+    if (rc == 0 && (rc = open_new(intent, err)) < 0)
         (void)namespace_remove(desk->names, site->ino, site->name, clock_now_ns(), err);
     if (rc < 0) {
         staged_let_go(staged);
         return rc;
     }
-    struct open_file *file = (*out)->file;
+    struct open_file *file = intent->handle->file;
     file->outlet = outlet;
     file->seen_ns = clock_now_ns();
-    file->group_yields = newcomer->attributes.given & ATTRIBUTE_GID_YIELDS;
+    file->group_yields = intent->attributes.given & ATTRIBUTE_GID_YIELDS;
     file->staged = staged;
-    add_writer(*out);
+    file->is_being_written = true;
+    open_file_save(file);
     desk_touch(desk, site->ino);
-    *ino = node.ino;
+    add_writer(intent->handle);
     return 0;
 }
 
-int desk_create(struct desk *desk, const struct newcomer *newcomer, uint64_t *ino,
-                struct handle **out, struct error *err)
+int desk_create(struct desk *desk, struct ticket ticket, const struct newcomer *newcomer,
+                uint64_t *ino, struct handle **out, struct error *err)
 {
-    struct claim claim;
-    struct site site;
+    struct intent intent = {desk, INTENT_CREATE, ticket};
 
-    site_init(&site, newcomer->directory, newcomer->name);
-    if (desk_claim(desk, &claim, &site, NULL, err) < 0)
-        return err->code;
-    int rc = create(desk, &site, newcomer, ino, out, err);
-    claim_end(&desk->claims, &claim);
+    site_init(&intent.site, newcomer->directory, newcomer->name);
+    intent.attributes = newcomer->attributes;
+    int rc = intent_perform(&intent, err);
+    *ino = intent.ino;
+    *out = intent.handle;
     return rc;
 }
 
-bool handle_writes(const struct handle *handle)
+static int begin_turn_of(const struct handle *handle, struct turn *turn, struct error *err)
 {
-    return handle->writes;
-}
-
-bool handle_is_staged(const struct handle *handle)
-{
-    return handle->file->staged;
+    if (handle->is_lost)
+        return error_set(err, -EIO,
+                         "the file is not published: it was open for writing when the serving "
+                         "process ended, and a write may have been lost; the log has more");
+    return begin_turn(handle->file->desk, handle->file->ino, turn, err);
 }
 
 /* It takes no claim, so that it need not wait for an upload. */
@@ -273,10 +289,10 @@ int desk_write(struct handle *handle, const struct desk_write *write, struct err
     struct open_file *file = handle->file;
     struct turn turn;
 
-    if (begin_turn(file->desk, file->ino, &turn, err) < 0)
+    if (begin_turn_of(handle, &turn, err) < 0)
         return err->code;
     if (!write->is_mapped)
-        authors_add(&handle->authors, write->thread);
+        handle_add_author(handle, write->thread);
     return end_turn(file->desk, &turn, draft_write(file, turn.node, write, err));
 }
 
@@ -286,27 +302,28 @@ int desk_resize(struct handle *handle, pid_t thread, uint64_t size, enum resizin
     struct open_file *file = handle->file;
     struct turn turn;
 
-    if (begin_turn(file->desk, file->ino, &turn, err) < 0)
+    if (begin_turn_of(handle, &turn, err) < 0)
         return err->code;
     if (resizing == RESIZE_IF_SHORTER && size <= turn.node->entry.size)
         return end_turn(file->desk, &turn, 0);
     int rc = draft_resize(file, turn.node, size, err);
     if (rc == 0)
-        authors_add(&handle->authors, thread);
+        handle_add_author(handle, thread);
     return end_turn(file->desk, &turn, rc);
 }
 
-int desk_truncate(struct desk *desk, uint64_t ino, uint64_t size, struct error *err)
+int desk_truncate(struct desk *desk, struct ticket ticket, uint64_t ino, uint64_t size,
+                  struct error *err)
 {
     struct handle *handle;
     struct turn turn;
 
     if (begin_turn(desk, ino, &turn, err) < 0)
         return err->code;
-    bool is_being_written = turn.node->is_draft;
-    int rc = open_to_write(desk, turn.node, OPEN_TO_WRITE, &handle, err);
+    int rc = open_to_write(desk, ticket, turn.node, OPEN_TO_WRITE, &handle, err);
     if (rc < 0)
         return end_turn(desk, &turn, rc);
+    bool is_being_written = turn.node->is_draft && handle->file->writers > 1;
     rc = draft_resize(handle->file, turn.node, size, err);
     if (rc == 0 && !is_being_written)
         rc = draft_publish(handle->file, turn.node, err);
@@ -321,7 +338,7 @@ int desk_flush(struct handle *handle, pid_t thread, struct error *err)
     struct turn turn;
     int rc;
 
-    if (begin_turn(file->desk, file->ino, &turn, err) < 0)
+    if (begin_turn_of(handle, &turn, err) < 0)
         return err->code;
     if (file->is_mapped || authors_include(&handle->authors, thread))
         rc = draft_publish(file, turn.node, err);
@@ -330,6 +347,7 @@ int desk_flush(struct handle *handle, pid_t thread, struct error *err)
     else
         rc = draft_check_whole(file, turn.node, err);
     file->is_flushed = true;
+    open_file_save(file);
     return end_turn(file->desk, &turn, rc);
 }
 
@@ -338,25 +356,36 @@ int desk_sync(struct handle *handle, struct error *err)
     struct open_file *file = handle->file;
     struct turn turn;
 
-    if (begin_turn(file->desk, file->ino, &turn, err) < 0)
+    if (begin_turn_of(handle, &turn, err) < 0)
         return err->code;
     return end_turn(file->desk, &turn, draft_publish(file, turn.node, err));
 }
 
-void desk_release(struct handle *handle)
+static void release(struct handle *handle, bool publishes_empty)
 {
     struct desk *desk = handle->file->desk;
     struct turn turn;
     struct error err;
 
     if (!handle->writes) {
-        remove_handle(handle);
+        handle_remove(handle);
     } else if (begin_turn(desk, handle->file->ino, &turn, &err) < 0) {
         log_error("cannot close a file: %s", err.text);
     } else {
-        remove_writer(handle, turn.node, true);
+        remove_writer(handle, turn.node, publishes_empty || turn.node->entry.size > 0);
         end_turn(desk, &turn, 0);
     }
+}
+
+void desk_release(struct handle *handle)
+{
+    release(handle, true);
+}
+
+/* It has written nothing, so an empty draft is its own doing, and any other is not. */
+void handle_revoke(struct handle *handle)
+{
+    release(handle, false);
 }
 
 /* Should it be staged in between, it is small, or somebody else holds it. */
@@ -364,16 +393,14 @@ bool desk_try_release(struct handle *handle)
 {
     if (handle->writes || handle_is_staged(handle))
         return false;
-    remove_handle(handle);
+    handle_remove(handle);
     return true;
 }
 
-static void keep(struct open_file *file, const struct node *node)
+void open_file_keep(struct open_file *file, const char *url)
 {
-    char url[SOURCE_URL_MAX];
     struct error err;
 
-    desk_format_url(file->desk, node, node->path, url);
     if (staged_keep(file->staged, url, &err) < 0)
         log_error("%s was still being written, and is lost: %s", url, err.text);
     else
@@ -386,6 +413,7 @@ static void keep(struct open_file *file, const struct node *node)
  */
 void open_file_abandon(struct open_file *file, bool is_closed)
 {
+    char url[SOURCE_URL_MAX];
     struct turn turn;
     struct error err;
 
@@ -393,8 +421,9 @@ void open_file_abandon(struct open_file *file, bool is_closed)
         return;
     bool is_due = turn.node->is_draft && !turn.node->is_removed && !file->failure &&
                   draft_check_whole(file, turn.node, &err) == 0;
+    desk_format_url(file->desk, turn.node, turn.node->path, url);
     if (is_due && turn.node->entry.size > 0)
-        keep(file, turn.node);
+        open_file_keep(file, url);
     else if (is_due && is_closed && file->is_flushed)
         (void)draft_publish(file, turn.node, &err);
     draft_drop_upload(file);

@@ -30,14 +30,41 @@ struct ufs *desk_check_newcomer(struct desk *desk, const struct site *site, stru
     return outlet && ufs_check_name(outlet, site->path, err) == 0 ? outlet : NULL;
 }
 
-static int make_directory(struct desk *desk, const struct site *site,
-                          const struct newcomer *newcomer, uint64_t *ino, struct error *err)
+/* What the store is to know of an intent's attributes. */
+static struct attributes attributes_for_store(const struct intent *intent)
 {
-    struct node node = desk_new_node(site, S_IFDIR, &newcomer->attributes);
-    struct ufs *outlet = desk_check_newcomer(desk, site, err);
+    struct attributes attributes = intent->attributes;
+
+    attributes.given |= intent->is_inherited ? ATTRIBUTE_REPEATED : 0;
+    return attributes;
+}
+
+/* Whether an earlier process has done it all, and could not say so. */
+static bool find_made(struct intent *intent)
+{
+    struct node_copy found;
+    struct error ignored; /* then it is made again */
+
+    if (!intent->ticket.is_repeated || intent->is_inherited ||
+        namespace_find(intent->desk->names, intent->site.ino, intent->site.name, &found,
+                       &ignored) <= 0)
+        return false;
+    intent->ino = found.node.ino;
+    return S_ISDIR(found.node.entry.mode);
+}
+
+int intent_make_directory(struct intent *intent, struct error *err)
+{
+    struct desk *desk = intent->desk;
+    const struct site *site = &intent->site;
+    const struct attributes attributes = attributes_for_store(intent);
+    struct node node = desk_new_node(site, S_IFDIR, &attributes);
     struct stored stored;
 
-    if (!outlet || ufs_make_directory(outlet, site->path, &newcomer->attributes, &stored, err) < 0)
+    if (find_made(intent))
+        return 0;
+    struct ufs *outlet = desk_check_newcomer(desk, site, err);
+    if (!outlet || ufs_make_directory(outlet, site->path, &attributes, &stored, err) < 0)
         return err->code;
     node.seen_ns = clock_now_ns();
     if (namespace_graft(desk->names, &node, err) < 0 ||
@@ -45,21 +72,19 @@ static int make_directory(struct desk *desk, const struct site *site,
         return err->code;
     desk_touch(desk, site->ino);
     herald_announce(desk->herald, node.source, node.path);
-    *ino = node.ino;
+    intent->ino = node.ino;
     return 0;
 }
 
-int desk_make_directory(struct desk *desk, const struct newcomer *newcomer, uint64_t *ino,
-                        struct error *err)
+int desk_make_directory(struct desk *desk, struct ticket ticket, const struct newcomer *newcomer,
+                        uint64_t *ino, struct error *err)
 {
-    struct claim claim;
-    struct site site;
+    struct intent intent = {desk, INTENT_MKDIR, ticket};
 
-    site_init(&site, newcomer->directory, newcomer->name);
-    if (desk_claim(desk, &claim, &site, NULL, err) < 0)
-        return err->code;
-    int rc = make_directory(desk, &site, newcomer, ino, err);
-    claim_end(&desk->claims, &claim);
+    site_init(&intent.site, newcomer->directory, newcomer->name);
+    intent.attributes = newcomer->attributes;
+    int rc = intent_perform(&intent, err);
+    *ino = intent.ino;
     return rc;
 }
 
@@ -152,8 +177,23 @@ void desk_forget_directory(struct desk *desk, uint32_t source)
     catalog_distrust_upstream(client_catalog(desk->client), source);
 }
 
-static int remove_name(struct desk *desk, const struct site *site, struct error *err)
+/* The kernel has seen the name, and has let nobody else change it since. */
+static int conclude_absent(const struct intent *intent, struct error *err)
 {
+    const struct site *site = &intent->site;
+
+    if (!intent->ticket.is_repeated)
+        return error_set(err, -ENOENT, "/%s is not there", site->path);
+    desk_forget_directory(intent->desk, site->copy.node.source);
+    desk_touch(intent->desk, site->ino);
+    herald_announce(intent->desk->herald, site->copy.node.source, site->path);
+    return 0;
+}
+
+int intent_remove(struct intent *intent, struct error *err)
+{
+    struct desk *desk = intent->desk;
+    const struct site *site = &intent->site;
     struct ufs *outlet = desk_outlet(desk, &site->copy.node, err);
     struct departure departure;
     const struct node *node = &departure.copy.node;
@@ -162,7 +202,9 @@ static int remove_name(struct desk *desk, const struct site *site, struct error 
         return err->code;
     int rc = departure_prepare(&departure, desk, site, err);
     if (rc <= 0)
-        return rc < 0 ? rc : error_set(err, -ENOENT, "/%s is not there", site->path);
+        return rc < 0 ? rc : conclude_absent(intent, err);
+    intent->ino = node->ino;
+    intent_save(intent);
 
     const struct open_file *file = departure.file;
     bool is_in_store = !file || file->writers == 0 || file->is_in_store;
@@ -185,41 +227,50 @@ static int remove_name(struct desk *desk, const struct site *site, struct error 
     return 0;
 }
 
-int desk_remove(struct desk *desk, uint64_t directory, const char *name, struct error *err)
+int desk_remove(struct desk *desk, struct ticket ticket, uint64_t directory, const char *name,
+                struct error *err)
 {
-    struct claim claim;
-    struct site site;
+    struct intent intent = {desk, INTENT_REMOVE, ticket};
 
-    site_init(&site, directory, name);
-    if (desk_claim(desk, &claim, &site, NULL, err) < 0)
-        return err->code;
-    int rc = remove_name(desk, &site, err);
-    claim_end(&desk->claims, &claim);
+    site_init(&intent.site, directory, name);
+    return intent_perform(&intent, err);
+}
+
+static int hold(struct intent *intent, const struct node *node, struct error *err)
+{
+    struct names *names = intent->desk->names;
+    struct node_copy named;
+
+    int found = namespace_find(names, node->parent, node->entry.name, &named, err);
+    intent->seen_ns = found > 0 ? named.node.seen_ns : 0;
+    intent->holds = true;
+    intent_save(intent);
+    int rc = namespace_hold(names, node->ino, &intent->seen_ns, err);
+    intent->holds = rc == 0;
     return rc;
 }
 
-int grip_begin(struct grip *grip, struct desk *desk, const struct node *node, struct error *err)
+int grip_begin(struct grip *grip, struct intent *intent, const struct node *node, struct error *err)
 {
-    *grip = (struct grip){desk, node->ino, open_file_get(desk, node->ino, false),
-                          .is_own = !node->is_held && node->ino != NAMESPACE_ROOT};
-
-    int rc = grip->is_own ? namespace_hold(desk->names, node->ino, &grip->seen_ns, err) : 0;
-    if (rc < 0)
-        open_file_let_go(grip->file);
-    return rc;
+    if (!node->is_held && node->ino != NAMESPACE_ROOT && hold(intent, node, err) < 0)
+        return err->code;
+    *grip = (struct grip){intent, open_file_get(intent->desk, node->ino, false)};
+    return 0;
 }
 
 void grip_end(struct grip *grip, int outcome)
 {
-    int64_t seen_ns = outcome == 0 ? MAX(grip->seen_ns, clock_now_ns()) : grip->seen_ns;
-    struct error err;
+    struct intent *intent = grip->intent;
 
-    if (grip->file && grip->file->writers > 0 && outcome == 0)
-        grip->file->seen_ns = seen_ns;
-    if (grip->is_own && namespace_let_go(grip->desk->names, grip->ino, seen_ns, &err) < 0)
-        log_error("cannot record a change: %s", err.text);
+    if (outcome == 0)
+        intent->seen_ns = MAX(intent->seen_ns, clock_now_ns());
+    if (grip->file && grip->file->writers > 0 && outcome == 0) {
+        grip->file->seen_ns = intent->seen_ns;
+        open_file_save(grip->file);
+    }
+    intent_let_go(intent);
     if (outcome == -ESTALE)
-        desk_retire(grip->desk, grip->ino);
+        desk_retire(intent->desk, intent->ino);
     open_file_let_go(grip->file);
 }
 
@@ -234,8 +285,10 @@ static int set_in_namespace(struct desk *desk, const struct node *node,
     ownership.gid = given & ATTRIBUTE_GID ? attributes->gid : ownership.gid;
 
     struct open_file *file = given & ATTRIBUTE_GID ? open_file_get(desk, node->ino, false) : NULL;
-    if (file)
+    if (file) {
         file->group_yields = false;
+        open_file_save(file);
+    }
     open_file_let_go(file);
 
     const struct amendment amendment = {.ownership = &ownership,
@@ -245,9 +298,11 @@ static int set_in_namespace(struct desk *desk, const struct node *node,
     return namespace_amend(desk->names, node->ino, &amendment, err);
 }
 
-static int set_attributes(struct desk *desk, const struct node *node,
-                          const struct attributes *attributes, struct error *err)
+int intent_set_attributes(struct intent *intent, struct error *err)
 {
+    struct desk *desk = intent->desk;
+    const struct node *node = &intent->site.copy.node;
+    const struct attributes attributes = attributes_for_store(intent);
     struct ufs *outlet = desk_outlet(desk, node, err);
     bool is_file = S_ISREG(node->entry.mode);
     struct stored stored;
@@ -255,16 +310,16 @@ static int set_attributes(struct desk *desk, const struct node *node,
 
     if (!outlet)
         return err->code;
-    if (attributes->given == 0)
+    if (intent->attributes.given == 0)
         return 0;
     if (is_file && node->stale && !node->is_removed)
         return error_set(err, -ESTALE, "/%s has been replaced or removed", node->path);
     if (node->is_draft || node->is_removed || !ufs_keeps_attributes(outlet))
-        return set_in_namespace(desk, node, attributes, !ufs_keeps_attributes(outlet), err);
-    if (grip_begin(&grip, desk, node, err) < 0)
+        return set_in_namespace(desk, node, &attributes, !ufs_keeps_attributes(outlet), err);
+    if (grip_begin(&grip, intent, node, err) < 0)
         return err->code;
     int rc = ufs_set_attributes(outlet, node->path, is_file ? node->entry.version : NULL,
-                                attributes, &stored, err);
+                                &attributes, &stored, err);
     if (rc == 0)
         rc = desk_adopt(desk, node, outlet, &stored, err);
     grip_end(&grip, rc);
@@ -275,16 +330,13 @@ static int set_attributes(struct desk *desk, const struct node *node,
     return rc;
 }
 
-int desk_set_attributes(struct desk *desk, uint64_t ino, const struct attributes *attributes,
-                        struct error *err)
+int desk_set_attributes(struct desk *desk, struct ticket ticket, uint64_t ino,
+                        const struct attributes *attributes, struct error *err)
 {
-    struct claim claim;
-    struct site site;
+    struct intent intent = {desk, INTENT_ATTRIBUTES, ticket};
 
-    site_init(&site, ino, NULL);
-    if (desk_claim(desk, &claim, &site, NULL, err) < 0)
-        return err->code;
-    int rc = set_attributes(desk, &site.copy.node, attributes, err);
-    claim_end(&desk->claims, &claim);
-    return rc;
+    site_init(&intent.site, ino, NULL);
+    intent.attributes = *attributes;
+    intent.ino = ino;
+    return intent_perform(&intent, err);
 }

@@ -1,6 +1,9 @@
 /*
  * Renames. The namespace follows once all is at the new name, which on S3 is before anything has
  * left the old one, so readers find the bytes throughout.
+ *
+ * An heir goes through a rename again, from the stage that its intent has recorded. Every step
+ * from there on can be taken twice.
  */
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -12,17 +15,16 @@
 
 struct rename {
     struct desk *desk;
-    struct site from, to;
+    struct intent *intent;
+    const struct site *from, *to;
     struct ufs *outlet;
-    struct node_copy moved; /* as it was */
+    struct node_copy moved; /* as this process found it */
     struct ufs_move move;
     struct staged *anchor; /* empty; while it is held, no sweep takes the move's journals */
     _Atomic bool has_journals;
 
-    /* The files that the namespace knows, with the versions of their copies. */
-    char version[VERSION_LENGTH_MAX + 1]; /* of one that moves by itself; "" if it is as before */
+    /* The files in a directory that the namespace knows, with the versions of their copies. */
     struct spool versions;
-    bool has_arrived;
     struct error trouble; /* of the namespace, or of that list */
 };
 
@@ -57,7 +59,8 @@ static void note_copy(struct ufs_move *move, const char *below, const char *old_
     struct node_copy file;
 
     if (move->version) {
-        (void)snprintf(rename->version, sizeof rename->version, "%s", new_version);
+        (void)snprintf(rename->intent->move.new_version, sizeof rename->intent->move.new_version,
+                       "%s", new_version);
         return;
     }
     if (err->code < 0 || find_below(rename, below, &file, err) <= 0 || file.node.is_draft ||
@@ -80,10 +83,11 @@ static int set_version(struct rename *rename, uint64_t ino, const char *version,
 
 static int set_versions(struct rename *rename, struct error *err)
 {
+    const char *version = rename->intent->move.new_version;
     struct reader record;
 
-    if (*rename->version)
-        return set_version(rename, rename->moved.node.ino, rename->version, err);
+    if (*version)
+        return set_version(rename, rename->moved.node.ino, version, err);
     if (!rename->versions.file)
         return 0;
     int rc = spool_rewind(&rename->versions, err);
@@ -95,17 +99,28 @@ static int set_versions(struct rename *rename, struct error *err)
     return rc;
 }
 
+static void reach(struct rename *rename, enum move_stage stage)
+{
+    rename->intent->move.stage = stage;
+    intent_save(rename->intent);
+}
+
+static void note_begun(struct ufs_move *move)
+{
+    reach(CONTAINER_OF(move, struct rename, move), MOVE_BEGUN);
+}
+
 static void follow(struct ufs_move *move)
 {
     struct rename *rename = CONTAINER_OF(move, struct rename, move);
     struct desk *desk = rename->desk;
     const struct node *node = &rename->moved.node;
     const struct amendment keys = desk_amendment(desk, node);
-    const struct renaming renaming = {node->ino, rename->to.ino, rename->to.name, keys.store,
+    const struct renaming renaming = {node->ino, rename->to->ino, rename->to->name, keys.store,
                                       keys.salt};
     struct error *err = &rename->trouble;
 
-    rename->has_arrived = true;
+    reach(rename, MOVE_ARRIVED);
     if (S_ISDIR(node->entry.mode))
         desk_forget_directory(desk, node->source);
     int rc = S_ISDIR(node->entry.mode)
@@ -113,6 +128,11 @@ static void follow(struct ufs_move *move)
                  : namespace_rename(desk->names, &renaming, err);
     if (rc == 0)
         (void)set_versions(rename, err);
+}
+
+static bool has_arrived(const struct rename *rename)
+{
+    return rename->intent->move.stage == MOVE_ARRIVED;
 }
 
 /*
@@ -125,26 +145,29 @@ static int move_draft(struct rename *rename, struct open_file *file, bool replac
     const struct node *node = &rename->moved.node;
     struct stored stored;
 
+    if (!node->is_draft) /* an earlier process has published it under the new name */
+        return ufs_remove_file(rename->outlet, rename->from->path, err);
     if (!file || !file->staged)
         return error_set(err, -EIO, "/%s could not be published", node->path);
     if (draft_check_whole(file, node, err) < 0)
         return err->code;
     bool was_in_store = file->is_in_store;
     if (!file->is_published && !file->failure) {
-        if (was_in_store && ufs_remove_file(rename->outlet, rename->from.path, err) < 0)
+        if (was_in_store && ufs_remove_file(rename->outlet, rename->from->path, err) < 0)
             return err->code;
         file->is_in_store = replaces;
+        open_file_save(file);
         follow(&rename->move);
         return 0;
     }
-    if (draft_send(file, node, rename->to.path, &stored, err) < 0)
+    if (draft_send(file, node, rename->to->path, &stored, err) < 0)
         return err->code;
     follow(&rename->move);
     if (rename->trouble.code < 0) /* it is a draft still, and has its old name */
         return (*err = rename->trouble).code;
-    if (desk_adopt(rename->desk, node, rename->outlet, &stored, err) < 0)
+    if (draft_adopt(file, node, &stored, err) < 0)
         return err->code;
-    return was_in_store ? ufs_remove_file(rename->outlet, rename->from.path, err) : 0;
+    return was_in_store ? ufs_remove_file(rename->outlet, rename->from->path, err) : 0;
 }
 
 static void name_journal(struct ufs_move *move, char out[PATH_MAX])
@@ -171,7 +194,7 @@ static int move_stored(struct rename *rename, struct error *err)
 static int move_directory(struct rename *rename, struct error *err)
 {
     struct catalog *catalog = client_catalog(rename->desk->client);
-    struct catalog_move move = {rename->moved.node.source, rename->from.path};
+    struct catalog_move move = {rename->moved.node.source, rename->from->path};
 
     catalog_begin_move(catalog, &move);
     int rc = move_stored(rename, err);
@@ -182,17 +205,24 @@ static int move_directory(struct rename *rename, struct error *err)
 static int move(struct rename *rename, bool replaces, struct error *err)
 {
     const struct node *node = &rename->moved.node;
+    struct intent *intent = rename->intent;
     struct grip grip;
 
-    if (grip_begin(&grip, rename->desk, node, err) < 0)
+    if (grip_begin(&grip, intent, node, err) < 0)
         return err->code;
-    rename->move = (struct ufs_move){rename->from.path, rename->to.path,
-                                     S_ISREG(node->entry.mode) ? node->entry.version : NULL,
-                                     note_copy, follow};
+    rename->move = (struct ufs_move){rename->from->path,
+                                     rename->to->path,
+                                     S_ISREG(node->entry.mode) ? intent->move.old_version : NULL,
+                                     note_copy,
+                                     follow,
+                                     .begun = note_begun,
+                                     .stage = intent->move.stage};
+    if (has_arrived(rename))
+        follow(&rename->move);
     int rc = S_ISDIR(node->entry.mode) ? move_directory(rename, err)
-             : node->is_draft          ? move_draft(rename, grip.file, replaces, err)
+             : intent->move.was_draft  ? move_draft(rename, grip.file, replaces, err)
                                        : move_stored(rename, err);
-    grip_end(&grip, rename->has_arrived ? 0 : rc);
+    grip_end(&grip, has_arrived(rename) ? 0 : rc);
     return rc;
 }
 
@@ -202,7 +232,7 @@ static void conclude(struct rename *rename)
 {
     struct desk *desk = rename->desk;
     const struct node *node = &rename->moved.node;
-    const struct site *from = &rename->from;
+    const struct site *from = rename->from;
     struct error *err = &rename->trouble;
     struct node_copy left;
 
@@ -211,12 +241,47 @@ static void conclude(struct rename *rename)
     if (S_ISDIR(node->entry.mode))
         desk_forget_directory(desk, node->source);
     desk_touch(desk, from->ino);
-    if (rename->to.ino != from->ino)
-        desk_touch(desk, rename->to.ino);
-    herald_announce(desk->herald, node->source, rename->to.path);
+    if (rename->to->ino != from->ino)
+        desk_touch(desk, rename->to->ino);
+    herald_announce(desk->herald, node->source, rename->to->path);
     herald_announce(desk->herald, node->source, from->path);
     if (S_ISDIR(node->entry.mode) || node->changed_ns != 0)
         herald_warm(desk->herald, node->ino);
+}
+
+/* Returns 1 with what is to move, or 0 if an earlier process has done it all. */
+static int find_moved(struct rename *rename, struct error *err)
+{
+    struct intent *intent = rename->intent;
+    struct names *names = rename->desk->names;
+    const struct node *node = &rename->moved.node;
+
+    if (intent->ino != 0)
+        return namespace_get(names, intent->ino, &rename->moved, err) < 0 ? err->code : 1;
+    int rc = namespace_find(names, rename->from->ino, rename->from->name, &rename->moved, err);
+    if (rc == 0 && intent->ticket.is_repeated &&
+        namespace_find(names, rename->to->ino, rename->to->name, &rename->moved, err) > 0)
+        return 0;
+    if (rc <= 0)
+        return rc < 0 ? rc : error_set(err, -ENOENT, "/%s is not there", rename->from->path);
+    intent->ino = node->ino;
+    intent->move.was_draft = node->is_draft;
+    (void)snprintf(intent->move.old_version, sizeof intent->move.old_version, "%s",
+                   node->entry.version);
+    return 1;
+}
+
+/* After the arrival, the new name may be the moved node's own. */
+static int displace(struct rename *rename, struct departure *target, struct error *err)
+{
+    struct intent *intent = rename->intent;
+
+    target->file = NULL;
+    int rc = has_arrived(rename) ? 0 : departure_prepare(target, rename->desk, rename->to, err);
+    if (rc > 0 && intent->move.displaced == 0)
+        intent->move.displaced = target->copy.node.ino;
+    intent_save(intent);
+    return rc;
 }
 
 /*
@@ -228,46 +293,44 @@ static int rename_claimed(struct rename *rename, struct error *err)
     struct desk *desk = rename->desk;
     struct departure target;
 
-    rename->outlet = desk_check_newcomer(desk, &rename->to, err);
+    rename->outlet = desk_check_newcomer(desk, rename->to, err);
     if (!rename->outlet)
         return err->code;
-    int rc = namespace_find(desk->names, rename->from.ino, rename->from.name, &rename->moved, err);
+    int rc = find_moved(rename, err);
     if (rc <= 0)
-        return rc < 0 ? rc : error_set(err, -ENOENT, "/%s is not there", rename->from.path);
-    int replaces = departure_prepare(&target, desk, &rename->to, err);
-    if (replaces < 0)
-        return replaces;
+        return rc;
+    if (displace(rename, &target, err) < 0)
+        return err->code;
 
-    rc = move(rename, replaces, err);
-    departure_end(&target, rename->has_arrived);
-    if (rename->has_arrived)
+    uint64_t displaced = rename->intent->move.displaced;
+    rc = move(rename, displaced != 0, err);
+    departure_end(&target, has_arrived(rename));
+    if (has_arrived(rename))
         conclude(rename);
     if (rc == 0 && rename->trouble.code < 0)
         rc = (*err = rename->trouble).code;
-    if (rc < 0 && rename->has_arrived)
+    if (rc < 0 && has_arrived(rename))
         desk_retire(desk, rename->moved.node.ino);
-    if (rc < 0 && replaces && (rename->has_arrived || rc == -EIO))
-        desk_retire(desk, target.copy.node.ino);
+    if (rc < 0 && displaced != 0 && (has_arrived(rename) || rc == -EIO))
+        desk_retire(desk, displaced);
     return rc;
 }
 
-int desk_rename(struct desk *desk, struct place_in_tree from, struct place_in_tree to,
-                struct error *err)
+int intent_rename(struct intent *intent, struct error *err)
 {
-    struct rename *rename = calloc(1, sizeof *rename);
-    struct claim claim;
+    struct rename rename = {intent->desk, intent, &intent->site, &intent->to};
 
-    if (!rename)
-        return error_no_memory(err);
-    rename->desk = desk;
-    site_init(&rename->from, from.directory, from.name);
-    site_init(&rename->to, to.directory, to.name);
-    int rc = desk_claim(desk, &claim, &rename->from, &rename->to, err);
-    if (rc == 0) {
-        rc = rename_claimed(rename, err);
-        claim_end(&desk->claims, &claim);
-    }
-    spool_close(&rename->versions);
-    free(rename);
+    int rc = rename_claimed(&rename, err);
+    spool_close(&rename.versions);
     return rc;
+}
+
+int desk_rename(struct desk *desk, struct ticket ticket, struct place_in_tree from,
+                struct place_in_tree to, struct error *err)
+{
+    struct intent intent = {desk, INTENT_RENAME, ticket};
+
+    site_init(&intent.site, from.directory, from.name);
+    site_init(&intent.to, to.directory, to.name);
+    return intent_perform(&intent, err);
 }

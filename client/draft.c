@@ -51,6 +51,7 @@ static void set_staged(struct open_file *file, struct staged *staged)
     pthread_mutex_lock(&file->desk->lock);
     struct staged *old = atomic_exchange(&file->staged, staged);
     pthread_mutex_unlock(&file->desk->lock);
+    open_file_save(file);
     staged_let_go(old);
 }
 
@@ -89,7 +90,7 @@ int draft_stage(struct open_file *file, const struct node *node, uint64_t size, 
         return 0;
     if (node->is_draft && !file->staged && size > 0)
         return error_set(err, -ESTALE, "/%s could not be published", node->path);
-    if (staged_create(file->desk->staging, &staged, err) < 0)
+    if (open_file_enrol(file, err) < 0 || staged_create(file->desk->staging, &staged, err) < 0)
         return err->code;
     if (size > 0 && copy_version(file->desk, node, size, staged, err) < 0) {
         staged_let_go(staged);
@@ -126,18 +127,30 @@ static struct upload *upload_ahead(struct open_file *file, const struct node *no
     return node->is_removed || prepare_upload(file, node->path, &ignored) < 0 ? NULL : file->upload;
 }
 
-static int note_change(struct open_file *file, struct node *node, struct error *err)
+/* An heir then takes the file for a draft, whatever its node says. */
+static void announce_change(struct open_file *file)
 {
+    file->is_changed = true;
+    open_file_save(file);
+}
+
+int draft_match_node(struct open_file *file, struct node *node, struct error *err)
+{
+    const struct amendment changed = {
+        .makes_draft = true, .size = &node->entry.size, .mtime_ns = &node->entry.mtime_ns};
+
     node->is_draft = true;
     node->entry.size = staged_size(file->staged);
+    return namespace_amend(file->desk->names, node->ino, &changed, err);
+}
+
+static int note_change(struct open_file *file, struct node *node, struct error *err)
+{
     node->entry.mtime_ns = clock_date_ns();
     file->is_flushed = false;
     free(file->failure);
     file->failure = NULL;
-
-    const struct amendment changed = {
-        .makes_draft = true, .size = &node->entry.size, .mtime_ns = &node->entry.mtime_ns};
-    return namespace_amend(file->desk->names, node->ino, &changed, err);
+    return draft_match_node(file, node, err);
 }
 
 static int check_size(const struct open_file *file, const struct node *node, uint64_t size,
@@ -153,7 +166,7 @@ bool draft_has_gap(const struct open_file *file)
     return file->gap_start < file->gap_end;
 }
 
-static void note_gap(struct open_file *file, uint64_t start, uint64_t end, int code)
+void draft_note_gap(struct open_file *file, uint64_t start, uint64_t end, int code)
 {
     bool widens = draft_has_gap(file);
 
@@ -165,6 +178,8 @@ static void note_gap(struct open_file *file, uint64_t start, uint64_t end, int c
 static int write_staged(struct open_file *file, struct node *node, const struct desk_write *write,
                         struct error *err)
 {
+    file->is_mapped |= write->is_mapped;
+    announce_change(file);
     if (check_size(file, node, write->offset + write->size, err) < 0 ||
         draft_stage(file, node, node->entry.size, err) < 0)
         return err->code;
@@ -176,7 +191,6 @@ static int write_staged(struct open_file *file, struct node *node, const struct 
     struct upload *upload = upload_ahead(file, node);
     if (upload)
         upload_note_write(upload, write->offset, write->size);
-    file->is_mapped |= write->is_mapped;
     return note_change(file, node, err);
 }
 
@@ -187,14 +201,16 @@ int draft_write(struct open_file *file, struct node *node, const struct desk_wri
     int rc = write_staged(file, node, write, err);
 
     if (rc < 0)
-        note_gap(file, write->offset, end, rc);
+        draft_note_gap(file, write->offset, end, rc);
     else if (write->offset <= file->gap_start && end > file->gap_start)
         file->gap_start = MIN(end, file->gap_end);
+    open_file_save(file);
     return rc;
 }
 
 int draft_resize(struct open_file *file, struct node *node, uint64_t size, struct error *err)
 {
+    announce_change(file);
     if (check_size(file, node, size, err) < 0 ||
         draft_stage(file, node, MIN(size, node->entry.size), err) < 0 ||
         staged_resize(file->staged, size, err) < 0)
@@ -202,7 +218,9 @@ int draft_resize(struct open_file *file, struct node *node, uint64_t size, struc
     if (file->upload)
         upload_note_resize(file->upload, size);
     file->gap_end = MIN(file->gap_end, size);
-    return note_change(file, node, err);
+    int rc = note_change(file, node, err);
+    open_file_save(file);
+    return rc;
 }
 
 int draft_check_whole(const struct open_file *file, const struct node *node, struct error *err)
@@ -222,7 +240,6 @@ static void note_failure(struct open_file *file, bool is_renaming, struct error 
               "cannot publish a file, which is kept as %s: %s", staged_path(file->staged),
               cause.text);
     file->desk->failed_publishes++;
-    file->is_in_store |= cause.code == -EIO;
     if (!file->failure)
         file->failure = malloc(sizeof *file->failure);
     if (file->failure && is_renaming)
@@ -247,6 +264,9 @@ int draft_send(struct open_file *file, const struct node *node, const char *path
     desk_format_url(desk, node, path, url);
     if (staged_begin_publishing(file->staged, url, err) < 0)
         log_warn("%s", err->text); /* all the more reason to get it off this disk */
+    bool was_in_store = file->is_in_store;
+    file->is_in_store = true; /* for all that an heir can tell */
+    open_file_save(file);
     int rc = prepare_upload(file, path, err);
     if (rc == 0)
         rc = upload_publish(file->upload, entry->size, &attributes, out, err);
@@ -254,7 +274,9 @@ int draft_send(struct open_file *file, const struct node *node, const char *path
     if (rc < 0) {
         bool is_renaming = strcmp(path, node->path) != 0;
 
+        file->is_in_store = was_in_store || err->code == -EIO;
         note_failure(file, is_renaming, err);
+        open_file_save(file);
         desk_report_failure(desk, node, is_renaming, err);
     }
     draft_drop_upload(file);
@@ -263,12 +285,23 @@ int draft_send(struct open_file *file, const struct node *node, const char *path
 
     free(file->failure);
     file->failure = NULL;
-    file->is_in_store = file->is_published = true;
-    file->is_mapped = file->group_yields = false;
+    file->is_published = true;
+    file->group_yields = false;
     file->seen_ns = clock_now_ns();
     desk->published_files++;
     desk->published_bytes += entry->size;
     desk_sweep(desk);
+    return 0;
+}
+
+int draft_adopt(struct open_file *file, const struct node *node, const struct stored *stored,
+                struct error *err)
+{
+    open_file_save(file);
+    if (desk_adopt(file->desk, node, file->outlet, stored, err) < 0)
+        return err->code;
+    file->is_changed = file->is_mapped = false;
+    open_file_save(file);
     return 0;
 }
 
@@ -286,7 +319,7 @@ int draft_publish(struct open_file *file, struct node *node, struct error *err)
     if (!file->staged)
         return error_set(err, -EIO, "/%s could not be published", node->path);
     if (draft_send(file, node, node->path, &stored, err) < 0 ||
-        desk_adopt(desk, node, file->outlet, &stored, err) < 0)
+        draft_adopt(file, node, &stored, err) < 0)
         return err->code;
     node->is_draft = false;
     herald_announce(desk->herald, node->source, node->path);

@@ -23,10 +23,12 @@ static int create_file(struct staged *staged)
     char *id = stpcpy(stpcpy(staged->path, staging->folder), "/");
     struct tm now;
 
-    size_t length = strftime(id, ID_BYTES, "%Y%m%dT%H%M%SZ", gmtime_r(&(time_t){time(NULL)}, &now));
+    size_t length =
+        strftime(id, STAGED_ID_BYTES, "%Y%m%dT%H%M%SZ", gmtime_r(&(time_t){time(NULL)}, &now));
     staged->id = id;
     do {
-        (void)snprintf(id + length, ID_BYTES - length, "-%ju", (uintmax_t)++staging->next_serial);
+        (void)snprintf(id + length, STAGED_ID_BYTES - length, "-%ju",
+                       (uintmax_t)++staging->next_serial);
         staged->fd = openat(staging->fd, id, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     } while (staged->fd < 0 && errno == EEXIST);
     return staged->fd < 0 ? -errno : 0;
@@ -41,23 +43,87 @@ static int disk_error(const char *action, const char *path, struct error *err)
     return err->code = code == ENOSPC || code == EDQUOT ? -ENOSPC : code == EFBIG ? -EFBIG : -EIO;
 }
 
+static struct staged *allocate(struct staging *staging)
+{
+    struct staged *staged =
+        calloc(1, sizeof *staged + strlen(staging->folder) + 1 + STAGED_ID_BYTES);
+
+    if (staged) {
+        staged->staging = staging;
+        staged->holds = 1;
+    }
+    return staged;
+}
+
+static struct staged *enter(struct staged *staged)
+{
+    struct staging *staging = staged->staging;
+
+    pthread_mutex_lock(&staging->lock);
+    LIST_INSERT_HEAD(&staging->held, staged, link);
+    staging->held_bytes += staged->size;
+    pthread_mutex_unlock(&staging->lock);
+    return staged;
+}
+
 int staged_create(struct staging *staging, struct staged **out, struct error *err)
 {
-    struct staged *staged = calloc(1, sizeof *staged + strlen(staging->folder) + 1 + ID_BYTES);
+    struct staged *staged = allocate(staging);
 
     if (!staged)
         return error_no_memory(err);
-    staged->staging = staging;
-    staged->holds = 1;
     if (create_file(staged) < 0) {
         int rc = disk_error("make a file in", staging->folder, err);
         free(staged);
         return rc;
     }
-    pthread_mutex_lock(&staging->lock);
-    LIST_INSERT_HEAD(&staging->held, staged, link);
-    pthread_mutex_unlock(&staging->lock);
-    *out = staged;
+    *out = enter(staged);
+    return 0;
+}
+
+/* A file that is read-only in place of its link can be opened to write only as a writable one. */
+static int reopen_file(struct staged *staged)
+{
+    int folder = staged->staging->fd;
+    char name[NAME_BYTES];
+    struct stat status;
+
+    if (fstatat(folder, staged->id, &status, 0) < 0)
+        return -errno;
+    staged->size = (uint64_t)status.st_size;
+    staged->is_read_only = !(status.st_mode & S_IWUSR);
+    if (staged->is_read_only)
+        (void)fchmodat(folder, staged->id, S_IRUSR | S_IWUSR, 0);
+    staged->fd = openat(folder, staged->id, O_RDWR | O_CLOEXEC);
+    if (staged->fd < 0)
+        return -errno;
+    if (staged->is_read_only)
+        (void)fchmod(staged->fd, S_IRUSR);
+
+    (void)snprintf(name, sizeof name, "%s" NEW_MARK, staged->id);
+    (void)unlinkat(folder, name, 0);
+    (void)snprintf(name, sizeof name, "%s" MARK, staged->id);
+    staged->is_marked =
+        staged->is_read_only || fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) == 0;
+    return 0;
+}
+
+int staged_adopt(struct staging *staging, const char *id, struct staged **out, struct error *err)
+{
+    struct staged *staged = allocate(staging);
+
+    if (!staged)
+        return error_no_memory(err);
+    char *own_id = stpcpy(stpcpy(staged->path, staging->folder), "/");
+    (void)snprintf(own_id, STAGED_ID_BYTES, "%s", id);
+    staged->id = own_id;
+    int rc = reopen_file(staged);
+    if (rc < 0) {
+        error_sys(err, rc, "cannot open %s", staged->path);
+        free(staged);
+        return rc;
+    }
+    *out = enter(staged);
     return 0;
 }
 
@@ -83,6 +149,18 @@ void staged_let_go(struct staged *staged)
     pthread_cond_broadcast(&staging->has_room);
     pthread_mutex_unlock(&staging->lock);
     free(staged);
+}
+
+void staged_pass_on(struct staged *staged)
+{
+    if (staged)
+        staged->is_marked = true;
+    staged_let_go(staged);
+}
+
+const char *staged_id(const struct staged *staged)
+{
+    return staged->id;
 }
 
 int staged_fd(const struct staged *staged)
@@ -208,7 +286,10 @@ int staged_read(const struct staged *staged, uint64_t offset, void *bytes, size_
 
 void staged_name_journal(struct staged *staged, char out[PATH_MAX])
 {
-    (void)snprintf(out, PATH_MAX, "%s.%u" JOURNAL, staged->path, ++staged->journals);
+    struct staging *staging = staged->staging;
+
+    (void)snprintf(out, PATH_MAX, "%s.%ju" JOURNAL, staged->path,
+                   (uintmax_t)(staging->inherited_journal + ++staging->journals));
 }
 
 static void unmark(struct staged *staged)
@@ -233,7 +314,7 @@ static int make_link(struct staged *staged, const char *destination, struct erro
 
     (void)snprintf(text, sizeof text, "%s", destination);
     (void)snprintf(name, sizeof name, "%s" MARK, staged->id);
-    (void)snprintf(draft, sizeof draft, staged->is_marked ? "%s.new" : "%s" MARK, staged->id);
+    (void)snprintf(draft, sizeof draft, staged->is_marked ? "%s" NEW_MARK : "%s" MARK, staged->id);
     if (symlinkat(text, folder, draft) < 0 ||
         (staged->is_marked && renameat(folder, draft, folder, name) < 0))
         return disk_error("mark", staged->path, err);

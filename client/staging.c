@@ -14,12 +14,11 @@
 #include "client/staging_state.h"
 
 #define FORMAT "warmfs staging 1"
-#define UNKNOWN_DESTINATION "(not recorded)"
 
 /* A name in the folder, as its id and what follows that. */
 struct found {
     const char *name;
-    char id[ID_BYTES];
+    char id[STAGED_ID_BYTES];
     const char *suffix;
 };
 
@@ -46,6 +45,22 @@ static bool parse_name(const char *name, struct found *out)
     return length > 0;
 }
 
+/* 0 if it is no journal. */
+static uint64_t journal_number(const struct found *found)
+{
+    char *end;
+    uint64_t number = *found->suffix == '.' ? strtoull(found->suffix + 1, &end, 10) : 0;
+
+    return number > 0 && strcmp(end, JOURNAL) == 0 ? number : 0;
+}
+
+static bool is_in_use(struct staging *staging, const struct found *found)
+{
+    uint64_t journal = journal_number(found);
+
+    return (journal == 0 || journal > staging->inherited_journal) && is_held(staging, found->id);
+}
+
 static void visit_unheld(struct staging *staging,
                          void (*visit)(struct staging *, const struct found *, void *), void *arg)
 {
@@ -55,7 +70,7 @@ static void visit_unheld(struct staging *staging,
     if (!folder)
         return;
     for (const struct dirent *entry; (entry = readdir(folder));)
-        if (parse_name(entry->d_name, &found) && !is_held(staging, found.id))
+        if (parse_name(entry->d_name, &found) && !is_in_use(staging, &found))
             visit(staging, &found, arg);
     closedir(folder);
 }
@@ -81,7 +96,7 @@ static bool is_kept(struct staging *staging, const char *id, char destination[PA
         return true;
     }
     bool has_no_link = errno == ENOENT;
-    (void)snprintf(destination, PATH_MAX, UNKNOWN_DESTINATION);
+    (void)snprintf(destination, PATH_MAX, STAGING_UNKNOWN_DESTINATION);
     return !has_no_link || !(status->st_mode & S_IWUSR);
 }
 
@@ -115,11 +130,10 @@ struct journal_visitor {
 static void visit_if_journal(struct staging *staging, const struct found *found, void *arg)
 {
     const struct journal_visitor *visitor = arg;
-    const char *last = strrchr(found->suffix, '.');
     char file[PATH_MAX];
 
     (void)snprintf(file, sizeof file, "%s/%s", staging->folder, found->name);
-    if (last && strcmp(last, JOURNAL) == 0)
+    if (journal_number(found) > 0)
         visitor->visit(visitor->arg, file);
 }
 
@@ -225,6 +239,11 @@ static void announce_kept(void *total, const struct kept_file *kept)
     add_kept(total, kept);
 }
 
+static void note_journal(struct staging *staging, const struct found *found, void *arg)
+{
+    staging->inherited_journal = MAX(staging->inherited_journal, journal_number(found));
+}
+
 int staging_open(const struct staging_config *config, struct staging **out, struct error *err)
 {
     struct staging *staging = calloc(1, sizeof *staging);
@@ -243,13 +262,21 @@ int staging_open(const struct staging_config *config, struct staging **out, stru
         staging_close(staging);
         return rc;
     }
-    visit_unheld(staging, remove_if_unmarked, NULL);
-    staging_visit_kept(staging, announce_kept, &staging->kept);
-    staging->limit_bytes = config->bytes > 0 ? config->bytes
-                                             : (disk_free_bytes(staging) + staging->kept.bytes) /
-                                                   100 * config->percent;
+    visit_unheld(staging, note_journal, NULL);
+    staging->limit_bytes = config->bytes;
+    staging->limit_percent = config->percent;
     *out = staging;
     return 0;
+}
+
+void staging_take_stock(struct staging *staging)
+{
+    visit_unheld(staging, remove_if_unmarked, NULL);
+    staging_visit_kept(staging, announce_kept, &staging->kept);
+    if (staging->limit_bytes == 0)
+        staging->limit_bytes =
+            (disk_free_bytes(staging) + staging->kept.bytes + staging->held_bytes) / 100 *
+            staging->limit_percent;
 }
 
 void staging_close(struct staging *staging)

@@ -18,6 +18,9 @@
 
 #include "base/error.h"
 
+#define STAGED_ID_BYTES 48
+#define STAGING_UNKNOWN_DESTINATION "(not recorded)"
+
 struct staging;
 
 /* One file in the folder. It is removed when its last hold ends, unless it is marked. */
@@ -42,8 +45,11 @@ struct kept_file {
     uint64_t bytes;
 };
 
-/* Removes what an earlier process was still writing, and logs what it has kept. */
+/* Until staging_take_stock(), files can only be adopted. */
 int staging_open(const struct staging_config *config, struct staging **out, struct error *err);
+
+/* Removes what an earlier process was writing and nobody has adopted, and logs what it has kept. */
+void staging_take_stock(struct staging *staging);
 
 /* Once no file is held. NULL is allowed. */
 void staging_close(struct staging *staging);
@@ -57,7 +63,7 @@ struct staging_usage staging_known_usage(struct staging *staging);
 /* Notices the kept files that the user has removed. */
 void staging_recount_kept(struct staging *staging);
 
-/* These two visit what nobody holds any more. */
+/* These two visit what nobody holds any more, and the journals of earlier processes. */
 void staging_visit_kept(struct staging *staging,
                         void (*visit)(void *arg, const struct kept_file *kept), void *arg);
 void staging_visit_journals(struct staging *staging, void (*visit)(void *arg, const char *journal),
@@ -66,12 +72,19 @@ void staging_visit_journals(struct staging *staging, void (*visit)(void *arg, co
 /* An empty file, with one hold. */
 int staged_create(struct staging *staging, struct staged **out, struct error *err);
 
+/* A file that an earlier process held, as that left it, with one hold. */
+int staged_adopt(struct staging *staging, const char *id, struct staged **out, struct error *err);
+
 /* It never waits. */
 void staged_hold(struct staged *staged);
 
 /* NULL is allowed. */
 void staged_let_go(struct staged *staged);
 
+/* As staged_let_go(), and leaves the file for another process to adopt. */
+void staged_pass_on(struct staged *staged);
+
+const char *staged_id(const struct staged *staged);
 int staged_fd(const struct staged *staged);
 const char *staged_path(const struct staged *staged);
 

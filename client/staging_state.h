@@ -7,9 +7,9 @@
 #include "client/staging.h"
 
 #define MARK ".to"
+#define NEW_MARK ".new" /* until it replaces the old one */
 #define JOURNAL ".upload"
-#define ID_BYTES 48
-#define NAME_BYTES (ID_BYTES + 32)
+#define NAME_BYTES (STAGED_ID_BYTES + 32)
 
 struct staged {
     struct staging *staging;
@@ -18,7 +18,6 @@ struct staged {
     uint64_t size;
     bool is_marked;
     bool is_read_only; /* in place of a link that could not be made */
-    _Atomic unsigned journals;
     LIST_ENTRY(staged) link;
     const char *id; /* the end of the path */
     char path[];
@@ -32,7 +31,10 @@ struct staging {
     const char *folder;
     int fd;
     uint64_t limit_bytes;
+    unsigned limit_percent; /* until the stock is taken */
     _Atomic uint64_t next_serial;
+    uint64_t inherited_journal; /* the highest number that an earlier process has given one */
+    _Atomic uint64_t journals;  /* of this one */
 
     pthread_mutex_t lock; /* over the rest */
     pthread_cond_t has_room;

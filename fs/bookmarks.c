@@ -1,35 +1,107 @@
+/* A bookmark's record is its page: for each entry a 64-bit inode and a name. */
 #include "fs/bookmarks.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-struct bookmark *bookmark_open(struct bookmarks *bookmarks)
-{
-    struct bookmark *bookmark = calloc(1, sizeof *bookmark);
+#include "base/thread.h"
 
-    if (!bookmark)
-        return NULL;
+#define PAGE_BYTES LOGBOOK_RECORD_BYTES_MAX
+
+struct bookmark {
+    struct logbook *book;
+    uint64_t id;
+    LIST_ENTRY(bookmark) link;
+    struct writer page;
+    uint8_t bytes[PAGE_BYTES];
+};
+
+struct bookmarks {
+    struct logbook *book;
+    pthread_mutex_t lock;
+    LIST_HEAD(, bookmark) open;
+};
+
+static void enter(struct bookmarks *bookmarks, struct bookmark *bookmark)
+{
+    bookmark->book = bookmarks->book;
+    bookmark->page = writer_over(bookmark->bytes, sizeof bookmark->bytes);
     pthread_mutex_lock(&bookmarks->lock);
     LIST_INSERT_HEAD(&bookmarks->open, bookmark, link);
     pthread_mutex_unlock(&bookmarks->lock);
-    return bookmark;
 }
 
-void bookmark_close(struct bookmarks *bookmarks, struct bookmark *bookmark)
+static int inherit(void *arg, uint64_t id, struct reader *record, struct error *err)
 {
+    struct bookmarks *bookmarks = arg;
+    struct bookmark *bookmark = malloc(sizeof *bookmark);
+
+    if (!bookmark)
+        return error_no_memory(err);
+    bookmark->id = id;
+    enter(bookmarks, bookmark);
+    put_bytes(&bookmark->page, record->next, record->left);
+    logbook_set_owner(bookmarks->book, id, bookmark);
+    return 0;
+}
+
+int bookmarks_start(struct estate *estate, struct bookmarks **out, struct error *err)
+{
+    static const struct logbook_format format = {"bookmarks", 1, PAGE_BYTES};
+    struct bookmarks *bookmarks = *out = calloc(1, sizeof *bookmarks);
+
+    if (!bookmarks)
+        return error_no_memory(err);
+    pthread_mutex_init(&bookmarks->lock, NULL);
+    if (logbook_open(estate, &format, &bookmarks->book, err) < 0)
+        return err->code;
+    return logbook_replay(bookmarks->book, inherit, bookmarks, err);
+}
+
+void bookmarks_free(struct bookmarks *bookmarks)
+{
+    if (!bookmarks)
+        return;
+    for (struct bookmark *at = LIST_FIRST(&bookmarks->open), *next; at; at = next) {
+        next = LIST_NEXT(at, link);
+        free(at);
+    }
+    logbook_close(bookmarks->book);
+    free(bookmarks);
+}
+
+int bookmark_open(struct bookmarks *bookmarks, uint64_t *id, struct error *err)
+{
+    struct bookmark *bookmark = malloc(sizeof *bookmark);
+
+    if (!bookmark)
+        return error_no_memory(err);
+    if (logbook_add(bookmarks->book, bookmark, &bookmark->id, err) < 0) {
+        free(bookmark);
+        return err->code;
+    }
+    enter(bookmarks, bookmark);
+    bookmark_save(bookmark);
+    *id = bookmark->id;
+    return 0;
+}
+
+void bookmark_close(struct bookmarks *bookmarks, uint64_t id)
+{
+    struct bookmark *bookmark = bookmark_find(bookmarks, id);
+
+    if (!bookmark)
+        return;
+    logbook_erase(bookmarks->book, id);
     pthread_mutex_lock(&bookmarks->lock);
     LIST_REMOVE(bookmark, link);
     pthread_mutex_unlock(&bookmarks->lock);
-    writer_free(&bookmark->page);
     free(bookmark);
 }
 
-void bookmarks_clear(struct bookmarks *bookmarks)
+struct bookmark *bookmark_find(struct bookmarks *bookmarks, uint64_t id)
 {
-    for (struct bookmark *at = LIST_FIRST(&bookmarks->open), *next; at; at = next) {
-        next = LIST_NEXT(at, link);
-        bookmark_close(bookmarks, at);
-    }
+    return logbook_owner(bookmarks->book, id);
 }
 
 /* The kernel may take none of the new page, and ask for it again; so it begins with `ino`. */
@@ -44,12 +116,21 @@ void bookmark_turn_page(struct bookmark *bookmark, uint64_t ino, char name[NAME_
             memcpy(name, given, strlen(given) + 1);
     }
     bookmark->page.size = 0;
-    bookmark->page.failed = false;
     bookmark_add(bookmark, ino, name);
 }
 
-void bookmark_add(struct bookmark *bookmark, uint64_t ino, const char *name)
+bool bookmark_add(struct bookmark *bookmark, uint64_t ino, const char *name)
 {
-    put_u64(&bookmark->page, ino);
-    put_string(&bookmark->page, name);
+    struct writer page = bookmark->page;
+
+    put_u64(&page, ino);
+    put_string(&page, name);
+    if (!page.failed)
+        bookmark->page = page;
+    return !page.failed;
+}
+
+void bookmark_save(const struct bookmark *bookmark)
+{
+    logbook_write(bookmark->book, bookmark->id, &bookmark->page);
 }

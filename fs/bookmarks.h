@@ -1,32 +1,36 @@
 /*
  * Where each open directory of a mount with --rw has got to. An offset is the inode of an entry,
  * and a listing goes on after that entry's name; but a rename changes the name and keeps the inode.
- * So a bookmark keeps the names of the last page as they were given.
+ * So a bookmark keeps the names of the last page as they were given, for an heir too.
  */
 #pragma once
 
-#include "base/bytes.h"
 #include "base/path.h"
-#include "base/thread.h"
+#include "client/logbook.h"
+
+/* Any thread. */
+struct bookmarks;
 
 /* One thread at a time. */
-struct bookmark {
-    struct writer page;
-    LIST_ENTRY(bookmark) link;
-};
+struct bookmark;
 
-/* It starts zeroed. Any thread. */
-struct bookmarks {
-    pthread_mutex_t lock;
-    LIST_HEAD(, bookmark) open;
-};
+int bookmarks_start(struct estate *estate, struct bookmarks **out, struct error *err);
 
-/* NULL if there is no memory. */
-struct bookmark *bookmark_open(struct bookmarks *bookmarks);
-void bookmark_close(struct bookmarks *bookmarks, struct bookmark *bookmark);
-void bookmarks_clear(struct bookmarks *bookmarks);
+/* NULL is allowed. */
+void bookmarks_free(struct bookmarks *bookmarks);
+
+/* Gives an id that is never 0, nor that of another bookmark, in any process. */
+int bookmark_open(struct bookmarks *bookmarks, uint64_t *id, struct error *err);
+
+/* Both allow an id that none has. The second then gives NULL. */
+void bookmark_close(struct bookmarks *bookmarks, uint64_t id);
+struct bookmark *bookmark_find(struct bookmarks *bookmarks, uint64_t id);
 
 /* Begins a page after the entry `ino`. If that was on the last one, `name` becomes what it was. */
 void bookmark_turn_page(struct bookmark *bookmark, uint64_t ino, char name[NAME_LENGTH_MAX + 1]);
 
-void bookmark_add(struct bookmark *bookmark, uint64_t ino, const char *name);
+/* False if the page has no room for it. */
+bool bookmark_add(struct bookmark *bookmark, uint64_t ino, const char *name);
+
+/* Before the page is given to the kernel. */
+void bookmark_save(const struct bookmark *bookmark);

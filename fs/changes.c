@@ -8,37 +8,119 @@
 #define DISK_THREADS 64
 #define STORE_THREADS 256
 
+/* In the estate: a 32-bit version, and the 64-bit inode of each write that was left unanswered. */
+#define UNANSWERED "unanswered-writes"
+#define UNANSWERED_VERSION 1
+
 struct changes {
+    struct fs *fs;
     struct desk *desk;
     struct crew *crews[PACE_OF_STORE + 1];
+    struct reader unanswered; /* during the start; failed unless the last process has left word */
+    struct latch started;     /* a release may have to notify the kernel */
 
     pthread_mutex_t lock; /* over the rest, and the order in which changes are posted */
     pthread_cond_t released;
-    TAILQ_HEAD(, change) releases; /* that have not ended, oldest first */
+    struct change_queue releases, writes; /* that have not ended, oldest first */
     uint64_t release_count;
 };
 
-int changes_start(const struct desk_config *config, struct changes **out, struct error *err)
+static void drop_attributes(void *owner, uint64_t ino)
 {
-    struct changes *changes = calloc(1, sizeof *changes);
+    const struct changes *changes = owner;
+
+    fs_drop_attributes(changes->fs, ino);
+}
+
+static bool may_have_lost_write(void *owner, uint64_t ino)
+{
+    const struct changes *changes = owner;
+    struct reader inos = changes->unanswered;
+
+    if (get_u32(&inos) != UNANSWERED_VERSION)
+        return true;
+    while (inos.left > 0 && !inos.failed)
+        if (get_u64(&inos) == ino)
+            return true;
+    return inos.failed;
+}
+
+static void release_inherited(void *changes, struct handle *handle)
+{
+    changes_release(changes, NULL, handle);
+}
+
+/* The word is only about its own process, so it goes before this one takes a request. */
+static int start_desk(struct changes *changes, struct desk_config config, struct error *err)
+{
+    char *word = NULL;
+    size_t size = 0;
+
+    if (estate_get_bytes(config.estate, UNANSWERED, &word, &size, err) == 0)
+        changes->unanswered = reader_over(word, size);
+    config.outdated = drop_attributes;
+    config.may_have_lost_write = may_have_lost_write;
+    config.owner = changes;
+    int rc = desk_start(&config, &changes->desk, err);
+    changes->unanswered = (struct reader){0};
+    free(word);
+    if (rc < 0)
+        return rc;
+    estate_remove(config.estate, UNANSWERED);
+    desk_visit_closing(changes->desk, release_inherited, changes);
+    return 0;
+}
+
+int changes_start(struct fs *fs, const struct desk_config *config, struct error *err)
+{
+    struct changes *changes = fs->changes = malloc(sizeof *changes);
 
     if (!changes)
         return error_no_memory(err);
-    pthread_mutex_init(&changes->lock, NULL);
-    pthread_cond_init(&changes->released, NULL);
+    *changes = (struct changes){fs, .started = LATCH_INIT, .lock = PTHREAD_MUTEX_INITIALIZER,
+                                .released = PTHREAD_COND_INITIALIZER};
     TAILQ_INIT(&changes->releases);
-    *out = changes;
+    TAILQ_INIT(&changes->writes);
 
     int rc = crew_start("warmfs-stage", DISK_THREADS, &changes->crews[PACE_OF_DISK], err);
     if (rc == 0)
         rc = crew_start("warmfs-change", STORE_THREADS, &changes->crews[PACE_OF_STORE], err);
-    return rc < 0 ? rc : desk_start(config, &changes->desk, err);
+    return rc < 0 ? rc : start_desk(changes, *config, err);
+}
+
+void changes_resume(struct changes *changes)
+{
+    if (!changes)
+        return;
+    desk_resume(changes->desk);
+    latch_open(&changes->started);
+}
+
+void changes_pause(struct changes *changes)
+{
+    struct writer word = {0};
+    const struct change *write;
+    struct error err = {0};
+
+    if (!changes)
+        return;
+    put_u32(&word, UNANSWERED_VERSION);
+    pthread_mutex_lock(&changes->lock);
+    TAILQ_FOREACH(write, &changes->writes, link)
+        put_u64(&word, write->ino);
+    pthread_mutex_unlock(&changes->lock);
+    if ((word.failed ? error_no_memory(&err)
+                     : estate_put_bytes(changes->fs->config.estate, UNANSWERED, word.data,
+                                        word.size, &err)) < 0)
+        log_warn("files that are being written may fail after the restart: %s", err.text);
+    writer_free(&word);
 }
 
 void changes_stop(struct changes *changes, bool all_are_closed)
 {
     if (!changes)
         return;
+    latch_open(&changes->started);
     crew_stop(changes->crews[PACE_OF_DISK]);
     crew_stop(changes->crews[PACE_OF_STORE]);
     if (changes->desk)
@@ -57,17 +139,50 @@ struct desk *changes_desk(const struct changes *changes)
     return changes->desk;
 }
 
+struct ticket changes_ticket(void)
+{
+    const struct intake_mark mark = intake_current();
+
+    return (struct ticket){mark.unique, mark.is_resent};
+}
+
+struct handle *changes_find_handle(fuse_req_t request, const struct fuse_file_info *file)
+{
+    static const struct error revoked = {
+        -EIO, "the serving process ended while the file was being opened; open it again"};
+    struct handle *handle = desk_find_handle(fs_of(request)->changes->desk, file->fh);
+
+    if (!handle)
+        respond_failure(request, revoked.code, &revoked);
+    return handle;
+}
+
+/* The opener may have closed the file by now, so the handle goes by its id. */
+void changes_note_opening(struct changes *changes, uint64_t handle, int rc)
+{
+    struct handle *refused = rc < 0 ? desk_take_handle(changes->desk, handle) : NULL;
+
+    if (refused)
+        desk_release(refused);
+    else
+        (void)desk_find_handle(changes->desk, handle);
+}
+
 struct change *change_create(fuse_req_t request, fuse_ino_t ino, const struct fuse_file_info *file,
                              size_t bytes)
 {
     struct fs *fs = fuse_req_userdata(request);
-    struct change *change = malloc(sizeof *change + bytes);
+    struct handle *handle = NULL;
 
+    if (file && file->fh && !(handle = changes_find_handle(request, file)))
+        return NULL;
+    struct change *change = malloc(sizeof *change + bytes);
     if (!change) {
         respond_no_memory(request);
         return NULL;
     }
-    *change = (struct change){fs, fs->changes->desk, request, ino};
+    *change =
+        (struct change){fs, fs->changes->desk, request, ino, changes_ticket(), .handle = handle};
     if (file)
         change->file = *file;
     return change;
@@ -113,15 +228,15 @@ static void run_change(struct task *task)
 {
     struct change *change = CONTAINER_OF(task, struct change, task);
     struct changes *changes = change->fs->changes;
-    bool has_handle = change->file.fh != 0; /* before an open makes one */
     struct error err;
 
     if (change->serve(change, &err) < 0)
-        change_reply_error(change->request, change->action, has_handle, &err);
-    if (change->is_release) {
+        change_reply_error(change->request, change->action, change->handle, &err);
+    if (change->queue) {
         pthread_mutex_lock(&changes->lock);
-        TAILQ_REMOVE(&changes->releases, change, release_link);
-        pthread_cond_broadcast(&changes->released);
+        TAILQ_REMOVE(change->queue, change, link);
+        if (change->queue == &changes->releases)
+            pthread_cond_broadcast(&changes->released);
         pthread_mutex_unlock(&changes->lock);
     }
     free(change);
@@ -138,19 +253,41 @@ void change_post(struct change *change, enum pace pace, const char *action,
     change->task.run = run_change;
     pthread_mutex_lock(&changes->lock);
     change->releases_before = changes->release_count;
-    if (change->is_release) {
-        changes->release_count++;
-        TAILQ_INSERT_TAIL(&changes->releases, change, release_link);
-    }
+    changes->release_count += change->queue == &changes->releases;
+    if (pace == PACE_OF_DISK)
+        change->queue = &changes->writes;
+    if (change->queue)
+        TAILQ_INSERT_TAIL(change->queue, change, link);
     crew_post(changes->crews[pace], &change->task);
     pthread_mutex_unlock(&changes->lock);
+}
+
+static int release(struct change *change, struct error *err)
+{
+    latch_wait(&change->fs->changes->started);
+    desk_release(change->handle);
+    return change->request ? change_reply(change, 0) : 0;
+}
+
+void changes_release(struct changes *changes, fuse_req_t request, struct handle *handle)
+{
+    struct change *change = malloc(sizeof *change);
+
+    if (change) {
+        *change =
+            (struct change){changes->fs,        changes->desk,    request,
+                            handle_ino(handle), .handle = handle, .queue = &changes->releases};
+        change_post(change, PACE_OF_STORE, NULL, release);
+    } else if (request) {
+        respond_no_memory(request);
+    }
 }
 
 static bool must_wait(const struct changes *changes, uint64_t releases_before, fuse_ino_t ino)
 {
     const struct change *release;
 
-    TAILQ_FOREACH(release, &changes->releases, release_link)
+    TAILQ_FOREACH(release, &changes->releases, link)
         if (release->releases_before < releases_before && (ino == 0 || release->ino == ino))
             return true;
     return false;
@@ -195,8 +332,9 @@ int change_reply_entry(const struct change *change, uint64_t ino, const struct f
         fs_entry(change->fs, &made.node, catalog_valid_ms(client_catalog(client), &made.node));
     if (!file)
         respond_entry(change->request, &entry);
-    else if (respond_created(change->request, &entry, file) < 0)
-        desk_release(handle_of(file));
+    else
+        changes_note_opening(change->fs->changes, file->fh,
+                             respond_created(change->request, &entry, file));
     return 0;
 }
 

@@ -11,15 +11,19 @@
 struct fs;
 struct changes;
 
+TAILQ_HEAD(change_queue, change);
+
 enum pace { PACE_OF_DISK, PACE_OF_STORE };
 
 /* A request that waits for a crew. Its operation fills in what it needs. */
 struct change {
     struct fs *fs;
     struct desk *desk;
-    fuse_req_t request;
+    fuse_req_t request; /* NULL for a release that an earlier process has left */
     fuse_ino_t ino;
+    struct ticket ticket;
     struct fuse_file_info file;
+    struct handle *handle; /* NULL unless the file is open already */
     uint64_t offset, size;
     struct attributes attributes;
     fuse_ino_t new_directory;
@@ -29,13 +33,24 @@ struct change {
     int (*serve)(struct change *change, struct error *err);
     const char *action; /* for the log; NULL if the desk logs its failures */
     struct task task;
-    uint64_t releases_before; /* how many had come when it did */
-    TAILQ_ENTRY(change) release_link;
-    bool is_release;
+    uint64_t releases_before;   /* how many had come when it did */
+    struct change_queue *queue; /* of releases or of writes, if it is one */
+    TAILQ_ENTRY(change) link;
     char bytes[]; /* a name, or data */
 };
 
-int changes_start(const struct desk_config *config, struct changes **out, struct error *err);
+/* Sets `fs->changes`, perhaps on failure too. The desk's hooks are its own to fill in. */
+int changes_start(struct fs *fs, const struct desk_config *config, struct error *err);
+
+/* Once the kernel can be notified. NULL is allowed. */
+void changes_resume(struct changes *changes);
+
+/*
+ * No more requests are taken, and the process is about to exit. It leaves word of the writes that
+ * are unanswered, so that all other files carry on even if the kernel cannot resend. NULL is
+ * allowed.
+ */
+void changes_pause(struct changes *changes);
 
 /* Once no request is taken: finishes those that were, and then as desk_stop(). NULL is allowed. */
 void changes_stop(struct changes *changes, bool all_are_closed);
@@ -43,7 +58,19 @@ void changes_free(struct changes *changes);
 
 struct desk *changes_desk(const struct changes *changes);
 
-/* With room for `bytes`. `file` may be NULL. Without memory, it replies and gives NULL. */
+/* Of the request whose operation is running on this thread. */
+struct ticket changes_ticket(void);
+
+/* If the file has none, it replies and gives NULL. */
+struct handle *changes_find_handle(fuse_req_t request, const struct fuse_file_info *file);
+
+/* After a reply that gives the kernel the id `handle`, which has returned `rc`. */
+void changes_note_opening(struct changes *changes, uint64_t handle, int rc);
+
+/* Takes the handle, and replies unless `request` is NULL. */
+void changes_release(struct changes *changes, fuse_req_t request, struct handle *handle);
+
+/* With room for `bytes`. `file` may be NULL. If it fails, it replies and gives NULL. */
 struct change *change_create(fuse_req_t request, fuse_ino_t ino, const struct fuse_file_info *file,
                              size_t bytes);
 
@@ -77,11 +104,6 @@ int change_reply_entry(const struct change *change, uint64_t ino, const struct f
 
 /* The name in `bytes`, with the mode in `attributes`, for whoever asks. */
 struct newcomer change_newcomer(const struct change *change);
-
-static inline struct handle *handle_of(const struct fuse_file_info *file)
-{
-    return (struct handle *)(uintptr_t)file->fh; // NOLINT(performance-no-int-to-ptr)
-}
 
 /* These add their operations, from changes_files.c and changes_names.c. */
 void changes_add_file_operations(struct fuse_lowlevel_ops *operations);

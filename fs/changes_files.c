@@ -8,7 +8,7 @@
 static void describe_opening(const struct fs *fs, struct fuse_file_info *file,
                              struct handle *handle)
 {
-    file->fh = (uintptr_t)handle;
+    file->fh = handle_id(handle);
     file->keep_cache = true;
     file->direct_io = fs->config.direct_io;
 #if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 11)
@@ -18,9 +18,10 @@ static void describe_opening(const struct fs *fs, struct fuse_file_info *file,
 
 static void reply_opening(fuse_req_t request, struct fuse_file_info *file, struct handle *handle)
 {
-    describe_opening(fuse_req_userdata(request), file, handle);
-    if (respond_opened(request, file) < 0)
-        desk_release(handle);
+    struct fs *fs = fs_of(request);
+
+    describe_opening(fs, file, handle);
+    changes_note_opening(fs->changes, file->fh, respond_opened(request, file));
 }
 
 static enum opening opening_of(const struct fuse_file_info *file)
@@ -35,7 +36,8 @@ static int open_in_turn(struct change *change, struct error *err)
     struct handle *handle;
 
     change_await_releases(change, change->ino);
-    if (desk_open(change->desk, change->ino, opening_of(&change->file), &handle, err) < 0)
+    if (desk_open(change->desk, change->ticket, change->ino, opening_of(&change->file), &handle,
+                  err) < 0)
         return err->code;
     reply_opening(change->request, &change->file, handle);
     return 0;
@@ -51,7 +53,7 @@ static void on_open(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *f
     int rc = -EAGAIN;
 
     if (opening_of(file) == OPEN_TO_READ && !changes_is_releasing(changes, ino))
-        rc = desk_try_open_to_read(changes_desk(changes), ino, &handle, &err);
+        rc = desk_try_open_to_read(changes_desk(changes), changes_ticket(), ino, &handle, &err);
     if (rc == 0)
         reply_opening(request, file, handle);
     else if (rc != -EAGAIN)
@@ -66,7 +68,7 @@ static int create(struct change *change, struct error *err)
     struct handle *handle;
     uint64_t ino;
 
-    if (desk_create(change->desk, &newcomer, &ino, &handle, err) < 0)
+    if (desk_create(change->desk, change->ticket, &newcomer, &ino, &handle, err) < 0)
         return err->code;
     describe_opening(change->fs, &change->file, handle);
     int rc = change_reply_entry(change, ino, &change->file, err);
@@ -91,7 +93,7 @@ static int write_bytes(struct change *change, struct error *err)
     const struct desk_write write = {fuse_req_ctx(change->request)->pid, change->file.writepage,
                                      change->offset, change->bytes, change->size};
 
-    if (desk_write(handle_of(&change->file), &write, err) < 0)
+    if (desk_write(change->handle, &write, err) < 0)
         return err->code;
     respond_written(change->request, change->size);
     return 0;
@@ -112,9 +114,8 @@ static void on_write(fuse_req_t request, fuse_ino_t ino, const char *bytes, size
 
 static int extend(struct change *change, struct error *err)
 {
-    return change_reply(change,
-                        desk_resize(handle_of(&change->file), fuse_req_ctx(change->request)->pid,
-                                    change->size, RESIZE_IF_SHORTER, err));
+    return change_reply(change, desk_resize(change->handle, fuse_req_ctx(change->request)->pid,
+                                            change->size, RESIZE_IF_SHORTER, err));
 }
 
 static void on_fallocate(fuse_req_t request, fuse_ino_t ino, int mode, off_t offset, off_t length,
@@ -132,15 +133,18 @@ static void on_fallocate(fuse_req_t request, fuse_ino_t ino, int mode, off_t off
 
 static int flush(struct change *change, struct error *err)
 {
-    return change_reply(
-        change, desk_flush(handle_of(&change->file), fuse_req_ctx(change->request)->pid, err));
+    return change_reply(change,
+                        desk_flush(change->handle, fuse_req_ctx(change->request)->pid, err));
 }
 
 static void on_flush(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *file)
 {
+    struct handle *handle = changes_find_handle(request, file);
     struct change *change;
 
-    if (!handle_writes(handle_of(file)))
+    if (!handle)
+        return;
+    if (!handle_writes(handle))
         respond_code(request, 0);
     else if ((change = change_create(request, ino, file, 0)))
         change_post(change, PACE_OF_STORE, NULL, flush);
@@ -149,7 +153,7 @@ static void on_flush(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *
 static int sync_file(struct change *change, struct error *err)
 {
     change_await_releases(change, change->ino);
-    return change_reply(change, desk_sync(handle_of(&change->file), err));
+    return change_reply(change, desk_sync(change->handle, err));
 }
 
 static void on_fsync(fuse_req_t request, fuse_ino_t ino, int only_data, struct fuse_file_info *file)
@@ -160,22 +164,16 @@ static void on_fsync(fuse_req_t request, fuse_ino_t ino, int only_data, struct f
         change_post(change, PACE_OF_STORE, NULL, sync_file);
 }
 
-static int release(struct change *change, struct error *err)
-{
-    desk_release(handle_of(&change->file));
-    return change_reply(change, 0);
-}
-
+/* One that is resent may find the handle gone, or in the heir's hands. */
 static void on_release(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *file)
 {
-    struct change *change;
+    struct changes *changes = fs_of(request)->changes;
+    struct handle *handle = desk_take_handle(changes_desk(changes), file->fh);
 
-    if (desk_try_release(handle_of(file))) {
+    if (!handle || desk_try_release(handle))
         respond_code(request, 0);
-    } else if ((change = change_create(request, ino, file, 0))) {
-        change->is_release = true;
-        change_post(change, PACE_OF_STORE, NULL, release);
-    }
+    else
+        changes_release(changes, request, handle);
 }
 
 void changes_add_file_operations(struct fuse_lowlevel_ops *operations)

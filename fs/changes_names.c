@@ -12,7 +12,7 @@ static int make_directory(struct change *change, struct error *err)
     const struct newcomer newcomer = change_newcomer(change);
     uint64_t ino;
 
-    if (desk_make_directory(change->desk, &newcomer, &ino, err) < 0)
+    if (desk_make_directory(change->desk, change->ticket, &newcomer, &ino, err) < 0)
         return err->code;
     return change_reply_entry(change, ino, NULL, err);
 }
@@ -41,7 +41,7 @@ static int make_empty_file(struct change *change, struct error *err)
     struct handle *handle;
     uint64_t ino;
 
-    if (desk_create(change->desk, &newcomer, &ino, &handle, err) < 0)
+    if (desk_create(change->desk, change->ticket, &newcomer, &ino, &handle, err) < 0)
         return err->code;
     int rc = desk_sync(handle, err);
     desk_release(handle);
@@ -84,7 +84,8 @@ static void await_name(const struct change *change)
 
 static int remove_name(struct change *change, struct error *err)
 {
-    return change_reply(change, desk_remove(change->desk, change->ino, change->bytes, err));
+    return change_reply(change,
+                        desk_remove(change->desk, change->ticket, change->ino, change->bytes, err));
 }
 
 static void on_remove(fuse_req_t request, fuse_ino_t directory, const char *name)
@@ -100,8 +101,9 @@ static int rename_name(struct change *change, struct error *err)
     const struct place_in_tree from = {change->ino, change->bytes};
     const struct place_in_tree to = {change->new_directory, change->new_name};
 
-    await_name(change);
-    return change_reply(change, desk_rename(change->desk, from, to, err));
+    if (!desk_has_begun(change->desk, change->ticket)) /* those releases would wait for it */
+        await_name(change);
+    return change_reply(change, desk_rename(change->desk, change->ticket, from, to, err));
 }
 
 /* For RENAME_NOREPLACE, the kernel has just looked the new name up. */
@@ -124,9 +126,9 @@ static void on_rename(fuse_req_t request, fuse_ino_t directory, const char *name
 
 static int resize(const struct change *change, struct error *err)
 {
-    if (!change->file.fh)
-        return desk_truncate(change->desk, change->ino, change->size, err);
-    return desk_resize(handle_of(&change->file), fuse_req_ctx(change->request)->pid, change->size,
+    if (!change->handle)
+        return desk_truncate(change->desk, change->ticket, change->ino, change->size, err);
+    return desk_resize(change->handle, fuse_req_ctx(change->request)->pid, change->size,
                        RESIZE_EXACTLY, err);
 }
 
@@ -149,13 +151,16 @@ static int set_attributes(struct change *change, struct error *err)
 
     if (namespace_get(names, change->ino, &found, err) < 0)
         return err->code;
-    change_await_releases(change, S_ISDIR(found.node.entry.mode) ? 0 : change->ino);
+    bool has_begun = desk_has_begun(change->desk, change->ticket); /* after the wait and resize */
+    if (!has_begun)
+        change_await_releases(change, S_ISDIR(found.node.entry.mode) ? 0 : change->ino);
     if (found.node.entry.uid == OWNER_UNKNOWN && change->attributes.given != 0) {
         const struct stat shown = fs_attributes(change->fs, &found.node);
         complete_ownership(&change->attributes, &shown);
     }
-    if ((change->size != SIZE_UNCHANGED && resize(change, err) < 0) ||
-        desk_set_attributes(change->desk, change->ino, &change->attributes, err) < 0 ||
+    if ((!has_begun && change->size != SIZE_UNCHANGED && resize(change, err) < 0) ||
+        desk_set_attributes(change->desk, change->ticket, change->ino, &change->attributes, err) <
+            0 ||
         namespace_get(names, change->ino, &found, err) < 0)
         return err->code;
     fs_reply_attributes(change->request, &found.node);

@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "fs/control.h"
+#include "fs/device.h"
 #include "fs/internal.h"
 
 #define CHORE_THREADS 8
@@ -25,11 +26,14 @@ static int start_writing(struct fs *fs, struct error *err)
                                      .state_dir = config->state_dir,
                                      .top_name = config->mount_point,
                                      .warms = config->warms_writes,
-                                     .outdated = fs_drop_attributes,
-                                     .owner = fs};
+                                     .estate = config->estate,
+                                     .calls_are_repeated =
+                                         device_has_kept_requests(config->estate)};
 
     int rc = crew_start("warmfs-read", READER_THREADS, &fs->readers, err);
-    return rc < 0 ? rc : changes_start(&desk, &fs->changes, err);
+    if (rc == 0)
+        rc = bookmarks_start(config->estate, &fs->bookmarks, err);
+    return rc < 0 ? rc : changes_start(fs, &desk, err);
 }
 
 static void collect(struct collector *collector, struct sheet *sheet)
@@ -105,6 +109,7 @@ int fs_mount(const struct fs_config *config, struct client *client, struct fs **
         fs_stop(fs);
     if (rc < 0)
         return rc;
+    changes_resume(fs->changes);
     if (config->ward)
         ward_set_check(config->ward, is_well, fs);
     *out = fs;
@@ -141,6 +146,7 @@ void fs_make_way(struct fs *fs)
     while (watch_flight(fs->watch).count > 0 && clock_now_ms() < end_ms)
         clock_sleep_ms(DRAIN_POLL_MS);
     clock_sleep_ms(DRAIN_POLL_MS);
+    changes_pause(fs->changes);
 }
 
 /* Every request that was taken gets its reply before the session closes. */
@@ -165,6 +171,6 @@ void fs_stop(struct fs *fs)
     metrics_unregister(&fs->collector);
     watch_free(fs->watch);
     shelf_clear(&fs->shelf);
-    bookmarks_clear(&fs->bookmarks);
+    bookmarks_free(fs->bookmarks);
     free(fs);
 }

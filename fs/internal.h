@@ -34,7 +34,7 @@ struct fs {
     /* Only with --rw. */
     struct changes *changes;
     struct crew *readers; /* of staged files, and of those that are being changed */
-    struct bookmarks bookmarks;
+    struct bookmarks *bookmarks;
 
     struct losses losses;
     struct shelf shelf;

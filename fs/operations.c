@@ -190,11 +190,10 @@ static bool add_node(void *arg, const struct node *node)
     struct directory_page *page = arg;
     struct catalog *catalog = client_catalog(page->fs->client);
     struct fuse_entry_param entry = fs_entry(page->fs, node, catalog_valid_ms(catalog, node));
-    bool fits = add_to_page(page, node->entry.name, &entry, node->ino);
 
-    if (fits && page->bookmark)
-        bookmark_add(page->bookmark, node->ino, node->entry.name);
-    return fits;
+    if (page->bookmark && !bookmark_add(page->bookmark, node->ino, node->entry.name))
+        return false;
+    return add_to_page(page, node->entry.name, &entry, node->ino);
 }
 
 static bool add_dots(struct directory_page *page, const char *name, uint64_t ino,
@@ -223,7 +222,10 @@ static int fill_page(struct directory_page *page, uint64_t ino, uint64_t offset,
     (void)snprintf(after, sizeof after, "%s", at_start ? "" : found.node.entry.name);
     if (page->bookmark)
         bookmark_turn_page(page->bookmark, at_start ? 0 : offset, after);
-    return namespace_scan(names, ino, after, add_node, page, err);
+    rc = namespace_scan(names, ino, after, add_node, page, err);
+    if (page->bookmark)
+        bookmark_save(page->bookmark);
+    return rc;
 }
 
 static void reply_page(struct directory_page *page, uint64_t ino, uint64_t offset)
@@ -249,11 +251,6 @@ static void listed(void *arg, const struct catalog_answer *answer)
     }
 }
 
-static struct bookmark *bookmark_of(const struct fuse_file_info *file)
-{
-    return (struct bookmark *)(uintptr_t)file->fh; // NOLINT(performance-no-int-to-ptr)
-}
-
 /* Opens of directories are real: without, the kernel would cache listings past their TTL. */
 static void on_opendir(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *file)
 {
@@ -267,18 +264,18 @@ static void on_releasedir(fuse_req_t request, fuse_ino_t ino, struct fuse_file_i
 
 static void open_bookmark(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *file)
 {
-    struct bookmarks *bookmarks = &fs_of(request)->bookmarks;
+    struct bookmarks *bookmarks = fs_of(request)->bookmarks;
+    struct error err;
 
-    file->fh = (uintptr_t)bookmark_open(bookmarks);
-    if (!file->fh)
-        respond_no_memory(request);
+    if (bookmark_open(bookmarks, &file->fh, &err) < 0)
+        respond_failure(request, err.code, &err);
     else if (respond_opened(request, file) < 0)
-        bookmark_close(bookmarks, bookmark_of(file));
+        bookmark_close(bookmarks, file->fh);
 }
 
 static void close_bookmark(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *file)
 {
-    bookmark_close(&fs_of(request)->bookmarks, bookmark_of(file));
+    bookmark_close(fs_of(request)->bookmarks, file->fh);
     respond_code(request, 0);
 }
 
@@ -292,7 +289,8 @@ static void on_readdirplus(fuse_req_t request, fuse_ino_t ino, size_t size, off_
         respond_no_memory(request);
         return;
     }
-    *page = (struct directory_page){fs, request, bookmark_of(file), size};
+    *page = (struct directory_page){
+        fs, request, fs->bookmarks ? bookmark_find(fs->bookmarks, file->fh) : NULL, size};
     if (offset == OFFSET_START)
         client_list(fs->client, ino, listed, page);
     else

@@ -193,8 +193,11 @@ void fs_read_changeable(fuse_req_t request, fuse_ino_t ino, size_t size, off_t o
                         struct fuse_file_info *file)
 {
     struct fs *fs = fs_of(request);
-    struct reading *reading = malloc(sizeof *reading);
+    struct handle *handle = changes_find_handle(request, file);
 
+    if (!handle)
+        return;
+    struct reading *reading = malloc(sizeof *reading);
     gateway_note_read(fs->gateway, size);
     if (!reading) {
         respond_no_memory(request);
@@ -202,7 +205,7 @@ void fs_read_changeable(fuse_req_t request, fuse_ino_t ino, size_t size, off_t o
     }
     reading->request = request;
     reading->ino = ino;
-    reading->handle = handle_of(file);
+    reading->handle = handle;
     reading->offset = (uint64_t)offset;
     reading->size = size;
     reading->changed_ns = 0;

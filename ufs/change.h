@@ -27,6 +27,7 @@ enum attribute {
     ATTRIBUTE_GID = 4,
     ATTRIBUTE_MTIME = 8,
     ATTRIBUTE_GID_YIELDS = 16, /* of something new: to the group that its folder passes on */
+    ATTRIBUTE_REPEATED = 32,   /* a process that died may have made this very change */
 };
 
 struct attributes {
@@ -69,10 +70,17 @@ int ufs_make_directory(struct ufs *ufs, const char *path, const struct attribute
 int ufs_remove_file(struct ufs *ufs, const char *path, struct error *err);
 int ufs_remove_directory(struct ufs *ufs, const char *path, struct error *err);
 
+/* How far a move has got. A crash may have come at any point before the next stage. */
+enum move_stage {
+    MOVE_NEW,
+    MOVE_BEGUN,   /* what lies at `to` may be its own work */
+    MOVE_ARRIVED, /* and some or all may have left `from` */
+};
+
 /*
  * Renames. The target of a file is replaced in one step, and that of a directory must be absent or
  * empty. Nothing is removed before all has been copied and confirmed. The directory above `from`
- * stays. The first two hooks must be given, and are called on the caller's thread.
+ * stays. The first two hooks must be given, and are called on the caller's thread, as is `begun`.
  */
 struct ufs_move {
     const char *from, *to;
@@ -90,6 +98,10 @@ struct ufs_move {
      * crash could leave unfinished. One that is still there after the move is of such a copy.
      */
     void (*name_journal)(struct ufs_move *move, char out[PATH_MAX]);
+    /* Optional: the store is about to change. */
+    void (*begun)(struct ufs_move *move);
+    /* To finish the move of a process that died, the last stage that its hooks had heard of. */
+    enum move_stage stage;
 };
 
 /* After an error without `arrived`, `from` is whole. After one with it, `to` is. */

@@ -75,3 +75,9 @@ extern const struct change_ops s3_change_ops, local_change_ops;
 
 /* Gives a failure the URL and a code that change.h allows. Returns that code, or 0 if `rc` is. */
 int change_outcome(const struct ufs *ufs, const char *path, int rc, struct error *err);
+
+static inline void move_begin(struct ufs_move *move)
+{
+    if (move->stage == MOVE_NEW && move->begun)
+        move->begun(move);
+}

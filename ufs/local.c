@@ -60,6 +60,15 @@ bool local_is_version(const struct stat *status, const char *version)
     return S_ISREG(status->st_mode) && local_versions_match(actual, version);
 }
 
+bool local_was_version(const struct stat *status, const char *version, bool is_retimed)
+{
+    char actual[VERSION_LENGTH_MAX + 1];
+
+    version_of(actual, status);
+    const char *dash = is_retimed ? strchr(actual, '-') : strrchr(actual, '-');
+    return S_ISREG(status->st_mode) && strncmp(actual, version, (size_t)(dash - actual) + 1) == 0;
+}
+
 uint64_t ufs_directory_inode(const char *version)
 {
     return strtoull(version, NULL, 16);

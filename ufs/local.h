@@ -21,6 +21,8 @@ static inline struct lane *lane_of(struct ufs *ufs)
 
 bool local_versions_match(const char *one, const char *other);
 bool local_is_version(const struct stat *status, const char *version);
+/* Whether it is that version but for its change time, and with `is_retimed` its other one too. */
+bool local_was_version(const struct stat *status, const char *version, bool is_retimed);
 void local_describe(const struct ufs *ufs, const struct stat *status, struct stored *out);
 
 /* local_change.c */

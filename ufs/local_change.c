@@ -33,6 +33,7 @@ struct change {
     char version[VERSION_LENGTH_MAX + 1]; /* of a file */
     struct attributes attributes;
     char to[PATH_LENGTH_MAX + 1];
+    bool is_repeated; /* it may have been made already, which has moved the file's change time */
 
     bool has_arrived;
     bool is_described; /* `status` is of the same bytes as `version` */
@@ -171,7 +172,11 @@ static struct change *change_of(struct errand *errand)
 
 static int check_subject(const struct change *change, const struct stat *status, struct error *err)
 {
-    if (change->is_file && !local_is_version(status, change->version))
+    bool is_retimed = change->attributes.given & ATTRIBUTE_MTIME &&
+                      timespec_to_ns(status->st_mtim) == change->attributes.mtime_ns;
+
+    if (change->is_file && !local_is_version(status, change->version) &&
+        !(change->is_repeated && local_was_version(status, change->version, is_retimed)))
         return error_set(err, -ESTALE, "it has changed");
     if (!change->is_file && !S_ISDIR(status->st_mode))
         return tree_change_error(-ENOTDIR, err);
@@ -240,7 +245,8 @@ static int make_at(struct change *change, const struct place *place, struct erro
     int rc = errand_go_on(&change->errand, err);
     if (rc < 0)
         return rc;
-    if (mkdirat(place->folder, place->name, has_mode ? S_IRWXU : ACCESSPERMS) < 0)
+    if (mkdirat(place->folder, place->name, has_mode ? S_IRWXU : ACCESSPERMS) < 0 &&
+        !(errno == EEXIST && change->is_repeated))
         return tree_change_error(-errno, err);
     int fd = openat(place->folder, place->name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (fd < 0)
@@ -360,6 +366,20 @@ static int rename_or_unlink(const struct change *change, const struct place *fro
     return rc < 0 ? tree_change_error(errno == EEXIST ? -ENOTEMPTY : -errno, err) : 0;
 }
 
+/* The old name has gone, so a process that died may have got as far as its rename(). */
+static int find_moved(struct change *change, const struct place *to, struct error *err)
+{
+    int rc = tree_stat(change->errand.tree, change->to, &change->status, err);
+
+    if (rc < 0)
+        return stale_if_gone(change, rc, err);
+    if (check_subject(change, &change->status, err) < 0)
+        return err->code;
+    change->has_arrived = true;
+    change->is_described = change->is_file;
+    return local_sync_folder(to->folder, err);
+}
+
 static int move_between(struct change *change, const struct place *from, const struct place *to,
                         struct error *err)
 {
@@ -367,6 +387,8 @@ static int move_between(struct change *change, const struct place *from, const s
     struct stat own = {0};
 
     int fd = open_name(from, &own, err);
+    if (fd == -ENOENT && change->is_repeated)
+        return find_moved(change, to, err);
     if (fd < 0)
         return stale_if_gone(change, fd, err);
     struct stat shown = own;
@@ -407,6 +429,7 @@ static int make_change(struct ufs *ufs, const char *path, const char *version,
                        struct change *change, struct error *err)
 {
     change->is_file = version;
+    change->is_repeated |= (change->attributes.given & ATTRIBUTE_REPEATED) != 0;
     (void)snprintf(change->version, sizeof change->version, "%s", version ? version : "");
     return errand_run(ufs, path, &change->errand, sizeof *change, err);
 }
@@ -446,9 +469,14 @@ static int remove_directory(struct ufs *ufs, const char *path, struct error *err
 
 static int move(struct ufs *ufs, struct ufs_move *request, struct error *err)
 {
-    struct change change = {.errand.run = run_move};
+    struct change change = {.errand.run = run_move, .is_repeated = request->stage != MOVE_NEW};
     struct stored moved;
 
+    if (request->stage == MOVE_ARRIVED) {
+        request->arrived(request);
+        return 0;
+    }
+    move_begin(request);
     (void)snprintf(change.to, sizeof change.to, "%s", path_below(ufs->source->prefix, request->to));
     int rc = make_change(ufs, request->from, request->version, &change, err);
     if (change.is_described) {

@@ -6,6 +6,8 @@
  * originals if every copy succeeded, and else the copies. So a key that another writer has added or
  * changed meanwhile stays.
  *
+ * The spool dies with its process. The heir makes another, by copying again what is still there.
+ *
  * Two mounts that make the same move make the same copies. Once an original is gone, the other may
  * be deleting them all, and then the copies are all there is.
  */
@@ -62,15 +64,23 @@ static int remove_original(void *arg, struct error *err)
     return s3_delete(file->ufs, file->move->from, file->move->version, err);
 }
 
-static int move_file(struct ufs *ufs, struct ufs_move *move, struct error *err)
+static int copy_file(struct ufs *ufs, struct ufs_move *move, struct error *err)
 {
     struct s3_object copy;
 
+    move_begin(move);
     int rc = s3_copy(ufs, move, move->from, move->version, HTTP_UNKNOWN, move->to, &copy, err);
     if (rc < 0)
         return rc == -ENOENT ? (err->code = -ESTALE) : rc;
     if (strcmp(copy.etag, move->version) != 0)
         move->copied(move, "", move->version, copy.etag);
+    return 0;
+}
+
+static int move_file(struct ufs *ufs, struct ufs_move *move, struct error *err)
+{
+    if (move->stage != MOVE_ARRIVED && copy_file(ufs, move, err) < 0)
+        return err->code;
     move->arrived(move);
     return leave(ufs, move, remove_original, &(struct file_move){ufs, move}, err);
 }
@@ -188,7 +198,7 @@ static int copy_all(struct migration *migration, struct error *err)
             rc = error_no_memory(err);
         s3_page_free(&paging.page);
     } while (cursor);
-    if (rc == 0 && migration->spool.bytes == 0)
+    if (rc == 0 && migration->spool.bytes == 0 && migration->move->stage != MOVE_ARRIVED)
         return error_set(err, -ENOENT, "there is no such folder");
     return rc;
 }
@@ -276,6 +286,7 @@ static int migrate(struct migration *migration, struct error *err)
     struct ufs_move *move = migration->move;
     struct error fault;
 
+    move_begin(move);
     int rc = copy_all(migration, err);
     if (rc == 0)
         rc = report_copies(migration, err);
@@ -283,6 +294,8 @@ static int migrate(struct migration *migration, struct error *err)
         move->arrived(move);
         return leave(migration->ufs, move, delete_originals, migration, err);
     }
+    if (move->stage == MOVE_ARRIVED)
+        return error_wrap(err, "it has been copied, but not removed");
     if (migration->is_overtaken)
         return error_wrap(err, "another writer is removing it, so the copies stay");
     if (delete_all(migration, delete_copy, &fault) < 0)
@@ -299,7 +312,10 @@ static int move_directory(struct ufs *ufs, struct ufs_move *move, struct error *
         return error_no_memory(err);
     migration->ufs = ufs;
     migration->move = move;
-    int rc = s3_check_empty(ufs, move->to, &migration->target_had_marker, err);
+    migration->target_had_marker = true; /* in doubt */
+    int rc = move->stage == MOVE_NEW
+                 ? s3_check_empty(ufs, move->to, &migration->target_had_marker, err)
+                 : 0;
     if (rc == 0)
         rc = open_spool(&migration->spool, err);
     if (rc == 0)

@@ -6,10 +6,13 @@ is such a child. So a test that runs commands meanwhile leaves the open file to 
 
 import http.client
 import os
+import re
 import subprocess
 import zlib
 from contextlib import suppress
 from urllib.parse import urlsplit
+
+import pytest
 
 from harness import COMMAND_LIMIT_S, MIB
 from odd_server import Handler, Mock
@@ -18,6 +21,9 @@ from servers import wait_until
 
 # Enough for several parts of a multipart upload, and a last one that is short.
 LARGE = 40 * MIB + 12345
+
+KERNEL_RESENDS = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (6, 9)
+needs_resend = pytest.mark.skipif(not KERNEL_RESENDS, reason="requests are resent from Linux 6.9")
 
 
 def brief(data):

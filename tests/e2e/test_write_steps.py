@@ -1,0 +1,145 @@
+"""The serving process is killed before one step after another of each change, and nobody notices.
+
+Only every so many steps are tried. WARMFS_TEST_STRIDE=1 tries them all, and WARMFS_TEST_SEED others.
+"""
+
+import ctypes
+import mmap
+import os
+import random
+from itertools import count
+
+import pytest
+
+from data import fill, pattern
+from killing import Ambush
+from origins import tree_of
+from servers import wait_until
+from writing import await_stored, await_tree, brief, needs_resend
+
+pytestmark = [needs_resend, pytest.mark.time_limit(600)]
+
+STRIDE = int(os.environ.get("WARMFS_TEST_STRIDE", 13))
+OLD, NEW = pattern(1, 5000), pattern(2, 9000)
+AT_FDCWD, RENAME_NOREPLACE = -100, 1
+
+
+def read_anew(file):
+    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return brief(os.pread(file.fileno(), 100000, 0))
+
+
+# Each finds `file` and `d/file` in `top`, and returns what it has changed, with False for a removal.
+# stored(name) reads the store.
+
+def save_a_checkpoint(top, stored):
+    with open(top / "file", "rb") as reader:
+        with open(top / "tmp", "xb") as file:
+            file.write(NEW)
+        assert stored("tmp") == NEW
+        with open(top / "tmp", "rb") as follower:
+            os.replace(top / "tmp", top / "file")
+            assert (stored("tmp"), stored("file")) == (None, NEW)
+            assert (read_anew(reader), read_anew(follower)) == (brief(OLD), brief(NEW))
+    return {"file": NEW}
+
+
+def append_and_cut(top, stored):
+    with open(top / "file", "ab", buffering=0) as file:
+        file.write(NEW)
+        os.fsync(file.fileno())
+        assert stored("file") == OLD + NEW
+        file.truncate(100)
+        file.write(b"end")
+        assert stored("file") == OLD + NEW
+    assert stored("file") == OLD[:100] + b"end"
+    return {"file": OLD[:100] + b"end"}
+
+
+def overwrite_and_truncate(top, stored):
+    with open(top / "file", "rb") as reader:
+        with open(top / "file", "wb") as file:
+            assert stored("file") == OLD
+            file.write(NEW)
+        assert (stored("file"), read_anew(reader)) == (NEW, brief(NEW))
+    os.truncate(top / "d/file", 10)
+    assert stored("d/file") == OLD[:10]
+    return {"file": NEW, "d/file": OLD[:10]}
+
+
+def publish_at_the_release(top, stored):
+    os.close(os.open(top / "empty", os.O_WRONLY | os.O_CREAT))
+    with open(top / "file", "r+b") as file:
+        mapping = mmap.mmap(file.fileno(), 0)
+    mapping[:3] = b"new"
+    mapping.close()
+    os.mknod(top / "node")
+    return {"empty": b"", "node": b"", "file": b"new" + OLD[3:]}
+
+
+def make_and_remove(top, stored):
+    (top / "made").mkdir()
+    with open(top / "d/file", "rb") as reader:
+        os.chmod(reader.fileno(), 0o600)
+        os.utime(reader.fileno(), (7, 7))
+        (top / "d/file").unlink()
+        (top / "d").rmdir()
+        assert read_anew(reader) == brief(OLD)
+    with open(top / "scratch", "w+b", buffering=0) as file:
+        (top / "scratch").unlink()
+        file.write(NEW)
+        assert read_anew(file) == brief(NEW)
+    return {"made/": None, "d/": False, "d/file": False}
+
+
+def rename_a_directory(top, stored):
+    with open(top / "d/file", "rb") as reader, open(top / "d/draft", "wb", buffering=0) as file:
+        file.write(NEW)
+        names = (bytes(top / "d"), bytes(top / "e"))
+        assert ctypes.CDLL(None).renameat2(AT_FDCWD, names[0], AT_FDCWD, names[1],
+                                           RENAME_NOREPLACE) == 0
+        assert (stored("d/file"), stored("e/file")) == (None, OLD)
+        assert read_anew(reader) == brief(OLD)
+    return {"d/": False, "d/file": False, "e/": None, "e/file": OLD, "e/draft": NEW}
+
+
+def rename_open_files(top, stored):
+    with open(top / "new", "wb", buffering=0) as file:
+        file.write(NEW)
+        (top / "new").rename(top / "file")
+        assert stored("file") == OLD
+        os.fsync(file.fileno())
+        file.write(b"more")
+        (top / "file").rename(top / "d/file")
+        assert (stored("file"), stored("d/file")) == (None, NEW + b"more")
+        file.write(b"end")
+    return {"file": False, "d/file": NEW + b"moreend"}
+
+
+@pytest.mark.parametrize("change", [
+    save_a_checkpoint, append_and_cut, overwrite_and_truncate, publish_at_the_release,
+    make_and_remove, rename_a_directory, rename_open_files])
+def test_a_kill_at_any_step_goes_unnoticed(warmfs, mount_rw, writable, change):
+    staging = warmfs.new_folder()
+    mount, whole = mount_rw(writable, "--staging-dir", staging, "--metadata-ttl", "forever"), {}
+    seed = f"{os.environ.get('WARMFS_TEST_SEED', 1)} {change.__name__}"
+    for step in count(random.Random(seed).randint(1, STRIDE), STRIDE):
+        top = mount / str(step)
+        fill(writable, {f"{step}/file": OLD, f"{step}/d/file": OLD})
+        tree = tree_of(top)
+        with Ambush(mount, step) as ambush:
+            tree |= change(top, lambda name: writable.get(f"{step}/{name}"))
+            tree = {name: data for name, data in tree.items() if data is not False}
+            for name, data in tree.items():
+                if data is not None:
+                    await_stored(writable, f"{step}/{name}", data)
+        print(f"step {step}: {ambush.victim}")
+        assert brief(tree_of(top)) == brief(tree)
+        whole |= {f"{step}/{name}": data for name, data in ({"": None} | tree).items()}
+        if not ambush.victim:
+            break
+    assert step > STRIDE
+    await_tree(writable, whole)
+    wait_until(lambda: [path.name for path in staging.glob("*/2*")] == [], "staging to be empty")
+    writes = mount.writes()
+    assert (writes["open_files"], writes["staged_bytes"]) == (0, 0)
