@@ -2,7 +2,6 @@
 
 import errno
 import os
-import signal
 import subprocess
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -192,8 +191,7 @@ def test_a_killed_daemon_leaves_the_old_object_and_the_next_clears_up(warmfs, mo
         writer.write(pattern(6, LARGE))
         if isinstance(writable, Bucket):
             wait_until(lambda: writable.uploaded_bytes("file"), "a part")
-        os.kill(mount.pid, signal.SIGKILL)
-        wait_until(lambda: mount.pid not in warmfs.processes(), "the daemon to end")
+        mount.kill()
         assert writer.close() != ""
     warmfs.execute("fusermount3", "-uz", mount.path)
     assert_stored(writable, "file", b"old")

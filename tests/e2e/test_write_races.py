@@ -16,7 +16,6 @@ import pytest
 
 from data import errno_of, fill, pattern
 from harness import KIB, MIB, NOBODY
-from origins import tree_of
 from servers import wait_until
 from writing import Meddler, Writer, assert_stored, brief
 
@@ -215,18 +214,19 @@ def test_a_file_that_is_kept_on_a_full_disk_outlasts_the_mount(mount_rw, bucket,
 
 
 @needs_root
-def test_a_rename_that_the_namespace_cannot_record_loses_no_file(mount_rw, directory, small_disk):
+def test_a_rename_on_a_full_state_disk_loses_no_file(mount_rw, directory, small_disk):
     mount = mount_rw(directory, "--state-dir", small_disk / "state")
     names = [str(number) for number in range(20)]
     with ExitStack() as stack:
         for name in names:
             stack.enter_context(open(mount / name, "wb", buffering=0)).write(name.encode())
         with full(small_disk):
-            errno_of(lambda: [(mount / f"{number:0200}").mkdir() for number in range(1000)])
+            for number in range(1000):
+                (mount / f"{number:0200}").mkdir()
             for name in names:
-                with suppress(OSError):
-                    (mount / name).rename(mount / name.ljust(250, "n"))
-    assert {name.encode() for name in names} <= set(tree_of(directory.root).values())
+                (mount / name).rename(mount / name.ljust(250, "n"))
+    for name in names:
+        assert_stored(directory, name.ljust(250, "n"), name.encode())
 
 
 @needs_root
