@@ -64,6 +64,11 @@ static struct extent *find_hole(const struct extents *extents, uint64_t size)
 
 struct extents *extents_create(uint64_t size)
 {
+    return extents_create_at(0, size);
+}
+
+struct extents *extents_create_at(uint64_t offset, uint64_t size)
+{
     struct extents *extents = calloc(1, sizeof *extents);
     struct extent *whole = calloc(1, sizeof *whole);
 
@@ -73,6 +78,7 @@ struct extents *extents_create(uint64_t size)
         free(whole);
         return NULL;
     }
+    whole->offset = offset;
     whole->size = round_down(size, EXTENT_GRAIN);
     extents->first = whole;
     list_free(extents, whole);
@@ -123,6 +129,19 @@ struct extent *extents_take_from(struct extents *extents, struct extent *hole, u
         list_free(extents, rest);
     }
     return hole;
+}
+
+struct extent *extents_take_at(struct extents *extents, struct extent *hole, uint64_t offset,
+                               uint64_t size, void *owner)
+{
+    if (offset == hole->offset)
+        return extents_take_from(extents, hole, size, owner);
+    struct extent *gap = extents_take_from(extents, hole, offset - hole->offset, owner);
+    if (!gap)
+        return NULL;
+    struct extent *taken = extents_take_from(extents, gap->after, size, owner);
+    (void)extents_give(extents, gap);
+    return taken;
 }
 
 static void absorb_next(struct extent *extent)

@@ -25,6 +25,7 @@ struct extents;
 
 /* NULL if out of memory. */
 struct extents *extents_create(uint64_t size);
+struct extents *extents_create_at(uint64_t offset, uint64_t size);
 void extents_destroy(struct extents *extents);
 
 /* At least `size` bytes for `owner`, which is not NULL. NULL if no free extent is found. */
@@ -33,6 +34,10 @@ struct extent *extents_take(struct extents *extents, uint64_t size, void *owner)
 /* As extents_take(), from the start of `hole`: a free extent that is large enough. */
 struct extent *extents_take_from(struct extents *extents, struct extent *hole, uint64_t size,
                                  void *owner);
+
+/* As extents_take(), at `offset`, where `hole` has room for it. */
+struct extent *extents_take_at(struct extents *extents, struct extent *hole, uint64_t offset,
+                               uint64_t size, void *owner);
 
 /* Frees `extent`, and returns the free extent that its space is now part of. */
 struct extent *extents_give(struct extents *extents, struct extent *extent);

@@ -6,29 +6,42 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #ifndef MADV_COLLAPSE
 #define MADV_COLLAPSE 25 /* Linux 6.1, glibc 2.37 */
 #endif
 
+size_t region_page_bytes(int fd)
+{
+    size_t usual = (size_t)sysconf(_SC_PAGESIZE);
+    struct statfs filesystem;
+
+    return fd >= 0 && fstatfs(fd, &filesystem) == 0 ? MAX((size_t)filesystem.f_bsize, usual)
+                                                    : usual;
+}
+
 /* Maps at the start of a huge page, by way of a larger reservation. */
 static void *map_aligned(int fd, size_t size, int protection)
 {
     const int private = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-    size_t length = round_up(size, (size_t)sysconf(_SC_PAGESIZE));
-    uint8_t *room = mmap(NULL, length + REGION_HUGE_PAGE_BYTES, PROT_NONE, private, -1, 0);
+    size_t page_bytes = region_page_bytes(fd);
+    size_t alignment = MAX(page_bytes, REGION_HUGE_PAGE_BYTES);
+    size_t length = round_up(size, page_bytes);
+    uint8_t *room = mmap(NULL, length + alignment, PROT_NONE, private, -1, 0);
 
     if (room == MAP_FAILED)
         return MAP_FAILED;
-    size_t before = round_up((uintptr_t)room, REGION_HUGE_PAGE_BYTES) - (uintptr_t)room;
+    size_t before = round_up((uintptr_t)room, alignment) - (uintptr_t)room;
     void *base = mmap(room + before, length, protection,
                       MAP_FIXED | (fd < 0 ? private : MAP_SHARED | MAP_NORESERVE), fd, 0);
     int code = errno;
     if (before > 0)
         (void)munmap(room, before);
-    (void)munmap(room + before + length, REGION_HUGE_PAGE_BYTES - before);
+    (void)munmap(room + before + length, alignment - before);
     if (base == MAP_FAILED)
         (void)munmap(room + before, length);
     errno = code;
@@ -54,11 +67,25 @@ static int map(struct region *region, int fd, size_t size, int protection, struc
     return 0;
 }
 
+int region_map(struct region *region, int fd, size_t size, struct error *err)
+{
+    return map(region, fd, size, PROT_READ | PROT_WRITE, err);
+}
+
+int region_check_size(uint64_t size)
+{
+    struct rlimit limit;
+
+    return getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur ? -EFBIG : 0;
+}
+
 int region_create(struct region *region, const char *name, size_t size, bool shareable,
                   struct error *err)
 {
     int fd = -1;
 
+    if (shareable && region_check_size(size) < 0)
+        return error_set(err, -EFBIG, "`ulimit -f` forbids %zu bytes of shared memory", size);
     if (shareable) {
         fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
         if (fd < 0 || ftruncate(fd, (off_t)size) < 0 ||
@@ -69,7 +96,30 @@ int region_create(struct region *region, const char *name, size_t size, bool sha
             return rc;
         }
     }
-    return map(region, fd, size, PROT_READ | PROT_WRITE, err);
+    return region_map(region, fd, size, err);
+}
+
+int region_lend(const struct region *region, struct error *err)
+{
+    struct flock lock = {.l_type = F_RDLCK, .l_start = region->lock_byte, .l_len = 1};
+    char path[32];
+
+    (void)snprintf(path, sizeof path, "/proc/self/fd/%d", region->fd);
+    int fd = region->lock_byte ? open(path, O_RDWR | O_CLOEXEC) /* a duplicate would share locks */
+                               : fcntl(region->fd, F_DUPFD_CLOEXEC, 0);
+    if (fd >= 0 && (!region->lock_byte || fcntl(fd, F_OFD_SETLK, &lock) == 0))
+        return fd;
+    int rc = error_sys(err, -errno, "cannot share the cache's memory");
+    if (fd >= 0)
+        (void)close(fd);
+    return rc;
+}
+
+bool region_is_borrowed(int fd, uint32_t first, uint32_t end)
+{
+    struct flock lock = {.l_type = F_WRLCK, .l_start = first, .l_len = end - first};
+
+    return fcntl(fd, F_OFD_GETLK, &lock) < 0 || lock.l_type != F_UNLCK;
 }
 
 int region_attach(struct region *region, int fd, struct error *err)
@@ -77,17 +127,23 @@ int region_attach(struct region *region, int fd, struct error *err)
     int seals = fcntl(fd, F_GET_SEALS);
     struct stat status;
 
-    /* Memory that can shrink under its reader would end that reader with SIGBUS. */
-    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &status) < 0) {
+    /* Memory that shrank would end its reader with SIGBUS. A file takes no seal, so it must be one
+     * that only the worker's own user can open. */
+    if (seals < 0 || fstat(fd, &status) < 0 ||
+        (!(seals & F_SEAL_SHRINK) && status.st_mode & (S_IRWXG | S_IRWXO))) {
         (void)close(fd);
         return error_set(err, -EPROTO, "the shared memory's size is not sealed");
     }
     return map(region, fd, (size_t)status.st_size, PROT_READ, err);
 }
 
-int region_allow_writes(const struct region *region, size_t offset, struct error *err)
+int region_allow_writes(const struct region *region, size_t offset, size_t end, struct error *err)
 {
-    if (mprotect(region->base + offset, region->size - offset, PROT_READ | PROT_WRITE) < 0)
+    size_t page_bytes = region_page_bytes(region->fd);
+
+    offset = round_down(offset, page_bytes);
+    if (mprotect(region->base + offset, round_up(end, page_bytes) - offset,
+                 PROT_READ | PROT_WRITE) < 0)
         return error_sys(err, -errno, "cannot write to the shared memory");
     return 0;
 }

@@ -10,18 +10,38 @@
 struct region {
     uint8_t *base; /* NULL if there is none */
     size_t size;
-    int fd; /* a memfd whose size is sealed, or -1 if the region is private */
+    int fd;             /* a memfd or a file in memory, or -1 if the region is private */
+    uint32_t lock_byte; /* of that, on which each borrower holds a read lock; 0 if they hold none */
 };
 
 /* Another process can map a `shareable` region through its descriptor. */
 int region_create(struct region *region, const char *name, size_t size, bool shareable,
                   struct error *err);
 
+/* Maps a file on tmpfs or hugetlbfs, or a memfd. Takes `fd` over, on failure too. */
+int region_map(struct region *region, int fd, size_t size, struct error *err);
+
+/* -EFBIG if `ulimit -f` forbids a file of this size. Trying would end the process with SIGXFSZ. */
+int region_check_size(uint64_t size);
+
+/* Of the file's filesystem, or the usual ones if `fd` is -1. */
+size_t region_page_bytes(int fd);
+
+/*
+ * A descriptor for another process to attach. Its lock is its own, and lasts until it has been
+ * closed and unmapped everywhere, whatever becomes of this process.
+ */
+int region_lend(const struct region *region, struct error *err);
+
+/* Whether a borrower of the file holds a lock from byte `first` to before `end`. True if in doubt.
+ */
+bool region_is_borrowed(int fd, uint32_t first, uint32_t end);
+
 /* Maps another process's region read-only. Takes `fd` over, on failure too. */
 int region_attach(struct region *region, int fd, struct error *err);
 
-/* Makes an attached region writable from `offset`, which starts a page, to its end. */
-int region_allow_writes(const struct region *region, size_t offset, struct error *err);
+/* Makes those pages of an attached region writable that hold its bytes from `offset` to `end`. */
+int region_allow_writes(const struct region *region, size_t offset, size_t end, struct error *err);
 
 /* Does nothing to a zeroed region. */
 void region_destroy(struct region *region);

@@ -4,14 +4,10 @@
  * with it, and as a last resort kept blocks are moved out of the way. So no space is ever set aside
  * for one size of block.
  */
-#include "cache/arena.h"
-
 #include <errno.h>
 #include <stdlib.h>
 
-#include "cache/refills.h"
-
-#define FIRST_BUCKET_COUNT 1024
+#include "cache/arena_state.h"
 
 /* Victims evicted alone before neighbours are. */
 #define LONE_VICTIMS 8
@@ -26,21 +22,6 @@
 /* Blocks whose marks are looked at in one go; it bounds the time under the lock. */
 #define MARKS_MAX 1024
 
-struct arena {
-    uint8_t *base;
-    uint64_t capacity;
-    struct arena_usage usage;
-    struct refills refills;
-    struct extents *extents;
-    struct roster *roster;
-    const struct policy_ops *ops;
-    struct policy *policy;
-    struct block **buckets;
-    size_t bucket_count; /* a power of two */
-    size_t sweep_hand;
-    struct block_id last_cleared_for;
-};
-
 /* Extents in a row that would give a hole. */
 struct clearing {
     struct extent *first;
@@ -49,25 +30,23 @@ struct clearing {
     uint64_t worth; /* of the worthiest block that would go */
 };
 
-struct arena *arena_create(uint8_t *base, uint64_t capacity, const struct policy_ops *policy,
-                           struct roster *roster)
+struct arena *arena_create(const struct arena_config *config)
 {
     struct arena *arena = malloc(sizeof *arena);
 
     if (!arena)
         return NULL;
     *arena = (struct arena){
-        .base = base,
-        .capacity = capacity,
-        .refills = refills_for(capacity),
-        .extents = extents_create(capacity),
-        .roster = roster,
-        .ops = policy,
-        .policy = policy->create(capacity, roster),
-        .buckets = calloc(FIRST_BUCKET_COUNT, sizeof(struct block *)),
-        .bucket_count = FIRST_BUCKET_COUNT,
+        .base = config->base,
+        .capacity = config->capacity,
+        .refills = refills_for(config->capacity),
+        .extents = extents_create_at(config->start, config->capacity),
+        .roster = config->roster,
+        .records = config->records,
+        .ops = config->policy,
+        .policy = config->policy->create(config->capacity, config->roster),
     };
-    if (arena->extents && arena->policy && arena->buckets)
+    if (block_index_init(&arena->index, config->expected_blocks) && arena->extents && arena->policy)
         return arena;
     arena_destroy(arena);
     return NULL;
@@ -77,60 +56,17 @@ void arena_destroy(struct arena *arena)
 {
     if (!arena)
         return;
-    for (size_t i = 0; arena->buckets && i < arena->bucket_count; i++) {
-        for (struct block *block = arena->buckets[i], *next; block; block = next) {
-            next = block->next_in_bucket;
-            free(block);
-        }
-    }
+    block_index_free(&arena->index);
     if (arena->policy)
         arena->ops->destroy(arena->policy);
     extents_destroy(arena->extents);
     refills_free(&arena->refills);
-    free(arena->buckets);
     free(arena);
-}
-
-static struct block **bucket_of(const struct arena *arena, const struct block_id *id)
-{
-    return &arena->buckets[block_id_hash(id) & (arena->bucket_count - 1)];
-}
-
-static void link_in_bucket(struct arena *arena, struct block *block)
-{
-    struct block **bucket = bucket_of(arena, &block->id);
-
-    block->next_in_bucket = *bucket;
-    *bucket = block;
-}
-
-/* Without memory the chains get longer, and nothing else changes. */
-static void double_buckets(struct arena *arena)
-{
-    struct block **old = arena->buckets;
-    size_t old_count = arena->bucket_count;
-    struct block **doubled = calloc(2 * old_count, sizeof(struct block *));
-
-    if (!doubled)
-        return;
-    arena->buckets = doubled;
-    arena->bucket_count = 2 * old_count;
-    for (size_t i = 0; i < old_count; i++) {
-        for (struct block *block = old[i], *next; block; block = next) {
-            next = block->next_in_bucket;
-            link_in_bucket(arena, block);
-        }
-    }
-    free(old);
 }
 
 struct block *arena_find(const struct arena *arena, const struct block_id *id)
 {
-    struct block *block = *bucket_of(arena, id);
-
-    while (block && !block_id_equal(&block->id, id))
-        block = block->next_in_bucket;
-    return block;
+    return block_index_find(&arena->index, id);
 }
 
 void arena_touch(struct arena *arena, struct block *block, const struct want *want)
@@ -155,18 +91,16 @@ void arena_set_kept(struct arena *arena, struct block *block, bool kept)
         arena->ops->judge(arena->policy, block, &(struct want){MOTIVE_ORDER});
         arena->ops->insert(arena->policy, block, &(struct want){MOTIVE_ORDER});
     }
+    records_update(arena->records, block);
     arena->ops->resize(arena->policy, arena->capacity - arena->usage.kept_bytes);
 }
 
 static void unlist(struct arena *arena, struct block *block, const struct block *successor)
 {
-    struct block **link = bucket_of(arena, &block->id);
-
-    while (*link != block)
-        link = &(*link)->next_in_bucket;
-    *link = block->next_in_bucket;
+    block_index_remove(&arena->index, block);
     arena->ops->remove(arena->policy, block, successor);
     arena->usage.blocks--;
+    arena->usage.unchecked_blocks -= block->unchecked;
 }
 
 void arena_unlist(struct arena *arena, struct block *block)
@@ -180,6 +114,7 @@ static struct extent *free_block(struct arena *arena, struct block *block)
     struct extent *hole = extents_give(arena->extents, block->extent);
 
     arena->usage.bytes -= block_cost(block->size);
+    records_remove(arena->records, block->record);
     free(block);
     return hole;
 }
@@ -230,8 +165,8 @@ static void sweep_marks(struct arena *arena, uint64_t bytes)
     uint64_t swept = 0;
 
     for (int step = 0; step < MARKS_MAX && swept < bytes; step++) {
-        arena->sweep_hand = (arena->sweep_hand + 1) & (arena->bucket_count - 1);
-        for (struct block *block = arena->buckets[arena->sweep_hand]; block;
+        arena->sweep_hand = (arena->sweep_hand + 1) & (arena->index.bucket_count - 1);
+        for (struct block *block = arena->index.buckets[arena->sweep_hand]; block;
              block = block->next_in_bucket) {
             heed_mark(arena, block);
             swept += block_cost(block->size);
@@ -301,6 +236,7 @@ static struct extent *clear(struct arena *arena, const struct clearing *clearing
         } else if (hole) {
             memmove(arena->base + hole->offset, arena->base + at->offset, block->size);
             hole = extents_slide(arena->extents, hole);
+            records_update(arena->records, block);
         }
     }
     return hole;
@@ -432,14 +368,26 @@ static int place(struct arena *arena, struct block *newcomer, bool may_evict)
     return 0;
 }
 
+struct block *arena_new_block(const struct arena *arena, const struct block_id *id, uint32_t size)
+{
+    size_t sum_count = arena->records ? block_part_count(size) : 0;
+    struct block *block = malloc(sizeof *block + sum_count * sizeof *block->sums);
+
+    if (!block)
+        return NULL;
+    *block = (struct block){.id = *id, .size = size};
+    for (size_t i = 0; i < sum_count; i++)
+        atomic_init(&block->sums[i], 0);
+    return block;
+}
+
 int arena_add(struct arena *arena, const struct block_id *id, uint32_t size,
               const struct want *want, struct block **out)
 {
-    struct block *block = malloc(sizeof *block);
+    struct block *block = arena_new_block(arena, id, size);
 
     if (!block)
         return -ENOMEM;
-    *block = (struct block){.id = *id, .size = size};
     if (arena->roster && arena->usage.bytes > arena->capacity / 2)
         sweep_marks(arena, SWEEP_FACTOR * block_cost(size));
 
@@ -450,9 +398,9 @@ int arena_add(struct arena *arena, const struct block_id *id, uint32_t size,
         free(block);
         return rc;
     }
-    if (++arena->usage.blocks > arena->bucket_count)
-        double_buckets(arena);
-    link_in_bucket(arena, block);
+    arena->usage.blocks++;
+    block_index_add(&arena->index, block);
+    records_add(arena->records, block);
     arena->ops->insert(arena->policy, block, want);
     *out = block;
     return 0;
@@ -462,6 +410,17 @@ void arena_note_filled(struct arena *arena, const struct block *block)
 {
     arena->usage.filled_bytes += block->size;
     arena->usage.refilled_bytes += refills_note_fill(&arena->refills, &block->id, block->size);
+}
+
+void arena_note_damage(struct arena *arena, struct block *block)
+{
+    arena_set_kept(arena, block, false);
+    arena->usage.unchecked_blocks -= block->unchecked;
+    block->unchecked = false;
+    block->damaged = true;
+    records_note_damage(arena->records, block);
+    if (block->posted)
+        block->posted = !roster_withdraw(arena->roster, &block->id, block->extent->offset);
 }
 
 struct arena_usage arena_usage(const struct arena *arena)

@@ -7,6 +7,7 @@
 
 #include "cache/block.h"
 #include "cache/policy.h"
+#include "cache/records.h"
 #include "cache/roster.h"
 
 struct arena;
@@ -14,15 +15,44 @@ struct arena;
 struct arena_usage {
     uint64_t bytes; /* never more than the capacity; small blocks count with their bookkeeping */
     uint64_t blocks;
+    uint64_t unchecked_blocks;
     uint64_t evictions;
     uint64_t kept_bytes; /* part of `bytes` */
     uint64_t filled_bytes, refilled_bytes;
 };
 
-/* NULL if out of memory. Blocks that are posted on `roster` are withdrawn before they go. */
-struct arena *arena_create(uint8_t *base, uint64_t capacity, const struct policy_ops *policy,
-                           struct roster *roster);
+struct arena_config {
+    uint8_t *base;
+    uint64_t start; /* the offset from there of the first block */
+    uint64_t capacity;
+    const struct policy_ops *policy;
+    struct roster *roster; /* or NULL. Blocks that are posted there are withdrawn before they go. */
+    struct records *records; /* or NULL */
+    size_t expected_blocks;
+};
+
+/* NULL if out of memory. */
+struct arena *arena_create(const struct arena_config *config);
 void arena_destroy(struct arena *arena);
+
+/*
+ * Gives a new arena a record's block, in order of offset: unchecked if it was whole, and else
+ * damaged. -EEXIST if its place is taken, and -ENOSPC if it does not fit the budget and `is_needed`
+ * is false.
+ */
+int arena_restore(struct arena *arena, uint32_t number, bool is_needed, struct block **out);
+
+/* After the last of those, and before anything else. Returns the offset at which they end. */
+uint64_t arena_end_restoring(struct arena *arena);
+
+/* Looks a little way on from `hand`, which starts at 0, for a block whose check has not begun.
+ * `out` may be NULL. False at the end. */
+bool arena_next_unchecked(const struct arena *arena, size_t *hand, struct block **out);
+
+void arena_note_checked(struct arena *arena, struct block *block);
+
+/* For a block that is pinned. */
+void arena_note_damage(struct arena *arena, struct block *block);
 
 struct block *arena_find(const struct arena *arena, const struct block_id *id);
 

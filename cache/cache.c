@@ -1,119 +1,42 @@
 /*
- * A request ends in one of four ways under the lock (enum outcome), and whatever that calls for is
+ * A request ends in one of five ways under the lock (enum outcome), and whatever that calls for is
  * done after the lock is dropped. A request that waits is on exactly one list: its block's waiters,
- * or the cache's parked requests.
+ * or the cache's parked requests. The first to wait for a check is also queued for that.
  */
-#include "cache/cache.h"
-
 #include <assert.h>
-#include <pthread.h>
-#include <stdlib.h>
 
 #include "base/clock.h"
-#include "base/waits.h"
-#include "cache/arena.h"
-#include "cache/runway.h"
+#include "cache/cache_state.h"
 
 /* What kept blocks must leave to readers: the larger of these. */
 #define READERS_SHARE 10
 #define READERS_BYTES_MIN (2 * BLOCK_BYTES)
-
-STAILQ_HEAD(parked_requests, cache_request);
-SLIST_HEAD(waiting_requests, cache_request);
-
-struct cache {
-    struct region region;
-    uint64_t capacity;
-    struct runway *runway; /* NULL unless the region is shareable */
-    pthread_mutex_t lock;  /* guards all below, and every block */
-    struct arena *arena;
-    struct roster *roster; /* NULL if the runway is */
-    struct parked_requests parked;
-    bool resuming; /* a thread is in resume_parked() */
-    bool stopped;
-    uint64_t pinned_blocks;
-    uint64_t filling_blocks;
-    uint64_t hits;
-    uint64_t misses;
-};
 
 /* Or a negative errno: the request fails. */
 enum outcome {
     OUTCOME_PINNED,  /* the bytes are there */
     OUTCOME_WAITING, /* for another's fill */
     OUTCOME_FILL,    /* waiting for a new block, which this request must fill */
+    OUTCOME_CHECK,   /* waiting for the check of a recovered block */
     OUTCOME_NO_ROOM,
 };
-
-static int prepare_sharing(struct cache *cache, struct error *err)
-{
-    cache->roster = roster_create(&cache->region, cache->capacity);
-    return cache->roster ? runway_start(&cache->region, cache->capacity, &cache->runway, err)
-                         : error_no_memory(err);
-}
-
-int cache_create(const struct cache_config *config, struct cache **out, struct error *err)
-{
-    struct cache *cache = calloc(1, sizeof *cache);
-    uint64_t bytes = round_down(config->bytes, 64 * KIB); /* whole pages on every machine */
-
-    assert(bytes >= BLOCK_BYTES);
-    if (!cache)
-        return error_no_memory(err);
-    pthread_mutex_init(&cache->lock, NULL);
-    STAILQ_INIT(&cache->parked);
-    cache->capacity = bytes;
-
-    int rc = region_create(&cache->region, "warmfs-arena",
-                           bytes + (config->shareable ? roster_bytes(bytes) : 0), config->shareable,
-                           err);
-    if (rc == 0 && config->shareable)
-        rc = prepare_sharing(cache, err);
-    if (rc == 0 &&
-        !(cache->arena = arena_create(cache->region.base, bytes, config->policy, cache->roster)))
-        rc = error_no_memory(err);
-    if (rc < 0) {
-        cache_destroy(cache);
-        return rc;
-    }
-    region_commit(&cache->region, 0, MIN(config->reserve_bytes, bytes));
-    *out = cache;
-    return 0;
-}
-
-void cache_destroy(struct cache *cache)
-{
-    if (!cache)
-        return;
-    assert(cache->pinned_blocks == 0 && STAILQ_EMPTY(&cache->parked));
-    runway_stop(cache->runway);
-    arena_destroy(cache->arena);
-    roster_destroy(cache->roster);
-    region_destroy(&cache->region);
-    free(cache);
-}
-
-const struct region *cache_region(const struct cache *cache)
-{
-    return &cache->region;
-}
 
 uint8_t *cache_data(const struct cache *cache, const struct block *block)
 {
     return cache->region.base + block->extent->offset;
 }
 
-static void pin(struct cache *cache, struct block *block)
+/* A later process has to know of whatever a mount reads in place. */
+static bool may_be_shown(const struct cache *cache, const struct block *block)
 {
-    if (block->pins++ == 0)
-        cache->pinned_blocks++;
+    return !cache->records || block->record != 0;
 }
 
 /* While readers wait for room, mounts have to ask, or their claims could keep it from them. */
 static void post(struct cache *cache, struct block *block)
 {
     if (cache->roster && block->filled == block->size && !block->wants_news && !block->doomed &&
-        STAILQ_EMPTY(&cache->parked) &&
+        !block->damaged && may_be_shown(cache, block) && STAILQ_EMPTY(&cache->parked) &&
         roster_post(cache->roster, &block->id, block->extent->offset))
         block->posted = true;
 }
@@ -128,7 +51,7 @@ static int add_block(struct cache *cache, const struct block_id *id, uint32_t si
             runway_extend(cache->runway, (*out)->extent->offset + size);
         (*out)->filling = true;
         cache->filling_blocks++;
-        pin(cache, *out);
+        cache_pin_locked(cache, *out);
     }
     return rc;
 }
@@ -154,11 +77,16 @@ static int attempt(struct cache *cache, struct cache_request *request, bool may_
         if (rc < 0)
             return rc;
         outcome = OUTCOME_FILL;
+    } else if (block->unchecked) {
+        if (cache->stopped)
+            return -ECANCELED;
+        cache_want_check(cache, block, request);
+        outcome = OUTCOME_CHECK;
     }
     arena_touch(cache->arena, block, &want);
     *out = block;
     if (block->filled >= request->need) {
-        pin(cache, block);
+        cache_pin_locked(cache, block);
         return OUTCOME_PINNED;
     }
     SLIST_INSERT_HEAD(&block->waiters, request, waiting_link);
@@ -195,33 +123,34 @@ bool cache_get(struct cache *cache, struct cache_request *request)
     struct block *block = NULL;
 
     assert(request->need > 0 && request->need <= request->size && request->size <= BLOCK_BYTES);
-    waits_lock(&cache->lock, WAIT_CACHE_LOCK);
+    cache_lock(cache);
     int outcome = attempt(cache, request, STAILQ_EMPTY(&cache->parked), &block);
     if (!request->repeated && !request->is_order)
-        (*(outcome == OUTCOME_PINNED ? &cache->hits : &cache->misses))++;
+        (*(outcome == OUTCOME_PINNED || outcome == OUTCOME_CHECK ? &cache->hits
+                                                                 : &cache->misses))++;
     if (outcome == OUTCOME_NO_ROOM) {
         request->parked_ns = clock_now_ns();
         STAILQ_INSERT_TAIL(&cache->parked, request, parked_link);
     }
-    pthread_mutex_unlock(&cache->lock);
+    cache_unlock(cache);
     act_on(outcome, request, block);
-    return outcome == OUTCOME_NO_ROOM;
+    return outcome == OUTCOME_NO_ROOM || outcome == OUTCOME_CHECK;
 }
 
 bool cache_get_if_there(struct cache *cache, struct cache_request *request)
 {
-    waits_lock(&cache->lock, WAIT_CACHE_LOCK);
+    cache_lock(cache);
     struct block *block = arena_find(cache->arena, &request->id);
     bool is_there = block && block->filled >= request->need;
     if (is_there) {
         const struct want want = want_of(request);
 
         arena_touch(cache->arena, block, &want);
-        pin(cache, block);
+        cache_pin_locked(cache, block);
         post(cache, block);
         cache->hits++;
     }
-    pthread_mutex_unlock(&cache->lock);
+    cache_unlock(cache);
     if (is_there)
         request->done(request, block, NULL);
     return is_there;
@@ -237,7 +166,7 @@ static void unpark_first(struct cache *cache)
 }
 
 /* Drops the lock around callbacks. One thread does it for all, so they never nest. */
-static void resume_parked(struct cache *cache)
+void cache_resume_parked(struct cache *cache)
 {
     if (cache->resuming)
         return;
@@ -250,45 +179,65 @@ static void resume_parked(struct cache *cache)
         if (outcome == OUTCOME_NO_ROOM)
             break;
         unpark_first(cache);
-        pthread_mutex_unlock(&cache->lock);
+        cache_unlock(cache);
         act_on(outcome, request, block);
-        waits_lock(&cache->lock, WAIT_CACHE_LOCK);
+        cache_lock(cache);
     }
     cache->resuming = false;
 }
 
-void cache_unpin(struct cache *cache, struct block *block)
+void cache_unpin_locked(struct cache *cache, struct block *block)
 {
-    waits_lock(&cache->lock, WAIT_CACHE_LOCK);
     assert(block->pins > 0);
     block->pins--;
-    if (block->pins == 0) {
-        cache->pinned_blocks--;
-        if (block->failed)
-            arena_free(cache->arena, block);
-        else if (block->doomed)
-            (void)arena_try_drop(cache->arena, block);
-        resume_parked(cache);
-    }
-    pthread_mutex_unlock(&cache->lock);
+    if (block->pins > 0)
+        return;
+    cache->pinned_blocks--;
+    if (block->lent)
+        records_note_loan(cache->records, block, false);
+    block->lent = false;
+    if (block->failed)
+        arena_free(cache->arena, block);
+    else if (block->doomed || block->damaged)
+        (void)arena_try_drop(cache->arena, block);
+    cache_resume_parked(cache);
+}
+
+void cache_unpin(struct cache *cache, struct block *block)
+{
+    cache_lock(cache);
+    cache_unpin_locked(cache, block);
+    cache_unlock(cache);
+}
+
+bool cache_lend(struct cache *cache, struct block *block)
+{
+    if (!may_be_shown(cache, block))
+        return false;
+    cache_lock(cache);
+    if (!block->lent)
+        records_note_loan(cache->records, block, true);
+    block->lent = true;
+    cache_unlock(cache);
+    return true;
 }
 
 static bool fail_parked(struct cache *cache, int64_t before_ms, int code)
 {
-    waits_lock(&cache->lock, WAIT_CACHE_LOCK);
+    cache_lock(cache);
     for (;;) {
         struct cache_request *request = STAILQ_FIRST(&cache->parked);
 
         if (!request || request->parked_ns / NS_PER_MS >= before_ms)
             break;
         unpark_first(cache);
-        pthread_mutex_unlock(&cache->lock);
+        cache_unlock(cache);
         refuse(request, code);
-        waits_lock(&cache->lock, WAIT_CACHE_LOCK);
+        cache_lock(cache);
     }
-    resume_parked(cache); /* a smaller block may fit where the first did not */
-    bool any_left = !STAILQ_EMPTY(&cache->parked);
-    pthread_mutex_unlock(&cache->lock);
+    cache_resume_parked(cache); /* a smaller block may fit where the first did not */
+    bool any_left = !STAILQ_EMPTY(&cache->parked) || cache->checks > 0;
+    cache_unlock(cache);
     return any_left;
 }
 
@@ -299,9 +248,11 @@ bool cache_expire(struct cache *cache, int64_t before_ms)
 
 void cache_stop(struct cache *cache)
 {
-    waits_lock(&cache->lock, WAIT_CACHE_LOCK);
+    cache_lock(cache);
     cache->stopped = true;
-    pthread_mutex_unlock(&cache->lock);
+    records_freeze(cache->records);
+    cache_unlock(cache);
+    cache_join_checkers(cache);
     (void)fail_parked(cache, INT64_MAX, -ECANCELED);
 }
 
@@ -310,28 +261,28 @@ int cache_reserve(struct cache *cache, const struct block_id *id, uint32_t size,
 {
     int rc = -EEXIST;
 
-    waits_lock(&cache->lock, WAIT_CACHE_LOCK);
+    cache_lock(cache);
     if (!arena_find(cache->arena, id))
         rc = STAILQ_EMPTY(&cache->parked) ? add_block(cache, id, size, &(struct want){motive}, out)
                                           : -ENOSPC;
-    pthread_mutex_unlock(&cache->lock);
+    cache_unlock(cache);
     return rc;
 }
 
 bool cache_knows(struct cache *cache, const struct block_id *id)
 {
-    waits_lock(&cache->lock, WAIT_CACHE_LOCK);
+    cache_lock(cache);
     bool is_known = arena_find(cache->arena, id);
-    pthread_mutex_unlock(&cache->lock);
+    cache_unlock(cache);
     return is_known;
 }
 
 bool cache_holds(struct cache *cache, const struct block_id *id)
 {
-    waits_lock(&cache->lock, WAIT_CACHE_LOCK);
+    cache_lock(cache);
     const struct block *block = arena_find(cache->arena, id);
-    bool whole = block && block->filled == block->size && !block->doomed;
-    pthread_mutex_unlock(&cache->lock);
+    bool whole = block && (block->filled == block->size || block->unchecked) && !block->doomed;
+    cache_unlock(cache);
     return whole;
 }
 
@@ -348,47 +299,47 @@ static uint64_t keepable_bytes(const struct cache *cache)
 
 int cache_keep(struct cache *cache, struct block *block)
 {
-    waits_lock(&cache->lock, WAIT_CACHE_LOCK);
+    cache_lock(cache);
     assert(block->pins > 0 && block->filled == block->size);
     bool fits = block->kept || arena_usage(cache->arena).kept_bytes + block_cost(block->size) <=
                                    keepable_bytes(cache);
-    if (fits)
+    if (fits && !block->damaged)
         arena_set_kept(cache->arena, block, true);
-    pthread_mutex_unlock(&cache->lock);
+    cache_unlock(cache);
     return fits ? 0 : -ENOSPC;
 }
 
 void cache_release(struct cache *cache, const struct block_id *id)
 {
-    waits_lock(&cache->lock, WAIT_CACHE_LOCK);
+    cache_lock(cache);
     struct block *block = arena_find(cache->arena, id);
     if (block)
         arena_set_kept(cache->arena, block, false);
-    pthread_mutex_unlock(&cache->lock);
+    cache_unlock(cache);
 }
 
 bool cache_keeps(struct cache *cache, const struct block_id *id)
 {
-    waits_lock(&cache->lock, WAIT_CACHE_LOCK);
+    cache_lock(cache);
     const struct block *block = arena_find(cache->arena, id);
     bool is_kept = block && block->kept;
-    pthread_mutex_unlock(&cache->lock);
+    cache_unlock(cache);
     return is_kept;
 }
 
 int cache_drop(struct cache *cache, const struct block_id *id)
 {
-    waits_lock(&cache->lock, WAIT_CACHE_LOCK);
+    cache_lock(cache);
     struct block *block = arena_find(cache->arena, id);
     int rc = !block || block->doomed ? -ENOENT : block->kept ? -EPERM : 0;
     if (block && !block->kept && !arena_try_drop(cache->arena, block))
         block->doomed = true;
-    pthread_mutex_unlock(&cache->lock);
+    cache_unlock(cache);
     return rc;
 }
 
-static void complete_all(struct cache_request *first, struct block *block, struct supply supply,
-                         const struct error *err)
+void cache_complete_all(struct cache_request *first, struct block *block, struct supply supply,
+                        const struct error *err)
 {
     for (struct cache_request *request = first, *next; request; request = next) {
         next = SLIST_NEXT(request, waiting_link);
@@ -402,8 +353,9 @@ void cache_fill_advance(struct cache *cache, struct block *block, uint32_t size,
 {
     struct waiting_requests served = SLIST_HEAD_INITIALIZER(served);
 
-    waits_lock(&cache->lock, WAIT_CACHE_LOCK);
+    cache_lock(cache);
     assert(block->filling && size <= block->size - block->filled);
+    uint32_t before = block->filled;
     block->filled += size;
     for (struct cache_request **link = &SLIST_FIRST(&block->waiters); *link;) {
         struct cache_request *request = *link;
@@ -414,16 +366,17 @@ void cache_fill_advance(struct cache *cache, struct block *block, uint32_t size,
         }
         *link = SLIST_NEXT(request, waiting_link);
         SLIST_INSERT_HEAD(&served, request, waiting_link);
-        pin(cache, block);
+        cache_pin_locked(cache, block);
     }
-    pthread_mutex_unlock(&cache->lock);
-    complete_all(SLIST_FIRST(&served), block, supply, NULL);
+    cache_unlock(cache);
+    cache_complete_all(SLIST_FIRST(&served), block, supply, NULL);
+    cache_sum_arrivals(cache, block, before, before + size);
 }
 
 bool cache_fill_end(struct cache *cache, struct block *block, struct supply supply,
                     const struct error *err)
 {
-    waits_lock(&cache->lock, WAIT_CACHE_LOCK);
+    cache_lock(cache);
     struct cache_request *disappointed = SLIST_FIRST(&block->waiters);
     SLIST_INIT(&block->waiters);
     block->filling = false;
@@ -436,15 +389,15 @@ bool cache_fill_end(struct cache *cache, struct block *block, struct supply supp
         arena_note_filled(cache->arena, block);
     }
     post(cache, block);
-    pthread_mutex_unlock(&cache->lock);
+    cache_unlock(cache);
     cache_unpin(cache, block);
-    complete_all(disappointed, NULL, supply, err);
+    cache_complete_all(disappointed, NULL, supply, err);
     return disappointed;
 }
 
 struct cache_stats cache_stats(struct cache *cache)
 {
-    waits_lock(&cache->lock, WAIT_CACHE_LOCK);
+    cache_lock(cache);
     struct arena_usage usage = arena_usage(cache->arena);
     struct roster_reads by_roster =
         cache->roster ? roster_reads(cache->roster) : (struct roster_reads){0};
@@ -464,22 +417,29 @@ struct cache_stats cache_stats(struct cache *cache)
         .keepable_bytes = keepable_bytes(cache),
         .ahead_bytes = arena_ahead_bytes(cache->arena),
         .seats = cache->roster ? roster_seats_taken(cache->roster) : 0,
+        .recovered_blocks = cache->recovered_blocks,
+        .unchecked_blocks = usage.unchecked_blocks,
+        .damaged_blocks = cache->damaged_blocks,
+        .holds = cache->hold_count,
     };
-    pthread_mutex_unlock(&cache->lock);
+    cache_unlock(cache);
     return stats;
 }
 
 struct roster_seat *cache_take_seat(struct cache *cache)
 {
-    waits_lock(&cache->lock, WAIT_CACHE_LOCK);
+    cache_lock(cache);
     struct roster_seat *seat = cache->roster ? roster_take_seat(cache->roster) : NULL;
-    pthread_mutex_unlock(&cache->lock);
+    if (seat)
+        records_note_seat(cache->records, roster_seat_number(cache->roster, seat), true);
+    cache_unlock(cache);
     return seat;
 }
 
 void cache_give_seat(struct cache *cache, struct roster_seat *seat)
 {
-    waits_lock(&cache->lock, WAIT_CACHE_LOCK);
+    cache_lock(cache);
+    records_note_seat(cache->records, roster_seat_number(cache->roster, seat), false);
     roster_give_seat(cache->roster, seat);
-    pthread_mutex_unlock(&cache->lock);
+    cache_unlock(cache);
 }

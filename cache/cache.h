@@ -4,11 +4,15 @@
  *
  * Any thread may call anything, and nothing waits. Callbacks run without the cache's lock, on
  * whichever thread made them due, and may call the cache.
+ *
+ * With a file or an estate the blocks outlast the process, however it ends. They then count as
+ * there, but the first request for each waits until it has been checked, and is a miss if it fails.
  */
 #pragma once
 
 #include <sys/queue.h>
 
+#include "base/estate.h"
 #include "base/provenance.h"
 #include "base/region.h"
 #include "cache/block_id.h"
@@ -23,6 +27,12 @@ struct cache_config {
     bool shareable; /* whether other processes can map the arena, which then ends in a roster */
     const struct policy_ops *policy;
     uint64_t reserve_bytes; /* committed at the start, and not as it fills */
+    const char *file;       /* on tmpfs or hugetlbfs, to hold the arena; or NULL */
+    struct estate *estate;  /* holds it if no file does */
+    bool checks_lazily;     /* only the recovered blocks that are asked for */
+    /* Optional: a kept block has proved damaged, and is gone. */
+    void (*lost_kept)(void *owner);
+    void *owner;
 };
 
 /* How a fill comes by its bytes. The cache only passes this on to those who wait for them. */
@@ -68,8 +78,12 @@ struct cache_stats {
     struct roster_reads by_roster; /* these are among the hits */
     uint64_t kept_bytes;           /* this and the next are sums of cache_cost() */
     uint64_t keepable_bytes;
-    uint64_t ahead_bytes; /* how far readers may load ahead just now, all together */
-    uint64_t seats;       /* at the roster, taken */
+    uint64_t ahead_bytes;      /* how far readers may load ahead just now, all together */
+    uint64_t seats;            /* at the roster, taken */
+    uint64_t recovered_blocks; /* from an earlier process */
+    uint64_t unchecked_blocks; /* of those */
+    uint64_t damaged_blocks;   /* found not to match their checksums */
+    uint64_t holds;            /* blocks and seats that wait for an earlier process's mounts */
 };
 
 int cache_create(const struct cache_config *config, struct cache **out, struct error *err);
@@ -81,7 +95,8 @@ const struct region *cache_region(const struct cache *cache);
 
 /*
  * Gets a block for a reader. If pins leave no room for it, the request is parked until they do, in
- * order of arrival, and the result is true: the caller then sees to cache_expire().
+ * order of arrival. If it is or may come to be, the result is true, and the caller sees to
+ * cache_expire().
  */
 bool cache_get(struct cache *cache, struct cache_request *request);
 
@@ -91,10 +106,11 @@ bool cache_get_if_there(struct cache *cache, struct cache_request *request);
 void cache_unpin(struct cache *cache, struct block *block);
 
 /* Gives parked requests another try, and fails those parked before `before_ms` with -ENOBUFS.
- * Returns whether any are left. */
+ * Returns whether any are left, or may yet come. */
 bool cache_expire(struct cache *cache, int64_t before_ms);
 
-/* Fails parked requests, and from now on every request for a new block, with -ECANCELED. */
+/* Fails parked requests, and from now on every request for a new or unchecked block, with
+ * -ECANCELED. Loans stay on record for the next process. It waits for checks; not in a callback. */
 void cache_stop(struct cache *cache);
 
 /*
@@ -124,6 +140,21 @@ int cache_drop(struct cache *cache, const struct block_id *id);
 
 /* Of a block that is pinned or being filled. */
 uint8_t *cache_data(const struct cache *cache, const struct block *block);
+
+/*
+ * Another process is to read a pinned block in place. That is put on record until its last pin
+ * ends, so that no later worker reuses the space meanwhile. False if it cannot be: the bytes must
+ * be copied.
+ */
+bool cache_lend(struct cache *cache, struct block *block);
+
+/*
+ * For bytes of a pinned block that have arrived; see checksum.h. Where it can, it goes by the sums
+ * that were taken as they did, and reads whole parts only if it `looks_again`. 0 if it finds that
+ * the block has changed since, which is then dropped.
+ */
+uint64_t cache_checksum(struct cache *cache, struct block *block, uint32_t offset, uint32_t length,
+                        bool looks_again);
 
 /* The next `size` bytes are in place. */
 void cache_fill_advance(struct cache *cache, struct block *block, uint32_t size,

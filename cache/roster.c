@@ -129,6 +129,13 @@ bool roster_withdraw(struct roster *roster, const struct block_id *id, uint64_t 
     return true;
 }
 
+void roster_withdraw_all(struct roster *roster)
+{
+    for (uint64_t i = 0; i < roster->plan.buckets * ROSTER_WAYS; i++)
+        if (is_listed(&roster->slots[i]))
+            roster->slots[i].turn++;
+}
+
 struct roster_seat *roster_take_seat(struct roster *roster)
 {
     if (roster->taken == UINT64_MAX)
@@ -147,10 +154,26 @@ static void add_reads(struct roster_reads *sum, const struct roster_seat *seat)
     }
 }
 
+struct roster_seat *roster_inherit_seat(struct roster *roster, unsigned number)
+{
+    struct roster_reads earlier = {0};
+
+    add_reads(&earlier, &roster->seats[number]);
+    roster->past.hits -= earlier.hits; /* they are not this process's */
+    roster->past.bytes -= earlier.bytes;
+    roster->taken |= UINT64_C(1) << number;
+    return &roster->seats[number];
+}
+
+unsigned roster_seat_number(const struct roster *roster, const struct roster_seat *seat)
+{
+    return (unsigned)(seat - roster->seats);
+}
+
 void roster_give_seat(struct roster *roster, struct roster_seat *seat)
 {
     add_reads(&roster->past, seat);
-    roster->taken &= ~(UINT64_C(1) << (seat - roster->seats));
+    roster->taken &= ~(UINT64_C(1) << roster_seat_number(roster, seat));
 }
 
 struct roster_reads roster_reads(const struct roster *roster)

@@ -10,7 +10,7 @@
 
 struct roster;
 
-/* What the arena needs behind `capacity` bytes of blocks. */
+/* What the arena needs behind its blocks, which end at `capacity`. */
 uint64_t roster_bytes(uint64_t capacity);
 
 /* NULL if out of memory. */
@@ -27,6 +27,14 @@ bool roster_take_mark(struct roster *roster, const struct block_id *id);
 
 /* Unlists a block. True if no mount is reading it, and then none can begin to. */
 bool roster_withdraw(struct roster *roster, const struct block_id *id, uint64_t offset);
+
+/* Unlists all that an earlier process has listed. */
+void roster_withdraw_all(struct roster *roster);
+
+/* Counts a seat as taken that an earlier process has lent, and leaves its claims. */
+struct roster_seat *roster_inherit_seat(struct roster *roster, unsigned number);
+
+unsigned roster_seat_number(const struct roster *roster, const struct roster_seat *seat);
 
 /* NULL if all are taken. */
 struct roster_seat *roster_take_seat(struct roster *roster);

@@ -32,7 +32,7 @@ int roster_view_open(struct roster_view *view, const struct region *arena, const
                                  .slots = (void *)(arena->base + plan.slots_offset),
                                  .marks = (void *)(arena->base + plan.marks_offset),
                                  .seat = (void *)(arena->base + seat_offset)};
-    return region_allow_writes(arena, plan.marks_offset, err);
+    return region_allow_writes(arena, plan.marks_offset, seat_offset + seat_size, err);
 }
 
 static int stake(const struct roster_view *view, uint64_t offset)

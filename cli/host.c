@@ -157,7 +157,12 @@ static int start_worker(struct host *host, const struct state_dir *state, struct
                                    .eviction = settings->eviction,
                                    .estate = host->estate};
     char folder[PATH_MAX + 16];
+    char file[2 * PATH_MAX];
 
+    if ((config.arena_file = settings->arena_file) && *config.arena_file != '/') {
+        (void)snprintf(file, sizeof file, "%s/%s", host->working_dir, settings->arena_file);
+        config.arena_file = file;
+    }
     if (settings->listen) {
         (void)snprintf(folder, sizeof folder, "%s/worker", state->path);
         config.state_dir = folder;
@@ -246,7 +251,8 @@ static int start_cluster(struct host *host, struct error *err)
                                           .buffer_bytes = host->mount_point ? settings->buffer_bytes
                                                                             : RELAY_BUFFER_BYTES,
                                           .threads = (unsigned)settings->network_threads,
-                                          .silence_ms = settings->worker_timeout_ms};
+                                          .silence_ms = settings->worker_timeout_ms,
+                                          .verifies = settings->verify};
 
     int rc = cluster_start(&config, &host->cluster, err);
     if (rc < 0 || !config.has_members)

@@ -34,6 +34,8 @@ static const struct option_spec serving_options[] = {
      "RAM for blocks: 512M, 64G, or a share of what the cgroup allows", .min = BLOCK_BYTES},
     {"cache-reserve", OPTION_SIZE, FIELD(reserve_bytes), "SIZE", "0",
      "how much of that RAM to take at the start, so that filling it is faster"},
+    {"arena-file", OPTION_TEXT, FIELD(arena_file), "PATH", NULL,
+     "keep that RAM in a file on tmpfs or hugetlbfs, so that the next start finds it"},
     {"eviction", OPTION_CHOICE, FIELD(eviction), "auto|lru", "auto",
      "auto keeps a steady share of data that does not fit; lru keeps the latest",
      .choices = eviction_names},
@@ -82,6 +84,8 @@ static const struct option_spec reading_options[] = {
      "off fetches only the blocks that reads touch", .choices = prefetch_names},
     {"direct-io", OPTION_SWITCH, FIELD(direct_io), NULL, NULL,
      "bypass the kernel's page cache: faster large reads, slower small ones"},
+    {"verify", OPTION_SWITCH, FIELD(verify), NULL, NULL,
+     "check every read against the worker's checksum, and ask again if it differs"},
     {0},
 };
 
@@ -303,6 +307,11 @@ int settings_check(const struct settings *settings, bool is_mount, struct error 
 {
     if (check_disk(settings, err) < 0 || (is_mount && check_staging(settings, err) < 0))
         return err->code;
+    if (settings->arena_file && !*settings->arena_file)
+        return error_set(err, -EINVAL, "--arena-file needs a path");
+    if (settings->arena_file && !settings_have_worker(settings))
+        return error_set(err, -EINVAL,
+                         "--arena-file is for a worker; give it to the workers, or add --listen");
     if (log_check_levels(settings->log_levels, err) < 0)
         return error_wrap(err, "--log-level");
     if (settings->no_auth && settings->key_file)

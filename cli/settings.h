@@ -20,6 +20,7 @@ struct settings {
     /* How reads are served. */
     uint64_t cache_bytes;
     uint64_t reserve_bytes;
+    const char *arena_file;
     struct strings disk_folders;
     const char *disk_size;
     enum eviction eviction;
@@ -34,6 +35,7 @@ struct settings {
     uint64_t buffer_bytes;
     enum prefetch prefetch;
     bool direct_io;
+    bool verify;
     struct strings mount_flags; /* as given */
 
     /* What belongs to one process alone. */

@@ -25,6 +25,7 @@ struct cluster_config {
     int64_t silence_ms;
 
     bool is_unlisted; /* it is made for a moment, and kept out of the metrics */
+    bool verifies;    /* every read, by its checksum */
 };
 
 int cluster_start(const struct cluster_config *config, struct cluster **out, struct error *err);

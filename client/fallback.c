@@ -81,6 +81,7 @@ static void on_answer(struct call *call)
     original->lease = call->lease;
     original->error = call->error;
     original->account = call->account;
+    original->checksum = call->checksum;
     free(detour);
     original->done(original);
 }

@@ -7,6 +7,7 @@ struct piece {
     struct trip trip;              /* its call has the outcome */
     bool only_if_cached;           /* a miss then ends it, with no bytes and no error */
     enum call_class waiting_class; /* of the call that waits out a miss */
+    enum read_check check;         /* piece_init() sets it if the cluster verifies */
     /* Optional: the bytes are not cached. */
     void (*missed)(struct piece *piece);
     /* Exactly once, with all of the bytes or an error. trip_end() is then due. */
@@ -15,6 +16,7 @@ struct piece {
     uint8_t *body;
     size_t length;
     enum read_mode mode;
+    unsigned mismatches; /* at this worker */
 };
 
 static inline size_t piece_body_bytes(const struct file_ref *file)

@@ -50,6 +50,7 @@ static void ask_for_next(struct copying *copying)
 
     piece_init(&copying->piece, copying->cluster, copying->key, &range, copying->body);
     copying->piece.done = take_piece;
+    copying->piece.check = CHECK_SUM; /* a wrong byte would get a checksum of its own here */
     copying->piece.waiting_class = CALL_RELAYED;
     trip->is_hasty = true;
     trip->before = placement_score(trip->key, &(struct contender){own.id, own.capacity_bytes});

@@ -74,7 +74,7 @@ static bool answer_from_roster(struct seat *seat, struct call *call)
     struct range range;
     enum read_mode mode;
 
-    if (!read_get(call, &range, &mode) || mode != READ_IF_CACHED)
+    if (!read_get(call, &range, &mode) || mode != READ_IF_CACHED || range.check != CHECK_NONE)
         return false;
     struct block_id id = block_id_at(file_key_of(&range.file), range.offset);
     int claim = roster_view_claim(&seat->view, &id, block_size(&id, range.file.size), &data);

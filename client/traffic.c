@@ -50,6 +50,8 @@ void traffic_put_peer(struct sheet *sheet, const char *name, const struct peer_t
                                             "Requests that a worker has still to answer."};
     static const struct metric losses = {"warmfs_peer_losses_total", METRIC_COUNTER,
                                          "Times that a worker went down."};
+    static const struct metric mismatches = {"warmfs_peer_mismatches_total", METRIC_COUNTER,
+                                             "Replies that did not match their checksums."};
     const char *const *labels = LABELS("peer", name);
     const struct peer_shard sum = add_up(peer);
 
@@ -58,6 +60,7 @@ void traffic_put_peer(struct sheet *sheet, const char *name, const struct peer_t
     sheet_put_count(sheet, &bytes, labels, sum.bytes);
     sheet_put_count(sheet, &in_flight, labels, sum.begun > sum.ended ? sum.begun - sum.ended : 0);
     sheet_put_count(sheet, &losses, labels, peer->losses);
+    sheet_put_count(sheet, &mismatches, labels, peer->mismatches);
     for (int part = 0; part < TIME_PARTS; part++)
         sheet_put_ns(sheet, &seconds, LABELS("peer", name, "part", time_part_names[part]),
                      sum.part_ns[part]);

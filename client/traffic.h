@@ -16,7 +16,7 @@ struct peer_traffic {
         _Atomic uint64_t part_ns[TIME_PARTS];
         char gap[SHARD_GAP_BYTES];
     } shards[METRICS_SHARDS];
-    _Atomic uint64_t losses;
+    _Atomic uint64_t losses, mismatches;
 };
 
 /* What outlasts any one peer. */

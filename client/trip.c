@@ -121,6 +121,7 @@ static void on_answer(struct call *call)
         peer_submit(trip->choice.peer, call);
         return;
     }
+    code = call->error.code;
     end_request(trip);
     if (code < 0)
         peer_blame(trip->choice.peer, &call->error);

@@ -19,7 +19,7 @@ struct trip {
     /* Optional: the call is about to go to a new `choice`, and may be adapted to that. */
     void (*aim)(struct trip *trip);
     /* Optional: the call has succeeded. True if it has been changed, and the same worker is to be
-     * asked again as part of the same request. */
+     * asked again as part of the same request. If not, it may have given the call an error. */
     bool (*goes_on)(struct trip *trip);
     /* As a call's. An error names its worker. trip_end() is then due. */
     void (*done)(struct trip *trip);

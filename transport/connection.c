@@ -129,6 +129,7 @@ static int take_answer(struct connection *connection, const struct frame *frame,
     connection->load -= CALL_LOAD_BYTES + call->reply_limit;
     TAILQ_REMOVE(&connection->sent, ticket, queue);
     account_add_trip(&call->account, &frame->account, clock_now_ns() - ticket->since_ns);
+    call->checksum = frame->checksum;
 
     if (frame->type == FRAME_SHARED) {
         connection->shared_leases++;

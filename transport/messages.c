@@ -7,6 +7,8 @@
 #include "base/clock.h"
 
 #define RANGE_REPLICA 1U
+#define RANGE_CHECK 2U
+#define RANGE_CHECK_AGAIN 4U
 
 static const char *get_path(struct reader *reader)
 {
@@ -115,6 +117,12 @@ size_t range_bytes(const struct file_ref *file)
            3 * (sizeof(uint16_t) + 1) + 4 * sizeof(uint64_t) + 1;
 }
 
+static uint8_t range_flags(bool is_replica, enum read_check check)
+{
+    return (is_replica ? RANGE_REPLICA : 0) | (check != CHECK_NONE ? RANGE_CHECK : 0) |
+           (check == CHECK_AGAIN ? RANGE_CHECK_AGAIN : 0);
+}
+
 void range_put(struct writer *writer, const struct range *range)
 {
     put_string(writer, range->file.store);
@@ -124,7 +132,7 @@ void range_put(struct writer *writer, const struct range *range)
     put_u64(writer, range->file.salt);
     put_u64(writer, range->offset);
     put_u64(writer, range->length);
-    put_u8(writer, range->is_replica ? RANGE_REPLICA : 0);
+    put_u8(writer, range_flags(range->is_replica, range->check));
 }
 
 static bool lies_within(uint64_t offset, uint64_t length, uint64_t size)
@@ -143,14 +151,19 @@ bool range_get(struct reader *reader, struct range *range)
     file->salt = get_u64(reader);
     range->offset = get_u64(reader);
     range->length = get_u64(reader);
-    range->is_replica = get_u8(reader) & RANGE_REPLICA;
+    uint8_t flags = get_u8(reader);
+    range->is_replica = flags & RANGE_REPLICA;
+    range->check = flags & RANGE_CHECK_AGAIN ? CHECK_AGAIN
+                   : flags & RANGE_CHECK     ? CHECK_SUM
+                                             : CHECK_NONE;
     return !reader->failed && file->size <= FILE_BYTES_MAX &&
            lies_within(range->offset, range->length, file->size);
 }
 
-void read_set(uint8_t *body, size_t body_size, bool is_replica, enum read_mode mode)
+void read_set(uint8_t *body, size_t body_size, bool is_replica, enum read_check check,
+              enum read_mode mode)
 {
-    body[body_size - 2] = is_replica ? RANGE_REPLICA : 0;
+    body[body_size - 2] = range_flags(is_replica, check);
     body[body_size - 1] = (uint8_t)mode;
 }
 

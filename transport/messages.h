@@ -60,6 +60,13 @@ enum read_mode {
     READ_AWAITED = 3,   /* as plain, but it is not counted again */
 };
 
+/* Whether a READ's reply is to come with its checksum (cache/checksum.h). */
+enum read_check {
+    CHECK_NONE = 0,
+    CHECK_SUM = 1,
+    CHECK_AGAIN = 2, /* the last one did not match, so the worker is to look at its own copy */
+};
+
 #define LOAD_RANGE_BYTES_MAX GIB
 #define RESIDENT_BLOCKS_MAX 16384 /* in one call */
 
@@ -97,6 +104,7 @@ struct range {
     uint64_t offset;
     uint64_t length;
     bool is_replica; /* another worker ranks first for it, and should be the one to fetch it */
+    enum read_check check;
 };
 
 /* Blocks of a file that is known by its key. */
@@ -146,7 +154,8 @@ void range_put(struct writer *writer, const struct range *range);
 bool range_get(struct reader *reader, struct range *range);
 
 /* Rewrites the end of a READ's body: a range, and one byte more. */
-void read_set(uint8_t *body, size_t body_size, bool is_replica, enum read_mode mode);
+void read_set(uint8_t *body, size_t body_size, bool is_replica, enum read_check check,
+              enum read_mode mode);
 
 /* The body of a READ, which lies within one block and asks for no more than the reply may hold. */
 bool read_get(const struct call *call, struct range *range, enum read_mode *mode);

@@ -20,6 +20,8 @@ struct lease {
     void (*release)(struct lease *lease);
     const struct region *arena; /* set by a channel if the bytes lie in a worker's, mapped here */
     size_t pinned_bytes;        /* set by a worker: how much of its cache this holds */
+    /* Optional, set by a worker: a mount is to read the bytes in place. False if it may not. */
+    bool (*lend)(struct lease *lease);
 };
 
 /* A channel queues each class apart, and keeps the later ones from taking all credits or buffers.
@@ -50,6 +52,7 @@ struct call {
      * the service at the far end. A worker that could not be asked is -ENOTCONN. */
     struct error error;
     struct account account; /* zeroed as it is submitted; services add what they know */
+    uint64_t checksum;      /* likewise; of the reply, where the call asks for one */
 };
 
 struct service {
@@ -60,6 +63,7 @@ struct service {
 static inline void service_submit(struct service *service, struct call *call)
 {
     call->account = (struct account){0};
+    call->checksum = 0;
     service->submit(service, call);
 }
 

@@ -96,10 +96,19 @@ static void on_sent(struct payload *payload)
     retire(CONTAINER_OF(payload, struct request, payload));
 }
 
+static bool may_lend(const struct link *link, const struct call *call)
+{
+    return link->arena && region_contains(link->arena, call->data, call->size) &&
+           (!call->lease || !call->lease->lend || call->lease->lend(call->lease));
+}
+
 static void lend(struct request *request, struct link *link)
 {
     const struct call *call = &request->call;
-    struct frame frame = {.type = FRAME_SHARED, .id = request->id, .account = call->account};
+    struct frame frame = {.type = FRAME_SHARED,
+                          .id = request->id,
+                          .account = call->account,
+                          .checksum = call->checksum};
 
     frame.shared.offset = (uint64_t)((const char *)call->data - (const char *)link->arena->base);
     frame.shared.size = (uint32_t)call->size;
@@ -128,8 +137,9 @@ static void answer(struct task *task)
         error_set(&call->error, -EIO, "the reply is larger than the call allows");
     close_account(request);
     frame.account = call->account;
+    frame.checksum = call->checksum;
     bool has_bytes = link && call->error.code == 0 && call->size > 0;
-    if (has_bytes && link->arena && region_contains(link->arena, call->data, call->size)) {
+    if (has_bytes && may_lend(link, call)) {
         lend(request, link);
         return;
     }

@@ -70,6 +70,13 @@ static ssize_t send_batch(struct stream *stream)
     return sendmsg(stream->fd, &message, MSG_NOSIGNAL);
 }
 
+static void close_fd_to_pass(struct stream *stream)
+{
+    if (stream->fd_to_pass >= 0)
+        close(stream->fd_to_pass);
+    stream->fd_to_pass = -1;
+}
+
 static void stream_flush(struct link *link)
 {
     struct stream *stream = stream_of(link);
@@ -83,7 +90,7 @@ static void stream_flush(struct link *link)
                 lose(stream, errno);
             return;
         }
-        stream->fd_to_pass = -1;
+        close_fd_to_pass(stream);
         stream->sent += (size_t)size;
         for (const struct outgoing *first;
              (first = STAILQ_FIRST(&link->queue)) && stream->sent >= total_size(first);) {
@@ -218,7 +225,9 @@ static int stream_admit(struct link *link, struct error *err)
     struct stream *stream = stream_of(link);
 
     if (stream->lent) {
-        stream->fd_to_pass = stream->lent->fd;
+        stream->fd_to_pass = region_lend(stream->lent, err);
+        if (stream->fd_to_pass < 0)
+            return err->code;
         link->arena = stream->lent;
     } else if (link->kind == TRANSPORT_SHM) {
         if (stream->passed_fd < 0)
@@ -262,6 +271,7 @@ static void stream_free(struct link *link)
         region_destroy(&stream->borrowed);
     if (stream->passed_fd >= 0)
         close(stream->passed_fd);
+    close_fd_to_pass(stream);
     close(stream->fd);
     free(stream);
 }

@@ -12,7 +12,7 @@ struct stream {
     /* Shm's part: on a worker the arena that it lends, and on a mount the arena as mapped. */
     const struct region *lent;
     struct region borrowed;
-    int fd_to_pass; /* goes with the next bytes, unless -1 */
+    int fd_to_pass; /* goes with the next bytes, and is then closed; or -1 */
     int passed_fd;
     bool lingering;
     bool peer_closed;

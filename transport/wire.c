@@ -31,6 +31,11 @@ static bool is_answer(enum frame_type type)
     return type >= FRAME_REPLY && type <= FRAME_FAILURE;
 }
 
+static bool may_have_checksum(enum frame_type type)
+{
+    return type == FRAME_REPLY || type == FRAME_SHARED;
+}
+
 static void put_account(struct writer *writer, const struct account *account)
 {
     put_u8(writer, (uint8_t)account->from);
@@ -102,6 +107,8 @@ void frame_put(struct writer *writer, const struct frame *frame)
     default:
         break;
     }
+    if (may_have_checksum(frame->type) && frame->checksum != 0)
+        put_u64(writer, frame->checksum);
 }
 
 static void get_text(struct reader *reader, char *out, size_t size)
@@ -233,6 +240,9 @@ bool frame_get(const void *bytes, size_t size, struct frame *out)
     default:
         return false;
     }
+    out->checksum = 0;
+    if (may_have_checksum(out->type) && reader.left > 0 && (out->checksum = get_u64(&reader)) == 0)
+        return false;
     return !reader.failed && reader.left == 0;
 }
 

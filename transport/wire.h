@@ -59,6 +59,7 @@ struct frame {
     enum frame_type type;
     uint32_t id;            /* of a call, in the frames from FRAME_CALL to FRAME_RELEASE */
     struct account account; /* the worker's, in the three that answer a call */
+    uint64_t checksum;      /* of the bytes of a REPLY or SHARED, or 0 */
     union {
         struct {
             uint16_t version_min, version_max;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/failures.h"
 #include "base/log.h"
 #include "base/loop.h"
 #include "base/waits.h"
@@ -155,6 +156,13 @@ static void unpin(struct lease *lease)
     free(read);
 }
 
+static bool lend(struct lease *lease)
+{
+    struct block_read *read = CONTAINER_OF(lease, struct block_read, lease);
+
+    return cache_lend(read->blocks->cache, read->pinned);
+}
+
 static void start_fill(struct cache_request *request, struct block *block)
 {
     struct block_read *read = CONTAINER_OF(request, struct block_read, request);
@@ -198,6 +206,25 @@ static void close_account(const struct block_read *read, bool has_bytes)
     account_close(account, total_ns);
 }
 
+/* False if the block proves damaged. The reply is then empty, and the reader asks again. */
+static bool add_checksum(const struct block_read *read)
+{
+    const struct range *range = &read->range;
+    char url[FILE_URL_MAX];
+    struct error err;
+
+    read->call->checksum = cache_checksum(read->blocks->cache, read->pinned, read->request.offset,
+                                          read->request.length, range->check == CHECK_AGAIN);
+    if (read->call->checksum != 0)
+        return true;
+    file_url(url, range->file.store, range->file.path);
+    error_set(&err, -EIO, "block %u has changed in the cache's memory, and is fetched again",
+              read->request.id.index);
+    log_warn("%s: %s", url, err.text);
+    failures_note(&(struct failure){.op = "verify", .path = url, .code = -EIO, .cause = err.text});
+    return false;
+}
+
 static void deliver(struct cache_request *request, struct block *block, const struct error *err)
 {
     struct block_read *read = CONTAINER_OF(request, struct block_read, request);
@@ -210,16 +237,18 @@ static void deliver(struct cache_request *request, struct block *block, const st
         return;
     }
     read->pinned = block;
+    struct call *call = read->call;
     if (read->mode == READ_AWAIT) {
-        struct call *call = read->call;
         handover_keep(read->blocks->handover, &request->id, block);
         free(read);
         call_reply(call, NULL, 0, NULL);
-        return;
+    } else if (read->range.check != CHECK_NONE && !add_checksum(read)) {
+        unpin(&read->lease);
+        call_reply(call, NULL, 0, NULL);
+    } else {
+        call_reply(call, cache_data(read->blocks->cache, block) + request->offset,
+                   read->range.length, &read->lease);
     }
-    call_reply(read->call,
-               cache_data(read->blocks->cache, block) + read->range.offset % BLOCK_BYTES,
-               read->range.length, &read->lease);
 }
 
 static void fetch(struct block_read *read, bool admitted)
@@ -291,7 +320,7 @@ void blocks_read(struct blocks *blocks, struct call *call)
                     .repeated = mode == READ_AWAITED,
                     .offset = (uint32_t)(range.offset % BLOCK_BYTES),
                     .length = mode == READ_AWAIT ? 0 : (uint32_t)range.length},
-        .lease = {unpin, .pinned_bytes = block_size(&id, range.file.size)},
+        .lease = {unpin, .pinned_bytes = block_size(&id, range.file.size), .lend = lend},
     };
     if (mode != READ_IF_CACHED && cache_knows(blocks->cache, &id)) {
         fetch(read, true);

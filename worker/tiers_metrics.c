@@ -26,6 +26,10 @@ void tiers_collect(struct tiers *tiers, struct sheet *sheet)
                                            "Bytes brought into RAM again after an eviction."};
     static const struct metric disk_errors = {"warmfs_disk_errors_total", METRIC_COUNTER,
                                               "Faults of the disk cache."};
+    static const struct metric recovered = {"warmfs_cache_recovered_blocks", METRIC_GAUGE,
+                                            "Blocks that were in RAM from before the start."};
+    static const struct metric damaged = {"warmfs_cache_damaged_blocks_total", METRIC_COUNTER,
+                                          "Blocks in RAM that did not match their checksums."};
     const struct cache_stats ram = cache_stats(tiers->cache);
     const struct disk_stats disk = tiers->disk ? disk_stats(tiers->disk) : (struct disk_stats){0};
 
@@ -35,6 +39,8 @@ void tiers_collect(struct tiers *tiers, struct sheet *sheet)
         put_tier(sheet, FROM_DISK, disk.capacity_bytes, disk.used_bytes, disk.evictions);
     sheet_put_count(sheet, &filled, NULL, ram.filled_bytes);
     sheet_put_count(sheet, &refilled, NULL, ram.refilled_bytes);
+    sheet_put_count(sheet, &recovered, NULL, ram.recovered_blocks);
+    sheet_put_count(sheet, &damaged, NULL, ram.damaged_blocks);
     sheet_put_count(sheet, &disk_errors, NULL, disk.errors);
 
     /* Reads by the roster make no call, so the server cannot count them. */

@@ -111,6 +111,10 @@ static void describe(struct worker *worker, struct call *call)
     info_add(&info, "filled_bytes", cache.filled_bytes);
     info_add(&info, "refilled_bytes", cache.refilled_bytes);
     info_add(&info, "roster_seats", cache.seats);
+    info_add(&info, "recovered_blocks", cache.recovered_blocks);
+    info_add(&info, "unchecked_blocks", cache.unchecked_blocks);
+    info_add(&info, "damaged_blocks", cache.damaged_blocks);
+    info_add(&info, "held_for_old_mounts", cache.holds);
     describe_origin(&info, ufs_engine_counters(worker->stores.engine));
     if (worker->disk)
         describe_disk(&info, disk_stats(worker->disk));
@@ -179,6 +183,26 @@ static bool is_in_ram(void *cache, const struct block_id *id)
     return cache_holds(cache, id);
 }
 
+static void restore_pins(void *worker)
+{
+    steward_note_sources(((struct worker *)worker)->steward);
+}
+
+static int start_cache(struct worker *worker, const struct worker_config *config, struct error *err)
+{
+    const struct cache_config cache = {.bytes = config->cache_bytes,
+                                       .shareable = config->shares_arena,
+                                       .policy = config->eviction == EVICTION_LRU ? &policy_lru
+                                                                                  : &policy_auto,
+                                       .reserve_bytes = config->reserve_bytes,
+                                       .file = config->arena_file,
+                                       .estate = config->estate,
+                                       .lost_kept = restore_pins,
+                                       .owner = worker};
+
+    return cache_create(&cache, &worker->cache, err);
+}
+
 static int start_tiers(struct worker *worker, const struct worker_config *config, struct error *err)
 {
     struct disk_config disk = config->disk;
@@ -195,9 +219,6 @@ static int start_tiers(struct worker *worker, const struct worker_config *config
 
 int worker_start(const struct worker_config *config, struct worker **out, struct error *err)
 {
-    const struct cache_config cache = {
-        config->cache_bytes, config->shares_arena,
-        config->eviction == EVICTION_LRU ? &policy_lru : &policy_auto, config->reserve_bytes};
     uint64_t allowed_bytes = memory_allowed_bytes();
 
     if (config->cache_bytes > allowed_bytes)
@@ -213,7 +234,7 @@ int worker_start(const struct worker_config *config, struct worker **out, struct
     worker->identity = (struct identity){config->id, .capacity_bytes = config->cache_bytes};
 
     int rc = getentropy(&worker->identity.instance, sizeof worker->identity.instance) == 0
-                 ? cache_create(&cache, &worker->cache, err)
+                 ? start_cache(worker, config, err)
                  : error_sys(err, -errno, "cannot get random bytes");
     if (rc == 0)
         rc = start_tiers(worker, config, err);

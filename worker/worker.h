@@ -28,9 +28,10 @@ struct worker_config {
     uint64_t id;
     enum eviction eviction;
     struct disk_config
-        disk;             /* its folders, size and index; with no folders there is no disk tier */
-    const char *pins_dir; /* where users' pins outlast it; NULL if it takes none */
-    struct estate *estate;
+        disk;               /* its folders, size and index; with no folders there is no disk tier */
+    const char *pins_dir;   /* where users' pins outlast it; NULL if it takes none */
+    struct estate *estate;  /* holds the arena for an heir */
+    const char *arena_file; /* holds it instead, for any later worker; or NULL */
 };
 
 /* Blocks while it opens each source. */

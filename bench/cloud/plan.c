@@ -93,7 +93,7 @@ static int add_mount_flags(struct strings *to, const json_t *array, const char *
     for (i = 0; rc == 0 && i < json_array_size(array); i++) {
         const char *flag = json_string_value(json_array_get(array, i)) ?: "";
 
-        if (text_starts_with(flag, "--disk-cache="))
+        if (text_starts_with(flag, "--disk-cache=") || text_starts_with(flag, "--arena-file="))
             say("its %s is in use, so the run does without", flag);
         else if (!text_starts_with(flag, "--disk-cache-size=") &&
                  (keeps_etcd || !text_starts_with(flag, "--etcd-")))

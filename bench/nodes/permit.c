@@ -26,7 +26,7 @@ static const char *const flag_lists[] = {
     "limit evict origin-delay origin-rate metadata-ttl replicas endpoint region no-sign-request "
     "requester-pays addressing-style list-encoding origin-fallback buffer-size prefetch direct-io "
     "cache-size cache-reserve eviction transport workers worker-timeout network-threads "
-    "wait-workers wait-timeout cache-salt log-level",
+    "wait-workers wait-timeout cache-salt log-level verify",
     /* RDMA */
     "rdma-nics rdma-queue-pairs rdma-queue-depth rdma-inline rdma-signal-every rdma-poll "
     "rdma-spin-us rdma-tos rdma-chunk-size rdma-on-demand rdma-relaxed-ordering rdma-huge-pages "

@@ -420,7 +420,8 @@ static void evict_and_carry_on(int number)
     struct error err;
 
     cache_unpin(cache, get(2, BLOCK_BYTES));
-    region_allow_writes(&trapped->arena, trapped->view.plan.marks_offset, &err);
+    region_allow_writes(&trapped->arena, trapped->view.plan.marks_offset, trapped->arena.size,
+                        &err);
 }
 
 /* Writing the claim faults, which stops the reader just there. */
