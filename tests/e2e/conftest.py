@@ -119,6 +119,13 @@ def warmfs(request):
 
 
 @pytest.fixture
+def arena_file():
+    """A path on tmpfs, where nothing is yet."""
+    with tempfile.TemporaryDirectory(prefix="warmfs-e2e-", dir="/dev/shm") as folder:
+        yield Path(folder, "arena")
+
+
+@pytest.fixture
 def mount_through(warmfs):
     """Mounts an origin through a new worker that is "embedded", or reached by a transport."""
     def mount(transport, origin, *flags, cache_size="256M", listen="127.0.0.1:0"):

@@ -1,0 +1,144 @@
+"""--verify, against a network that changes bytes and against an arena that does."""
+
+import errno
+import itertools
+import socket
+import socketserver
+import struct
+import threading
+from contextlib import closing, suppress
+
+import pytest
+
+from arenas import EXACT, FILES, Service, await_worker, causes, read_all, scribble
+from data import errno_of, fill, pattern
+from harness import BLOCK, KIB
+from servers import Port
+from test_metrics import meter
+from watching import METRICS
+
+
+class Corrupter(socketserver.ThreadingTCPServer):
+    """A context manager: a relay that flips a bit in every `period`th large reply of a worker."""
+
+    daemon_threads = True
+
+    def __init__(self, worker, period):
+        super().__init__(("127.0.0.1", 0), None)
+        self.address = "%s:%d" % self.server_address
+        self._target = ("127.0.0.1", int(worker.address.rpartition(":")[2]))
+        self.period, self._replies, self.flipped = period, itertools.count(1), []
+        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
+
+    def __exit__(self, *exception):
+        self.shutdown()
+        self.server_close()
+
+    def finish_request(self, mount, address):
+        with suppress(OSError), socket.create_connection(self._target) as worker:
+            for end in [mount, worker]:
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            threading.Thread(target=self._pass_calls, args=[mount, worker], daemon=True).start()
+            with worker.makefile("rb") as answers:
+                while len(prefix := answers.read(8)) == 8:
+                    frame_size, payload_size = struct.unpack("<II", prefix)
+                    frame, payload = answers.read(frame_size), answers.read(payload_size)
+                    mount.sendall(prefix + frame + self._spoil(bytearray(payload)))
+
+    @staticmethod
+    def _pass_calls(mount, worker):
+        with suppress(OSError):
+            while data := mount.recv(65536):
+                worker.sendall(data)
+            worker.shutdown(socket.SHUT_WR)
+
+    def _spoil(self, payload):
+        number = next(self._replies) if len(payload) >= 32 * KIB else None
+        if number and self.period and number % self.period == 0:
+            self.flipped.append(number)
+            payload[number * 7919 % len(payload)] ^= 1 << number % 8
+        return payload
+
+
+def read_in_turn(mount, files=FILES):
+    """So that the relay never spoils one piece several times in a row."""
+    return {name: (mount / name).read_bytes() for name in files}
+
+
+@pytest.fixture
+def relay(warmfs, directory, running):
+    fill(directory, FILES)
+    worker = warmfs.worker("--source", directory.url, "--cache-size", "64M", "--replicas", "2")
+    return running(Corrupter(worker, period=5))
+
+
+def mount_behind(warmfs, directory, relay, *flags):
+    return warmfs.mount(directory.url, "--workers", relay.address, "--transport", "tcp",
+                        "--worker-timeout", "1m", "--origin-fallback", "off", *flags, *METRICS)
+
+
+def test_bytes_that_the_network_changes_are_counted_and_never_delivered(warmfs, directory, relay):
+    trusting = mount_behind(warmfs, directory, relay, *EXACT)
+    assert read_in_turn(trusting) != FILES
+    relay.flipped.clear()
+
+    mount = mount_behind(warmfs, directory, relay, *EXACT, "--verify")
+    assert read_in_turn(mount) == FILES
+    assert meter(mount.log())()("peer_mismatches_total") == len(relay.flipped) > 0
+    assert f"worker {relay.address}: " in causes(warmfs, mount.path)[0]
+    assert "did not match their checksum (tcp)" in causes(warmfs, mount.path)[0]
+    assert mount.worker()["damaged_blocks"] == 0
+
+    relay.period = 1
+    assert errno_of((mount / "large").read_bytes) == errno.EIO
+    relay.period = 0
+    assert read_in_turn(mount) == FILES
+
+
+def test_what_is_pulled_ahead_of_a_stream_is_checked_too(warmfs, directory, relay):
+    stream = fill(directory, {"stream": pattern(5, 8 * BLOCK)})
+    mount = mount_behind(warmfs, directory, relay, "--direct-io", "--verify")
+    warmfs.run("load", mount / "stream")
+    relay.period = 11
+    with open(mount / "stream", "rb", buffering=0) as file:
+        assert b"".join(iter(lambda: file.read(128 * KIB), b"")) == stream["stream"]
+    assert meter(mount.log())()("peer_mismatches_total") > 0
+
+
+def test_replicas_are_checked_whatever_the_mount_asks(warmfs, directory, relay, running):
+    files = fill(directory, {f"copies/{number}": pattern(number, 64 * KIB) for number in range(60)})
+    own = running(closing(Port())).address
+    relay.period = 2
+    mount = warmfs.mount(directory.url, "--listen", own, "--workers", f"{relay.address},{own}",
+                         "--wait-workers", "2", "--replicas", "2", "--transport", "tcp",
+                         "--worker-timeout", "1m", "--cache-size", "64M", *EXACT, *METRICS)
+    assert read_in_turn(mount, files) == files
+    assert meter(mount.log())()("peer_mismatches_total") == len(relay.flipped) > 0
+
+
+def test_bytes_that_change_in_the_arena_are_fetched_again(warmfs, directory, arena_file, running,
+                                                          transport):
+    fill(directory, FILES)
+    cache = ["--cache-size", "32M", "--arena-file", arena_file]
+    if transport == "embedded":
+        mount = warmfs.mount(directory.url, *cache, *EXACT, "--verify", *METRICS)
+        worker = mount.path
+    else:
+        service = running(Service(warmfs, directory, *cache))
+        mount, worker = service.mount(transport, "--verify", *METRICS), service.address
+    warmfs.run("pin", mount / "large")
+    assert read_all(mount) == FILES
+    before = await_worker(mount, filling_blocks=0)["origin_bytes"]
+    assert not causes(warmfs, mount.path)
+
+    scribble(arena_file, FILES["large"][BLOCK + 5000:][:32])
+    assert read_all(mount) == FILES
+    assert meter(mount.log())()("peer_mismatches_total") == 1
+
+    # The worker itself finds what lies in a part of which a read takes only some.
+    scribble(arena_file, FILES["small/30"][100:][:32])
+    with open(mount / "small/30", "rb", buffering=0) as file:
+        assert file.read(4 * KIB) == FILES["small/30"][:4 * KIB]
+    counters = await_worker(mount, filling_blocks=0, damaged_blocks=2)
+    assert counters["origin_bytes"] - before == BLOCK + len(FILES["small/30"])
+    assert any("has changed in the cache's memory" in cause for cause in causes(warmfs, worker))
