@@ -5,4 +5,4 @@
 
 extern const struct command write_command, read_command, epochs_command;
 extern const struct command cloud_command, meta_command, net_command, agent_command, layers_command,
-    passthrough_command, origin_command, placement_command, compare_command;
+    passthrough_command, origin_command, placement_command, compare_command, soak_command;

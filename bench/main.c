@@ -8,9 +8,9 @@
 #include "cli/daemon.h"
 
 static const struct command *const commands[] = {
-    &cloud_command,  &write_command,       &read_command,   &epochs_command,
-    &meta_command,   &net_command,         &agent_command,  &compare_command,
-    &layers_command, &passthrough_command, &origin_command, &placement_command};
+    &cloud_command,       &write_command,  &read_command,     &epochs_command,  &meta_command,
+    &net_command,         &soak_command,   &agent_command,    &compare_command, &layers_command,
+    &passthrough_command, &origin_command, &placement_command};
 
 /* With no mode named, the help lists them all. */
 static int run_default(char *const *args)

@@ -19,6 +19,7 @@
 
 #define IDLE_MS 60000
 #define SLICE_MS 3
+#define STALL_POLL_NS (20 * NS_PER_MS)
 #define SLICE_BYTES_MAX (512 * KIB)
 #define SLICE_PARTS_MAX 16
 /* The head waits for this much of the body, so that a small file takes one system call. */
@@ -44,6 +45,8 @@ struct origin {
     _Atomic uint64_t accepted;
     _Atomic uint64_t requests[ORIGIN_KINDS];
     _Atomic uint64_t bytes;
+    _Atomic enum origin_fault fault;
+    _Atomic uint64_t broken;
     struct connection connections[ORIGIN_CONNECTIONS_MAX];
 };
 
@@ -122,6 +125,9 @@ static bool send_reply(struct origin *origin, int fd, struct origin_reply *reply
         due_ns += rate ? (int64_t)(size * 1000 / rate) : 0;
         if (!sleep_until(fd, due_ns))
             return false;
+        while (origin->fault == ORIGIN_STALLS)
+            if (!sleep_until(fd, clock_now_ns() + STALL_POLL_NS))
+                return false;
         if (!reply->index)
             origin->bytes += size;
         if (!send_all(fd, parts, count))
@@ -151,7 +157,15 @@ static bool answer_one(struct origin *origin, int fd, struct inbox *inbox)
 
     int64_t due_ns = clock_now_ns() + origin->pace.delay_ms * NS_PER_MS;
     *end = '\0';
-    origin_reply_to(origin->dataset, inbox->text, &reply);
+    enum origin_fault fault = origin->fault;
+    origin->broken += fault != ORIGIN_WELL;
+    if (fault == ORIGIN_REFUSES)
+        return false;
+    origin_reply_to(fault == ORIGIN_UNAVAILABLE ? NULL : origin->dataset, inbox->text, &reply);
+    if (fault == ORIGIN_CUTS) {
+        reply.length /= 2;
+        reply.last = true;
+    }
     origin->requests[reply.kind]++;
     inbox->size -= (size_t)(end + 4 - inbox->text);
     memmove(inbox->text, end + 4, inbox->size);
@@ -218,7 +232,7 @@ static void *accept_connections(void *arg)
         if (fd >= 0)
             adopt(origin, fd);
         else if (!origin->stopping)
-            clock_sleep_ms(10); /* out of descriptors, most likely */
+            clock_sleep_ms(10); /* it is refusing, or out of descriptors */
     }
     for (size_t i = 0; i < ORIGIN_CONNECTIONS_MAX; i++) {
         if (origin->connections[i].origin)
@@ -227,16 +241,34 @@ static void *accept_connections(void *arg)
     return NULL;
 }
 
+/* Returns a socket or a negative errno. */
+static int bind_to(struct sockaddr_in *address)
+{
+    int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    socklen_t size = sizeof *address;
+
+    if (fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
+        bind(fd, (struct sockaddr *)address, size) == 0 &&
+        getsockname(fd, (struct sockaddr *)address, &size) == 0)
+        return fd;
+    int code = -errno;
+    if (fd >= 0)
+        (void)close(fd);
+    return code;
+}
+
+/* A socket keeps its port while it does not listen only if it has asked for that one by number. */
 static int listen_on_loopback(struct origin *origin, struct error *err)
 {
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    socklen_t size = sizeof address;
+    int scout = bind_to(&address);
 
-    origin->listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (origin->listener < 0 || bind(origin->listener, (struct sockaddr *)&address, size) < 0 ||
-        listen(origin->listener, ORIGIN_CONNECTIONS_MAX) < 0 ||
-        getsockname(origin->listener, (struct sockaddr *)&address, &size) < 0)
-        return error_sys(err, -errno, "the simulated origin cannot listen on 127.0.0.1");
+    origin->listener = scout < 0 ? scout : bind_to(&address);
+    if (scout >= 0)
+        (void)close(scout);
+    if (origin->listener < 0 || listen(origin->listener, ORIGIN_CONNECTIONS_MAX) < 0)
+        return error_sys(err, origin->listener < 0 ? origin->listener : -errno,
+                         "the simulated origin cannot listen on 127.0.0.1");
     (void)snprintf(origin->url, sizeof origin->url, "http://127.0.0.1:%u/",
                    ntohs(address.sin_port));
     return 0;
@@ -281,9 +313,21 @@ const char *origin_url(const struct origin *origin)
     return origin->url;
 }
 
+int origin_break(struct origin *origin, enum origin_fault fault, struct error *err)
+{
+    enum origin_fault before = atomic_exchange(&origin->fault, fault);
+
+    if (fault == ORIGIN_REFUSES)
+        (void)shutdown(origin->listener, SHUT_RD);
+    else if (before == ORIGIN_REFUSES && listen(origin->listener, ORIGIN_CONNECTIONS_MAX) < 0)
+        return error_sys(err, -errno, "the simulated origin cannot listen again");
+    return 0;
+}
+
 struct origin_counters origin_counters(const struct origin *origin)
 {
-    struct origin_counters counters = {.connections = origin->accepted, .bytes = origin->bytes};
+    struct origin_counters counters = {
+        .connections = origin->accepted, .bytes = origin->bytes, .broken = origin->broken};
 
     for (size_t kind = 0; kind < ORIGIN_KINDS; kind++)
         counters.requests[kind] = origin->requests[kind];

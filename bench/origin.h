@@ -19,7 +19,16 @@ extern const struct option_spec origin_pace_options[];
 struct origin_counters {
     uint64_t connections;
     uint64_t requests[ORIGIN_KINDS];
-    uint64_t bytes; /* of file content */
+    uint64_t bytes;  /* of file content */
+    uint64_t broken; /* requests that a fault has met */
+};
+
+enum origin_fault {
+    ORIGIN_WELL,
+    ORIGIN_REFUSES,     /* it does not listen, and drops a connection that asks for more */
+    ORIGIN_UNAVAILABLE, /* every answer is 503 */
+    ORIGIN_CUTS,        /* every body ends half-way, with its connection */
+    ORIGIN_STALLS,      /* it sends nothing, even in the middle of a body */
 };
 
 struct origin;
@@ -33,5 +42,8 @@ void origin_stop(struct origin *origin);
 
 /* "http://127.0.0.1:PORT/" */
 const char *origin_url(const struct origin *origin);
+
+/* Holds until the next call. One thread at a time. */
+int origin_break(struct origin *origin, enum origin_fault fault, struct error *err);
 
 struct origin_counters origin_counters(const struct origin *origin);

@@ -227,6 +227,8 @@ void origin_reply_to(const struct dataset *dataset, char *text, struct origin_re
                                    .last = request.last || request.has_body || !understood};
     if (!understood) {
         set_status(reply, "400 Bad Request", 0);
+    } else if (!dataset) {
+        set_status(reply, "503 Service Unavailable", 0);
     } else if (head_only || strcmp(request.method, "GET") == 0) {
         reply_with_target(dataset, &request, reply);
     } else {

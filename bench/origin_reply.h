@@ -22,5 +22,8 @@ struct origin_reply {
     bool last; /* the connection closes after it */
 };
 
-/* `text` is a request's line and fields, without the empty line. It is cut up in place. */
+/*
+ * `text` is a request's line and fields, without the empty line. It is cut up in place. With no
+ * `dataset` the answer is 503.
+ */
 void origin_reply_to(const struct dataset *dataset, char *text, struct origin_reply *reply);

@@ -36,21 +36,29 @@ static int find_program(const char *name, char path[PATH_MAX], struct error *err
     return 0;
 }
 
+int own_folder_make(const char *parent, char folder[OWN_FOLDER_BYTES], struct error *err)
+{
+    const char *usual = getenv("TMPDIR");
+    const char *chosen = parent ?: usual && *usual ? usual : "/tmp";
+
+    (void)snprintf(folder, OWN_FOLDER_BYTES, "%s/fsbench-XXXXXX", chosen);
+    if (mkdtemp(folder))
+        return 0;
+    *folder = '\0';
+    return error_sys(err, -errno, "cannot make a folder in %s%s", chosen,
+                     parent ? "" : "; set TMPDIR");
+}
+
 static int make_folder(struct own_mount *mount, struct error *err)
 {
-    const char *parent = getenv("TMPDIR");
-
-    parent = parent && *parent ? parent : "/tmp";
-    (void)snprintf(mount->folder, sizeof mount->folder, "%s/fsbench-XXXXXX", parent);
-    if (!mkdtemp(mount->folder)) {
-        mount->folder[0] = '\0';
-        return error_sys(err, -errno, "cannot make a folder in %s; set TMPDIR", parent);
-    }
+    *mount = (struct own_mount){0};
+    if (own_folder_make(NULL, mount->folder, err) < 0)
+        return err->code;
     (void)snprintf(mount->point, sizeof mount->point, "%s/mount", mount->folder);
     return mkdir(mount->point, 0700) < 0 ? error_sys(err, -errno, "%s", mount->point) : 0;
 }
 
-static int open_log(const struct own_mount *mount, int flags)
+int own_mount_open_log(const struct own_mount *mount, int flags)
 {
     char path[PATH_MAX];
 
@@ -58,15 +66,21 @@ static int open_log(const struct own_mount *mount, int flags)
     return open(path, flags | O_CLOEXEC, 0600);
 }
 
-/* Outside our process group, so that Ctrl-C stops the readers first. It ends when we do. */
+/*
+ * In a process group of its own, so that Ctrl-C stops the readers first, and so that a mount's
+ * supervisor and serving process can be killed together. It ends when the calling thread does.
+ */
 static int spawn(const struct own_mount *mount, char *const *words, int input, pid_t *pid,
                  struct error *err)
 {
-    int log = open_log(mount, O_WRONLY | O_CREAT | O_APPEND);
+    int log = own_mount_open_log(mount, O_WRONLY | O_CREAT | O_APPEND);
     pid_t parent = getpid();
     pid_t child = log < 0 ? -1 : fork();
+    sigset_t none;
 
     if (child == 0) {
+        sigemptyset(&none);
+        sigprocmask(SIG_SETMASK, &none, NULL);
         setpgid(0, 0);
         if (input >= 0)
             dup2(input, STDIN_FILENO);
@@ -85,8 +99,8 @@ static int spawn(const struct own_mount *mount, char *const *words, int input, p
 
 static void read_log_tail(const struct own_mount *mount, char tail[LOG_TAIL_BYTES])
 {
-    int log = open_log(mount, O_RDONLY);
-    off_t start = log < 0 ? 0 : MAX(lseek(log, 0, SEEK_END) - LOG_TAIL_BYTES + 1, 0);
+    int log = own_mount_open_log(mount, O_RDONLY);
+    off_t start = log < 0 ? 0 : MAX(lseek(log, 0, SEEK_END) - LOG_TAIL_BYTES + 1, mount->log_start);
     ssize_t length = log < 0 ? 0 : pread(log, tail, LOG_TAIL_BYTES - 1, start);
 
     if (log >= 0)
@@ -187,17 +201,14 @@ static int add_arg(struct strings *words, const char *word, int *hidden, struct 
 }
 
 /* `command` is a program's name and its first words; `last` follows `args` unless it is NULL. */
-static int start(struct own_mount *mount, const char *const *command, bool has_state,
-                 const struct strings *args, const char *last, struct error *err)
+static int start(const struct own_mount *mount, const char *const *command, bool has_state,
+                 const struct strings *args, const char *last, pid_t *pid, struct error *err)
 {
     struct strings words = {0};
     char program[PATH_MAX];
     int hidden = -1;
 
-    *mount = (struct own_mount){0};
     int rc = find_program(*command, program, err);
-    if (rc == 0)
-        rc = make_folder(mount, err);
     if (rc == 0)
         rc = strings_add(&words, err, "%s", program);
     while (rc == 0 && *++command)
@@ -209,7 +220,7 @@ static int start(struct own_mount *mount, const char *const *command, bool has_s
     if (rc == 0 && last)
         rc = strings_add(&words, err, "%s", last);
     if (rc == 0)
-        rc = spawn(mount, words.items, hidden, &mount->pid, err);
+        rc = spawn(mount, words.items, hidden, pid, err);
     if (hidden >= 0)
         close(hidden);
     strings_free(&words);
@@ -220,7 +231,8 @@ int own_mount_start(struct own_mount *mount, const struct strings *args, struct 
 {
     static const char *const command[] = {"warmfs", "mount", "--foreground", NULL};
 
-    int rc = start(mount, command, true, args, mount->point, err);
+    int rc = make_folder(mount, err)
+                 ?: start(mount, command, true, args, mount->point, &mount->pid, err);
     return rc < 0 ? rc : await_start(mount, is_mounted, err);
 }
 
@@ -228,7 +240,8 @@ int own_yardstick_start(struct own_mount *mount, const struct strings *args, str
 {
     static const char *const command[] = {"fsbench", "passthrough", "--foreground", NULL};
 
-    int rc = start(mount, command, false, args, mount->point, err);
+    int rc = make_folder(mount, err)
+                 ?: start(mount, command, false, args, mount->point, &mount->pid, err);
     return rc < 0 ? rc : await_start(mount, is_mounted, err);
 }
 
@@ -240,8 +253,52 @@ int own_worker_start(struct own_mount *worker, const char *host, const struct st
 
     (void)snprintf(listen, sizeof listen, strchr(host, ':') ? "--listen=[%s]:0" : "--listen=%s:0",
                    host);
-    int rc = start(worker, command, true, args, NULL, err);
+    int rc =
+        make_folder(worker, err) ?: start(worker, command, true, args, NULL, &worker->pid, err);
     return rc < 0 ? rc : await_start(worker, is_listening, err);
+}
+
+int own_worker_start_again(struct own_mount *worker, const struct strings *args, struct error *err)
+{
+    const char *const command[] = {"warmfs", "worker", "--listen", worker->point, NULL};
+
+    if (worker->pid > 0)
+        (void)waitpid(worker->pid, NULL, 0);
+    worker->pid = 0;
+    int log = own_mount_open_log(worker, O_RDONLY);
+    if (log < 0)
+        return error_sys(err, -errno, "cannot open the log in %s", worker->folder);
+    worker->log_start = lseek(log, 0, SEEK_END);
+    close(log);
+    int rc = start(worker, command, true, args, NULL, &worker->pid, err);
+    return rc < 0 ? rc : await_start(worker, is_listening, err);
+}
+
+int own_mount_command(const struct own_mount *mount, const char *name, const struct strings *args,
+                      struct error *err)
+{
+    const char *const command[] = {"warmfs", name, NULL};
+    char cause[sizeof err->text];
+    int status = 0;
+    pid_t child;
+
+    if (start(mount, command, false, args, mount->point, &child, err) < 0)
+        return err->code;
+    while (waitpid(child, &status, WNOHANG) == 0) {
+        if (interrupt_pending())
+            kill(child, SIGKILL);
+        clock_sleep_ms(10);
+    }
+    if (status == 0)
+        return 0;
+    own_mount_last_error(mount, cause, sizeof cause);
+    return error_set(err, -EIO, "warmfs %s has failed: %s", name, cause);
+}
+
+void own_mount_kill(const struct own_mount *mount)
+{
+    if (mount->pid > 0)
+        kill(-mount->pid, SIGKILL);
 }
 
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
@@ -255,11 +312,10 @@ void remove_tree(const char *folder)
     nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
 }
 
-static bool ends_by(pid_t child, int signal)
+static bool ends_soon(pid_t child)
 {
     int64_t due_ms = clock_now_ms() + STOP_LIMIT_MS;
 
-    kill(child, signal);
     while (waitpid(child, NULL, WNOHANG) == 0) {
         if (clock_now_ms() >= due_ms)
             return false;
@@ -272,8 +328,12 @@ void own_mount_stop(struct own_mount *mount)
 {
     struct error ignored;
 
-    if (mount->pid > 0 && !ends_by(mount->pid, SIGTERM))
-        (void)ends_by(mount->pid, SIGKILL);
+    if (mount->pid > 0)
+        kill(mount->pid, SIGTERM);
+    if (mount->pid > 0 && !ends_soon(mount->pid)) {
+        own_mount_kill(mount);
+        (void)ends_soon(mount->pid);
+    }
     if (*mount->folder) {
         mount_point_unmount(mount->point, true, &ignored); /* it is there if the child crashed */
         remove_tree(mount->folder);

@@ -223,8 +223,10 @@ def load_small(bench: Bench) -> None:
 
 def heap_beyond_cache(bench: Bench, mount: Mounted) -> int:
     command = [bench.programs / "warmfs", "status", "--no-walk", "--json", mount.point]
-    used: int = json.loads(run_together([command], bench.limit_s)[0])["workers"][0]["used_bytes"]
-    anonymous = re.findall(r"RssAnon:\s*(\d+)", Path(f"/proc/{mount.pid}/status").read_text())
+    report = json.loads(run_together([command], bench.limit_s)[0])
+    used: int = report["workers"][0]["used_bytes"]
+    serving = Path(f"/proc/{report['mounts'][0]['pid']}/status")  # and not its supervisor
+    anonymous = re.findall(r"RssAnon:\s*(\d+)", serving.read_text())
     return int(anonymous[0]) * KIB - used
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import tempfile
 import time
@@ -62,7 +63,6 @@ class Place:
 @dataclass
 class Mounted:
     point: Path
-    pid: int
 
 
 Product = Callable[[Place], list[str]]
@@ -133,8 +133,14 @@ def start(command: list[str], log: Path, ending: ExitStack) -> subprocess.Popen[
         process = subprocess.Popen(command, stdout=output, stderr=output, env=ENVIRONMENT,
                                    start_new_session=True)
     ending.callback(process.wait)
-    ending.callback(process.kill)
+    ending.callback(kill_group, process)
     return process
+
+
+def kill_group(process: subprocess.Popen[bytes]) -> None:
+    """A mount is two processes, and the serving one would go on to use its folder."""
+    if process.returncode is None:
+        os.killpg(process.pid, signal.SIGKILL)
 
 
 def await_start(process: subprocess.Popen[bytes], log: Path, sign: Callable[[], Sign]) -> Sign:
@@ -158,7 +164,7 @@ def mounted(product: Product, programs: Path, cloud: Cloud, data_bytes: int) -> 
         ending.callback(lambda: subprocess.call(["fusermount3", "-uzq", place.point]))
         process = start(product(place), folder / "log", ending)
         await_start(process, folder / "log", lambda: os.path.ismount(place.point))
-        yield Mounted(place.point, process.pid)
+        yield Mounted(place.point)
 
 
 def run_together(commands: Sequence[Sequence[object]], limit_s: float) -> list[str]:

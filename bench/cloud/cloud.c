@@ -75,6 +75,15 @@ void cloud_close(struct cloud *cloud)
     free(cloud->stores);
 }
 
+static int name_file(struct cloud_file *file, const char *path, const char *version,
+                     struct error *err)
+{
+    if (asprintf(&file->path, "%s%c%s", path, '\0', version) < 0)
+        return error_no_memory(err);
+    file->version = file->path + strlen(path) + 1;
+    return 0;
+}
+
 /* One with no `length` in a limited cloud is a spare. */
 static int add_file(struct search *search, const char *path, const struct entry *entry,
                     uint64_t length, struct error *err)
@@ -88,9 +97,8 @@ static int add_file(struct search *search, const char *path, const struct entry 
     if (!files)
         return error_no_memory(err);
     cloud->files = files;
-    if (asprintf(&file.path, "%s%c%s", path, '\0', entry->version) < 0)
-        return error_no_memory(err);
-    file.version = file.path + strlen(path) + 1;
+    if (name_file(&file, path, entry->version, err) < 0)
+        return err->code;
     cloud->files[count] = file;
     ++*(cloud->limited && length == 0 ? &cloud->spare_count : &cloud->file_count);
     cloud->bytes += length;
@@ -299,6 +307,27 @@ void cloud_locate(const struct cloud *cloud, const struct cloud_file *file, cons
 
     (void)snprintf(out, CLOUD_PATH_BYTES, "%s/%s%s%s", mount_point, source->name ?: "",
                    source->name ? "/" : "", path_below(source->prefix, file->path));
+}
+
+int cloud_stat(const struct cloud *cloud, uint32_t source, const char *path, struct cloud_file *out,
+               struct error *err)
+{
+    struct listing asked = {
+        {QUERY_STAT, cloud->sources->items[source].store, path, "", .done = on_answer}, LATCH_INIT};
+    struct entry entry;
+
+    ufs_query(cloud->stores[source], &asked.query);
+    await(cloud, &asked.answered);
+    struct reader answer = reader_over(asked.query.entries.data, asked.query.entries.size);
+    *err = asked.query.error;
+    if (err->code == 0 && !entry_get(&answer, &entry))
+        error_set(err, -EIO, "the store says nothing of %s", path);
+    if (err->code == 0) {
+        *out = (struct cloud_file){.size = entry.size, .length = entry.size, .source = source};
+        name_file(out, path, entry.version, err);
+    }
+    query_clear(&asked.query);
+    return err->code;
 }
 
 static void on_bytes(struct ufs_read *read, const void *bytes, size_t size)

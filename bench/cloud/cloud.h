@@ -63,6 +63,10 @@ int cloud_find_files(struct cloud *cloud, struct trial *trial, uint64_t limit_by
 void cloud_locate(const struct cloud *cloud, const struct cloud_file *file, const char *mount_point,
                   char out[CLOUD_PATH_BYTES]);
 
+/* Asks the store about one file. The caller frees `out->path`. -ENOENT if there is none. */
+int cloud_stat(const struct cloud *cloud, uint32_t source, const char *path, struct cloud_file *out,
+               struct error *err);
+
 /* One GET. `take` is given the bytes in order, on another thread, before this returns. */
 int cloud_read(const struct cloud *cloud, const struct cloud_file *file,
                void (*take)(void *arg, const void *bytes, size_t size), void *arg,

@@ -200,10 +200,8 @@ bool plan_is_guest(const struct plan *plan)
     return plan->settings.members.workers || plan->settings.disk_folders.count > 0;
 }
 
-int plan_mount_flags(const struct plan *plan, struct strings *out, struct error *err)
+int plan_mount_flags(const struct settings *settings, struct strings *out, struct error *err)
 {
-    const struct settings *settings = &plan->settings;
-
     if (add_all(out, settings->source_flags.items, err) < 0 ||
         add_all(out, settings->mount_flags.items, err) < 0)
         return err->code;
@@ -215,7 +213,7 @@ int plan_flags(const struct plan *plan, struct strings *out, struct error *err)
     if (add_all(out, plan->own_flags.items, err) < 0 ||
         add_all(out, plan->pace_flags.items, err) < 0)
         return err->code;
-    return plan_mount_flags(plan, out, err);
+    return plan_mount_flags(&plan->settings, out, err);
 }
 
 json_t *plan_describe_pace(const struct plan *plan)
@@ -226,20 +224,26 @@ json_t *plan_describe_pace(const struct plan *plan)
                      result_count(plan->pace.mb_per_s));
 }
 
-json_t *plan_describe(const struct plan *plan)
+json_t *plan_describe_flags(const struct settings *settings)
 {
-    const char *source = plan->source ?: plan->settings.sources_file;
     struct strings flags = {0};
     struct error ignored;
 
-    json_t *shown = plan_mount_flags(plan, &flags, &ignored) < 0 ? NULL : json_array();
+    json_t *shown = plan_mount_flags(settings, &flags, &ignored) < 0 ? NULL : json_array();
     for (size_t i = 0; i < flags.count; i++)
         if (!text_starts_with(flags.items[i], "--key-file="))
             json_array_append_new(shown, result_text(source_flag_shown(flags.items[i]).text));
     strings_free(&flags);
+    return shown;
+}
+
+json_t *plan_describe(const struct plan *plan)
+{
+    const char *source = plan->source ?: plan->settings.sources_file;
+
     return json_pack(
         "{s:o, s:o, s:o, s:o, s:b, s:o}", "source", source ? result_text(source) : json_null(),
         "simulated", plan_describe_pace(plan), "threads", result_count(plan->threads),
         "limit_bytes", plan->limit_bytes ? result_count(plan->limit_bytes) : json_null(), "evict",
-        plan->evicts, "mount_flags", shown);
+        plan->evicts, "mount_flags", plan_describe_flags(&plan->settings));
 }

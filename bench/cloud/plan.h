@@ -41,9 +41,12 @@ uint64_t plan_reserve_bytes(const struct plan *plan, uint64_t data_bytes);
 bool plan_is_guest(const struct plan *plan);
 
 /* Adds the flags that were given for warmfs mount. */
-int plan_mount_flags(const struct plan *plan, struct strings *out, struct error *err);
+int plan_mount_flags(const struct settings *settings, struct strings *out, struct error *err);
 
-/* Likewise, and the benchmark's own: those of the job. */
+/* Those, with no secret; NULL without memory. */
+json_t *plan_describe_flags(const struct settings *settings);
+
+/* Adds those, and the benchmark's own: those of the job. */
 int plan_flags(const struct plan *plan, struct strings *out, struct error *err);
 
 /* The job's parameters, with no secret; NULL without memory. */

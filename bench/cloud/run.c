@@ -106,7 +106,7 @@ static int make_mount_args(struct run *run, struct error *err)
         rc = strings_add(args, err, "--cache-reserve=%ju",
                          (uintmax_t)plan_reserve_bytes(run->plan, run->cloud.bytes));
     if (rc == 0)
-        rc = plan_mount_flags(run->plan, args, err);
+        rc = plan_mount_flags(&run->plan->settings, args, err);
     if (rc == 0 && plan_is_guest(run->plan))
         rc = strings_add(args, err, "--cache-salt=%ju", (uintmax_t)salt_of(run->trial));
     if (rc == 0 && run->cloud.may_overflow)

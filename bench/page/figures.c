@@ -289,6 +289,7 @@ void figures_draw(struct canvas *canvas, const json_t *result, const struct colu
     const json_t *phases;
     const char *sweep;
 
+    figures_draw_growth(canvas, json_object_get(result, "processes"));
     if (json_object_get(sweeps, HEADLINE_SWEEP))
         figures_draw_sweep(canvas, HEADLINE_SWEEP, json_object_get(sweeps, HEADLINE_SWEEP));
     json_object_del(sweeps, HEADLINE_SWEEP);

@@ -20,6 +20,7 @@ struct label figure_trouble(const json_t *phase);
 
 void figures_draw_timeline(struct canvas *canvas, const json_t *phases);
 void figures_draw_latency(struct canvas *canvas, const json_t *phases);
+void figures_draw_growth(struct canvas *canvas, const json_t *processes); /* of a soak */
 void figures_draw_sweep(struct canvas *canvas, const char *sweep, const json_t *phases);
 
 /* An object with an array of phases for each text that `key` has, in the order of their coming. */

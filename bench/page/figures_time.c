@@ -1,10 +1,12 @@
-/* The charts of time: throughput as the run went on, and how long its operations took. */
+/* The charts of time: throughput as the run went on, a soak's memory, and how long operations took.
+ */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "bench/page/figures.h"
 #include "bench/run/result_json.h"
+#include "bench/soak/history.h"
 
 #define LATENCY_BINS 60
 #define NINES_MAX 5
@@ -96,6 +98,49 @@ void figures_draw_timeline(struct canvas *canvas, const json_t *phases)
     }
     free(lines);
     free(points);
+}
+
+/* The first processes are those that do the work. */
+static void draw_gauge(struct canvas *canvas, const json_t *processes, const char *key, double unit,
+                       const struct heading *heading)
+{
+    struct line lines[CHART_COLOURS];
+    struct plot plot = {.lines = lines,
+                        .count = MIN(json_array_size(processes), ARRAY_SIZE(lines))};
+    struct point *points = canvas_allocate(canvas, plot.count * HISTORY_POINTS_MAX, sizeof *points);
+    struct point most = {0};
+
+    for (size_t i = 0; points && i < plot.count; i++) {
+        const json_t *process = json_array_get(processes, i);
+        const json_t *series = json_object_get(process, "series");
+        const json_t *seconds = json_object_get(series, "seconds");
+        struct point *own = points + i * HISTORY_POINTS_MAX;
+
+        lines[i] = (struct line){label_of("%s", result_string(process, "name")), own,
+                                 MIN(json_array_size(seconds), (size_t)HISTORY_POINTS_MAX), (int)i};
+        for (size_t k = 0; k < lines[i].count; k++) {
+            own[k] = (struct point){item(seconds, k), item(json_object_get(series, key), k) / unit};
+            most = (struct point){fmax(most.x, own[k].x), fmax(most.y, own[k].y)};
+        }
+    }
+    if (most.x > 0) {
+        axis_linear(&plot.x, most.x, " s");
+        axis_linear(&plot.y, most.y, "");
+        chart_lines(canvas, heading, &plot);
+    }
+    free(points);
+}
+
+void figures_draw_growth(struct canvas *canvas, const json_t *processes)
+{
+    if (json_array_size(processes) == 0)
+        return;
+    draw_gauge(canvas, processes, gauge_keys[GAUGE_MEMORY], MIB,
+               &(struct heading){label_of("Memory over time"),
+                                 label_of("Each process's private memory, in MiB.")});
+    draw_gauge(canvas, processes, gauge_keys[GAUGE_DESCRIPTORS], 1,
+               &(struct heading){label_of("Descriptors over time"),
+                                 label_of("How many each process has open.")});
 }
 
 struct sample {

@@ -21,9 +21,10 @@ static const struct column usual_columns[] = {
 static const char *title_of(const char *mode)
 {
     static const char *const titles[][2] = {
-        {"cloud", "Cloud against cache"}, {"read", "Reading files"},     {"write", "Writing files"},
-        {"meta", "Metadata operations"},  {"epochs", "Training epochs"}, {"net", "The network"},
-        {"layers", "Layer by layer"},
+        {"cloud", "Cloud against cache"}, {"read", "Reading files"},
+        {"write", "Writing files"},       {"meta", "Metadata operations"},
+        {"epochs", "Training epochs"},    {"net", "The network"},
+        {"layers", "Layer by layer"},     {"soak", "A soak"},
     };
 
     for (size_t i = 0; i < ARRAY_SIZE(titles); i++)

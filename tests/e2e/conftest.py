@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("data", "doctor", "harness", "mirror", "writing")
+pytest.register_assert_rewrite("data", "doctor", "harness", "mirror", "soaking", "writing")
 
 from harness import Warmfs, skip_unavailable  # noqa: E402
 from origins import Bucket, Directory, WebFolder  # noqa: E402

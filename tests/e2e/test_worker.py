@@ -57,7 +57,7 @@ def test_a_read_waits_out_a_restart_of_the_worker(warmfs, directory, transport, 
         assert reading.result() == pattern(2, 2 * BLOCK)
 
 
-def test_without_its_worker_a_mount_gives_eio_and_logs_why_until_one_has_been_back(warmfs, directory):
+def test_without_its_worker_a_mount_gives_eio_until_one_has_been_back(warmfs, directory):
     worker = warmfs.worker("--source", directory.url)
     state = warmfs.new_folder()
     mount = warmfs.mount(directory.url, "--workers", worker.address, "--state-dir", state,

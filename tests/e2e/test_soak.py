@@ -1,0 +1,162 @@
+"""fsbench soak: that warmfs passes it, that it can fail, and that it leaves nothing behind."""
+
+import os
+import signal
+import socket
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from data import fill, pattern
+from harness import BLOCK, KIB
+from servers import wait_until
+from soaking import IS_SANITIZED, MINUTE, Soak, assert_clean
+
+SMALL = ["--cache-size=16M", "--threads=1"]
+FILES = {"large": pattern(1, 2 * BLOCK + 1), "empty": b""} | {
+    f"small/{number}": pattern(number, 100 * KIB + number) for number in range(10)}
+
+
+@pytest.mark.time_limit(400)
+def test_a_minute_of_faults(warmfs):
+    page = warmfs.folder / "soak.html"
+    report = Soak(warmfs, f"--duration={MINUTE}", "--seed=39", "--fault-interval=3s",
+                  "--cache-size=16M", "--report", page).finish(0)
+    assert_clean(report, {"shm", "tcp"})
+    assert "Memory over time" in page.read_text()
+    if IS_SANITIZED:
+        return
+    assert {track: set(kinds) for track, kinds in report["fault_counts"].items()} == {
+        "workers": {"kill", "restart", "freeze"}, "mounts": {"kill", "restart", "freeze", "hang"},
+        "origin": {"refuse", "503", "cut", "stall"}}
+    assert report["origin"]["bytes"] > 8 * report["bytes"] and report["origin"]["broken_requests"]
+    for mount in report["mounts"]:
+        assert sum(map(bool, mount["turns"].values())) == (8 if mount["written_bytes"] else 5)
+
+
+def test_ctrl_c_gives_the_report_and_kill_9_leaves_nothing(warmfs):
+    def start():
+        soak = Soak(warmfs, *SMALL, "--seed=5", "--faults=hang", "--fault-interval=100ms",
+                    "--hang-timeout=10m")
+        return soak, soak.await_line(r"hang of (\S+)")[1]
+
+    soak, victim = start()
+    soak.process.send_signal(signal.SIGINT)
+    report = soak.finish(-signal.SIGINT)
+    assert report["interrupted"] and report["phases"][0]["errors"] == 0
+    assert [fault["target"] for fault in report["faults"]] == [victim]
+
+    soak, same_victim = start()
+    assert same_victim == victim
+    soak.process.kill()
+    wait_until(soak.has_cleared_up, "its stage to clear up")
+    soak.process.wait()
+
+
+def test_growth_fails_the_run(warmfs, running):
+    soak = Soak(warmfs, *SMALL, "--faults=none", "--duration=4s", "--settle=0")
+    host, port = soak.place("worker-hit").split(":")
+
+    def has_ended():
+        with suppress(OSError):  # each costs the worker a descriptor while it waits for a greeting
+            running(socket.create_connection((host, port)))
+        return soak.process.poll() is not None
+
+    wait_until(has_ended, "the run to end")
+    report = soak.finish(1)
+    growing = {process["name"]: process["growing"] for process in report["processes"]}
+    assert "descriptors" in growing["worker-hit"] and not growing["pair-steady supervisor"]
+    assert report["flat"] is False and "is not flat" in report["error"]
+
+
+def test_a_process_that_ends_unbidden_fails_the_run_though_its_mount_lives_on(warmfs):
+    soak = Soak(warmfs, *SMALL, "--faults=none")
+    warmfs.run("restart", soak.place("pair-steady"), check=False)
+    assert "the process of pair-steady has ended by itself" in soak.finish(1)["error"]
+
+
+@pytest.fixture
+def worker(warmfs, directory):
+    fill(directory, FILES)
+    return warmfs.worker("--source", directory.url, "--cache-size=32M")
+
+
+def visit(warmfs, directory, worker, *flags):
+    return Soak(warmfs, directory.url, "--workers", worker.address, "--threads=2", *flags)
+
+
+def tree(directory):
+    return {path: path.stat().st_ctime_ns for path in directory.root.rglob("*")}
+
+
+def test_a_guest_injects_nothing_and_writes_only_if_asked(warmfs, directory, worker):
+    before, top = tree(directory), directory.root.stat().st_ctime_ns
+    report = visit(warmfs, directory, worker, "--duration=500ms").finish(0)
+    assert report["faults"] == [] and report["files"] == len(FILES) and report["flat"] is None
+    assert directory.root.stat().st_ctime_ns == top and worker.process.poll() is None
+
+    soak = visit(warmfs, directory, worker, "--rw")
+    wait_until(lambda: list(directory.root.glob("fsbench-soak-*/*")), "a file")
+    soak.process.send_signal(signal.SIGINT)
+    assert soak.finish(-signal.SIGINT)["mounts"][0]["written_bytes"] > 0
+    assert tree(directory) == before
+
+
+def test_one_wrong_byte_in_the_cache_is_noticed(warmfs, directory, worker):
+    soak = visit(warmfs, directory, worker)
+    (arena,) = {path.stat().st_ino: path for path in Path(f"/proc/{worker.process.pid}/fd").iterdir()
+                if path.is_file() and "arena" in os.readlink(path)}.values()
+    with open(arena, "r+b", buffering=0) as file:
+        needle = FILES["small/3"][70000:70032]
+        at = wait_until(lambda: os.pread(file.fileno(), 8 * BLOCK, 0).find(needle) + 1, "its block")
+        os.pwrite(file.fileno(), bytes([needle[1] ^ 1]), at)
+    soak.await_line("WRONG")
+    soak.process.send_signal(signal.SIGINT)
+    report = soak.finish(-signal.SIGINT)
+    assert report["phases"][0]["mismatches"] > 0
+    assert "small/3: the 36867 bytes from 65536 are not the origin's" in report["error"]
+
+
+def test_a_file_that_is_short_in_the_store_is_noticed(warmfs, directory, worker):
+    soak = visit(warmfs, directory, worker, "--rw", "--threads=1")
+
+    def has_ended():
+        for path in directory.root.glob("fsbench-soak-*/*"):
+            with suppress(FileNotFoundError):
+                os.truncate(path, 0)
+        return soak.has_said("WRONG .* of 0 bytes, is not the file")
+
+    wait_until(has_ended, "it to notice")
+    soak.process.send_signal(signal.SIGINT)
+    assert soak.finish(-signal.SIGINT)["phases"][0]["mismatches"] > 0
+
+
+def test_failed_reads_end_the_run_with_their_cause(warmfs, directory):
+    fill(directory, FILES)
+    worker = warmfs.worker("--source", directory.url, "--cache-size=4M")
+    soak = visit(warmfs, directory, worker, "--threads=8")
+    (directory.root / "large").unlink()
+    phase = soak.finish(1)["phases"][0]
+    assert phase["errors"] >= 32 and not phase["complete"]
+    assert any("under no fault: large: " in text and "the mount says: " in text
+               for text in phase["failures"])
+
+
+def test_a_hang_ends_the_run(warmfs, directory, worker):
+    soak = visit(warmfs, directory, worker, "--transport=tcp", "--worker-timeout=1m",
+                 "--hang-limit=1s")
+    worker.process.send_signal(signal.SIGSTOP)
+    try:
+        assert "HUNG" in soak.finish(1)["error"]
+    finally:
+        worker.process.send_signal(signal.SIGCONT)
+
+
+@pytest.mark.parametrize("flags, words", [
+    (["--faults=kill,fire"], 'there is no "fire"'), (["--transport=rdma"], "needs --address"),
+    (["/"], "go with --workers"), (["--workers=127.0.0.1:1"], "needs one SOURCE"),
+    (["/", "--workers=127.0.0.1:1", "--faults=kill"], "nothing is injected"),
+    (["--keep-logs=/"], "exists")])
+def test_wrong_usage(warmfs, flags, words):
+    assert words in warmfs.refused("soak", *flags, program="fsbench", status=2)
