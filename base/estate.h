@@ -19,6 +19,8 @@
 #define ESTATE_NAME_MAX 23 /* of a-z and '-' */
 #define ESTATE_ITEMS_MAX 32
 
+#define ESTATE_ARENA "arena" /* which a supervisor gives up when memory runs out */
+
 struct estate;
 
 /* How many processes have served before this one. */

@@ -10,6 +10,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -18,6 +19,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "fs/cord.h"
 #include "fs/device.h"
 #include "fs/page_dropper.h"
@@ -33,7 +35,8 @@ struct reign {
     int64_t began_ms, next_ping_ms;
     int64_t killed_ms; /* for hanging, or 0 */
     unsigned pings_missed;
-    bool has_served, is_passing, is_frozen;
+    uint64_t oom_kills; /* of the machine, when it was last seen well */
+    bool has_served, is_passing, is_frozen, has_run_out_of_memory;
     int status;
     char failure[ERROR_TEXT_MAX]; /* in its own words */
 };
@@ -47,6 +50,21 @@ struct supervisor {
     unsigned crashes; /* at once, and in a row */
     struct reign reign;
 };
+
+static uint64_t count_oom_kills(void)
+{
+    static const char label[] = "oom_kill ";
+    FILE *file = fopen("/proc/vmstat", "re");
+    uint64_t count = 0;
+    char line[128];
+
+    while (file && fgets(line, sizeof line, file))
+        if (text_starts_with(line, label))
+            count = strtoull(line + strlen(label), NULL, 10);
+    if (file)
+        (void)fclose(file);
+    return count;
+}
 
 static void become_heir(const struct supervisor *supervisor, int cord)
 {
@@ -84,7 +102,7 @@ static int start_ward(struct supervisor *supervisor, struct error *err)
     if (rc < 0)
         return rc;
     (void)fcntl(ends[0], F_SETFL, O_NONBLOCK);
-    supervisor->reign = (struct reign){pid, ends[0], clock_now_ms(), clock_now_ms()};
+    supervisor->reign = (struct reign){pid, ends[0], clock_now_ms(), clock_now_ms(), .oom_kills = count_oom_kills()};
     return 0;
 }
 
@@ -110,6 +128,7 @@ static void heed(struct supervisor *supervisor, const struct note *note)
     switch (note->kind) {
     case NOTE_PONG:
         reign->pings_missed = 0;
+        reign->oom_kills = reign->pid > 0 ? count_oom_kills() : reign->oom_kills;
         break;
     case NOTE_PUT:
         if (note->fd < 0 || estate_put(supervisor->estate, note->text, note->fd, &ignored) < 0)
@@ -217,6 +236,22 @@ static int follow(struct supervisor *supervisor, struct error *err)
     return 0;
 }
 
+static bool was_killed(const struct reign *reign)
+{
+    return WIFSIGNALED(reign->status) && WTERMSIG(reign->status) == SIGKILL;
+}
+
+/* The kernel has killed it for its cache. If that stayed, the next victim would be the job. */
+static void yield_memory(struct supervisor *supervisor)
+{
+    struct reign *reign = &supervisor->reign;
+
+    reign->has_run_out_of_memory =
+        was_killed(reign) && reign->killed_ms == 0 && count_oom_kills() > reign->oom_kills;
+    if (reign->has_run_out_of_memory)
+        estate_remove(supervisor->estate, ESTATE_ARENA);
+}
+
 static void describe_end(const struct reign *reign, pid_t pid, struct error *end)
 {
     const int status = reign->status;
@@ -225,6 +260,8 @@ static void describe_end(const struct reign *reign, pid_t pid, struct error *end
         error_set(end, -EIO, "process %d could not start: %s", pid, reign->failure);
     else if (reign->killed_ms != 0)
         error_set(end, -EIO, "process %d %s", pid, reign->is_frozen ? "was frozen" : "had hung");
+    else if (reign->has_run_out_of_memory)
+        error_set(end, -EIO, "process %d was killed as memory ran out; lower --cache-size", pid);
     else if (WIFSIGNALED(status))
         error_set(end, -EIO, "process %d was killed by SIG%s", pid,
                   sigabbrev_np(WTERMSIG(status)) ?: "RT");
@@ -243,8 +280,7 @@ static bool has_crashed_at_once(const struct supervisor *supervisor)
     if (reign->killed_ms != 0)
         return !reign->is_frozen &&
                lived_ms - 2 * supervisor->config.hang_ms < SUPERVISOR_SETTLED_MS;
-    bool was_killed = WIFSIGNALED(reign->status) && WTERMSIG(reign->status) == SIGKILL;
-    return !was_killed && !reign->is_passing && lived_ms < SUPERVISOR_SETTLED_MS;
+    return !was_killed(reign) && !reign->is_passing && lived_ms < SUPERVISOR_SETTLED_MS;
 }
 
 /* What stood in the way may pass. */
@@ -265,6 +301,7 @@ static int judge(struct supervisor *supervisor, pid_t pid, struct error *err)
     bool has_exited = WIFEXITED(reign->status);
     struct error end;
 
+    yield_memory(supervisor);
     describe_end(reign, pid, &end);
     if (!estate_is_inherited(supervisor->estate) && !reign->has_served) {
         device_unmount(supervisor->estate, supervisor->config.mount_point);

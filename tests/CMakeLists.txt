@@ -47,6 +47,7 @@ set(wrapper_e2e_rdma ${support}/with-rdma)
 set(wrapper_e2e_arena_rdma ${support}/rdma-vm) # it sets huge pages aside
 set(wrapper_e2e_soak_rdma ${support}/with-rdma)
 set(wrapper_e2e_rdma_pair ${support}/rdma-vm --pair)
+set(wrapper_e2e_supervisor_guest ${support}/rdma-vm)
 set(wrapper_e2e_bench_net_rdma_pair ${support}/rdma-vm --pair)
 file(GLOB e2e_files CONFIGURE_DEPENDS e2e/test_*.py)
 foreach(file ${e2e_files})

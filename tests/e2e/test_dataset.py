@@ -1,19 +1,22 @@
 """Fashion-MNIST as a file an image, beside large files. WARMFS_TEST_BIG=true takes it all."""
 
-import gzip
+import json
 import os
-from pathlib import Path
+import subprocess
+import sys
 
 import pytest
 
 from data import assert_same_tree, drop_page_cache, file_sizes, write_pattern
+from fashion import PACKAGE, SCRIPT, write_images
 from harness import GIB, MIB, skip_unavailable
+from readers import need_resend
+from servers import wait_until
 
-PACKAGE = Path("/usr/share/datasets/fashion-mnist")
-IMAGE_BYTES = 28 * 28
 BIG = os.environ.get("WARMFS_TEST_BIG") == "true"
 IMAGES_PER_PART = 60000 if BIG else 1500
 LARGE_SIZES = [2 * GIB + 1, 4 * GIB + 12345] if BIG else [40 * MIB + 1, 80 * MIB + 12345]
+KILLS = 50
 
 pytestmark = pytest.mark.time_limit(1800 if BIG else 300)
 
@@ -24,13 +27,7 @@ def dataset(scratch):
         skip_unavailable("install Debian's dataset-fashion-mnist")
     root = scratch / "dataset"
     for part in ["train", "t10k"]:
-        images = gzip.decompress((PACKAGE / f"{part}-images-idx3-ubyte.gz").read_bytes())[16:]
-        labels = gzip.decompress((PACKAGE / f"{part}-labels-idx1-ubyte.gz").read_bytes())[8:]
-        for number, label in enumerate(labels[:IMAGES_PER_PART]):
-            path = root / part / str(label) / f"{number}.pgm"
-            path.parent.mkdir(parents=True, exist_ok=True)
-            start = number * IMAGE_BYTES
-            path.write_bytes(b"P5 28 28 255\n" + images[start:start + IMAGE_BYTES])
+        write_images(root, part, IMAGES_PER_PART)
     for size in LARGE_SIZES:
         write_pattern(root / "shards" / f"{size}.bin", size, size)
     return root
@@ -70,3 +67,21 @@ def test_a_cache_of_a_tenth_of_the_data(mount_through, transport, served, datase
     worker = mount.worker()
     assert worker["used_bytes"] <= size // 10 and worker["evictions"] > 0
     assert mount.fuse()["read_errors"] == 0
+
+
+def test_a_data_loader_gets_every_sample_right_through_fifty_kills(mount_through, new_origin,
+                                                                   dataset):
+    need_resend()
+    origin = new_origin("s3")
+    origin.upload(dataset / "train")
+    mount = mount_through("embedded", origin)
+    with subprocess.Popen([sys.executable, "-B", SCRIPT, mount.path], stdin=subprocess.PIPE,
+                          stdout=subprocess.PIPE, text=True) as job:
+        for _ in range(KILLS):
+            wait_until(lambda: job.poll() is not None or mount.fuse()["reads"] > 0, "a read", 120)
+            assert job.poll() is None
+            mount.crash()
+        epochs = [json.loads(line) for line in job.communicate()[0].splitlines()]
+    assert job.returncode == 0 and len(epochs) >= 2
+    assert all(epoch == {"right": IMAGES_PER_PART, "wrong": 0} for epoch in epochs)
+    assert mount.log().count("was killed by SIGKILL") == KILLS

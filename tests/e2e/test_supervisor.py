@@ -1,0 +1,285 @@
+"""A mount outlives its serving process."""
+
+import ctypes
+import errno
+import json
+import os
+import re
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from data import errno_of, fill, pattern
+from harness import BLOCK, Mount, skip_unavailable
+from odd_server import OddServer
+from readers import Readers, need_resend
+from servers import wait_until
+
+FILES = {"large": pattern(1, 2 * BLOCK + 1), "medium": pattern(2, 300000), "small": b"small"}
+A_CRASH = signal.SIGUSR1  # it ends a process as SIGSEGV does, with no core and no sanitizer's report
+PTRACE_SEIZE, PTRACE_INTERRUPT, WAIT_FOR_THREADS = 0x4206, 0x4207, 0x40000000
+
+
+def threads_of(pid, name):
+    return [int(task.name) for task in Path(f"/proc/{pid}/task").iterdir()
+            if (task / "comm").read_text().strip() == name]
+
+
+def causes(warmfs, mount):
+    return [error["cause"] for error in
+            json.loads(warmfs.run("errors", mount.path, "--json").stdout)["errors"]]
+
+
+def start_in_front(warmfs, *args):
+    path = warmfs.new_folder()
+    process, log = warmfs.start("mount", "-f", *args, path)
+    wait_until(lambda: "mounted" in log.read_text(), "the mount")
+    return Mount(warmfs, path), process, log
+
+
+@pytest.fixture
+def held():
+    """A web folder that answers a GET of "large" only once `release` is set."""
+    def intercept(request):
+        if request.command == "GET" and request.path.endswith("large"):
+            server.asked.set()
+            server.release.wait()
+        return False
+
+    with OddServer(FILES) as server:
+        server.asked, server.release = threading.Event(), threading.Event()
+        server.intercept = intercept
+        yield server
+        server.release.set()
+
+
+@pytest.mark.parametrize("transport, flags", [
+    ("embedded", []), ("shm", []), ("tcp", []), ("embedded", ["--direct-io"])])
+def test_no_read_fails_through_kills(warmfs, mount_through, directory, transport, flags):
+    need_resend()
+    mount = mount_through(transport, directory, *flags)
+    fill(directory, FILES)
+    inode = (mount / "large").stat().st_ino
+    with Readers(mount.path, FILES, maps=True) as readers:
+        for _ in range(8):  # more than would make a crash loop
+            killed = mount.pid
+            mount.crash()
+            readers.await_progress()
+    assert (mount / "large").stat().st_ino == inode
+    assert f"process {killed} was killed by SIGKILL" in causes(warmfs, mount)
+
+
+def test_a_read_that_waits_for_the_origin_is_answered_by_the_heir(warmfs, held):
+    need_resend()
+    mount = warmfs.mount(held.url)
+    with ThreadPoolExecutor() as pool:
+        read = pool.submit((mount / "large").read_bytes)
+        wait_until(held.asked.is_set, "the read")
+        mount.crash(A_CRASH)
+        held.release.set()
+        assert read.result() == FILES["large"]
+
+
+def test_an_ordinary_user_gets_an_heir_which_unmounts(warmfs, directory):
+    fill(directory, FILES)
+    warmfs.become_ordinary_user()
+    mount = warmfs.mount(directory.url)
+    mount.crash()
+    assert warmfs.execute("cat", mount / "small").stdout == "small"
+    os.kill(mount.supervisor, signal.SIGTERM)
+    mount.wait_until_gone()
+
+
+def test_the_supervisor_is_small(warmfs, directory):
+    mount = warmfs.mount(directory.url)
+    process = Path(f"/proc/{mount.supervisor}")
+    mount.crash()
+    before = len(list((process / "fd").iterdir()))
+    for _ in range(3):
+        mount.crash()
+    wait_until(lambda: len(list((process / "fd").iterdir())) <= before, "its descriptors to close")
+    assert not re.search(r"\.mdb|warmfs-arena|infiniband", (process / "maps").read_text())
+    assert ".mdb" in Path(f"/proc/{mount.pid}/maps").read_text()
+    assert Path(f"/proc/{mount.pid}/comm").read_text() == "warmfs\n"
+
+
+def test_a_frozen_process_is_replaced(warmfs, directory):
+    need_resend()
+    fill(directory, FILES)
+    mount = warmfs.mount(directory.url, "--hang-timeout=3s")
+    frozen = mount.pid
+    with Readers(mount.path, FILES) as readers:
+        mount.crash(signal.SIGSTOP)
+        readers.await_progress()
+    assert f"process {frozen} was frozen" in mount.log()
+
+
+@contextmanager
+def threads_held(threads):
+    """As in a deadlock, the rest of their process runs on. A tracer must reap them."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    for thread in threads:
+        if libc.ptrace(PTRACE_SEIZE, thread, None, None) < 0:
+            skip_unavailable("cannot trace a thread")
+        libc.ptrace(PTRACE_INTERRUPT, thread, None, None)
+        os.waitpid(thread, WAIT_FOR_THREADS)
+    yield
+    for thread in threads:
+        assert os.WIFSIGNALED(os.waitpid(thread, WAIT_FOR_THREADS)[1])
+
+
+def test_a_process_that_takes_no_requests_is_replaced(warmfs, directory):
+    need_resend()
+    fill(directory, FILES)
+    mount = warmfs.mount(directory.url, "--hang-timeout=3s")
+    with ThreadPoolExecutor() as pool:
+        with threads_held(threads_of(mount.pid, "warmfs-fuse")):
+            read = pool.submit((mount / "large").read_bytes)
+        assert read.result() == FILES["large"]
+    assert f"process {mount.pid} had hung" in mount.log()
+
+
+def test_a_process_that_has_lost_a_read_is_replaced(warmfs, held):
+    need_resend()
+    mount = warmfs.mount(held.url, "--hang-timeout=1s")
+    with ThreadPoolExecutor() as pool:
+        read = pool.submit((mount / "large").read_bytes)
+        wait_until(held.asked.is_set, "the read")
+        with threads_held(threads_of(mount.pid, "warmfs-http")):
+            held.release.set()
+        assert read.result() == FILES["large"]
+    assert f"process {mount.pid} had hung" in mount.log()
+
+
+def test_a_pause_of_both_processes_is_no_hang(warmfs, directory):
+    mount = warmfs.mount(directory.url, "--hang-timeout=3s")
+    for pid in [mount.supervisor, mount.pid]:
+        os.kill(pid, signal.SIGSTOP)
+    time.sleep(4)
+    os.kill(mount.supervisor, signal.SIGCONT)
+    time.sleep(0.1)
+    os.kill(mount.pid, signal.SIGCONT)
+    assert mount.serving_pid() == mount.pid
+
+
+def test_a_crash_loop_first_fails_the_requests_in_flight_and_then_ends(warmfs, held):
+    need_resend()
+    mount, process, log = start_in_front(warmfs, held.url, "--direct-io")
+    with ThreadPoolExecutor() as pool:
+        read = pool.submit((mount / "large").read_bytes)
+        for _ in range(3):
+            wait_until(held.asked.is_set, "the read")
+            assert not read.done()
+            held.asked.clear()
+            mount.crash(A_CRASH)
+        assert read.exception().errno == errno.ECONNABORTED
+    assert (mount / "small").read_bytes() == b"small"
+    mount.crash(A_CRASH)
+    os.kill(mount.pid, A_CRASH)
+    assert process.wait(30) == 1
+    assert log.read_text().splitlines()[-1] == (
+        f"warmfs: giving up on {mount.path} after 5 crashes in a row; "
+        f"the last: process {mount.pid} was killed by SIGUSR1")
+    assert errno_of(lambda: os.listdir(mount.path)) == errno.ENOTCONN
+    assert "has ended" in warmfs.refused("status", mount.path)
+    mount.unmount()
+
+
+def test_heirs_that_cannot_start_leave_their_cause_in_the_log(warmfs, directory):
+    logs = warmfs.new_folder()
+    mount = warmfs.mount(directory.url, "--log-file", logs / "file", "--metrics=127.0.0.1:0",
+                         "--state-dir", state := warmfs.new_folder() / "state")
+    state.rename(state.with_name("moved"))
+    mount.crash()
+    assert mount.counters()["mounts"][0]["state_dir"] == str(state.with_name("moved"))
+    warmfs.execute("rm", "-r", state.with_name("moved"))
+    os.kill(mount.pid, signal.SIGKILL)
+    wait_until(lambda: not warmfs.processes(), "the supervisor to give up")
+    assert re.search(r"giving up on .* could not start: cannot take over --state-dir",
+                     (logs / "file").read_text())
+    mount.unmount()
+
+
+def test_mounting_over_a_dead_mount_clears_it(warmfs, directory):
+    fill(directory, FILES)
+    dead = warmfs.mount(directory.url)
+    with open(dead / "large", "rb"):
+        dead.kill()
+        mount = warmfs.mount(directory.url, at=dead.path)
+    assert (mount / "small").read_bytes() == b"small"
+    mount.unmount()
+
+
+def test_the_state_folder_stays_locked_between_processes(warmfs, directory):
+    state = warmfs.new_folder()
+    mount = warmfs.mount(directory.url, "--state-dir", state)
+    os.kill(mount.supervisor, signal.SIGSTOP)
+    os.kill(mount.pid, signal.SIGKILL)
+    wait_until(lambda: mount.pid not in warmfs.processes(), "the serving process to die")
+    try:
+        assert "another warmfs uses" in warmfs.refused("worker", "--source", directory.url,
+                                                       "--listen=127.0.0.1:0", "--state-dir", state)
+    finally:
+        os.kill(mount.supervisor, signal.SIGCONT)
+    mount.await_heir()
+
+
+def test_an_heir_needs_none_of_the_files_that_were_read(warmfs, directory):
+    fill(directory, {"a/file": b"a", "b/file": b"b"})
+    (warmfs.folder / "sources").write_text(f"[a]\nurl = {directory.url}/a\n")
+    (warmfs.folder / "flags").write_text("--metadata-ttl=1h\n")
+    warmfs.run("keygen", "key")
+    worker = warmfs.worker("--source", directory.url, "--key-file=key")
+    mount = warmfs.mount("--sources=sources", "--source-flags=flags", "--key-file=key",
+                         "--workers", worker.address, "--origin-fallback=off", "--log-file=own-log")
+    with open(warmfs.folder / "sources", "a") as sources:
+        sources.write(f"[b]\nurl = {directory.url}/b\n")
+    warmfs.run("reload", mount.path)
+    for name in ["sources", "flags", "key"]:
+        (warmfs.folder / name).unlink()
+    mount.crash()
+    assert [(mount / name / "file").read_text() for name in "ab"] == ["a", "b"]
+    assert "taking over" in (warmfs.folder / "own-log").read_text()
+
+
+def test_a_kill_while_free_waits_for_a_read_hangs_nobody(warmfs, held):
+    need_resend()
+    mount = warmfs.mount(held.url)
+
+    def waits_for_a_page(pid):
+        return any("folio" in (task / "wchan").read_text()
+                   for task in Path(f"/proc/{pid}/task").iterdir())
+
+    with ThreadPoolExecutor() as pool:
+        read = pool.submit((mount / "large").read_bytes)
+        wait_until(held.asked.is_set, "the read")
+        free, log = warmfs.start("free", mount / "large")
+        wait_until(lambda: any(map(waits_for_a_page, warmfs.processes())), "free to wait")
+        mount.crash()
+        held.release.set()
+        assert read.result() == FILES["large"]
+    assert free.wait(30) == 1 and "run the command again" in log.read_text()
+
+
+def test_a_mount_outlives_its_supervisor(warmfs, directory):
+    fill(directory, FILES)
+    mount = warmfs.mount(directory.url)
+    os.kill(mount.supervisor, signal.SIGKILL)
+    wait_until(lambda: "the supervisor has gone" in mount.log(), "the warning")
+    assert (mount / "large").read_bytes() == FILES["large"]
+    warmfs.run("free", mount.path)
+    assert "its supervisor has gone" in warmfs.refused("restart", mount.path)
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
+def test_a_mount_in_front_ends_with_the_process_that_was_started(warmfs, directory, how):
+    mount, process, _ = start_in_front(warmfs, directory.url)
+    mount.crash()
+    process.send_signal(how)
+    assert process.wait(60) == (-how if how == signal.SIGKILL else 0)
+    mount.wait_until_gone()

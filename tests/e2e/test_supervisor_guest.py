@@ -1,0 +1,74 @@
+"""In the guest, whose kernel cannot send requests again, and whose memory is ours to limit."""
+
+import errno
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from data import fill, pattern, write_pattern
+from harness import BLOCK, MIB, skip_unavailable
+from odd_server import OddServer
+from readers import Readers, kernel_resends
+from servers import wait_until
+
+FILES = {"large": pattern(1, BLOCK + 1), "small": b"small"}
+
+pytestmark = pytest.mark.time_limit(600)
+
+
+@pytest.fixture(autouse=True)
+def in_guest():
+    if "WARMFS_TEST_GUEST" not in os.environ:
+        skip_unavailable("run it under tests/support/rdma-vm")
+
+
+def test_a_restart_fails_no_read_and_a_kill_hangs_none(warmfs, directory):
+    fill(directory, FILES)
+    mount = warmfs.mount(directory.url, "--cache-size=16M")
+    with Readers(mount.path, FILES, may_fail=True) as readers:
+        mount.restart()
+        readers.await_progress()
+        assert not readers.errors
+        for _ in range(2):
+            mount.crash()
+            readers.await_progress()
+    assert {error.errno for _, _, error in readers.errors} <= {errno.ECONNABORTED, errno.EIO}
+
+
+def test_a_request_in_flight_fails_and_its_file_reads_on(warmfs):
+    if kernel_resends():
+        pytest.skip("this guest's kernel is 6.9 or later")
+    asked, release = threading.Event(), threading.Event()
+
+    def hold(request):
+        if request.command == "GET" and request.path.endswith("large"):
+            asked.set()
+            release.wait()
+        return False
+
+    with OddServer(FILES) as server, ThreadPoolExecutor() as pool:
+        server.intercept = hold
+        mount = warmfs.mount(server.url, "--cache-size=16M", "--direct-io")
+        with open(mount / "large", "rb", buffering=0) as file:
+            try:
+                read = pool.submit(file.read, 1000)
+                wait_until(asked.is_set, "the read")
+                mount.crash()
+                assert read.exception().errno == errno.ECONNABORTED
+            finally:
+                release.set()
+            assert file.read(1000) == FILES["large"][:1000]
+
+
+def test_the_cache_is_given_up_when_memory_runs_out(warmfs, directory):
+    write_pattern(directory.root / "file", 1, 32 * MIB)
+    mount = warmfs.mount(directory.url, "--cache-size=64M")
+    warmfs.run("load", mount.path)
+    Path(f"/proc/{mount.pid}/oom_score_adj").write_text("1000")
+    Path("/proc/sysrq-trigger").write_text("f")  # the guest's own kernel picks a victim
+    mount.await_heir()
+    assert "killed as memory ran out" in mount.log()
+    assert mount.worker()["blocks"] == 0
