@@ -298,7 +298,11 @@ static int start_metrics(struct host *host, struct error *err)
     vitals_start(&host->vitals, host->mount_point ? "mount" : "worker",
                  estate_generation(host->estate));
     metrics_register(&host->rdma_ports, rdma_ports_collect);
-    return config.address ? exporter_start(&config, &host->exporter, err) : 0;
+    int rc = config.address ? exporter_start(&config, &host->exporter, err) : 0;
+    if (rc == 0 || !estate_is_inherited(host->estate))
+        return rc;
+    log_warn("going on without metrics: %s", err->text);
+    return 0;
 }
 
 int host_start(struct host *host, const struct state_dir *state, struct error *err)

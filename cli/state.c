@@ -21,6 +21,7 @@
 #define USER_ROOT "/var/tmp/warmfs-%u"
 #define IDENTITY_LEAD "warmfs identity 1: "
 #define IDENTITY_DIGITS 16
+#define REMOVED_MARK " (deleted)"
 #define NAME_BYTES 200
 #define NAMESAKES_MAX 1000
 
@@ -195,13 +196,27 @@ int state_dir_keep(const struct state_dir *state, struct estate *estate, const c
 int state_dir_take(struct estate *estate, const char *name, struct state_dir *out,
                    struct error *err)
 {
+    struct stat status;
     char link[32];
+    char flag[32];
 
+    (void)snprintf(flag, sizeof flag, "--%s", name);
     out->lock = estate_get(estate, name);
+    if (out->lock < 0)
+        return error_sys(err, out->lock, "cannot take over %s", flag);
     (void)snprintf(link, sizeof link, "/proc/self/fd/%d", out->lock);
-    if (out->lock < 0 || !realpath(link, out->path))
-        return error_sys(err, out->lock < 0 ? out->lock : -errno, "cannot take over --%s", name);
-    return 0;
+    ssize_t length = readlink(link, out->path, sizeof out->path - 1);
+    if (length < 0 || fstat(out->lock, &status) < 0)
+        return error_sys(err, -errno, "cannot take over %s", flag);
+    out->path[length] = '\0';
+    if (status.st_nlink > 0 || (size_t)length <= strlen(REMOVED_MARK))
+        return 0;
+
+    char path[PATH_MAX];
+    (void)snprintf(path, sizeof path, "%.*s", (int)((size_t)length - strlen(REMOVED_MARK)),
+                   out->path);
+    state_dir_release(out);
+    return make_folders(path, flag, err) < 0 ? err->code : lock_folder(path, flag, out, err);
 }
 
 void state_dir_release(struct state_dir *state)

@@ -31,7 +31,8 @@ int state_claim_staging(const char *given, const struct state_dir *state, const 
 int state_dir_keep(const struct state_dir *state, struct estate *estate, const char *name,
                    struct error *err);
 
-/* Takes over a folder that was kept so, wherever it has been moved. */
+/* Takes over a folder that was kept so, wherever it has been moved. One that is gone is made anew,
+ * and needs keeping again. */
 int state_dir_take(struct estate *estate, const char *name, struct state_dir *out,
                    struct error *err);
 

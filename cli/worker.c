@@ -17,9 +17,9 @@ static int claim_state(const struct host *host, struct state_dir *state, struct 
 {
     const struct settings *settings = host->settings;
 
-    if (estate_is_inherited(host->estate))
-        return state_dir_take(host->estate, STATE_IN_ESTATE, state, err);
-    int rc = state_dir_claim(settings->state_dir, "worker", settings->listen, state, err);
+    int rc = estate_is_inherited(host->estate)
+                 ? state_dir_take(host->estate, STATE_IN_ESTATE, state, err)
+                 : state_dir_claim(settings->state_dir, "worker", settings->listen, state, err);
     return rc < 0 ? rc : state_dir_keep(state, host->estate, STATE_IN_ESTATE, err);
 }
 

@@ -8,10 +8,22 @@ file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
 add_library(tests_support OBJECT ${support_sources})
 target_link_libraries(tests_support PUBLIC PkgConfig::criterion m)
 
+# ./check gives ctest five slots. Two suites run at once, or one that needs both processors, and
+# beside them one of those that mostly wait for a deadline.
+set(waiting "^e2e_(credentials|freshness|supervisor|web)$")
+set(heavy "rdma|guest|fsbench")
+
 # warmfs_test(NAME COMMAND...) has ctest run COMMAND, which exits with 77 if it cannot run here.
 function(warmfs_test name)
     add_test(NAME ${name} COMMAND ${ARGN})
-    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1000
+    if(name MATCHES "${waiting}")
+        set(slots PROCESSORS 1 COST 1 RESOURCE_LOCK waiting)
+    elseif(name MATCHES "${heavy}")
+        set(slots PROCESSORS 4)
+    else()
+        set(slots PROCESSORS 2)
+    endif()
+    set_tests_properties(${name} PROPERTIES ${slots} SKIP_RETURN_CODE 77 TIMEOUT 1000
         ENVIRONMENT WARMFS_TEST_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 endfunction()
 
@@ -39,8 +51,7 @@ if(TARGET test_transport)
     # These add and remove devices, so they never use this machine's own.
     warmfs_test(transport_rdma_guest ${support}/rdma-vm $<TARGET_FILE:test_transport>
         --filter "rdma_guest/*")
-    set_tests_properties(transport_rdma transport_rdma_guest
-        PROPERTIES LABELS concurrent PROCESSORS 2)
+    set_tests_properties(transport_rdma transport_rdma_guest PROPERTIES LABELS concurrent)
 endif()
 
 set(wrapper_e2e_rdma ${support}/with-rdma)
@@ -53,10 +64,7 @@ file(GLOB e2e_files CONFIGURE_DEPENDS e2e/test_*.py)
 foreach(file ${e2e_files})
     string(REGEX REPLACE ".*/test_(.*)\\.py" "e2e_\\1" name ${file})
     warmfs_test(${name} ${wrapper_${name}} ${pytest} ${file})
-    if(name MATCHES "rdma|fsbench")
-        set_tests_properties(${name} PROPERTIES RUN_SERIAL ON)
-    endif()
-    if(NOT name MATCHES "bad_input|dataset|rdma_pair")
+    if(NOT name MATCHES "bad_input|dataset|rdma_pair|supervisor_guest")
         set_tests_properties(${name} PROPERTIES LABELS concurrent)
     endif()
 endforeach()

@@ -5,7 +5,9 @@ import errno
 import json
 import os
 import re
+import shutil
 import signal
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -190,27 +192,49 @@ def test_a_crash_loop_first_fails_the_requests_in_flight_and_then_ends(warmfs, h
     mount.unmount()
 
 
-def test_heirs_that_cannot_start_leave_their_cause_in_the_log(warmfs, directory):
-    logs = warmfs.new_folder()
-    mount = warmfs.mount(directory.url, "--log-file", logs / "file", "--metrics=127.0.0.1:0",
-                         "--state-dir", state := warmfs.new_folder() / "state")
-    state.rename(state.with_name("moved"))
+def test_an_heir_follows_the_state_folder_or_makes_it_anew(warmfs, directory):
+    fill(directory, FILES)
+    state, moved = warmfs.folder / "first", warmfs.folder / "moved"
+    mount = warmfs.mount(directory.url, "--state-dir", state)
+    state.rename(moved)
     mount.crash()
-    assert mount.counters()["mounts"][0]["state_dir"] == str(state.with_name("moved"))
-    warmfs.execute("rm", "-r", state.with_name("moved"))
-    os.kill(mount.pid, signal.SIGKILL)
+    assert mount.counters()["mounts"][0]["state_dir"] == str(moved)
+    shutil.rmtree(moved)
+    mount.crash()
+    assert (mount / "small").read_bytes() == b"small" and "taking over" in mount.log()
+
+
+@contextmanager
+def between_processes(warmfs, mount):
+    os.kill(mount.supervisor, signal.SIGSTOP)
+    try:
+        os.kill(mount.pid, signal.SIGKILL)
+        process = Path(f"/proc/{mount.pid}")
+        wait_until(lambda: "zombie" in (process / "status").read_text() and
+                   len(list((process / "task").iterdir())) == 1, "the serving process to die")
+        yield
+    finally:
+        os.kill(mount.supervisor, signal.SIGCONT)
+
+
+def test_heirs_that_cannot_start_leave_their_cause_in_the_log(warmfs, directory, running):
+    log = warmfs.folder / "own-log"
+    mount = warmfs.mount(directory.url, "--log-file", log, "--listen=127.0.0.1:0")
+    port = int(re.search(r"listening on \S+:(\d+)", log.read_text())[1])
+    with between_processes(warmfs, mount):
+        running(socket.create_server(("127.0.0.1", port)))
     wait_until(lambda: not warmfs.processes(), "the supervisor to give up")
-    assert re.search(r"giving up on .* could not start: cannot take over --state-dir",
-                     (logs / "file").read_text())
+    assert re.search(r"giving up on .* could not start: .*in use", log.read_text())
     mount.unmount()
 
 
 def test_mounting_over_a_dead_mount_clears_it(warmfs, directory):
     fill(directory, FILES)
     dead = warmfs.mount(directory.url)
-    with open(dead / "large", "rb"):
-        dead.kill()
-        mount = warmfs.mount(directory.url, at=dead.path)
+    in_use = os.open(dead / "large", os.O_PATH)
+    dead.kill()
+    mount = warmfs.mount(directory.url, at=dead.path)
+    os.close(in_use)
     assert (mount / "small").read_bytes() == b"small"
     mount.unmount()
 
@@ -218,14 +242,9 @@ def test_mounting_over_a_dead_mount_clears_it(warmfs, directory):
 def test_the_state_folder_stays_locked_between_processes(warmfs, directory):
     state = warmfs.new_folder()
     mount = warmfs.mount(directory.url, "--state-dir", state)
-    os.kill(mount.supervisor, signal.SIGSTOP)
-    os.kill(mount.pid, signal.SIGKILL)
-    wait_until(lambda: mount.pid not in warmfs.processes(), "the serving process to die")
-    try:
+    with between_processes(warmfs, mount):
         assert "another warmfs uses" in warmfs.refused("worker", "--source", directory.url,
                                                        "--listen=127.0.0.1:0", "--state-dir", state)
-    finally:
-        os.kill(mount.supervisor, signal.SIGCONT)
     mount.await_heir()
 
 
