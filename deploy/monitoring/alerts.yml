@@ -145,6 +145,13 @@ groups:
           summary: "Reads take {{ $value | humanizeDuration }} on {{ $labels.instance }}, over 1.5 times the usual"
           action: "See on the dashboard which part of a request's time has grown."
 
+      - alert: WarmfsRestarting
+        expr: increase(warmfs_restarts_total[1h]) > 2.5
+        labels: {severity: low}
+        annotations:
+          summary: "The serving process of {{ $labels.instance }} keeps being replaced"
+          action: "Run warmfs errors on it, and look in its log for why each one ended."
+
       - alert: WarmfsConfigurationChanged
         expr: changes(warmfs_config_hash[1h]) > 0
         labels: {severity: low}

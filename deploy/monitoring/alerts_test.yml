@@ -289,6 +289,24 @@ tests:
               summary: "80% of what bad fetches was cached before"
               action: &WarmfsCacheThrashing "Raise --cache-size, add workers or add a --disk-cache."
 
+  - name: one process is upgraded, and another crashes three times
+    interval: 1m
+    input_series:
+      - series: 'warmfs_restarts_total{instance="bad"}'
+        values: 0x69 1x9 2x9 3x70
+      - series: 'warmfs_restarts_total{instance="upgraded"}'
+        values: 0x69 1x90
+    alert_rule_test:
+      - {eval_time: 85m, alertname: WarmfsRestarting, exp_alerts: []}
+      - eval_time: 95m
+        alertname: WarmfsRestarting
+        exp_alerts:
+          - exp_labels: {severity: low, instance: bad}
+            exp_annotations:
+              summary: "The serving process of bad keeps being replaced"
+              action: "Run warmfs errors on it, and look in its log for why each one ended."
+      - {eval_time: 140m, alertname: WarmfsRestarting, exp_alerts: []}
+
   - name: the configuration changes, and an hour passes
     interval: 1m
     input_series:

@@ -67,6 +67,8 @@ def test_the_cache_is_given_up_when_memory_runs_out(warmfs, directory):
     write_pattern(directory.root / "file", 1, 32 * MIB)
     mount = warmfs.mount(directory.url, "--cache-size=64M")
     warmfs.run("load", mount.path)
+    mount.crash()
+    assert mount.worker()["blocks"] > 0
     Path(f"/proc/{mount.pid}/oom_score_adj").write_text("1000")
     Path("/proc/sysrq-trigger").write_text("f")  # the guest's own kernel picks a victim
     mount.await_heir()
