@@ -18,6 +18,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "client/desk_state.h"
+#include "client/internal.h"
 
 /* Calls that come again are the first that the heir gets. */
 #define PATIENCE_MS 5000
@@ -373,6 +374,9 @@ int legacy_take(struct desk *desk, struct error *err)
     if (!legacy)
         return error_no_memory(err);
     *legacy = (struct legacy){desk, .settle.run = settle, .stopping = LATCH_INIT};
+    for (uint32_t i = 0; i < desk->client->branch_count; i++)
+        if (desk->client->branches[i].outlet) /* its predecessor may have had to */
+            desk_forget_directory(desk, i);
     if (crew_start("warmfs-settle", 1, &legacy->settler, err) < 0 ||
         logbook_replay(desk->file_book, take_file, legacy, err) < 0 ||
         logbook_replay(desk->handle_book, take_handle, legacy, err) < 0 ||

@@ -57,6 +57,7 @@ endif()
 set(wrapper_e2e_rdma ${support}/with-rdma)
 set(wrapper_e2e_arena_rdma ${support}/rdma-vm) # it sets huge pages aside
 set(wrapper_e2e_soak_rdma ${support}/with-rdma)
+set(wrapper_e2e_write_old_kernel ${support}/rdma-vm)
 set(wrapper_e2e_rdma_pair ${support}/rdma-vm --pair)
 set(wrapper_e2e_supervisor_guest ${support}/rdma-vm)
 set(wrapper_e2e_bench_net_rdma_pair ${support}/rdma-vm --pair)

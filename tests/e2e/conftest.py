@@ -14,6 +14,7 @@ pytest.register_assert_rewrite("data", "doctor", "harness", "mirror", "soaking",
 from harness import Warmfs, skip_unavailable  # noqa: E402
 from origins import Bucket, Directory, WebFolder  # noqa: E402
 from servers import Apache, MinIO, Nginx, Python, Unavailable  # noqa: E402
+from writing import Meddler  # noqa: E402
 
 TIME_LIMIT_S = 180
 
@@ -152,6 +153,14 @@ def mount_rw(warmfs):
                             **options)
 
     return mount
+
+
+@pytest.fixture
+def meddled(bucket, running):
+    """A Meddler, through which mounts reach `bucket`."""
+    meddler = running(Meddler(bucket.flags[1]))
+    bucket.flags = ("--endpoint", meddler.url)
+    return meddler
 
 
 def pytest_configure():

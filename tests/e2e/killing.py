@@ -6,10 +6,12 @@ Nothing here starts a program, since its fork would flush the files that the tes
 import ctypes
 import os
 import platform
+import random
 import signal
 import struct
 import threading
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from harness import skip_unavailable
@@ -47,6 +49,25 @@ def await_heir(mount):
 def crash(mount):
     os.kill(mount.pid, signal.SIGKILL)
     await_heir(mount)
+
+
+@contextmanager
+def killed_often(mount, seed, within_s):
+    """Kills each heir at a random time `within_s` after it answers. Gives the list of victims."""
+    victims, done, times = [], threading.Event(), random.Random(seed)
+
+    def kill():
+        while not done.wait(times.uniform(0, within_s)):
+            victims.append(mount.pid)
+            crash(mount)
+
+    with ThreadPoolExecutor() as pool:
+        killing = pool.submit(kill)
+        try:
+            yield victims
+        finally:
+            done.set()
+        killing.result()
 
 
 class Ambush:

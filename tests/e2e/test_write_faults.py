@@ -3,7 +3,6 @@
 import errno
 import os
 import subprocess
-from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
@@ -12,8 +11,7 @@ from data import errno_of, fill, pattern
 from harness import MIB
 from origins import Bucket, Directory
 from servers import MinIO, wait_until
-from writing import (LARGE, Meddler, Writer, assert_holds, assert_stored, await_tree, brief,
-                     write_all)
+from writing import LARGE, Writer, assert_holds, assert_stored, await_kept, await_tree, write_all
 
 LOCKED = {"locked/": None, "locked/file": b"old"}
 
@@ -37,23 +35,6 @@ def own_minio(minio, scratch):
     """One to kill. The fixture `minio` skips the test if there is none to be had."""
     with TemporaryDirectory(dir=scratch) as folder, MinIO(folder) as server:
         yield server
-
-
-@pytest.fixture
-def meddled(bucket, running):
-    """A Meddler, through which mounts reach `bucket`."""
-    meddler = running(Meddler(bucket.flags[1]))
-    bucket.flags = ("--endpoint", meddler.url)
-    return meddler
-
-
-def await_kept(mount, destination, data):
-    """Returns the one file that is kept."""
-    (kept,) = wait_until(lambda: mount.writes()["kept"], "the file to be kept")
-    assert (kept["destination"], kept["bytes"]) == (destination, len(data))
-    assert os.readlink(f"{kept['file']}.to") == destination
-    assert brief(Path(kept["file"]).read_bytes()) == brief(data)
-    return Path(kept["file"])
 
 
 @pytest.mark.parametrize("size", [1000, LARGE], ids=["small", "large"])

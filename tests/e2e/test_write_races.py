@@ -17,17 +17,9 @@ import pytest
 from data import errno_of, fill, pattern
 from harness import KIB, MIB, NOBODY
 from servers import wait_until
-from writing import Meddler, Writer, assert_stored, brief
+from writing import Writer, assert_stored, await_releases, brief
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can mount and force")
-
-
-@pytest.fixture
-def meddled(bucket, running):
-    """A Meddler, through which mounts reach `bucket`."""
-    meddler = running(Meddler(bucket.flags[1]))
-    bucket.flags = ("--endpoint", meddler.url)
-    return meddler
 
 
 @pytest.fixture
@@ -45,10 +37,6 @@ def full(disk):
         yield
     finally:
         (disk / "filler").unlink()
-
-
-def await_releases(mount):
-    wait_until(lambda: not mount.writes()["open_files"], "the releases")
 
 
 def beside(lead, *followers):

@@ -15,18 +15,13 @@ from data import fill, pattern
 from killing import Ambush
 from origins import tree_of
 from servers import wait_until
-from writing import await_stored, await_tree, brief, needs_resend
+from writing import await_stored, await_tree, brief, needs_resend, read_anew
 
 pytestmark = [needs_resend, pytest.mark.time_limit(600)]
 
 STRIDE = int(os.environ.get("WARMFS_TEST_STRIDE", 13))
 OLD, NEW = pattern(1, 5000), pattern(2, 9000)
 AT_FDCWD, RENAME_NOREPLACE = -100, 1
-
-
-def read_anew(file):
-    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    return brief(os.pread(file.fileno(), 100000, 0))
 
 
 # Each finds `file` and `d/file` in `top`, and returns what it has changed, with False for a removal.

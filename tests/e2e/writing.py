@@ -5,16 +5,18 @@ is such a child. So a test that runs commands meanwhile leaves the open file to 
 """
 
 import http.client
+import importlib
 import os
 import re
 import subprocess
 import zlib
 from contextlib import suppress
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 
-from harness import COMMAND_LIMIT_S, MIB
+from harness import COMMAND_LIMIT_S, MIB, skip_unavailable
 from odd_server import Handler, Mock
 from origins import tree_of
 from servers import wait_until
@@ -24,6 +26,13 @@ LARGE = 40 * MIB + 12345
 
 KERNEL_RESENDS = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (6, 9)
 needs_resend = pytest.mark.skipif(not KERNEL_RESENDS, reason="requests are resent from Linux 6.9")
+
+
+def need_module(name):
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        skip_unavailable(f"install the package python3-{name}")
 
 
 def brief(data):
@@ -62,6 +71,25 @@ def assert_holds(mount, origin, tree):
             assert_stored(origin, name, data)
     assert brief(tree_of(mount.path)) == brief(tree)
     await_tree(origin, tree)
+
+
+def await_releases(mount):
+    wait_until(lambda: not mount.writes()["open_files"], "the releases")
+
+
+def await_kept(mount, destination, data):
+    """Returns the one file that is kept."""
+    (kept,) = wait_until(lambda: mount.writes()["kept"], "the file to be kept")
+    assert (kept["destination"], kept["bytes"]) == (destination, len(data))
+    assert os.readlink(f"{kept['file']}.to") == destination
+    assert brief(Path(kept["file"]).read_bytes()) == brief(data)
+    return Path(kept["file"])
+
+
+def read_anew(file):
+    """All of an open file, past the kernel's pages, as brief() gives it."""
+    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return brief(os.pread(file.fileno(), MIB, 0))
 
 
 def write_all(file, data):
@@ -106,13 +134,17 @@ class ChangeHandler(Handler):
 
 
 class Meddler(Mock):
-    """Stands before an S3 server. `intercept` may answer a request, or change its `body`."""
+    """Stands before an S3 server. `intercept` may answer a request, or change its `body`.
+
+    `observe` is called once the server has answered a request, and before the client has.
+    """
 
     def __init__(self, url):
         super().__init__()
         self._listener.RequestHandlerClass = ChangeHandler
         self._address = urlsplit(url).netloc
         self.intercept = lambda request: False
+        self.observe = lambda request: None
 
     def serve(self, request):
         request.body = bytearray(request.rfile.read(int(request.headers["Content-Length"] or 0)))
@@ -125,6 +157,7 @@ class Meddler(Mock):
         answer = connection.getresponse()
         body = answer.read()
         connection.close()
+        self.observe(request)
         request.send_response_only(answer.status)
         for name, value in answer.getheaders():
             if name not in ["Transfer-Encoding", "Connection"]:

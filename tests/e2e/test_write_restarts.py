@@ -1,0 +1,195 @@
+"""What is open in a mount with --rw outlives the serving process."""
+
+import errno
+import io
+import mmap
+import os
+import signal
+import subprocess
+import threading
+
+import pytest
+
+from data import errno_of, fill, pattern
+from harness import MIB
+from killing import await_heir, crash, killed_often
+from origins import Bucket
+from servers import wait_until
+from writing import (LARGE, Writer, assert_holds, assert_stored, await_kept, await_releases,
+                     brief, need_module, needs_resend, read_anew, write_all)
+
+
+def kill_once(mount, is_due):
+    """A hook for a Meddler. As `intercept`, it also keeps that request from the store."""
+    first = threading.Lock()
+
+    def hook(request):
+        if not is_due(request) or not first.acquire(blocking=False):
+            return False
+        os.kill(mount.pid, signal.SIGKILL)
+        request.close_connection = True
+
+    return hook
+
+
+@pytest.mark.parametrize("flags", [["--rw"], ["--rw", "--direct-io"], ["--direct-io"]], ids=" ".join)
+def test_readers_keep_their_own_files(warmfs, directory, running, flags):
+    files = fill(directory, {str(number): pattern(number, 50000) for number in range(6)})
+    mount, readers = warmfs.mount(*directory.source, *flags), {}
+    mapped = running(open(mount / "0", "rb"))
+    mapping = running(mmap.mmap(mapped.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ))
+    for names in ["012", "345"]:  # the heir's own handles come to lie among the old ones
+        readers |= {name: running(open(mount / name, "rb")) for name in names}
+        readers.pop(names[1]).close()
+        crash(mount)
+    assert brief(mapping[:]) == brief(files["0"])
+    for name, reader in readers.items():
+        assert read_anew(reader) == brief(files[name])
+        os.fsync(reader.fileno())
+        reader.close()
+
+
+def test_a_removed_file_stays_for_its_reader_and_then_gives_its_room_back(mount_rw, writable):
+    data, mount = fill(writable, {"file": pattern(1, 50000)})["file"], mount_rw(writable)
+    with open(mount / "file", "rb") as reader:
+        (mount / "file").unlink()
+        crash(mount)
+        assert read_anew(reader) == brief(data)
+        assert mount.writes()["staged_bytes"] == len(data)
+    wait_until(lambda: mount.writes()["staged_bytes"] == 0, "the room")
+
+
+def test_a_listing_neither_skips_nor_repeats_names(mount_rw, directory):
+    """What it has given is renamed, so each offset leads to a name at the very start."""
+    names = [f"{number:04}".ljust(200, "n") for number in range(400)]
+    for name in names:
+        (directory.root / name).touch()
+    mount, seen = mount_rw(directory), []
+    for entry in os.scandir(mount.path):
+        seen.append(entry.name)
+        os.rename(entry.path, mount / f"-{entry.name}")
+        if len(seen) % 100 == 1:
+            crash(mount)
+    assert seen == names
+
+
+@pytest.mark.parametrize("end", ["restart", pytest.param("crash", marks=needs_resend)])
+def test_a_large_file_carries_on_and_its_first_upload_is_aborted(mount_rw, writable, end):
+    writable.put("file", b"old")
+    mount, data = mount_rw(writable), pattern(2, LARGE + MIB)
+    with Writer(mount / "file") as writer:
+        writer.write(data[:LARGE])
+        if isinstance(writable, Bucket):
+            wait_until(lambda: writable.uploaded_bytes("file"), "a part")
+        getattr(mount, end)()
+        assert (mount.writes()["open_files"], mount.writes()["staged_bytes"]) == (1, LARGE)
+        if isinstance(writable, Bucket):
+            wait_until(lambda: not writable.uploads("file"), "the upload to be aborted")
+        writer.write(data[LARGE:])
+        assert_stored(writable, "file", b"old")
+        assert writer.close() == ""
+    assert_holds(mount, writable, {"file": data})
+
+
+@needs_resend
+@pytest.mark.parametrize("hook, method, mark", [
+    ("intercept", "PUT", "partNumber=3"), ("intercept", "POST", "uploadId"),
+    ("observe", "POST", "uploadId")], ids=["part", "before completion", "after completion"])
+def test_a_close_outlasts_a_kill_in_its_upload(mount_rw, bucket, meddled, hook, method, mark):
+    mount, data = mount_rw(bucket), pattern(3, LARGE)
+    setattr(meddled, hook, kill_once(mount, lambda it: it.command == method and mark in it.path))
+    (mount / "file").write_bytes(data)
+    assert_stored(bucket, "file", data)
+    await_heir(mount)
+    wait_until(lambda: not bucket.uploads("file"), "the first upload to be aborted")
+    await_releases(mount)
+    assert mount.writes()["kept"] == []
+
+
+@needs_resend
+@pytest.mark.parametrize("method, key", [("PUT", "/new/7"), ("DELETE", "/old/7")])
+def test_a_directory_is_renamed_through_a_kill(mount_rw, bucket, meddled, method, key):
+    """The copy of a file that went in parts has another ETag, which its reader must come to use."""
+    files = fill(bucket, {f"old/{number}": pattern(number, 100) for number in range(20)})
+    mount = mount_rw(bucket)
+    (mount / "old/parts").write_bytes(files.setdefault("old/parts", pattern(4, 17 * MIB)))
+    meddled.observe = kill_once(mount, lambda it: it.command == method and it.path.endswith(key))
+    with open(mount / "old/parts", "rb") as reader:
+        (mount / "old").rename(mount / "new")
+        await_heir(mount)
+        assert read_anew(reader) == brief(files["old/parts"][:MIB])
+    assert_holds(mount, bucket, {"new/": None} | {f"new/{name[4:]}": data
+                                                  for name, data in files.items()})
+
+
+@needs_resend
+def test_only_the_close_of_the_process_that_wrote_publishes(mount_rw, directory):
+    directory.put("file", b"old")
+    mount = mount_rw(directory)
+    with open(mount / "file", "wb", buffering=0) as file:
+        file.write(b"half")
+        crash(mount)
+        subprocess.run(["true"], stdout=file, check=True)
+        assert_stored(directory, "file", b"old")
+        copy = os.dup(file.fileno())
+    assert_stored(directory, "file", b"half")
+    os.close(copy)
+
+
+@needs_resend
+def test_a_file_with_a_failed_write_stays_unpublished(mount_rw, directory):
+    directory.put("file", b"old")
+    mount = mount_rw(directory, "--staging-size", "1M")
+    file = open(mount / "file", "wb", buffering=0)
+    assert errno_of(lambda: write_all(file, bytes(2 * MIB))) == errno.ENOSPC
+    crash(mount)
+    assert errno_of(file.close) == errno.ENOSPC
+    await_releases(mount)
+    assert_holds(mount, directory, {"file": b"old"})
+
+
+@needs_resend
+def test_a_file_that_was_refused_is_kept_once(mount_rw, bucket):
+    mount = mount_rw(bucket, env=bucket.credentials_that_cannot_change())
+    file = open(mount / "file", "wb", buffering=0)
+    file.write(b"data")
+    assert errno_of(lambda: os.fsync(file.fileno())) == errno.EACCES
+    crash(mount)
+    assert errno_of(file.close) == errno.EACCES
+    await_kept(mount, f"{bucket.url}file", b"data")
+    mount.crash()
+    await_kept(mount, f"{bucket.url}file", b"data")
+    assert mount.writes()["staged_bytes"] == 4
+
+
+def test_a_draft_whose_bytes_are_gone_fails_and_shows_none_of_them(warmfs, mount_rw, writable):
+    writable.put("file", b"old")
+    staging = warmfs.new_folder()
+    mount = mount_rw(writable, "--staging-dir", staging)
+    file = open(mount / "file", "wb", buffering=0)
+    file.write(b"a draft")
+    assert (mount / "file").read_bytes() == b"a draft"
+    (staged,) = staging.glob("*/2*")
+    staged.unlink()
+    crash(mount)
+    assert_holds(mount, writable, {"file": b"old"})
+    for call in [lambda: file.write(b"more"), lambda: os.fsync(file.fileno()), file.close]:
+        assert errno_of(call) == errno.EIO
+    assert "some of its bytes are lost" in warmfs.run("errors", mount.path).stdout
+    (mount / "file").write_bytes(b"new")
+    assert_holds(mount, writable, {"file": b"new"})
+
+
+@needs_resend
+def test_checkpoints_are_saved_through_kills(mount_rw, writable):
+    torch, mount, step = need_module("torch"), mount_rw(writable), 0
+    with killed_often(mount, 1, 0.15) as victims:
+        while len(victims) < 6:
+            step += 1
+            weights = torch.rand(MIB // 2, generator=torch.Generator().manual_seed(step))
+            torch.save({"step": step, "weights": weights}, str(mount / "last.tmp"))
+            os.replace(mount / "last.tmp", mount / "last.pt")
+            for source in [io.BytesIO(writable.get("last.pt")), mount / "last.pt"]:
+                loaded = torch.load(source)
+                assert loaded["step"] == step and torch.equal(loaded["weights"], weights)
+    wait_until(lambda: list(writable.tree()) == ["last.pt"], "the store to be tidy")
