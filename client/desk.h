@@ -52,15 +52,13 @@ struct desk_counters {
     uint64_t published_files, published_bytes, failed_publishes;
 };
 
-/* Calls may come at once, but none that releases a handle of desk_visit_closing(). */
 int desk_start(const struct desk_config *config, struct desk **out, struct error *err);
 
-/* Visits the handles that an earlier process has taken and not released. Before any other call. */
-void desk_visit_closing(struct desk *desk, void (*visit)(void *arg, struct handle *handle),
-                        void *arg);
-
-/* From now on `outdated` may be called. A desk that stops before this leaves all to the next. */
-void desk_resume(struct desk *desk);
+/*
+ * An heir's first call, once `outdated` may be called. `release` gets each handle that an earlier
+ * process has taken and not released. A desk that stops before this leaves all to the next heir.
+ */
+void desk_resume(struct desk *desk, void (*release)(void *arg, struct handle *handle), void *arg);
 
 /* Whether an earlier process has begun this change of a name or attributes. It never waits. */
 bool desk_has_begun(struct desk *desk, struct ticket ticket);

@@ -4,7 +4,7 @@
  *
  *   a draft    carries on, and is sent afresh. If a write to it may have been lost, it is kept, its
  *              node is withdrawn, and its writers' handles fail from then on.
- *   a handle   keeps its id. One that was being released is released, by desk_visit_closing().
+ *   a handle   keeps its id. One that was being released is released.
  *   an intent  gets its claim back before any call can come, and is finished by the same call when
  *              that comes again.
  *
@@ -385,24 +385,11 @@ int legacy_take(struct desk *desk, struct error *err)
     return logbook_replay(desk->intent_book, take_intent, legacy, err);
 }
 
-void desk_visit_closing(struct desk *desk, void (*visit)(void *arg, struct handle *handle),
-                        void *arg)
-{
-    for (size_t i = 0; desk->legacy && i < desk->legacy->handles.count; i++) {
-        struct handle *handle = logbook_owner(desk->handle_book, desk->legacy->handles.items[i]);
-
-        if (handle->state == HANDLE_CLOSING)
-            visit(arg, handle);
-    }
-}
-
 /* A file's record goes only after the kernel has been told, so a kill cannot keep that from it. */
-void desk_resume(struct desk *desk)
+void desk_resume(struct desk *desk, void (*release)(void *arg, struct handle *handle), void *arg)
 {
     struct legacy *legacy = desk->legacy;
 
-    if (!legacy)
-        return;
     legacy->has_resumed = true;
     for (size_t i = 0; i < legacy->files.count; i++) {
         struct open_file *file = open_file_get(desk, legacy->files.items[i], false);
@@ -410,6 +397,12 @@ void desk_resume(struct desk *desk)
         desk->config.outdated(desk->config.owner, file->ino);
         open_file_let_go(file);
         open_file_let_go(file); /* take_file()'s hold */
+    }
+    for (size_t i = 0; i < legacy->handles.count; i++) {
+        struct handle *handle = logbook_owner(desk->handle_book, legacy->handles.items[i]);
+
+        if (handle->state == HANDLE_CLOSING)
+            release(arg, handle);
     }
     crew_post(legacy->settler, &legacy->settle);
 }

@@ -17,7 +17,6 @@ struct changes {
     struct desk *desk;
     struct crew *crews[PACE_OF_STORE + 1];
     struct reader unanswered; /* during the start; failed unless the last process has left word */
-    struct latch started;     /* a release may have to notify the kernel */
 
     pthread_mutex_t lock; /* over the rest, and the order in which changes are posted */
     pthread_cond_t released;
@@ -67,7 +66,6 @@ static int start_desk(struct changes *changes, struct desk_config config, struct
     if (rc < 0)
         return rc;
     estate_remove(config.estate, UNANSWERED);
-    desk_visit_closing(changes->desk, release_inherited, changes);
     return 0;
 }
 
@@ -77,7 +75,7 @@ int changes_start(struct fs *fs, const struct desk_config *config, struct error 
 
     if (!changes)
         return error_no_memory(err);
-    *changes = (struct changes){fs, .started = LATCH_INIT, .lock = PTHREAD_MUTEX_INITIALIZER,
+    *changes = (struct changes){fs, .lock = PTHREAD_MUTEX_INITIALIZER,
                                 .released = PTHREAD_COND_INITIALIZER};
     TAILQ_INIT(&changes->releases);
     TAILQ_INIT(&changes->writes);
@@ -92,8 +90,7 @@ void changes_resume(struct changes *changes)
 {
     if (!changes)
         return;
-    desk_resume(changes->desk);
-    latch_open(&changes->started);
+    desk_resume(changes->desk, release_inherited, changes);
 }
 
 void changes_pause(struct changes *changes)
@@ -120,7 +117,6 @@ void changes_stop(struct changes *changes, bool all_are_closed)
 {
     if (!changes)
         return;
-    latch_open(&changes->started);
     crew_stop(changes->crews[PACE_OF_DISK]);
     crew_stop(changes->crews[PACE_OF_STORE]);
     if (changes->desk)
@@ -264,7 +260,6 @@ void change_post(struct change *change, enum pace pace, const char *action,
 
 static int release(struct change *change, struct error *err)
 {
-    latch_wait(&change->fs->changes->started);
     desk_release(change->handle);
     return change->request ? change_reply(change, 0) : 0;
 }

@@ -42,7 +42,7 @@ struct change {
 /* Sets `fs->changes`, perhaps on failure too. The desk's hooks are its own to fill in. */
 int changes_start(struct fs *fs, const struct desk_config *config, struct error *err);
 
-/* Once the kernel can be notified. NULL is allowed. */
+/* In an heir: once the kernel can be notified, and before the first request. NULL is allowed. */
 void changes_resume(struct changes *changes);
 
 /*

@@ -43,6 +43,14 @@ static void collect(struct collector *collector, struct sheet *sheet)
     watch_collect(fs->watch, fs->config.staging.folder, sheet);
 }
 
+static void take_over(void *arg)
+{
+    struct fs *fs = arg;
+
+    losses_report(fs);
+    changes_resume(fs->changes);
+}
+
 static int start(struct fs *fs, struct error *err)
 {
     bool writes = fs->config.staging.folder;
@@ -54,11 +62,12 @@ static int start(struct fs *fs, struct error *err)
         .mount_point = fs->config.mount_point,
         .allow_other = fs->config.allow_other,
         .writes = writes,
-        .taken_over = losses_report,
+        .taken_over = take_over,
         .estate = fs->config.estate,
         .intake = {.polls = true,
                    .loop = cluster_reply_loop(client_cluster(fs->client)),
-                   .ended = fs->config.ended}};
+                   .ended = fs->config.ended,
+                   .write_bytes = writes ? GATEWAY_READ_BYTES_MAX : 0}};
 
     fs->operations = fs_operations(writes);
     fs->watched_operations = watched_operations(&fs->operations);
@@ -109,7 +118,6 @@ int fs_mount(const struct fs_config *config, struct client *client, struct fs **
         fs_stop(fs);
     if (rc < 0)
         return rc;
-    changes_resume(fs->changes);
     if (config->ward)
         ward_set_check(config->ward, is_well, fs);
     *out = fs;

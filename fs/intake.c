@@ -12,6 +12,7 @@
 
 #include <errno.h>
 #include <linux/fuse.h>
+#include <linux/mempolicy.h>
 #include <poll.h>
 #include <sched.h>
 #include <semaphore.h>
@@ -19,6 +20,9 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -27,7 +31,9 @@
 #define THREADS_MAX 16U
 #define WAKE_SIGNAL SIGRTMIN
 #define POLL_NS 50000
-#define LONG_READ_BYTES (128 * KIB) /* copying this takes longer than waking a thread */
+#define LONG_READ_BYTES (128 * KIB)    /* copying this takes longer than waking a thread */
+#define BUFFER_PAGES 256               /* and one for the header, as libfuse has it */
+#define OTHER_REQUEST_BYTES (20 * KIB) /* an ioctl is the longest */
 #define BUSY_TURNS 32
 #define BACKLOG_STREAK 2                  /* requests in a row that were already waiting */
 #define REQUESTS_PER_TURN 16              /* of a loop, which has other work too */
@@ -207,9 +213,36 @@ static void *serve(void *arg)
     pthread_sigmask(SIG_UNBLOCK, &wake, NULL);
     while (!self->intake->stopping)
         (self->intake->config.loop ? help_loop : listen_and_serve)(self);
-    free(self->buffer.mem);
     latch_open(&self->finished);
     return NULL;
+}
+
+static size_t buffer_bytes(void)
+{
+    return (BUFFER_PAGES + 1) * (size_t)getpagesize();
+}
+
+/*
+ * A kill fails a request for good, with no resend, if the kernel meets a page fault as it copies
+ * it. So the pages are there beforehand, and have a policy, which keeps NUMA balancing off them.
+ */
+static int make_buffer(const struct intake *intake, struct fuse_buf *buffer, struct error *err)
+{
+    void *memory =
+        mmap(NULL, buffer_bytes(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    if (memory == MAP_FAILED)
+        return error_no_memory(err);
+    (void)syscall(SYS_mbind, memory, buffer_bytes(), MPOL_LOCAL, NULL, 0, 0);
+    buffer->mem =
+        memset(memory, 0, MIN(intake->config.write_bytes + OTHER_REQUEST_BYTES, buffer_bytes()));
+    return 0;
+}
+
+static void free_buffer(const struct fuse_buf *buffer)
+{
+    if (buffer->mem)
+        munmap(buffer->mem, buffer_bytes());
 }
 
 static void wake_up(int signal)
@@ -225,9 +258,9 @@ static int start_threads(struct intake *intake, struct error *err)
     for (; intake->thread_count < wanted; intake->thread_count++) {
         struct intake_thread *item = &intake->threads[intake->thread_count];
         *item = (struct intake_thread){.intake = intake, .finished = LATCH_INIT};
-        int rc = thread_start(&item->thread, "warmfs-fuse", serve, item, err);
-        if (rc < 0)
-            return rc;
+        if (make_buffer(intake, &item->buffer, err) < 0 ||
+            thread_start(&item->thread, "warmfs-fuse", serve, item, err) < 0)
+            return err->code;
     }
     return 0;
 }
@@ -236,6 +269,8 @@ static int listen_on_loop(struct intake *intake, struct error *err)
 {
     int device = fuse_session_fd(intake->session);
 
+    if (make_buffer(intake, &intake->buffer, err) < 0)
+        return err->code;
     intake->readable = event_new(loop_base(intake->config.loop), device, EV_READ | EV_PERSIST,
                                  on_readable, intake);
     if (!intake->readable || evutil_make_socket_nonblocking(device) < 0 ||
@@ -287,7 +322,9 @@ void intake_free(struct intake *intake)
     if (!intake)
         return;
     sem_destroy(&intake->call);
-    free(intake->buffer.mem);
+    free_buffer(&intake->buffer);
+    for (unsigned i = 0; i < THREADS_MAX; i++)
+        free_buffer(&intake->threads[i].buffer);
     free(intake);
 }
 

@@ -16,6 +16,7 @@ struct intake_config {
      * and outlives intake_stop(). */
     struct loop *loop;
     void (*ended)(void); /* no more requests can be taken; on any thread */
+    size_t write_bytes;  /* the most that a WRITE brings */
 };
 
 /* Sets `out` before the first request, and perhaps on failure. */

@@ -181,6 +181,15 @@ def test_a_draft_whose_bytes_are_gone_fails_and_shows_none_of_them(warmfs, mount
 
 
 @needs_resend
+def test_no_write_fails_while_the_kernel_hands_it_to_a_dying_process(mount_rw, directory):
+    mount, data = mount_rw(directory), pattern(5, MIB)
+    with open(mount / "file", "wb") as file, killed_often(mount, 1, 0.01) as victims:
+        while len(victims) < 20:
+            assert os.pwrite(file.fileno(), data, 0) == MIB
+    assert_stored(directory, "file", data)
+
+
+@needs_resend
 def test_checkpoints_are_saved_through_kills(mount_rw, writable):
     torch, mount, step = need_module("torch"), mount_rw(writable), 0
     with killed_often(mount, 1, 0.15) as victims:
