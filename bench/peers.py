@@ -226,8 +226,8 @@ def heap_beyond_cache(bench: Bench, mount: Mounted) -> int:
     report = json.loads(run_together([command], bench.limit_s)[0])
     used: int = report["workers"][0]["used_bytes"]
     serving = Path(f"/proc/{report['mounts'][0]['pid']}/status")  # and not its supervisor
-    anonymous = re.findall(r"RssAnon:\s*(\d+)", serving.read_text())
-    return int(anonymous[0]) * KIB - used
+    resident = re.findall(r"Rss(?:Anon|Shmem):\s*(\d+)", serving.read_text())
+    return sum(map(int, resident)) * KIB - used
 
 
 def million(bench: Bench) -> None:
