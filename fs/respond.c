@@ -7,6 +7,8 @@
 
 #include "fs/internal.h"
 
+#define SMALLEST_PAGE_BYTES 4096
+
 static void end(fuse_req_t request, struct outcome outcome)
 {
     watch_end(fs_of(request)->watch, request, &outcome);
@@ -55,8 +57,24 @@ void respond_space(fuse_req_t request, const struct statvfs *space)
     fuse_reply_statfs(request, space);
 }
 
+/*
+ * If the kernel has to map a page of a reply while this process is being killed, it fails the
+ * request with EIO, and no heir is sent it. A shared arena's pages are mapped only on first use.
+ */
+static void map_pages(const struct iovec *piece)
+{
+    const volatile char *bytes = piece->iov_base;
+
+    for (size_t at = 0; at < piece->iov_len; at += SMALLEST_PAGE_BYTES)
+        (void)bytes[at];
+    if (piece->iov_len > 0)
+        (void)bytes[piece->iov_len - 1];
+}
+
 void respond_read(fuse_req_t request, const struct read_result *result)
 {
+    for (int i = 0; i < result->piece_count; i++)
+        map_pages(&result->pieces[i]);
     end(request, (struct outcome){.has_bytes = true,
                                   .bytes = result->size,
                                   .server = result->server,

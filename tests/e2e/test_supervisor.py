@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import itertools
 import json
 import os
 import re
@@ -16,8 +17,8 @@ from pathlib import Path
 
 import pytest
 
-from data import errno_of, fill, pattern
-from harness import BLOCK, Mount, skip_unavailable
+from data import errno_of, fill, pattern, write_pattern
+from harness import BLOCK, MIB, Mount, skip_unavailable
 from odd_server import OddServer
 from readers import Readers, need_resend
 from servers import wait_until
@@ -74,6 +75,28 @@ def test_no_read_fails_through_kills(warmfs, mount_through, directory, transport
             readers.await_progress()
     assert (mount / "large").stat().st_ino == inode
     assert f"process {killed} was killed by SIGKILL" in causes(warmfs, mount)
+
+
+def test_a_kill_during_a_reply_from_pages_that_are_not_mapped_yet(warmfs, mount_through, directory):
+    need_resend()
+    write_pattern(directory.root / "file", 1, 128 * MIB)
+    mount = mount_through("shm", directory, "--direct-io")
+    warmfs.run("load", mount.path)
+    done = threading.Event()
+
+    def read_on(seed):
+        with open(mount / "file", "rb", buffering=0) as file:
+            for number in itertools.takewhile(lambda _: not done.is_set(), itertools.count(seed)):
+                assert len(os.pread(file.fileno(), MIB, number % 128 * MIB)) == MIB
+
+    with ThreadPoolExecutor() as pool:
+        readers = [pool.submit(read_on, seed) for seed in [0, 40, 80]]
+        try:
+            for _ in range(40):
+                mount.crash()
+        finally:
+            done.set()
+        assert [reader.exception() for reader in readers] == [None] * 3
 
 
 def test_a_read_that_waits_for_the_origin_is_answered_by_the_heir(warmfs, held):
