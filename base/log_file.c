@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/scarcity.h"
 
 /* The descriptor keeps its number when the file is turned over, so writers need no lock. */
 static struct {
@@ -18,11 +19,21 @@ static struct {
     char path[PATH_MAX];
     _Atomic uint64_t bytes;
     _Atomic bool is_turning;
+    _Atomic bool is_missing; /* the disk had no room to create it */
 } file = {STDERR_FILENO};
 
 static int open_for_lines(const char *path)
 {
     return open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY, 0600);
+}
+
+static void adopt(int fresh)
+{
+    (void)dup3(fresh, file.fd, O_CLOEXEC);
+    if (file.takes_stderr)
+        (void)dup2(fresh, STDERR_FILENO);
+    close(fresh);
+    file.is_missing = false;
 }
 
 /* If there can be no new file, the bound matters more than the old lines. */
@@ -37,12 +48,8 @@ static void turn_over(void)
     }
     (void)snprintf(aside, sizeof aside, "%s.old", file.path);
     int fresh = rename(file.path, aside) == 0 || errno == ENOENT ? open_for_lines(file.path) : -1;
-    if (fresh >= 0) {
-        (void)dup3(fresh, file.fd, O_CLOEXEC);
-        if (file.takes_stderr)
-            (void)dup2(fresh, STDERR_FILENO);
-        close(fresh);
-    }
+    if (fresh >= 0)
+        adopt(fresh);
     if (fresh >= 0 || ftruncate(file.fd, 0) == 0)
         file.bytes = 0;
 }
@@ -52,6 +59,12 @@ int log_open_file(const char *path, uint64_t max_bytes, bool takes_stderr, struc
     struct stat status;
     int fd = open_for_lines(path);
 
+    file.is_missing = fd < 0 && scarcity_is_cause(errno);
+    if (file.is_missing) {
+        fd = open("/dev/full", O_WRONLY | O_CLOEXEC);
+        (void)snprintf(file.path, sizeof file.path, "%s", path);
+        file.max_bytes = max_bytes;
+    }
     if (fd < 0)
         return error_sys(err, -errno, "cannot write the log %s", path);
     if (fstat(fd, &status) == 0 && S_ISREG(status.st_mode) && realpath(path, file.path)) {
@@ -72,6 +85,13 @@ void log_file_write(const char *line, size_t size)
         turn_over();
         file.is_turning = false;
     }
-    if (write(file.fd, line, size) > 0)
-        file.bytes += size;
+    int fresh = file.is_missing ? open_for_lines(file.path) : -1;
+    if (fresh >= 0)
+        adopt(fresh);
+
+    ssize_t written = write(file.fd, line, size);
+    if (written > 0)
+        file.bytes += (uint64_t)written;
+    if (written < (ssize_t)size && file.max_bytes > 0)
+        scarcity_note(SCARCE_LOG, file.path, written < 0 ? errno : ENOSPC, "messages are lost");
 }

@@ -13,12 +13,14 @@
 
 struct spool {
     FILE *file;
+    int fd;
+    bool is_in_memory; /* since the disk was full */
     const char *folder;
     uint64_t bytes;
     uint8_t record[SPOOL_RECORD_MAX];
 };
 
-/* `folder` outlives it. */
+/* `folder` outlives it, and `spool` stays where it is. */
 int spool_open(struct spool *spool, const char *folder, struct error *err);
 
 /* A zeroed one is allowed. */

@@ -5,15 +5,17 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/guard.h"
+#include "base/scarcity.h"
 
-#define READERS_MAX 1024
+#define READERS_MAX 4096
 #define MAP_BYTES_MIN MIB
-
-static const char *const table_names[TABLE_COUNT] = {"meta", "names", "nodes"};
+#define ADDRESS_SPACE_SHARE_MIN 2 /* beyond which a map does not grow */
+#define MEMORY_NAME "warmfs-database"
 
 /* The one in which this thread has a transaction. */
 static _Thread_local const struct database *volatile entered;
@@ -56,35 +58,43 @@ bool database_is_damage(int code)
            code == MDB_BAD_TXN || code == MDB_MAP_RESIZED;
 }
 
-static int link_to(int fd, const char *folder, const char *name, char link[PATH_MAX])
+static int link_to(int fd, const char *folder, const char *name)
 {
+    char link[PATH_MAX + 16];
     char target[32];
 
     (void)snprintf(target, sizeof target, "/proc/self/fd/%d", fd);
-    (void)snprintf(link, PATH_MAX, "%s/%s", folder, name);
+    (void)snprintf(link, sizeof link, "%s/%s", folder, name);
     return symlink(target, link) < 0 ? errno : 0;
 }
 
-/* LMDB takes only a folder's name. False if none could be made in `parent`. */
-static bool open_by_links(MDB_env *env, int fd, int lock_fd, const char *parent, int *code)
+static void remove_links(struct environment *environment)
 {
-    char folder[PATH_MAX];
-    char data[PATH_MAX] = "";
-    char lock[PATH_MAX] = "";
+    int folder = open(environment->links, O_PATH | O_DIRECTORY | O_CLOEXEC);
 
-    (void)snprintf(folder, sizeof folder, "%s/warmfs-opening-XXXXXX", parent);
-    if (!mkdtemp(folder)) {
-        *code = errno;
-        return false;
+    if (folder >= 0) {
+        (void)unlinkat(folder, "data.mdb", 0);
+        (void)unlinkat(folder, "lock.mdb", 0);
+        (void)rmdir(environment->links);
+        close(folder);
     }
-    *code = link_to(fd, folder, "data.mdb", data) ?: link_to(lock_fd, folder, "lock.mdb", lock);
-    bool is_linked = *code == 0;
-    if (is_linked)
-        *code = mdb_env_open(env, folder, MDB_NOSYNC | MDB_NORDAHEAD, 0600);
-    (void)unlink(data);
-    (void)unlink(lock);
-    (void)rmdir(folder);
-    return is_linked;
+    *environment->links = '\0';
+}
+
+/* LMDB opens only by name. */
+static int make_links(struct environment *environment, int fd, int lock_fd, const char *parent)
+{
+    char *folder = environment->links;
+
+    (void)snprintf(folder, sizeof environment->links, "%s/warmfs-opening-XXXXXX", parent);
+    if (!mkdtemp(folder)) {
+        *folder = '\0';
+        return errno;
+    }
+    int code = link_to(fd, folder, "data.mdb") ?: link_to(lock_fd, folder, "lock.mdb");
+    if (code != 0)
+        remove_links(environment);
+    return code;
 }
 
 static int open_env(struct environment *environment, int fd, size_t map_bytes, const char *folder)
@@ -94,7 +104,7 @@ static int open_env(struct environment *environment, int fd, size_t map_bytes, c
 
     if (code != 0)
         return code;
-    (void)mdb_env_set_maxdbs(environment->env, TABLE_COUNT);
+    (void)mdb_env_set_maxdbs(environment->env, DATABASE_TABLES_MAX);
     (void)mdb_env_set_maxreaders(environment->env, READERS_MAX);
     (void)mdb_env_set_mapsize(environment->env, map_bytes);
     (void)mdb_env_set_assert(environment->env, on_broken_invariant);
@@ -102,56 +112,65 @@ static int open_env(struct environment *environment, int fd, size_t map_bytes, c
     int lock_fd = memfd_create("warmfs-readers", MFD_CLOEXEC);
     if (lock_fd < 0)
         return errno;
-    for (size_t i = 0; i < ARRAY_SIZE(parents); i++)
-        if (open_by_links(environment->env, fd, lock_fd, parents[i], &code))
-            break;
+    code = ENOENT;
+    for (size_t i = 0; code != 0 && i < ARRAY_SIZE(parents); i++)
+        code = make_links(environment, fd, lock_fd, parents[i]);
+    if (code == 0)
+        code = mdb_env_open(environment->env, environment->links, MDB_NOSYNC | MDB_NORDAHEAD, 0600);
+    remove_links(environment);
     close(lock_fd); /* which drops LMDB's claim on it, but nobody else can reach it */
     return code;
 }
 
-static int open_tables(struct environment *environment, bool is_new)
+static int open_tables(struct environment *environment, const char *const *names, bool is_new)
 {
     MDB_txn *txn;
     int code = mdb_txn_begin(environment->env, NULL, is_new ? 0 : MDB_RDONLY, &txn);
 
     if (code != 0)
         return code;
-    for (int i = 0; code == 0 && i < TABLE_COUNT; i++)
-        code = mdb_dbi_open(txn, table_names[i], is_new ? MDB_CREATE : 0, &environment->tables[i]);
+    for (int i = 0; code == 0 && i < DATABASE_TABLES_MAX && names[i]; i++)
+        code = mdb_dbi_open(txn, names[i], is_new ? MDB_CREATE : 0, &environment->tables[i]);
     if (code == 0)
         return mdb_txn_commit(txn);
     mdb_txn_abort(txn);
     return code == MDB_NOTFOUND ? MDB_CORRUPTED : code;
 }
 
-int environment_open(struct environment *environment, int fd, size_t map_bytes, const char *folder)
+static void close_environment(struct environment *environment)
 {
-    struct stat status;
-    int code = fstat(fd, &status) < 0 ? errno : open_env(environment, fd, map_bytes, folder);
-
-    /* A kernel may have less address space to give. */
-    while ((code == ENOMEM || code == EINVAL) && (map_bytes /= 2) >= MAP_BYTES_MIN) {
-        environment_close(environment);
-        code = open_env(environment, fd, map_bytes, folder);
-    }
-    if (code == 0)
-        code = mdb_env_get_fd(environment->env, &environment->fd);
-    if (code == 0 && fcntl(environment->fd, F_SETFD, FD_CLOEXEC) < 0)
-        code = errno;
-    return code != 0 ? code : open_tables(environment, status.st_size == 0);
-}
-
-void environment_close(struct environment *environment)
-{
+    remove_links(environment); /* if a fault has cut the opening short */
     if (environment->env)
         mdb_env_close(environment->env);
     environment->env = NULL;
 }
 
-void database_init(struct database *database)
+static int open_environment(struct environment *environment, int fd,
+                            const struct database_config *config)
+{
+    size_t map_bytes = config->map_bytes;
+    struct stat status;
+
+    if (fstat(fd, &status) < 0)
+        return errno;
+    int code = open_env(environment, fd, map_bytes, config->folder);
+    /* A kernel may have less address space to give. */
+    while ((code == ENOMEM || code == EINVAL) && (map_bytes /= 2) >= MAP_BYTES_MIN) {
+        close_environment(environment);
+        code = open_env(environment, fd, map_bytes, config->folder);
+    }
+    if (code == 0)
+        code = mdb_env_get_fd(environment->env, &environment->fd);
+    if (code == 0 && fcntl(environment->fd, F_SETFD, FD_CLOEXEC) < 0)
+        code = errno;
+    return code != 0 ? code : open_tables(environment, config->tables, status.st_size == 0);
+}
+
+void database_init(struct database *database, const struct database_config *config)
 {
     pthread_rwlockattr_t fair;
 
+    database->config = *config;
     pthread_mutex_init(&database->write_lock, NULL);
     pthread_rwlockattr_init(&fair);
     pthread_rwlockattr_setkind_np(&fair, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
@@ -161,41 +180,50 @@ void database_init(struct database *database)
     guard_watch(on_fault);
 }
 
-static int try_begin(struct database *database, unsigned flags, MDB_txn **txn)
+int database_open(struct database *database, int fd)
 {
-    bool writes = !(flags & MDB_RDONLY);
+    return open_environment(&database->now, fd, &database->config);
+}
 
-    if (writes)
-        pthread_mutex_lock(&database->write_lock);
-    else
-        pthread_rwlock_rdlock(&database->gates[metrics_shard()].lock);
+void database_close(struct database *database)
+{
+    close_environment(&database->now);
+}
+
+static int try_reading(struct database *database, MDB_txn **txn)
+{
+    pthread_rwlock_t *gate = &database->gates[metrics_shard()].lock;
+
+    pthread_rwlock_rdlock(gate);
     entered = database;
     *txn = NULL;
-    int code = mdb_txn_begin(database->now.env, NULL, flags, txn);
-    if (code != 0)
-        database_release(database, writes);
+    int code = mdb_txn_begin(database->now.env, NULL, MDB_RDONLY, txn);
+    if (code != 0) {
+        entered = NULL;
+        pthread_rwlock_unlock(gate);
+    }
     return code;
 }
 
-int database_begin(struct database *database, unsigned flags, MDB_txn **txn)
+int database_begin_read(struct database *database, MDB_txn **txn)
 {
-    int code = try_begin(database, flags, txn);
+    int code = try_reading(database, txn);
 
     if (code != MDB_PANIC)
         return code;
-    /* A commit has found no room for its last write, and its writer is moving the database. */
+    /* A commit has found no room for its last write, and its writer is moving the file. */
     pthread_mutex_lock(&database->write_lock);
     pthread_mutex_unlock(&database->write_lock);
-    return try_begin(database, flags, txn);
+    return try_reading(database, txn);
 }
 
-void database_release(struct database *database, bool was_writing)
+void database_end_read(struct database *database, MDB_txn *txn)
 {
+    if (!txn)
+        return;
+    mdb_txn_abort(txn);
     entered = NULL;
-    if (was_writing)
-        pthread_mutex_unlock(&database->write_lock);
-    else
-        pthread_rwlock_unlock(&database->gates[metrics_shard()].lock);
+    pthread_rwlock_unlock(&database->gates[metrics_shard()].lock);
 }
 
 static void close_gates(struct database *database)
@@ -210,30 +238,88 @@ static void open_gates(struct database *database)
         pthread_rwlock_unlock(&database->gates[i].lock);
 }
 
-void database_swap(struct database *database, struct environment *other)
+/* Takes `fd`, which may be a negative errno. The owner hears of it before anything is added. */
+static int move_to(struct database *database, int fd, int cause)
 {
+    struct environment fresh = {0};
     struct environment old = database->now;
 
-    close_gates(database);
-    database->now = *other;
-    open_gates(database);
-    *other = old;
-}
-
-/* After a failure there is no map at all, so the gates stay shut. */
-int database_grow(struct database *database, size_t map_bytes)
-{
-    close_gates(database);
-    int code = mdb_env_set_mapsize(database->now.env, map_bytes);
+    if (fd < 0)
+        return -fd;
+    int code = open_environment(&fresh, fd, &database->config);
     if (code == 0)
+        code = database->config.moving(database->config.owner, fd, cause);
+    close(fd);
+    if (code == 0) {
+        close_gates(database);
+        database->now = fresh;
         open_gates(database);
+        database->is_in_memory = true;
+    }
+    close_environment(code == 0 ? &old : &fresh);
     return code;
 }
 
-size_t database_map_bytes(const struct database *database)
+int database_open_in_memory(struct database *database, int cause)
+{
+    int fd = memfd_create(MEMORY_NAME, MFD_CLOEXEC);
+
+    return move_to(database, fd < 0 ? -errno : fd, cause);
+}
+
+static bool grow_map(struct database *database)
 {
     MDB_envinfo info = {0};
+    struct rlimit limit;
 
     (void)mdb_env_info(database->now.env, &info);
-    return info.me_mapsize;
+    size_t map_bytes = 2 * info.me_mapsize;
+    if (getrlimit(RLIMIT_AS, &limit) == 0 && map_bytes > limit.rlim_cur / ADDRESS_SPACE_SHARE_MIN)
+        return false;
+    close_gates(database);
+    if (mdb_env_set_mapsize(database->now.env, map_bytes) != 0) /* and now there is no map at all */
+        database_condemn(database);
+    open_gates(database);
+    return true;
+}
+
+static bool make_room(struct database *database, int code)
+{
+    if (code == MDB_MAP_FULL)
+        return grow_map(database);
+    return (scarcity_is_cause(code) || code == EROFS) && !database->is_in_memory &&
+           move_to(database, scarcity_copy_into_memory(database->now.fd, MEMORY_NAME), code) == 0;
+}
+
+static int try_writing(struct database *database, int (*change)(MDB_txn *txn, void *arg), void *arg)
+{
+    MDB_envinfo info;
+    MDB_txn *txn;
+    int code = mdb_txn_begin(database->now.env, NULL, 0, &txn);
+
+    if (code != 0)
+        return code;
+    code = change(txn, arg);
+    if (code != 0) {
+        mdb_txn_abort(txn);
+        return code;
+    }
+    code = mdb_txn_commit(txn);
+    if (code == 0 && database->config.last_commit && mdb_env_info(database->now.env, &info) == 0)
+        *database->config.last_commit = info.me_last_txnid;
+    return code;
+}
+
+int database_write(struct database *database, int (*change)(MDB_txn *txn, void *arg), void *arg)
+{
+    int code;
+
+    pthread_mutex_lock(&database->write_lock);
+    entered = database;
+    do
+        code = try_writing(database, change, arg);
+    while (make_room(database, code));
+    entered = NULL;
+    pthread_mutex_unlock(&database->write_lock);
+    return code;
 }

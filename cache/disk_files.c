@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/formats.h"
 #include "base/log.h"
 
 #define RUNNING_OWNER_WAIT_MS 2000 /* it may have been told to stop a moment ago */
@@ -94,6 +95,22 @@ int disk_files_claim(struct disk_files *files, const char *folder, struct error 
     if (rc == 0)
         rc = lock(files->label, RUNNING_OWNER_WAIT_MS, err);
     return rc < 0 ? rc : lock(files->dir, STOPPING_OWNER_WAIT_MS, err);
+}
+
+int disk_files_check_format(const char *folder, struct error *err)
+{
+    uint8_t memory[DISK_LABEL_BYTES];
+    struct disk_label label;
+    char file[PATH_MAX];
+
+    (void)snprintf(file, sizeof file, "%s/" DISK_SUBFOLDER "/label", folder);
+    int fd = open(file, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0)
+        return 0;
+    bool is_sound =
+        read(fd, memory, sizeof memory) == sizeof memory && disk_label_get(memory, &label);
+    (void)close(fd);
+    return is_sound ? formats_check(file, label.format, DISK_FORMAT, err) : 0;
 }
 
 static uint64_t bytes_taken(const struct disk_files *files, const char *name)

@@ -28,6 +28,9 @@ struct disk_files {
 /* Takes the folder for this process, waiting for one that is stopping. Close it on failure too. */
 int disk_files_claim(struct disk_files *files, const char *folder, struct error *err);
 
+/* -EPROTO if a later release has laid the folder out. It changes nothing. */
+int disk_files_check_format(const char *folder, struct error *err);
+
 /* What the claimed files take up already, and what is free on their filesystem. */
 uint64_t disk_files_taken(const struct disk_files *files);
 uint64_t disk_files_free(const struct disk_files *files);

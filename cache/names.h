@@ -15,16 +15,14 @@ struct names {
     struct lineage *lineage;
     bool keep_replaced;
     bool is_lasting;
-    _Atomic bool is_in_memory;
     struct estate *estate;
-    const char *role;
-    char item[ESTATE_NAME_MAX + 1]; /* the file's name in the estate */
+    const char *item; /* the file's name in the estate */
     char folder[PATH_MAX];
     char file[PATH_MAX + 32];
     struct collector collector;
 };
 
-/* namespace_file.c */
+/* names.c */
 
 /* Begins to read. `txn` is NULL after a failure. */
 int names_begin(struct names *names, MDB_txn **txn);
@@ -36,10 +34,6 @@ int names_finish(struct names *names, MDB_txn *txn, int code, struct error *err)
 /* Runs `change` in a transaction of its own; again from its start, if that finds no room. */
 int names_write(struct names *names, int (*change)(struct names *names, MDB_txn *txn, void *arg),
                 void *arg, struct error *err);
-
-/* Returns the descriptor of a new empty file in memory, or a negative errno. */
-int names_create_in_memory(void);
-void names_note_in_memory(struct names *names, int cause);
 
 /* namespace.c */
 

@@ -1,7 +1,5 @@
 /* Starts a namespace afresh, or takes one over; and sets aside one that is damaged. */
-#include <dirent.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -10,9 +8,10 @@
 #include <xxhash.h>
 
 #include "base/clock.h"
+#include "base/formats.h"
 #include "base/guard.h"
 #include "base/log.h"
-#include "base/text.h"
+#include "base/scarcity.h"
 #include "cache/names.h"
 
 #define FILE_LEAD "namespace-"
@@ -31,7 +30,6 @@
 struct takeover {
     struct names *names;
     int fd;
-    size_t map_bytes;
     struct audit audit;
     struct tables_header header;
     uint64_t last_ino;
@@ -39,25 +37,9 @@ struct takeover {
     int code;
 };
 
-static int refuse(const char *dir, uint64_t format, struct error *err)
-{
-    return error_set(err, -EPROTO,
-                     "%s holds a namespace of format %" PRIu64 ", from a later release, and this "
-                     "one knows format %d; use that release, or another --state-dir",
-                     dir, format, NAMESPACE_FORMAT);
-}
-
 int namespace_check_format(const char *dir, struct error *err)
 {
-    DIR *folder = opendir(dir);
-    uint64_t format = 0;
-
-    for (const struct dirent *file; folder && (file = readdir(folder));)
-        if (text_starts_with(file->d_name, FILE_LEAD))
-            format = MAX(format, strtoull(file->d_name + strlen(FILE_LEAD), NULL, 10));
-    if (folder)
-        (void)closedir(folder);
-    return format > NAMESPACE_FORMAT ? refuse(dir, format, err) : 0;
+    return formats_check_names(dir, FILE_LEAD, NAMESPACE_FORMAT, err);
 }
 
 static size_t choose_map_bytes(const struct namespace_config *config)
@@ -96,8 +78,7 @@ static void open_and_audit(void *arg)
     struct database *database = &takeover->names->database;
     struct audit *audit = &takeover->audit;
 
-    int code = environment_open(&database->now, takeover->fd, takeover->map_bytes,
-                                takeover->names->folder);
+    int code = database_open(database, takeover->fd);
     if (code == 0)
         code = mdb_txn_begin(database->now.env, NULL, MDB_RDONLY, &audit->txn);
     if (code == 0)
@@ -124,9 +105,9 @@ static void set_aside(struct names *names, int fd)
 }
 
 /* Returns 1 if the file is now the namespace's, and 0 if a new one is needed. */
-static int take_over(struct names *names, int fd, size_t map_bytes, struct error *err)
+static int take_over(struct names *names, int fd, struct error *err)
 {
-    struct takeover takeover = {names, fd, map_bytes, .code = MDB_CORRUPTED};
+    struct takeover takeover = {names, fd, .code = MDB_CORRUPTED};
     struct lineage *lineage = names->lineage;
     struct stat status;
 
@@ -135,17 +116,17 @@ static int take_over(struct names *names, int fd, size_t map_bytes, struct error
     audit_end(&takeover.audit);
     int code = takeover.code;
     if (code == 0 && takeover.header.format > NAMESPACE_FORMAT)
-        return refuse(names->folder, takeover.header.format, err);
+        return formats_check(names->file, takeover.header.format, NAMESPACE_FORMAT, err);
     if (code == EMFILE || code == ENFILE) /* no fault of the file's */
         return error_sys(err, -code, "cannot open %s", names->file);
     bool is_outdated = code == 0 && takeover.header.clock != identify_clock();
     /* LMDB falls back on the commit before, if the last one's record is damaged. */
     if (code == 0 && !is_outdated && takeover.commit >= lineage->commit) {
         lineage->serials = MAX(lineage->serials, namespace_serial(takeover.last_ino));
-        names->is_in_memory = fcntl(fd, F_GET_SEALS) >= 0 && access(names->file, F_OK) < 0;
+        names->database.is_in_memory = fcntl(fd, F_GET_SEALS) >= 0 && access(names->file, F_OK) < 0;
         return estate_put(names->estate, names->item, fd, err) < 0 ? err->code : 1;
     }
-    environment_close(&names->database.now);
+    database_close(&names->database);
     if (!is_outdated) {
         set_aside(names, fd);
         lineage->rebuilds++;
@@ -153,69 +134,82 @@ static int take_over(struct names *names, int fd, size_t map_bytes, struct error
     return 0;
 }
 
-/* Takes `fd`, which may be a negative errno. */
-static int start_in(struct names *names, int fd, size_t map_bytes, struct error *err)
+static int on_moving(void *arg, int fd, int cause)
 {
-    const struct tables_header header = {NAMESPACE_FORMAT, identify_clock()};
-    struct database *database = &names->database;
-    MDB_txn *txn = NULL;
+    struct names *names = arg;
+    struct error err;
 
-    int code = fd < 0 ? -fd : environment_open(&database->now, fd, map_bytes, names->folder);
-    if (code == 0)
-        code = mdb_txn_begin(database->now.env, NULL, 0, &txn);
-    if (code == 0)
-        code = tables_put_header(database, txn, &header);
-    if (code == 0)
-        code = mdb_txn_commit(txn);
-    else if (txn)
-        mdb_txn_abort(txn);
-    int rc = code == 0 ? estate_put(names->estate, names->item, fd, err)
-                       : error_set(err, code > 0 ? -code : -EIO, "namespace %s: %s", names->file,
-                                   mdb_strerror(code));
-    if (rc < 0)
-        environment_close(&database->now);
-    if (fd >= 0)
-        close(fd);
-    return rc;
+    if (estate_put(names->estate, names->item, fd, &err) < 0) {
+        log_error("cannot move the namespace into memory: %s", err.text);
+        return -err.code;
+    }
+    (void)unlink(names->file);
+    scarcity_note(SCARCE_NAMESPACE, names->file, cause, "names are kept in memory from now on");
+    return 0;
 }
 
-static int start_afresh(struct names *names, size_t map_bytes, struct error *err)
+static int create_file(struct names *names)
 {
-    int rc = -EIO;
+    struct error err;
+
+    if (mkdir(names->folder, 0700) < 0 && errno != EEXIST)
+        return errno;
+    int fd = open(names->file, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return errno;
+    int code =
+        database_open(&names->database, fd) ?: -estate_put(names->estate, names->item, fd, &err);
+    close(fd);
+    return code;
+}
+
+static int put_header(struct names *names, MDB_txn *txn, void *header)
+{
+    return tables_put_header(&names->database, txn, header);
+}
+
+/* Nothing but a lack of memory keeps a rebuild from going on. */
+static int start_afresh(struct names *names, struct error *err)
+{
+    struct tables_header header = {NAMESPACE_FORMAT, identify_clock()};
+    uint64_t rebuilds = names->lineage->rebuilds;
 
     names->lineage->commit = 0;
     (void)unlink(names->file);
-    if (names->lineage->rebuilds <= REBUILDS_ON_DISK_MAX) {
-        int fd = mkdir(names->folder, 0700) == 0 || errno == EEXIST
-                     ? open(names->file, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600)
-                     : -1;
-        rc = start_in(names, fd < 0 ? -errno : fd, map_bytes, err);
+    int code = rebuilds <= REBUILDS_ON_DISK_MAX ? create_file(names) : EIO;
+    if (scarcity_is_cause(code) || (code > 0 && rebuilds > 0)) {
+        database_close(&names->database);
+        code = database_open_in_memory(&names->database, code);
     }
-    if (rc != -ENOSPC && rc != -EDQUOT && rc != -EIO && (rc != -EROFS || !names->lineage->rebuilds))
-        return rc;
-    names_note_in_memory(names, -rc);
-    return start_in(names, names_create_in_memory(), map_bytes, err);
+    if (code != 0)
+        return error_set(err, -EIO, "namespace %s: %s", names->file, mdb_strerror(code));
+    return names_write(names, put_header, &header, err);
 }
 
-static int start(struct names *names, size_t map_bytes, struct error *err)
+static int start(struct names *names, const struct namespace_config *config, struct error *err)
 {
-    char item[ESTATE_NAME_MAX + 1];
+    const char *lineage = config->keep_replaced ? "mount-lineage" : "worker-lineage";
 
-    (void)snprintf(item, sizeof item, "%s-lineage", names->role);
     if (namespace_check_format(names->folder, err) < 0 ||
-        lineage_open(names->estate, item, &names->lineage, err) < 0)
+        lineage_open(names->estate, lineage, &names->lineage, err) < 0)
         return err->code;
+    database_init(&names->database, &(struct database_config){{TABLES_NAMES},
+                                                              choose_map_bytes(config),
+                                                              names->folder,
+                                                              &names->lineage->commit,
+                                                              on_moving,
+                                                              names});
 
     int fd = estate_get(names->estate, names->item);
     if (fd < 0 && fd != -ENOENT)
         return error_sys(err, fd, "cannot take over the namespace");
     if (fd < 0 && names->is_lasting)
         fd = open(names->file, O_RDONLY | O_CLOEXEC);
-    int rc = fd < 0 ? 0 : take_over(names, fd, map_bytes, err);
+    int rc = fd < 0 ? 0 : take_over(names, fd, err);
     if (fd >= 0)
         close(fd);
     if (rc <= 0)
-        return rc < 0 ? rc : start_afresh(names, map_bytes, err);
+        return rc < 0 ? rc : start_afresh(names, err);
     return names_finish_renaming(names, err);
 }
 
@@ -228,14 +222,14 @@ static void collect(struct collector *collector, struct sheet *sheet)
                                            "Times that a damaged namespace was set aside."};
     const struct names *names = CONTAINER_OF(collector, struct names, collector);
 
-    sheet_put_count(sheet, &in_memory, NULL, names->is_in_memory);
+    sheet_put_count(sheet, &in_memory, NULL, names->database.is_in_memory);
     sheet_put_count(sheet, &rebuilds, NULL, names->lineage->rebuilds);
 }
 
 static void free_names(struct names *names)
 {
     metrics_unregister(&names->collector);
-    environment_close(&names->database.now);
+    database_close(&names->database);
     lineage_close(names->lineage);
     free(names);
 }
@@ -251,13 +245,11 @@ int namespace_open(const struct namespace_config *config, struct names **out, st
     names->keep_replaced = config->keep_replaced;
     names->is_lasting = config->is_lasting;
     names->estate = config->estate;
-    names->role = config->keep_replaced ? "mount" : "worker";
-    (void)snprintf(names->item, sizeof names->item, "%s-names", names->role);
+    names->item = config->keep_replaced ? "mount-names" : "worker-names";
     (void)snprintf(names->folder, sizeof names->folder, "%s", config->dir);
     (void)snprintf(names->file, sizeof names->file, "%s/" FILE_LEAD "%d.mdb", config->dir,
                    NAMESPACE_FORMAT);
-    database_init(&names->database);
-    if (start(names, choose_map_bytes(config), err) < 0) {
+    if (start(names, config, err) < 0) {
         free_names(names);
         return err->code;
     }

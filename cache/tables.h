@@ -15,6 +15,10 @@
 #include "cache/database.h"
 #include "cache/node.h"
 
+enum table { TABLE_META, TABLE_NAMES, TABLE_NODES, TABLE_COUNT };
+
+#define TABLES_NAMES "meta", "names", "nodes"
+
 struct tables_header {
     uint64_t format;
     uint64_t clock; /* which its times are by */

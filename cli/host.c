@@ -155,6 +155,7 @@ static int start_worker(struct host *host, const struct state_dir *state, struct
                                    .pins_dir = state->path,
                                    .reserve_bytes = settings->reserve_bytes,
                                    .eviction = settings->eviction,
+                                   .is_lasting = !host->mount_point && settings->arena_file,
                                    .estate = host->estate};
     char folder[PATH_MAX + 16];
     char file[2 * PATH_MAX];
@@ -167,7 +168,7 @@ static int start_worker(struct host *host, const struct state_dir *state, struct
         (void)snprintf(folder, sizeof folder, "%s/worker", state->path);
         config.state_dir = folder;
         config.shares_arena = true;
-        if (state_load_identity(state, &config.id, err) < 0)
+        if (state_load_identity(state, host->estate, &config.id, err) < 0)
             return err->code;
     }
 

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "cli/command.h"
+#include "cli/formats.h"
 #include "cli/host.h"
 #include "fs/mount_point.h"
 #include "fs/supervisor.h"
@@ -203,12 +204,14 @@ static int claim_folders(struct mounting *mounting, struct state_dir *state, str
     if (rc == 0)
         rc = state_dir_keep(state, estate, STATE_IN_ESTATE, err);
     if (rc == 0)
-        rc = start_log(mounting, state, err);
+        rc = formats_check_state(&mounting->host, state, err);
     if (rc < 0 || !mounting->host.writes)
         return rc;
     rc = is_heir ? state_dir_take(estate, STAGING_IN_ESTATE, staging, err)
                  : state_claim_staging(settings->staging_dir, state, mounting->mount_point, staging,
                                        err);
+    if (rc == 0)
+        rc = formats_check_staging(staging->path, err);
     return rc < 0 ? rc : state_dir_keep(staging, estate, STAGING_IN_ESTATE, err);
 }
 
@@ -252,6 +255,8 @@ static int start_serving(struct mounting *mounting, struct state_dir *state, str
 
     if (rc == 0)
         rc = claim_folders(mounting, state, err);
+    if (rc == 0)
+        rc = start_log(mounting, state, err);
     if (rc == 0)
         rc = host_start(&mounting->host, state, err);
     if (rc == 0)

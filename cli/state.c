@@ -13,13 +13,18 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/formats.h"
+#include "base/scarcity.h"
 #include "base/text.h"
 
 #define STATE_FLAG "--state-dir"
 #define STAGING_FLAG "--staging-dir"
 #define SYSTEM_ROOT "/var/lib/warmfs"
 #define USER_ROOT "/var/tmp/warmfs-%u"
-#define IDENTITY_LEAD "warmfs identity 1: "
+#define IDENTITY_IN_ESTATE "identity"
+#define IDENTITY_KIND "warmfs identity "
+#define IDENTITY_FORMAT 1
+#define IDENTITY_LEAD IDENTITY_KIND "1: "
 #define IDENTITY_DIGITS 16
 #define REMOVED_MARK " (deleted)"
 #define NAME_BYTES 200
@@ -226,33 +231,65 @@ void state_dir_release(struct state_dir *state)
     state->lock = -1;
 }
 
-/* Whole or not at all. The folder's lock keeps others from doing the same. */
-static int create_identity(const char *file, struct error *err)
+/* Whole or not at all. The folder's lock keeps others from doing the same. Returns an errno. */
+static int write_identity(const char *file, const char *text)
 {
     char draft[PATH_MAX + 32];
-    uint64_t id;
 
-    if (getentropy(&id, sizeof id) < 0)
-        return error_sys(err, -errno, "cannot get random bytes");
     (void)snprintf(draft, sizeof draft, "%s.new", file);
     int fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    bool is_written = fd >= 0 && dprintf(fd, IDENTITY_LEAD "%016" PRIx64 "\n", id) > 0 &&
-                      fsync(fd) == 0 && rename(draft, file) == 0;
-    int rc = is_written ? 0 : error_sys(err, -errno, "cannot write %s", file);
+    bool is_written =
+        fd >= 0 && dprintf(fd, "%s", text) > 0 && fsync(fd) == 0 && rename(draft, file) == 0;
+    int code = is_written ? 0 : errno;
     if (fd >= 0)
         close(fd);
+    (void)unlink(draft);
+    return code;
+}
+
+/* One for which the disk has no room goes from heir to heir, until one of them can write it. */
+static int create_identity(const char *file, struct estate *estate, char **text, struct error *err)
+{
+    size_t size;
+    uint64_t id;
+
+    if (estate_get_bytes(estate, IDENTITY_IN_ESTATE, text, &size, err) < 0) {
+        if (getentropy(&id, sizeof id) < 0)
+            return error_sys(err, -errno, "cannot get random bytes");
+        if (asprintf(text, IDENTITY_LEAD "%016" PRIx64 "\n", id) < 0)
+            return error_no_memory(err);
+    }
+    int code = write_identity(file, *text);
+    int rc = code == 0 ? 0 : error_sys(err, -code, "cannot write %s", file);
+    if (scarcity_is_cause(code)) {
+        scarcity_note(SCARCE_IDENTITY, file, code,
+                      "after a stop this worker comes back as another");
+        rc = estate_put_bytes(estate, IDENTITY_IN_ESTATE, *text, strlen(*text), err);
+    }
+    if (rc < 0)
+        free(*text);
     return rc;
 }
 
-int state_load_identity(const struct state_dir *state, uint64_t *id, struct error *err)
+int state_check_identity(const char *folder, struct error *err)
+{
+    char file[PATH_MAX + 16];
+
+    (void)snprintf(file, sizeof file, "%s/identity", folder);
+    return formats_check_text(file, IDENTITY_KIND, IDENTITY_FORMAT, err);
+}
+
+int state_load_identity(const struct state_dir *state, struct estate *estate, uint64_t *id,
+                        struct error *err)
 {
     char file[PATH_MAX + 16];
     char *text;
 
     (void)snprintf(file, sizeof file, "%s/identity", state->path);
-    if ((access(file, F_OK) < 0 && create_identity(file, err) < 0) ||
-        text_read_file(file, KIB, &text, err) < 0)
-        return err->code;
+    int rc = access(file, F_OK) < 0 ? create_identity(file, estate, &text, err)
+                                    : text_read_file(file, KIB, &text, err);
+    if (rc < 0)
+        return rc;
     const char *line = text_trim(text);
     const char *digits = text_starts_with(line, IDENTITY_LEAD) ? line + strlen(IDENTITY_LEAD) : "";
     bool is_sound =

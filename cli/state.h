@@ -39,7 +39,11 @@ int state_dir_take(struct estate *estate, const char *name, struct state_dir *ou
 void state_dir_release(struct state_dir *state);
 
 /* The worker's id, from the folder's file `identity`, which is made on first use. */
-int state_load_identity(const struct state_dir *state, uint64_t *id, struct error *err);
+int state_load_identity(const struct state_dir *state, struct estate *estate, uint64_t *id,
+                        struct error *err);
+
+/* -EPROTO if a later release has written that file. It changes nothing. */
+int state_check_identity(const char *folder, struct error *err);
 
 /* Loads --key-file, or else the user's own key, which is made on first use. NULL with --no-auth. */
 int state_load_keys(const struct settings *settings, struct keyring **out, struct error *err);

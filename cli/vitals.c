@@ -7,6 +7,7 @@
 #include <xxhash.h>
 
 #include "base/clock.h"
+#include "base/scarcity.h"
 #include "ufs/source_flags.h"
 
 static const struct metric build = {"warmfs_build_info", METRIC_GAUGE,
@@ -66,6 +67,7 @@ static void collect(struct collector *collector, struct sheet *sheet)
     sheet_put(sheet, &processors, NULL, thread_cpu_count());
     put_resident(sheet);
     put_descriptors(sheet);
+    scarcity_collect(sheet);
 }
 
 void vitals_start(struct vitals *vitals, const char *role, uint64_t restarts)

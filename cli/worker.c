@@ -1,5 +1,6 @@
 /* warmfs worker. */
 #include "cli/command.h"
+#include "cli/formats.h"
 #include "cli/host.h"
 
 static int check_usage(const struct settings *settings, const struct strings *operands)
@@ -35,6 +36,8 @@ static int serve(struct settings *settings, struct succession *succession, struc
         rc = daemon_start_log(settings, host.working_dir, NULL, err);
     if (rc == 0)
         rc = claim_state(&host, &state, err);
+    if (rc == 0)
+        rc = formats_check_state(&host, &state, err);
     if (rc == 0)
         rc = host_start(&host, &state, err);
     if (rc == 0) {

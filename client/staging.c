@@ -9,11 +9,14 @@
 #include <unistd.h>
 
 #include "base/failures.h"
+#include "base/formats.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "client/staging_state.h"
 
-#define FORMAT "warmfs staging 1"
+#define FORMAT_LEAD "warmfs staging "
+#define FORMAT_NUMBER 1
+#define FORMAT FORMAT_LEAD "1"
 
 /* A name in the folder, as its id and what follows that. */
 struct found {
@@ -201,6 +204,15 @@ const char *staging_folder(const struct staging *staging)
     return staging->folder;
 }
 
+int staging_check_format(const char *folder, struct error *err)
+{
+    char file[PATH_MAX + 8];
+
+    (void)snprintf(file, sizeof file, "%s/format", folder);
+    return formats_check_text(file, FORMAT_LEAD, FORMAT_NUMBER, err);
+}
+
+/* A full disk fails writes, and not the mount. */
 static int check_format(const struct staging *staging, struct error *err)
 {
     char text[64] = "";
@@ -208,7 +220,7 @@ static int check_format(const struct staging *staging, struct error *err)
     ssize_t size = fd < 0 ? -1 : read(fd, text, sizeof text - 1);
     int rc = 0;
 
-    if (size < 0 || (size == 0 && dprintf(fd, FORMAT "\n") < 0))
+    if ((size < 0 || (size == 0 && dprintf(fd, FORMAT "\n") < 0)) && errno != ENOSPC)
         rc = error_sys(err, -errno, "cannot stage files in %s", staging->folder);
     else if (size > 0 && strcmp(text_trim(text), FORMAT) != 0)
         rc = error_set(err, -EINVAL, "%s is of a later warmfs; give another --staging-dir",

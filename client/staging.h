@@ -54,6 +54,9 @@ void staging_take_stock(struct staging *staging);
 /* Once no file is held. NULL is allowed. */
 void staging_close(struct staging *staging);
 
+/* -EPROTO if a later release has used the folder. It changes nothing. */
+int staging_check_format(const char *folder, struct error *err);
+
 const char *staging_folder(const struct staging *staging);
 struct staging_usage staging_usage(struct staging *staging);
 

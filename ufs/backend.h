@@ -16,6 +16,7 @@ struct ufs {
     const struct source *source;
     struct manifest *manifest; /* NULL unless one stands in for the listings */
     struct opener *opener;     /* NULL unless it was left to open in the background */
+    bool is_resumed;           /* then its source has been open in an earlier process */
     struct memo memo;
 
     /* Of a back end that speaks HTTP. Its open() may change the site before the first request. */
@@ -111,6 +112,9 @@ void ufs_count_race(const struct ufs *ufs, uint64_t bytes);
 
 /* How many blocking calls may be in flight for one under-store. */
 unsigned ufs_blocking_threads(const struct ufs *ufs);
+
+/* For keepsake_init(). */
+const char *ufs_state_dir(const struct ufs *ufs);
 
 int64_t ufs_deadline_ms(const struct ufs *ufs);
 bool ufs_is_stopping(const struct ufs *ufs);

@@ -36,6 +36,15 @@ void journal_write(const char *file, const char *store, const char *path, const 
              strerror(-code));
 }
 
+int journal_check_format(const char *file, struct error *err)
+{
+    struct journal journal;
+
+    if (journal_read(file, &journal, err) != -ENXIO)
+        return 0;
+    return err->code = -EPROTO;
+}
+
 int journal_read(const char *file, struct journal *out, struct error *err)
 {
     uint8_t bytes[FILE_BYTES];

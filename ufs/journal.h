@@ -20,3 +20,6 @@ void journal_write(const char *file, const char *store, const char *path, const 
 
 /* -ENODATA if a crash cut it short, and -ENXIO if it is of a format that this release lacks. */
 int journal_read(const char *file, struct journal *out, struct error *err);
+
+/* -EPROTO if another release has written it. It changes nothing. */
+int journal_check_format(const char *file, struct error *err);

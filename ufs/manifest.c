@@ -16,6 +16,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "ufs/keepsake.h"
 #include "ufs/manifest_answer.h"
 #include "ufs/manifest_fetch.h"
 #include "ufs/manifest_parse.h"
@@ -42,6 +43,7 @@ struct manifest {
     /* The checker's own. The last three are of the latest text, even if it was refused. */
     struct task checker;
     bool is_failing;
+    struct keepsake keepsake;
     struct manifest_origin origin;
     struct manifest_stamp stamp;
     XXH128_hash_t digest;
@@ -81,13 +83,18 @@ static int load(struct manifest *manifest, struct manifest_table **table, struct
     return err->code;
 }
 
-static int issue_versions(const struct manifest *manifest, struct manifest_table *table,
+static int issue_versions(struct manifest *manifest, struct manifest_table *table,
                           const struct manifest_table *old, struct error *err)
 {
     char version[VERSION_LENGTH_MAX + 1];
 
     ufs_issue_version(manifest->ufs, version);
-    return manifest_table_inherit(table, old, version, err);
+    bool is_restored =
+        !old && manifest->ufs->is_resumed && keepsake_restore(&manifest->keepsake, table);
+    if (!is_restored && manifest_table_inherit(table, old, version, err) < 0)
+        return err->code;
+    keepsake_save(&manifest->keepsake, table);
+    return 0;
 }
 
 /* `table` may be NULL, which keeps the present one. */
@@ -152,8 +159,11 @@ static void serve(struct manifest *manifest, struct waiter *waiter, const struct
 
     if (reports_change(query) &&
         manifest_table_find_file(manifest->table, path_below(ufs->source->prefix, query->path),
-                                 &index))
+                                 &index) &&
+        !manifest_table_row(manifest->table, index).is_distrusted) {
         manifest_table_distrust(manifest->table, index);
+        keepsake_note_distrust(&manifest->keepsake, index);
+    }
     if (outcome->code < 0)
         ufs_query_done(ufs, query, outcome);
     else
@@ -378,6 +388,7 @@ int manifest_open(struct ufs *ufs, struct error *err)
                                   .tried_ns = began_ns,
                                   .waiters = STAILQ_HEAD_INITIALIZER(manifest->waiters)};
     ufs->manifest = manifest;
+    keepsake_init(&manifest->keepsake, ufs_state_dir(ufs), ufs->source);
     if (manifest_origin_init(&manifest->origin, ufs, err) < 0 || load(manifest, &table, err) < 0)
         return blame(manifest, err);
     /* The probe needs the table's signatures, and versions need the clock that it learns. */
@@ -400,6 +411,7 @@ void manifest_close(struct manifest *manifest)
         pthread_cond_wait(&manifest->idle, &manifest->lock);
     pthread_mutex_unlock(&manifest->lock);
     manifest_table_release(manifest->table);
+    keepsake_close(&manifest->keepsake);
     manifest_origin_free(&manifest->origin);
     pthread_cond_destroy(&manifest->idle);
     pthread_mutex_destroy(&manifest->lock);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
 
 #include "base/array.h"
 #include "base/log.h"
@@ -267,4 +268,66 @@ int manifest_table_inherit(struct manifest_table *table, const struct manifest_t
     }
     free(renumbered);
     return 0;
+}
+
+static uint64_t digest_rows(const struct manifest_table *table)
+{
+    uint64_t digest = 0;
+
+    for (size_t i = 0; i < table->count; i++) {
+        struct manifest_row row = manifest_table_row(table, i);
+
+        digest = XXH3_64bits_withSeed(row.path, (size_t)(row.signature - row.path),
+                                      digest + (uint64_t)row.size);
+    }
+    return digest;
+}
+
+/* The digest, the versions, and then runs of rows: how many, and their version's index. */
+void manifest_table_put_versions(const struct manifest_table *table, struct writer *out)
+{
+    put_u64(out, digest_rows(table));
+    put_u32(out, table->version_count);
+    for (uint32_t i = 0; i < table->version_count; i++)
+        put_string(out, table->versions[i]);
+    for (size_t first = 0, end = 0; first < table->count; first = end) {
+        while (end < table->count && table->slots[end].issued == table->slots[first].issued)
+            end++;
+        put_u32(out, (uint32_t)(end - first));
+        put_u32(out, table->slots[first].issued);
+    }
+}
+
+static bool get_runs(struct manifest_table *table, struct reader *in)
+{
+    for (size_t done = 0; done < table->count;) {
+        uint32_t length = get_u32(in);
+        uint32_t issued = get_u32(in);
+
+        if (length == 0 || length > table->count - done || issued >= table->version_count)
+            return false;
+        while (length-- > 0)
+            table->slots[done++].issued = issued;
+    }
+    return !in->failed;
+}
+
+bool manifest_table_get_versions(struct manifest_table *table, struct reader *in)
+{
+    bool is_same = get_u64(in) == digest_rows(table);
+    uint32_t count = get_u32(in);
+
+    if (!is_same || count == 0 || count > in->left)
+        return false;
+    table->versions = calloc(count, sizeof *table->versions);
+    while (table->versions && table->version_count < count)
+        add_version(table, get_string(in, VERSION_LENGTH_MAX));
+    if (table->versions && get_runs(table, in))
+        return true;
+    free(table->versions);
+    table->versions = NULL;
+    table->version_count = 0;
+    for (size_t i = 0; i < table->count; i++)
+        table->slots[i].issued = 0;
+    return false;
 }

@@ -52,6 +52,12 @@ int manifest_table_seal(struct manifest_table *table, struct error *err);
 int manifest_table_inherit(struct manifest_table *table, const struct manifest_table *old,
                            const char *version, struct error *err);
 
+/* Its issued versions, with a digest of what its rows say. */
+void manifest_table_put_versions(const struct manifest_table *table, struct writer *out);
+
+/* In place of manifest_table_inherit(). False, and no versions, unless its rows say the same. */
+bool manifest_table_get_versions(struct manifest_table *table, struct reader *in);
+
 size_t manifest_table_count(const struct manifest_table *table);
 struct manifest_row manifest_table_row(const struct manifest_table *table, size_t index);
 

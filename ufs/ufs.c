@@ -1,6 +1,7 @@
 /* The engine, and all that is the same for every kind of under-store. */
 #include <errno.h>
 #include <libxml/parser.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -31,6 +32,7 @@ struct ufs_engine {
     struct part_limits parts;
     unsigned blocking_threads;
     int64_t settle_ms;
+    char state_dir[PATH_MAX];
     pthread_mutex_t stoppers_lock; /* held while they run, so their completions may take `lock` */
     LIST_HEAD(, ufs_stopper) stoppers;
     pthread_mutex_t lock; /* makes "not stopping, so post to the crew" one step */
@@ -62,6 +64,7 @@ int ufs_engine_start(const struct ufs_limits *limits, struct ufs_engine **out, s
     if (!engine)
         return error_no_memory(err);
     engine->settle_ms = limits->settle_ms ? limits->settle_ms : SETTLE_DEFAULT_MS;
+    (void)snprintf(engine->state_dir, sizeof engine->state_dir, "%s", limits->state_dir ?: "");
     engine->http_limits = http_limits;
     engine->parts = choose_parts(&limits->parts);
     engine->blocking_threads = MIN(http_limits.transfers, BLOCKING_THREADS_MAX);
@@ -238,6 +241,11 @@ unsigned ufs_blocking_threads(const struct ufs *ufs)
     return ufs->engine->blocking_threads;
 }
 
+const char *ufs_state_dir(const struct ufs *ufs)
+{
+    return ufs->engine->state_dir;
+}
+
 int64_t ufs_deadline_ms(const struct ufs *ufs)
 {
     return ufs->engine->http_limits.deadline_ms;
@@ -296,8 +304,8 @@ static void close_back_end(struct ufs *ufs)
 /* A web folder's probe also learns how its versions are made. */
 int ufs_try_opening(struct ufs *ufs, struct error *err)
 {
+    ufs->is_resumed = true;
     int rc = start(ufs, ufs->source->kind == SOURCE_HTTP, err);
-
     if (rc < 0)
         close_back_end(ufs);
     return rc;

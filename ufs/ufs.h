@@ -40,6 +40,7 @@ struct ufs_limits {
     int64_t deadline_ms; /* how long a request may go without progress, retries included (30 s) */
     int64_t settle_ms;   /* how long after a change a local file may still be changing (60 s) */
     struct part_limits parts;
+    const char *state_dir; /* for what keepsake.h keeps; by default nothing is */
 };
 
 struct ufs_counters {

@@ -7,6 +7,7 @@
 #include <endian.h>
 #include <xxhash.h>
 
+#include "base/scarcity.h"
 #include "worker/ledger_state.h"
 
 #define KEY_PATH_MAX (LEDGER_KEY_MAX - 8 - 1 - 16 - 4)
@@ -200,6 +201,8 @@ static void commit(struct ledger *ledger)
 int ledger_end(struct ledger *ledger, struct error *err)
 {
     commit(ledger);
+    if (scarcity_is_cause(ledger->fault))
+        scarcity_note(SCARCE_PINS, ledger->file, ledger->fault, "the pins stay as they were");
     int rc = result(ledger, ledger->fault, err);
     pthread_mutex_unlock(&ledger->lock);
     return rc;

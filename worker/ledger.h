@@ -28,6 +28,9 @@ struct ledger_cursor {
     uint8_t key[LEDGER_KEY_MAX];
 };
 
+/* -EPROTO if a later release has written the folder's pins. It changes nothing. */
+int ledger_check_format(const char *folder, struct error *err);
+
 /* Reads the whole file, and fails if it is damaged. */
 int ledger_open(const struct ledger_config *config, struct ledger **out, struct error *err);
 

@@ -6,23 +6,25 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/formats.h"
 #include "base/guard.h"
+#include "cache/audit.h"
 #include "worker/ledger_state.h"
 
 #define MAP_BYTES (64 * GIB) /* address space only */
 #define MAP_BYTES_MIN (16 * MIB)
 #define READERS_MAX 256
 #define LOCK_FILE_BYTES (32 * KIB) /* enough for those */
-#define FREE_PAGES_TABLE 0         /* LMDB's own */
 #define SPARE_BYTES_MIN (128 * KIB)
 #define SPARE_BYTES_MAX (32 * MIB)
 
-/* LMDB trusts its file, so all of it is read once, under a guard, before it is used. */
-struct audit {
+#define FILE_NAME "pins.mdb"
+
+/* All of the file is read once, before it is used. */
+struct inspection {
+    struct audit audit;
     struct ledger *ledger;
     MDB_env *env;
-    MDB_txn *txn;
-    MDB_cursor *cursor;
     uint32_t format;
     uint64_t bytes, cost; /* of the rows so far */
     int code;
@@ -95,17 +97,17 @@ int ledger_create_file(struct ledger *ledger)
 }
 
 /* A file without a summary has had no commit. */
-static int read_summary(struct audit *audit)
+static int read_summary(struct inspection *inspection)
 {
-    struct ledger *ledger = audit->ledger;
+    struct ledger *ledger = inspection->ledger;
     MDB_val key = summary_key;
     MDB_val value;
 
-    int code = mdb_get(audit->txn, ledger->table, &key, &value);
+    int code = mdb_get(inspection->audit.txn, ledger->table, &key, &value);
     if (code != 0)
         return code == MDB_NOTFOUND ? 0 : code;
     struct reader summary = reader_over(value.mv_data, value.mv_size);
-    audit->format = get_u32(&summary);
+    inspection->format = get_u32(&summary);
     ledger->bytes = get_u64(&summary);
     ledger->cost = get_u64(&summary);
     ledger->stamp = get_u64(&summary);
@@ -115,6 +117,7 @@ static int read_summary(struct audit *audit)
 /* The id in the key is a hash of nearly all that the row says. */
 static bool is_sound_row(struct audit *audit, const MDB_val *key, const MDB_val *value)
 {
+    struct inspection *inspection = CONTAINER_OF(audit, struct inspection, audit);
     uint8_t room[LEDGER_KEY_MAX];
     struct row row;
 
@@ -124,85 +127,78 @@ static bool is_sound_row(struct audit *audit, const MDB_val *key, const MDB_val 
         return false;
     const struct block_id id = ledger_id_of(&row.block);
     const MDB_val due = ledger_make_key(room, &row.block.file, &id);
-    audit->bytes += row.block.length;
-    audit->cost += row.cost;
+    inspection->bytes += row.block.length;
+    inspection->cost += row.cost;
     return key->mv_size == due.mv_size && memcmp(key->mv_data, due.mv_data, due.mv_size) == 0 &&
            row.block.offset % BLOCK_BYTES == 0;
 }
 
-/* A count, and that many numbers of pages. */
-static bool is_sound_free_list(struct audit *audit, const MDB_val *key, const MDB_val *value)
-{
-    MDB_envinfo info;
-    size_t count;
-    size_t page;
-
-    if (value->mv_size < sizeof count || mdb_env_info(mdb_txn_env(audit->txn), &info) != 0)
-        return false;
-    memcpy(&count, value->mv_data, sizeof count);
-    bool is_sound = key->mv_size == sizeof count && count < value->mv_size / sizeof count;
-    for (size_t i = 1; is_sound && i <= count; i++) {
-        memcpy(&page, (const uint8_t *)value->mv_data + i * sizeof page, sizeof page);
-        is_sound = page >= 2 && page <= info.me_last_pgno; /* the first two are its heads */
-    }
-    return is_sound;
-}
-
-static int audit_table(struct audit *audit, MDB_dbi table,
-                       bool (*is_sound)(struct audit *, const MDB_val *, const MDB_val *))
-{
-    MDB_stat stat = {0};
-    MDB_val key;
-    MDB_val value;
-
-    int code = mdb_stat(audit->txn, table, &stat);
-    if (code == 0)
-        code = mdb_cursor_open(audit->txn, table, &audit->cursor);
-    if (code != 0)
-        return code;
-    size_t left = stat.ms_entries;
-    while ((code = mdb_cursor_get(audit->cursor, &key, &value, MDB_NEXT)) == 0 && left > 0 &&
-           is_sound(audit, &key, &value))
-        left--;
-    mdb_cursor_close(audit->cursor);
-    audit->cursor = NULL;
-    return code == MDB_NOTFOUND && left == 0 ? 0 : MDB_CORRUPTED;
-}
-
 static void open_and_audit(void *arg)
 {
-    struct audit *audit = arg;
-    struct ledger *ledger = audit->ledger;
+    struct inspection *inspection = arg;
+    struct ledger *ledger = inspection->ledger;
 
-    audit->code = open_env(ledger, &audit->env);
-    if (audit->code == 0)
-        audit->code = mdb_txn_begin(audit->env, NULL, MDB_RDONLY, &audit->txn);
-    if (audit->code == 0)
-        audit->code = read_summary(audit);
-    if (audit->code != 0 || audit->format != LEDGER_FORMAT)
+    inspection->code = open_env(ledger, &inspection->env);
+    if (inspection->code == 0)
+        inspection->code = mdb_txn_begin(inspection->env, NULL, MDB_RDONLY, &inspection->audit.txn);
+    if (inspection->code == 0)
+        inspection->code = read_summary(inspection);
+    if (inspection->code != 0 || inspection->format != LEDGER_FORMAT)
         return;
-    audit->code = audit_table(audit, FREE_PAGES_TABLE, is_sound_free_list);
-    if (audit->code == 0)
-        audit->code = audit_table(audit, ledger->table, is_sound_row);
-    if (audit->code == 0 && (audit->bytes != ledger->bytes || audit->cost != ledger->cost))
-        audit->code = MDB_CORRUPTED;
+    inspection->code = audit_free_pages(&inspection->audit);
+    if (inspection->code == 0)
+        inspection->code = audit_table(&inspection->audit, ledger->table, is_sound_row);
+    if (inspection->code == 0 &&
+        (inspection->bytes != ledger->bytes || inspection->cost != ledger->cost))
+        inspection->code = MDB_CORRUPTED;
 }
 
 /* NULL, or why the file is of no use. */
 static const char *open_file(struct ledger *ledger)
 {
-    struct audit audit = {ledger, .format = LEDGER_FORMAT};
+    struct inspection inspection = {.ledger = ledger, .format = LEDGER_FORMAT};
 
-    if (!guard_run(open_and_audit, &audit))
-        audit.code = MDB_CORRUPTED;
-    if (audit.cursor)
-        mdb_cursor_close(audit.cursor);
-    if (audit.txn)
-        mdb_txn_abort(audit.txn);
-    ledger->env = audit.env;
-    if (audit.code != 0)
-        return audit.code > 0 ? mdb_strerror(audit.code) : "it is damaged";
-    return audit.format == LEDGER_FORMAT ? NULL : "another release has written them";
+    if (!guard_run(open_and_audit, &inspection))
+        inspection.code = MDB_CORRUPTED;
+    audit_end(&inspection.audit);
+    ledger->env = inspection.env;
+    if (inspection.code != 0)
+        return inspection.code > 0 ? mdb_strerror(inspection.code) : "it is damaged";
+    return inspection.format == LEDGER_FORMAT ? NULL : "another release has written them";
+}
+
+/* Read-only and with no lock file, so nothing is written. */
+static void peek_at_format(void *arg)
+{
+    struct inspection *inspection = arg;
+    struct ledger *ledger = inspection->ledger;
+    MDB_txn **txn = &inspection->audit.txn;
+
+    if (mdb_env_create(&inspection->env) != 0)
+        return;
+    (void)mdb_env_set_mapsize(inspection->env, MAP_BYTES_MIN);
+    (void)mdb_env_set_assert(inspection->env, on_broken_invariant);
+    if (mdb_env_open(inspection->env, ledger->file, MDB_NOSUBDIR | MDB_RDONLY | MDB_NOLOCK, 0) ==
+            0 &&
+        mdb_txn_begin(inspection->env, NULL, MDB_RDONLY, txn) == 0 &&
+        mdb_dbi_open(*txn, NULL, 0, &ledger->table) == 0)
+        (void)read_summary(inspection);
+}
+
+int ledger_check_format(const char *folder, struct error *err)
+{
+    struct inspection inspection = {.ledger = calloc(1, sizeof *inspection.ledger)};
+    struct ledger *ledger = inspection.ledger;
+
+    if (!ledger)
+        return error_no_memory(err);
+    (void)snprintf(ledger->file, sizeof ledger->file, "%s/" FILE_NAME, folder);
+    (void)guard_run(peek_at_format, &inspection);
+    audit_end(&inspection.audit);
+    ledger->env = inspection.env;
+    int rc = formats_check(ledger->file, inspection.format, LEDGER_FORMAT, err);
+    ledger_close(ledger);
+    return rc;
 }
 
 int ledger_open(const struct ledger_config *config, struct ledger **out, struct error *err)
@@ -214,7 +210,7 @@ int ledger_open(const struct ledger_config *config, struct ledger **out, struct 
     ledger->config = *config;
     pthread_mutex_init(&ledger->lock, NULL);
     (void)snprintf(ledger->folder, sizeof ledger->folder, "%s", config->folder);
-    (void)snprintf(ledger->file, sizeof ledger->file, "%s/pins.mdb", config->folder);
+    (void)snprintf(ledger->file, sizeof ledger->file, "%s/" FILE_NAME, config->folder);
 
     const char *fault =
         access(ledger->file, F_OK) < 0 && errno == ENOENT ? NULL : open_file(ledger);

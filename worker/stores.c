@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "ufs/keepsake.h"
 
 /* A stream from a server without ranges outlasts its reads, by 30 s at most. */
 #define RETIREMENT_MS 120000
@@ -16,10 +17,12 @@ struct forwarded {
 
 int stores_start(struct stores *stores, const struct stores_config *config, struct error *err)
 {
-    stores->fill_bytes_max = config->fill_bytes_max;
-    stores->opens_later = config->is_heir;
+    stores->config = *config;
     pthread_mutex_init(&stores->lock, NULL);
-    return ufs_engine_start(&(struct ufs_limits){0}, &stores->engine, err);
+    if (config->state_dir && !config->is_heir && !config->is_lasting)
+        keepsakes_clear(config->state_dir);
+    return ufs_engine_start(&(struct ufs_limits){.state_dir = config->state_dir}, &stores->engine,
+                            err);
 }
 
 void stores_stop(struct stores *stores)
@@ -57,6 +60,21 @@ static void close_unused(struct stores *stores)
     }
 }
 
+static int open_source(struct stores *stores, const struct source *source, struct ufs **out,
+                       struct error *err)
+{
+    const struct stores_config *config = &stores->config;
+    struct keepsake keepsake;
+
+    keepsake_init(&keepsake, config->is_lasting ? config->state_dir : "", source);
+    if (!stores->has_served && (config->is_heir || keepsake_exists(&keepsake)))
+        return ufs_open_later(stores->engine, source, out, err);
+    int rc = ufs_open(stores->engine, source, out, err);
+    if (rc == 0 && config->is_lasting)
+        keepsake_create(&keepsake);
+    return rc;
+}
+
 /* One that is new starts out retired, and so goes by itself if it is never served. */
 static int find_opening(struct stores *stores, const struct source *source, struct opening **out,
                         struct error *err)
@@ -69,8 +87,7 @@ static int find_opening(struct stores *stores, const struct source *source, stru
     if (!opening)
         return error_no_memory(err);
     *opening = (struct opening){source, .retired_ms = clock_now_ms()};
-    if ((stores->opens_later ? ufs_open_later : ufs_open)(stores->engine, source, &opening->ufs,
-                                                          err) < 0) {
+    if (open_source(stores, source, &opening->ufs, err) < 0) {
         free(opening);
         return err->code;
     }
@@ -91,7 +108,7 @@ static struct store *store_for(struct stores *stores, const struct source *sourc
         return NULL;
     *store = (struct store){stores,       (uint32_t)stores->count,   source->store, source->prefix,
                             source->kind, source_view_digest(source)};
-    turnstile_init(&store->turnstile, stores->fill_bytes_max);
+    turnstile_init(&store->turnstile, stores->config.fill_bytes_max);
     stores->for_catalog[store->index].store = source->store;
     stores->count++;
     return store;
@@ -140,7 +157,7 @@ int stores_serve(struct stores *stores, const struct source *sources, size_t cou
         if (!plans[store->index].source) /* of two for one folder, the first serves */
             plans[store->index] = (struct plan){source, opening};
     }
-    stores->opens_later = false;
+    stores->has_served = true;
     for (size_t i = 0; i < stores->count; i++) {
         if (plans[i].source) {
             apply_settings(&stores->items[i], plans[i].source);

@@ -35,20 +35,23 @@ struct store {
     _Atomic uint64_t view;
 };
 
+struct stores_config {
+    uint64_t fill_bytes_max; /* of each */
+    const char *state_dir;   /* outlives them; NULL only if they are not lasting */
+    /* Sources that an earlier process has served are opened in the background. */
+    bool is_heir;    /* its first ones are such */
+    bool is_lasting; /* the state folder says which are */
+};
+
 struct stores {
     struct ufs_engine *engine;
-    uint64_t fill_bytes_max; /* of each */
-    bool opens_later;        /* its first sources, which a predecessor has served */
+    struct stores_config config;
+    bool has_served;
     pthread_mutex_t lock;
     SLIST_HEAD(, opening) openings;
     _Atomic size_t count;
     struct store items[SOURCES_MAX];
     struct catalog_source for_catalog[SOURCES_MAX];
-};
-
-struct stores_config {
-    uint64_t fill_bytes_max;
-    bool is_heir;
 };
 
 /* `stores` starts zeroed, and needs stores_stop() and stores_close() after a failure too. */

@@ -219,6 +219,10 @@ static int start_tiers(struct worker *worker, const struct worker_config *config
 
 int worker_start(const struct worker_config *config, struct worker **out, struct error *err)
 {
+    const struct stores_config stores = {config->cache_bytes / 2, config->pins_dir,
+                                         estate_is_inherited(config->estate), config->is_lasting};
+    const struct namespace_config names = {config->state_dir, false, config->estate,
+                                           config->is_lasting};
     uint64_t allowed_bytes = memory_allowed_bytes();
 
     if (config->cache_bytes > allowed_bytes)
@@ -239,18 +243,13 @@ int worker_start(const struct worker_config *config, struct worker **out, struct
     if (rc == 0)
         rc = start_tiers(worker, config, err);
     if (rc == 0)
-        rc = stores_start(
-            &worker->stores,
-            &(struct stores_config){config->cache_bytes / 2, estate_is_inherited(config->estate)},
-            err);
+        rc = stores_start(&worker->stores, &stores, err);
     if (rc == 0)
         rc = worker_set_sources(worker, config->sources, err);
     if (rc == 0)
         rc = blocks_start(worker->cache, worker->disk, &worker->stores, &worker->blocks, err);
     if (rc == 0)
-        rc = listings_start(&worker->stores,
-                            &(struct namespace_config){config->state_dir, .estate = config->estate},
-                            &worker->listings, err);
+        rc = listings_start(&worker->stores, &names, &worker->listings, err);
     if (rc == 0)
         rc = steward_start(&(struct steward_config){&worker->tiers, &worker->stores,
                                                     config->cache_bytes, config->pins_dir},

@@ -32,6 +32,7 @@ struct worker_config {
     const char *pins_dir;   /* where users' pins outlast it; NULL if it takes none */
     struct estate *estate;  /* holds the arena for an heir */
     const char *arena_file; /* holds it instead, for any later worker; or NULL */
+    bool is_lasting; /* what it knows of names and sources stays, in its folders, for the next */
 };
 
 /* Blocks while it opens each source. */
