@@ -241,6 +241,13 @@ int estate_export(struct estate *estate, struct error *err)
     return setenv(VARIABLE, text, 1) < 0 ? error_no_memory(err) : 0;
 }
 
+int estate_exported(struct estate *estate, const char *name)
+{
+    const struct item *item = find(estate, name);
+
+    return item ? item->fd : -ENOENT;
+}
+
 static int parse(struct estate *estate, char *text, struct error *err)
 {
     uint64_t version = strtoull(text, &text, 10);

@@ -68,5 +68,8 @@ void estate_close_others(const struct estate *estate, int spared);
 /* Lets the descriptors through an exec, and names them in the environment. With no other thread. */
 int estate_export(struct estate *estate, struct error *err);
 
+/* The number by which estate_export() passes it on, or -ENOENT. It stays the estate's. */
+int estate_exported(struct estate *estate, const char *name);
+
 /* Takes over what estate_export() left, or else is estate_create(). With no other thread. */
 int estate_import(struct estate **out, struct error *err);

@@ -342,6 +342,17 @@ static int start(struct mounting *mounting)
     return status;
 }
 
+/* An heir has no log yet, and perhaps no standard error. */
+static void decline_flags(struct estate *estate)
+{
+    int cord = estate_get(estate, CORD_IN_ESTATE);
+
+    if (cord < 0)
+        return;
+    (void)cord_send(cord, NOTE_FAILED, "it does not take the same flags", -1);
+    close(cord);
+}
+
 static int run(const struct command *command, char *const *args)
 {
     struct option_group groups[SETTINGS_GROUPS_MAX];
@@ -356,6 +367,8 @@ static int run(const struct command *command, char *const *args)
         status = check_usage(&mounting);
     if (status == COMMAND_CONTINUE)
         status = (estate_is_inherited(mounting.succession.estate) ? serve : start)(&mounting);
+    else
+        decline_flags(mounting.succession.estate);
 
     succession_end(&mounting.succession);
     strings_free(&mounting.operands);

@@ -12,6 +12,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
 
@@ -65,8 +66,7 @@ static int keep_own_program(struct estate *estate, struct error *err)
     return rc;
 }
 
-/* Links are kept, since an upgrade may point them elsewhere. Those of /proc and /dev do not last.
- */
+/* Links are kept, since an upgrade may point them elsewhere. Those of /proc and /dev pass. */
 static void find_path(char path[PATH_MAX])
 {
     const char *given = (const char *)getauxval(AT_EXECFN); // NOLINT(performance-no-int-to-ptr)
@@ -118,6 +118,26 @@ void succession_confirm(struct succession *succession, void (*leave)(void))
     succession->has_served = true;
 }
 
+/* The dynamic loader may warn first. Without a version, `out` gets the last line. */
+static void read_version(int pipe, char *out, size_t room)
+{
+    const int64_t end_ms = clock_now_ms() + TRIAL_MS;
+    size_t length = 0;
+    char letter;
+
+    while (clock_now_ms() < end_ms && poll(&(struct pollfd){pipe, POLLIN}, 1, TRIAL_MS) > 0 &&
+           read(pipe, &letter, 1) == 1) {
+        if (letter == '\n' && text_starts_with(out, VERSION_LEAD))
+            return;
+        if (letter == '\n') {
+            length = 0;
+        } else if (length + 1 < room) {
+            out[length++] = letter;
+            out[length] = '\0';
+        }
+    }
+}
+
 /* Returns what it has printed in time, and ends it. */
 static int ask_version(const char *path, char *out, size_t room)
 {
@@ -135,11 +155,7 @@ static int ask_version(const char *path, char *out, size_t room)
     posix_spawn_file_actions_destroy(&actions);
     close(ends[1]);
     if (code == 0) {
-        bool has_spoken = poll(&(struct pollfd){ends[0], POLLIN}, 1, TRIAL_MS) > 0;
-        ssize_t size = has_spoken ? read(ends[0], out, room - 1) : 0;
-
-        out[MAX(size, 0)] = '\0';
-        out[strcspn(out, "\n")] = '\0';
+        read_version(ends[0], out, room);
         kill(child, SIGKILL);
         (void)waitpid(child, NULL, 0);
     }
@@ -212,15 +228,14 @@ int succession_exec(struct succession *succession, struct error *err)
     words[1] = (char *)succession->command;
     memcpy(words + 2, succession->args, count * sizeof *words);
 
-    int fd = estate_get(succession->estate, NEXT_PROGRAM);
+    /* A script's interpreter reads it through the descriptor, so that has to pass the exec. */
+    int fd = estate_exported(succession->estate, NEXT_PROGRAM);
     if (fd < 0)
-        fd = estate_get(succession->estate, PROGRAM);
+        fd = estate_exported(succession->estate, PROGRAM);
     if (estate_export(succession->estate, err) == 0) {
         fexecve(fd, words, environ);
         error_sys(err, -errno, "cannot run %s", succession->path);
     }
-    if (fd >= 0)
-        close(fd);
     free(words);
     return err->code;
 }

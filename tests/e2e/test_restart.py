@@ -94,15 +94,25 @@ def test_a_program_that_does_not_run_is_refused(warmfs, installed, target, scrip
 def test_the_old_program_returns_if_the_new_one_fails_to_start(warmfs, installed, target):
     mount, name, pid = target
     old = program_of(pid())
-    installed.install(f'#!/bin/sh\n[ "$1" = --version ] || set -- "$@" --dropped-flag\n'
-                      f'exec {BIN}/warmfs "$@"')
+    installed.install()
+    installed.program.write_bytes(  # a release that has dropped a flag
+        installed.program.read_bytes().replace(b"cache-size\0", b"cache-room\0"))
     with Readers(mount.path, FILES) as readers:
         result = warmfs.run("restart", name, check=False)
         readers.await_progress()
     assert result.returncode == 1 and "as the new program failed" in result.stderr
+    assert "it does not take the same flags" in result.stderr
     assert program_of(pid()) == old
     installed.install()
     warmfs.run("restart", name)
+
+
+def test_the_new_program_may_be_a_script_and_may_warn(warmfs, installed, target):
+    _, name, pid = target
+    installed.install(f'#!/bin/sh\necho "libcurl.so.4: no version information available" >&2\n'
+                      f'exec {BIN}/warmfs "$@"')
+    warmfs.run("restart", name)
+    assert Path(program_of(pid())) == (BIN / "warmfs").resolve()
 
 
 def test_a_crash_brings_back_the_program_that_was_running(warmfs, installed, directory):
