@@ -306,10 +306,21 @@ static int start_metrics(struct host *host, struct error *err)
     return 0;
 }
 
+/* Before all else, since only this process is told, and it may fail to start. */
+static void note_predecessor(const char *end)
+{
+    if (!*end)
+        return;
+    log_warn("taking over, since %s", end);
+    failures_note(
+        &(struct failure){.op = "serve", .path = "", .code = -ECONNABORTED, .cause = end});
+}
+
 int host_start(struct host *host, const struct state_dir *state, struct error *err)
 {
     const struct settings *settings = host->settings;
 
+    note_predecessor(host->succession->end);
     if (check_not_nested(host, &host->edition->sources, err) < 0 ||
         rdma_host_prepare(&settings->rdma, settings->transport, settings->listen,
                           settings->members.workers, err) < 0)
@@ -481,26 +492,14 @@ int host_reload(void *arg, struct error *err)
     return err->code = -EINVAL;
 }
 
-static void note_succession(const struct host *host)
-{
-    const char *end = host->succession->end;
-
-    if (*end) {
-        log_warn("taking over, since %s", end);
-        failures_note(
-            &(struct failure){.op = "serve", .path = "", .code = -ECONNABORTED, .cause = end});
-    } else if (estate_is_inherited(host->estate)) {
-        log_info("restarted as warmfs " WARMFS_VERSION);
-    }
-}
-
 void host_begin(struct host *host, struct fs *fs)
 {
     pthread_mutex_lock(&host->lock);
     host->fs = fs;
     host->is_running = true;
     pthread_mutex_unlock(&host->lock);
-    note_succession(host);
+    if (estate_is_inherited(host->estate) && !*host->succession->end)
+        log_info("restarted as warmfs " WARMFS_VERSION);
     succession_confirm(host->succession, daemon_request_way);
     if (host->server)
         announce(host);

@@ -299,6 +299,7 @@ static void leave_loop(void *arg)
     struct intake *intake = arg;
 
     event_free(intake->readable);
+    intake->readable = NULL;
 }
 
 void intake_stop(struct intake *intake)
@@ -315,6 +316,7 @@ void intake_stop(struct intake *intake)
         while (!latch_wait_ms(&item->finished, 2));
         pthread_join(item->thread, NULL);
     }
+    intake->thread_count = 0;
 }
 
 void intake_free(struct intake *intake)

@@ -23,7 +23,7 @@ struct intake_config {
 int intake_start(const struct intake_config *config, struct fuse_session *session,
                  struct intake **out, struct error *err);
 
-/* Once this returns no request is taken. NULL is allowed. */
+/* Once this returns no request is taken. NULL is allowed, and so is a second call. */
 void intake_stop(struct intake *intake);
 
 /* After intake_stop(). NULL is allowed. */

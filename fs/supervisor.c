@@ -25,6 +25,7 @@
 #include "fs/page_dropper.h"
 
 #define PINGS_MISSED_MAX 4
+#define STARTING_PINGS_MAX (20 * PINGS_MISSED_MAX) /* of an heir, which may register an arena */
 #define DYING_MS 300000 /* giving back a large registered arena takes a while */
 #define FIRST_PAUSE_MS 100
 #define GO_ON (-2)
@@ -34,7 +35,7 @@ struct reign {
     int cord;  /* or -1 */
     int64_t began_ms, next_ping_ms;
     int64_t killed_ms; /* for hanging, or 0 */
-    unsigned pings_missed;
+    unsigned pings_missed, pings_while_starting;
     uint64_t oom_kills; /* of the machine, when it was last seen well */
     bool has_served, is_passing, is_frozen, has_run_out_of_memory;
     int status;
@@ -102,7 +103,8 @@ static int start_ward(struct supervisor *supervisor, struct error *err)
     if (rc < 0)
         return rc;
     (void)fcntl(ends[0], F_SETFL, O_NONBLOCK);
-    supervisor->reign = (struct reign){pid, ends[0], clock_now_ms(), clock_now_ms(), .oom_kills = count_oom_kills()};
+    supervisor->reign = (struct reign){pid, ends[0], clock_now_ms(), clock_now_ms(),
+                                       .oom_kills = count_oom_kills()};
     return 0;
 }
 
@@ -206,7 +208,10 @@ static void ping(struct supervisor *supervisor)
     struct reign *reign = &supervisor->reign;
 
     reign->next_ping_ms = clock_now_ms() + supervisor->config.hang_ms / PINGS_MISSED_MAX;
-    if (reign->pings_missed++ < PINGS_MISSED_MAX) {
+    if (!reign->has_served && estate_is_inherited(supervisor->estate))
+        reign->pings_while_starting++; /* it answers them, whatever its start waits for */
+    if (reign->pings_missed++ < PINGS_MISSED_MAX &&
+        reign->pings_while_starting <= STARTING_PINGS_MAX) {
         (void)cord_send(reign->cord, NOTE_PING, "", -1);
         return;
     }
@@ -283,6 +288,12 @@ static bool has_crashed_at_once(const struct supervisor *supervisor)
     return !was_killed(reign) && !reign->is_passing && lived_ms < SUPERVISOR_SETTLED_MS;
 }
 
+/* An heir takes requests a moment before it says that it serves. */
+static bool may_have_died_of_a_request(const struct reign *reign)
+{
+    return reign->has_served || (!*reign->failure && !was_killed(reign));
+}
+
 /* What stood in the way may pass. */
 static void pause_after_crash(struct supervisor *supervisor)
 {
@@ -324,7 +335,7 @@ static int judge(struct supervisor *supervisor, pid_t pid, struct error *err)
                   supervisor->config.mount_point, SUPERVISOR_CRASHES_MAX, end.text);
         return EXIT_FAILURE;
     }
-    if (supervisor->crashes >= SUPERVISOR_SUSPICIOUS_CRASHES && reign->has_served)
+    if (supervisor->crashes >= SUPERVISOR_SUSPICIOUS_CRASHES && may_have_died_of_a_request(reign))
         device_fail_requests(supervisor->estate);
     if (!reign->is_passing)
         (void)succession_fall_back(succession, end.text);

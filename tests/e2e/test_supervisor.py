@@ -215,6 +215,30 @@ def test_a_crash_loop_first_fails_the_requests_in_flight_and_then_ends(warmfs, h
     mount.unmount()
 
 
+def test_heirs_that_crash_as_they_start_fail_the_requests_in_flight(warmfs, held):
+    """A request that is sent again can end an heir before that has said that it serves."""
+    need_resend()
+    log = warmfs.folder / "own-log"
+    mount = warmfs.mount(held.url, "--direct-io", "--log-file", log)
+    seen = {mount.supervisor, mount.pid}
+    with ThreadPoolExecutor() as pool:
+        read = pool.submit((mount / "large").read_bytes)
+        wait_until(held.asked.is_set, "the read")
+        log.unlink()
+        os.mkfifo(log)  # each heir waits to open it
+        os.kill(mount.pid, signal.SIGKILL)
+        for is_last in [False, False, True]:
+            (heir,) = wait_until(lambda: warmfs.processes() - seen, "an heir")
+            seen.add(heir)
+            assert not read.done()
+            if is_last:
+                log.unlink()
+            os.kill(heir, A_CRASH)
+        mount.await_heir()
+        held.release.set()
+        assert read.exception().errno == errno.ECONNABORTED
+
+
 def test_an_heir_follows_the_state_folder_or_makes_it_anew(warmfs, directory):
     fill(directory, FILES)
     state, moved = warmfs.folder / "first", warmfs.folder / "moved"
@@ -248,6 +272,7 @@ def test_heirs_that_cannot_start_leave_their_cause_in_the_log(warmfs, directory,
         running(socket.create_server(("127.0.0.1", port)))
     wait_until(lambda: not warmfs.processes(), "the supervisor to give up")
     assert re.search(r"giving up on .* could not start: .*in use", log.read_text())
+    assert f"process {mount.pid} was killed by SIGKILL" in log.read_text()
     mount.unmount()
 
 
@@ -316,6 +341,8 @@ def test_a_mount_outlives_its_supervisor(warmfs, directory):
     assert (mount / "large").read_bytes() == FILES["large"]
     warmfs.run("free", mount.path)
     assert "its supervisor has gone" in warmfs.refused("restart", mount.path)
+    os.kill(mount.pid, signal.SIGUSR2)  # a restart that was under way can only end the mount
+    mount.wait_until_gone()
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
