@@ -7,6 +7,7 @@ struct asker {
     struct cache *cache;
     struct got got;
     _Atomic bool is_done;
+    _Atomic bool is_filling; /* which goes on after the answer, perhaps on another thread */
 };
 
 struct cache *rig_open(const struct cache_config *config)
@@ -27,11 +28,12 @@ void rig_fill(struct cache *cache, struct block *block, uint32_t number, uint32_
 static void fetch(struct cache_request *request, struct block *block)
 {
     struct asker *asker = CONTAINER_OF(request, struct asker, request);
-    struct cache *cache = asker->cache;
 
+    asker->is_filling = true;
     asker->got.was_fetched = true;
-    rig_fill(cache, block, request->id.index, 0, request->size);
-    cache_fill_end(cache, block, (struct supply){0}, NULL);
+    rig_fill(asker->cache, block, request->id.index, 0, request->size);
+    cache_fill_end(asker->cache, block, (struct supply){0}, NULL);
+    asker->is_filling = false;
 }
 
 static void answered(struct cache_request *request, struct block *block, const struct error *err)
@@ -47,7 +49,7 @@ struct got rig_get(struct cache *cache, uint32_t number, uint32_t size)
     struct asker asker = {{numbered(number), size, size, fetch, answered, .length = size}, cache};
 
     cache_get(cache, &asker.request);
-    while (!asker.is_done) {
+    while (!asker.is_done || asker.is_filling) {
         sched_yield();
         cache_expire(cache, FOREVER_MS);
     }

@@ -28,6 +28,7 @@ class Corrupter(socketserver.ThreadingTCPServer):
         self.address = "%s:%d" % self.server_address
         self._target = ("127.0.0.1", int(worker.address.rpartition(":")[2]))
         self.period, self._replies, self.flipped = period, itertools.count(1), []
+        self.large = 32 * KIB
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
     def __exit__(self, *exception):
@@ -53,7 +54,7 @@ class Corrupter(socketserver.ThreadingTCPServer):
             worker.shutdown(socket.SHUT_WR)
 
     def _spoil(self, payload):
-        number = next(self._replies) if len(payload) >= 32 * KIB else None
+        number = next(self._replies) if len(payload) >= self.large else None
         if number and self.period and number % self.period == 0:
             self.flipped.append(number)
             payload[number * 7919 % len(payload)] ^= 1 << number % 8
@@ -99,7 +100,7 @@ def test_what_is_pulled_ahead_of_a_stream_is_checked_too(warmfs, directory, rela
     stream = fill(directory, {"stream": pattern(5, 8 * BLOCK)})
     mount = mount_behind(warmfs, directory, relay, "--direct-io", "--verify")
     warmfs.run("load", mount / "stream")
-    relay.period = 11
+    relay.period, relay.large = 2, 256 * KIB  # so that it spoils only what is pulled
     with open(mount / "stream", "rb", buffering=0) as file:
         assert b"".join(iter(lambda: file.read(128 * KIB), b"")) == stream["stream"]
     assert meter(mount.log())()("peer_mismatches_total") > 0
