@@ -59,6 +59,13 @@ bool url_decode(char *text, bool plus_is_space)
     return true;
 }
 
+static void lower(char *out, const char *text, size_t length)
+{
+    for (size_t i = 0; i < length; i++)
+        out[i] = (char)tolower((unsigned char)text[i]);
+    out[length] = '\0';
+}
+
 /* Has libcurl, which will be the one to connect, check `origin` and drop a default port. */
 static int respell_origin(char origin[STORE_LENGTH_MAX + 1], struct error *err)
 {
@@ -74,8 +81,8 @@ static int respell_origin(char origin[STORE_LENGTH_MAX + 1], struct error *err)
     if (code != CURLUE_OK)
         return error_set(err, -EINVAL, "%s is not a web address: %s", origin,
                          curl_url_strerror(code));
-    int length = (int)strlen(spelt) - 1; /* libcurl adds the path "/" */
-    (void)snprintf(origin, STORE_LENGTH_MAX + 1, "%.*s", length, spelt);
+    /* libcurl adds the path "/", and decodes escapes, which may stand for capitals. */
+    lower(origin, spelt, MIN(strlen(spelt) - 1, (size_t)STORE_LENGTH_MAX));
     curl_free(spelt);
     return 0;
 }
@@ -116,9 +123,7 @@ int url_parse(const char *url, struct web_address *out, struct error *err)
     if (length > STORE_LENGTH_MAX)
         return error_set(err, -ENAMETOOLONG, "the host's name is over %d bytes", STORE_LENGTH_MAX);
 
-    for (size_t i = 0; i < length; i++)
-        out->origin[i] = (char)tolower((unsigned char)url[i]);
-    out->origin[length] = '\0';
+    lower(out->origin, url, length);
     out->host = out->origin + scheme_length;
     out->rest = url + length;
     return respell_origin(out->origin, err);

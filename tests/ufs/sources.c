@@ -33,6 +33,7 @@ Test(sources, every_spelling_of_a_place_gives_one_store_and_prefix)
         {"s3://b/x", "--endpoint=HTTPS://Host:443/", "s3://b@https://host", "x"},
         {"s3://b/x", "--endpoint=http://[::1]:9000/s3/", "s3://b@http://[::1]:9000/s3", "x"},
         {"http://Host:80", NULL, "http://host", ""},
+        {"http://%48ost", NULL, "http://host", ""},
         {"https://host:8443/a%20b/c+d/#top", NULL, "https://host:8443", "a b/c+d"},
         {"file:///no/such//place/", NULL, "file://", "no/such/place"},
         {"/usr/../usr", NULL, "file://", "usr"},
