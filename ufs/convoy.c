@@ -207,6 +207,9 @@ static int accept_reply(struct http_exchange *exchange)
 
     if (reply->status != 200)
         return error_set(&exchange->error, -EIO, "HTTP %ld for a whole file", reply->status);
+    if (reply->range_first > 0 ||
+        (reply->range_total != HTTP_UNKNOWN && (uint64_t)reply->range_total != convoy->file.size))
+        return error_set(&exchange->error, -EIO, "the reply for a whole file holds other bytes");
     convoy->measuring = reply->content_length == HTTP_UNKNOWN && !convoy->measured &&
                         !memo_get(&convoy->quarry.ufs->memo, measured_key(convoy), value);
     return quarry_accept(&convoy->quarry, exchange, reply->content_length);

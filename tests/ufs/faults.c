@@ -169,6 +169,16 @@ Test(faults, a_server_that_ignores_the_range_still_gives_the_right_bytes)
     finish();
 }
 
+Test(faults, a_stretch_that_is_sent_in_place_of_the_whole_file_is_refused)
+{
+    struct error err;
+
+    SCRIPT(STORE_HTML, 0, {"200 OK\r\n" TAG, 0, 1000},
+           {"200 OK\r\nContent-Range: bytes 1-1000/1001\r\nContent-Length: 1000\r\n" TAG, 1, 1000});
+    assert_error(read_range(400, 100, &err), err, -EIO, "holds other bytes");
+    finish();
+}
+
 Test(faults, a_reply_that_may_hold_other_bytes_is_refused)
 {
     const struct {
