@@ -36,15 +36,30 @@ struct page {
     bool is_item;             /* that link is the index's last item */
 };
 
-/* `link` as a whole URL without a fragment, for curl_free(); NULL if it is none. */
-static char *resolve(CURLU *base, const char *link)
+/* A bad link is passed over. One that is lost for want of memory would hide a file. */
+static bool is_url(struct page *page, CURLUcode code)
 {
-    CURLU *url = curl_url_dup(base);
+    if (code == CURLUE_OUT_OF_MEMORY) {
+        error_no_memory(page->err);
+        xmlStopParser(page->parser);
+    }
+    return code == CURLUE_OK;
+}
+
+static bool follow(struct page *page, CURLU *url, const char *link)
+{
+    return is_url(page, url ? curl_url_set(url, CURLUPART_URL, link, CURLU_ALLOW_SPACE)
+                            : CURLUE_OUT_OF_MEMORY);
+}
+
+/* `link` as a whole URL without a fragment, for curl_free(); NULL if it is none. */
+static char *resolve(struct page *page, const char *link)
+{
+    CURLU *url = curl_url_dup(page->base);
     char *text = NULL;
 
-    if (url && curl_url_set(url, CURLUPART_URL, link, CURLU_ALLOW_SPACE) == CURLUE_OK &&
-        curl_url_set(url, CURLUPART_FRAGMENT, NULL, 0) == CURLUE_OK)
-        curl_url_get(url, CURLUPART_URL, &text, CURLU_NO_DEFAULT_PORT);
+    if (follow(page, url, link) && is_url(page, curl_url_set(url, CURLUPART_FRAGMENT, NULL, 0)))
+        is_url(page, curl_url_get(url, CURLUPART_URL, &text, CURLU_NO_DEFAULT_PORT));
     curl_url_cleanup(url);
     return text;
 }
@@ -81,7 +96,7 @@ static void end_link(struct page *page)
 
 static void take_link(struct page *page, const char *link)
 {
-    char *url = *link && *link != '#' ? resolve(page->base, link) : NULL;
+    char *url = *link && *link != '#' ? resolve(page, link) : NULL;
     size_t count = page->index->count;
 
     end_link(page);
@@ -119,7 +134,7 @@ static void on_start(void *arg, const xmlChar *name, const xmlChar **attributes)
     } else if (link && strcmp((const char *)name, "a") == 0) {
         take_link(page, link);
     } else if (link && strcmp((const char *)name, "base") == 0) {
-        curl_url_set(page->base, CURLUPART_URL, link, CURLU_ALLOW_SPACE);
+        follow(page, page->base, link);
     }
 }
 
@@ -180,9 +195,8 @@ int web_html_read(const struct http_reply *reply, struct web_index *index, struc
     struct page page = {htmlNewParserCtxt(), index, err, curl_url()};
 
     err->code = 0;
-    if (page.base &&
-        curl_url_set(page.base, CURLUPART_URL, reply->url, CURLU_ALLOW_SPACE) == CURLUE_OK)
-        page.folder = resolve(page.base, "x");
+    if (page.parser && follow(&page, page.base, reply->url))
+        page.folder = resolve(&page, "x");
     if (reply->body.size == 0)
         error_set(err, -EIO, "the index page is empty");
     else if (http_reply_is_unframed(reply) && !has_ending(&reply->body))
