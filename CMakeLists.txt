@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.21)
 project(warmfs VERSION 0.1.0 LANGUAGES C)
 
 option(WARMFS_TESTS "Build the tests" OFF)
+option(WARMFS_FUZZ "Build the fuzzers; needs clang" OFF)
 option(WARMFS_WERROR "Treat warnings as errors" OFF)
 set(WARMFS_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
 
@@ -24,6 +25,12 @@ add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 WARMFS_VERSION="${PROJE
 if(WARMFS_SANITIZE)
     add_compile_options(-fsanitize=${WARMFS_SANITIZE} -fno-sanitize-recover=all)
     add_link_options(-fsanitize=${WARMFS_SANITIZE})
+endif()
+if(WARMFS_FUZZ)
+    # A stack's depth varies with its place, which would keep a run from being repeated. clang's
+    # check of pointers also objects to NULL + 0, which is how an empty array ends.
+    add_compile_options(-O1 -fsanitize=fuzzer-no-link -fno-sanitize-coverage=stack-depth
+        -fno-sanitize=pointer-overflow)
 endif()
 include_directories(${PROJECT_SOURCE_DIR})
 
@@ -70,4 +77,8 @@ add_dependencies(fsbench warmfs)
 if(WARMFS_TESTS)
     enable_testing()
     add_subdirectory(tests)
+    add_subdirectory(tests/sweep)
+endif()
+if(WARMFS_TESTS OR WARMFS_FUZZ)
+    add_subdirectory(tests/fuzz)
 endif()

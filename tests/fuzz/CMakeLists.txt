@@ -1,0 +1,36 @@
+# With WARMFS_FUZZ each target is a libFuzzer program. Without, it is a test that tries its seeds.
+add_library(fuzz_support OBJECT support/fuzz.c support/confines.c)
+if(WARMFS_FUZZ)
+    target_sources(fuzz_support PRIVATE support/libfuzzer.c)
+    # Before clang 18, AddressSanitizer may find a randomly placed program in its way.
+    target_link_options(fuzz_support PUBLIC -fsanitize=fuzzer -no-pie)
+else()
+    target_sources(fuzz_support PRIVATE support/replay.c)
+    add_library(fuzz_unlinked OBJECT support/libfuzzer.c) # for the warnings and clang-tidy
+endif()
+foreach(name connect getaddrinfo local_resolve posix_spawnp)
+    target_link_options(fuzz_support PUBLIC LINKER:--wrap=${name})
+endforeach()
+
+add_library(fuzz_script OBJECT support/script.c)
+foreach(name http_pool_start http_start)
+    target_link_options(fuzz_script PUBLIC LINKER:--wrap=${name})
+endforeach()
+
+add_custom_target(fuzzers)
+file(GLOB fuzz_sources CONFIGURE_DEPENDS *.c)
+foreach(file ${fuzz_sources})
+    string(REGEX REPLACE ".*/(.*)\\.c" "fuzz_\\1" name ${file})
+    add_executable(${name} ${file})
+    target_link_libraries(${name} fuzz_support warmfs_bench)
+    add_dependencies(fuzzers ${name})
+    if(NOT WARMFS_FUZZ)
+        add_test(NAME ${name} COMMAND ${name})
+    endif()
+endforeach()
+target_link_options(fuzz_estate PRIVATE
+    LINKER:--wrap=cache_start_checkers,--wrap=runway_start,--wrap=runway_extend)
+target_link_options(fuzz_wire PRIVATE LINKER:--wrap=loop_base)
+foreach(name fuzz_s3 fuzz_web)
+    target_link_libraries(${name} fuzz_script)
+endforeach()
