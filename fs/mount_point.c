@@ -163,7 +163,7 @@ bool mount_point_has_device(const char *path, dev_t device)
 static bool is_dead(const char *real)
 {
     struct statx ignored;
-    char verdict = false;
+    bool verdict = false;
     int ends[2];
 
     if (pipe2(ends, O_CLOEXEC) < 0)
@@ -174,11 +174,11 @@ static bool is_dead(const char *real)
         closefrom(STDOUT_FILENO);
         verdict = statx(AT_FDCWD, real, AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &ignored) < 0 &&
                   (errno == ENOTCONN || errno == ECONNABORTED);
-        _exit(write(STDIN_FILENO, &verdict, 1) < 0);
+        _exit(write(STDIN_FILENO, &verdict, sizeof verdict) < 0);
     }
     close(ends[1]);
     if (child > 0 && poll(&(struct pollfd){ends[0], POLLIN}, 1, VERDICT_MS) > 0) {
-        (void)!read(ends[0], &verdict, 1);
+        (void)!read(ends[0], &verdict, sizeof verdict);
         (void)waitpid(child, NULL, 0);
     } else if (child > 0) {
         kill(child, SIGKILL);

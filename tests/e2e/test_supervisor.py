@@ -24,7 +24,7 @@ from readers import Readers, need_resend
 from servers import wait_until
 
 FILES = {"large": pattern(1, 2 * BLOCK + 1), "medium": pattern(2, 300000), "small": b"small"}
-A_CRASH = signal.SIGUSR1  # it ends a process as SIGSEGV does, with no core and no sanitizer's report
+A_CRASH = signal.SIGUSR1  # ends a process as SIGSEGV does, with no core or sanitizer's report
 PTRACE_SEIZE, PTRACE_INTERRUPT, WAIT_FOR_THREADS = 0x4206, 0x4207, 0x40000000
 
 
