@@ -14,7 +14,7 @@ pytest.register_assert_rewrite("data", "doctor", "harness", "mirror", "soaking",
 from harness import Warmfs, skip_unavailable  # noqa: E402
 from origins import Bucket, Directory, WebFolder  # noqa: E402
 from servers import Apache, MinIO, Nginx, Python, Unavailable  # noqa: E402
-from writing import Meddler  # noqa: E402
+from writing import Meddler, Usher  # noqa: E402
 
 TIME_LIMIT_S = 180
 
@@ -161,6 +161,14 @@ def meddled(bucket, running):
     meddler = running(Meddler(bucket.flags[1]))
     bucket.flags = ("--endpoint", meddler.url)
     return meddler
+
+
+@pytest.fixture
+def ushered(writable, running):
+    """`writable`, for a mount that is killed at any moment."""
+    if isinstance(writable, Bucket):
+        writable.flags = ("--endpoint", running(Usher(writable.flags[1])).url)
+    return writable
 
 
 def pytest_configure():

@@ -52,19 +52,23 @@ def crash(mount):
 
 
 @contextmanager
-def killed_often(mount, seed, within_s):
-    """Kills each heir at a random time `within_s` after it answers. Gives the list of victims."""
-    victims, done, times = [], threading.Event(), random.Random(seed)
+def killed_often(mount, seed, kills, within_s):
+    """Kills `kills` processes, each at a random time `within_s` after it has begun to answer.
+
+    It gives a function that tells whether more are to come.
+    """
+    done, times = threading.Event(), random.Random(seed)
 
     def kill():
-        while not done.wait(times.uniform(0, within_s)):
-            victims.append(mount.pid)
+        for _ in range(kills):
+            if done.wait(times.uniform(0, within_s)):
+                break
             crash(mount)
 
     with ThreadPoolExecutor() as pool:
         killing = pool.submit(kill)
         try:
-            yield victims
+            yield lambda: not killing.done()
         finally:
             done.set()
         killing.result()

@@ -56,12 +56,12 @@ def test_a_mount_behaves_as_a_local_directory(warmfs, mount_rw, writable, throug
 
 @needs_resend
 @pytest.mark.parametrize("through, ttl", [("embedded", "5ms"), ("worker", "forever")])
-def test_and_so_it_does_while_it_is_killed(warmfs, mount_rw, writable, through, ttl):
-    local, new_mount = start(warmfs, mount_rw, writable, through, ttl)
-    mount, seed = new_mount(), seed_of(writable, through, ttl, "killed")
-    with Mirror(seed, local.root, mount.path, writable) as mirror:
-        with killed_often(mount, seed, 0.05) as victims:
-            while len(victims) < KILLS:
+def test_and_so_it_does_while_it_is_killed(warmfs, mount_rw, ushered, through, ttl):
+    local, new_mount = start(warmfs, mount_rw, ushered, through, ttl)
+    mount, seed = new_mount(), seed_of(ushered, through, ttl, "killed")
+    with Mirror(seed, local.root, mount.path, ushered) as mirror:
+        with killed_often(mount, seed, KILLS, 0.1) as is_killing:
+            while is_killing():
                 play_round(mirror, seed)
     await_releases(mount)
     assert (mount.writes()["staged_bytes"], mount.writes()["kept"]) == (0, [])

@@ -183,22 +183,22 @@ def test_a_draft_whose_bytes_are_gone_fails_and_shows_none_of_them(warmfs, mount
 @needs_resend
 def test_no_write_fails_while_the_kernel_hands_it_to_a_dying_process(mount_rw, directory):
     mount, data = mount_rw(directory), pattern(5, MIB)
-    with open(mount / "file", "wb") as file, killed_often(mount, 1, 0.01) as victims:
-        while len(victims) < 20:
+    with open(mount / "file", "wb") as file, killed_often(mount, 1, 20, 0.01) as is_killing:
+        while is_killing():
             assert os.pwrite(file.fileno(), data, 0) == MIB
     assert_stored(directory, "file", data)
 
 
 @needs_resend
-def test_checkpoints_are_saved_through_kills(mount_rw, writable):
-    torch, mount, step = need_module("torch"), mount_rw(writable), 0
-    with killed_often(mount, 1, 0.15) as victims:
-        while len(victims) < 6:
+def test_checkpoints_are_saved_through_kills(mount_rw, ushered):
+    torch, mount, step = need_module("torch"), mount_rw(ushered), 0
+    with killed_often(mount, 1, 6, 0.15) as is_killing:
+        while is_killing():
             step += 1
             weights = torch.rand(MIB // 2, generator=torch.Generator().manual_seed(step))
             torch.save({"step": step, "weights": weights}, str(mount / "last.tmp"))
             os.replace(mount / "last.tmp", mount / "last.pt")
-            for source in [io.BytesIO(writable.get("last.pt")), mount / "last.pt"]:
+            for source in [io.BytesIO(ushered.get("last.pt")), mount / "last.pt"]:
                 loaded = torch.load(source)
                 assert loaded["step"] == step and torch.equal(loaded["weights"], weights)
-    wait_until(lambda: list(writable.tree()) == ["last.pt"], "the store to be tidy")
+    wait_until(lambda: list(ushered.tree()) == ["last.pt"], "the store to be tidy")

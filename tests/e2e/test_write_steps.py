@@ -114,27 +114,27 @@ def rename_open_files(top, stored):
 @pytest.mark.parametrize("change", [
     save_a_checkpoint, append_and_cut, overwrite_and_truncate, publish_at_the_release,
     make_and_remove, rename_a_directory, rename_open_files])
-def test_a_kill_at_any_step_goes_unnoticed(warmfs, mount_rw, writable, change):
+def test_a_kill_at_any_step_goes_unnoticed(warmfs, mount_rw, ushered, change):
     staging = warmfs.new_folder()
-    mount, whole = mount_rw(writable, "--staging-dir", staging, "--metadata-ttl", "forever"), {}
+    mount, whole = mount_rw(ushered, "--staging-dir", staging, "--metadata-ttl", "forever"), {}
     seed = f"{os.environ.get('WARMFS_TEST_SEED', 1)} {change.__name__}"
     for step in count(random.Random(seed).randint(1, STRIDE), STRIDE):
         top = mount / str(step)
-        fill(writable, {f"{step}/file": OLD, f"{step}/d/file": OLD})
+        fill(ushered, {f"{step}/file": OLD, f"{step}/d/file": OLD})
         tree = tree_of(top)
         with Ambush(mount, step) as ambush:
-            tree |= change(top, lambda name: writable.get(f"{step}/{name}"))
+            tree |= change(top, lambda name: ushered.get(f"{step}/{name}"))
             tree = {name: data for name, data in tree.items() if data is not False}
             for name, data in tree.items():
                 if data is not None:
-                    await_stored(writable, f"{step}/{name}", data)
+                    await_stored(ushered, f"{step}/{name}", data)
         print(f"step {step}: {ambush.victim}")
         assert brief(tree_of(top)) == brief(tree)
         whole |= {f"{step}/{name}": data for name, data in ({"": None} | tree).items()}
         if not ambush.victim:
             break
     assert step > STRIDE
-    await_tree(writable, whole)
+    await_tree(ushered, whole)
     wait_until(lambda: [path.name for path in staging.glob("*/2*")] == [], "staging to be empty")
     writes = mount.writes()
     assert (writes["open_files"], writes["staged_bytes"]) == (0, 0)

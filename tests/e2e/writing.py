@@ -9,6 +9,7 @@ import importlib
 import os
 import re
 import subprocess
+import threading
 import zlib
 from contextlib import suppress
 from pathlib import Path
@@ -147,7 +148,10 @@ class Meddler(Mock):
         self.observe = lambda request: None
 
     def serve(self, request):
-        request.body = bytearray(request.rfile.read(int(request.headers["Content-Length"] or 0)))
+        length = int(request.headers["Content-Length"] or 0)
+        request.body = bytearray(request.rfile.read(length))
+        if len(request.body) < length:
+            raise ConnectionAbortedError
         if self.intercept(request) is not False:
             return
         connection = http.client.HTTPConnection(self._address)
@@ -166,3 +170,19 @@ class Meddler(Mock):
             request.send_header("Content-Length", len(body))
         request.end_headers()
         request.wfile.write(body)
+
+
+class Usher(Meddler):
+    """Sees each request through to its end, in order of arrival, even if its client dies.
+
+    MinIO gives up a PUT whose client has gone, and may leave a folder on its own disk. Once that
+    key is removed, it lists the folder as a prefix, under which there is nothing.
+    """
+
+    def __init__(self, url):
+        super().__init__(url)
+        self._turn = threading.Lock()
+
+    def serve(self, request):
+        with self._turn:
+            super().serve(request)
