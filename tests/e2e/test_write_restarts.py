@@ -32,7 +32,8 @@ def kill_once(mount, is_due):
     return hook
 
 
-@pytest.mark.parametrize("flags", [["--rw"], ["--rw", "--direct-io"], ["--direct-io"]], ids=" ".join)
+@pytest.mark.parametrize("flags", [["--rw"], ["--rw", "--direct-io"], ["--direct-io"]],
+                         ids=" ".join)
 def test_readers_keep_their_own_files(warmfs, directory, running, flags):
     files = fill(directory, {str(number): pattern(number, 50000) for number in range(6)})
     mount, readers = warmfs.mount(*directory.source, *flags), {}

@@ -1,6 +1,6 @@
 """The serving process is killed before one step after another of each change, and nobody notices.
 
-Only every so many steps are tried. WARMFS_TEST_STRIDE=1 tries them all, and WARMFS_TEST_SEED others.
+A sample of the steps is tried. WARMFS_TEST_STRIDE=1 tries all, and WARMFS_TEST_SEED picks others.
 """
 
 import ctypes
@@ -24,8 +24,8 @@ OLD, NEW = pattern(1, 5000), pattern(2, 9000)
 AT_FDCWD, RENAME_NOREPLACE = -100, 1
 
 
-# Each finds `file` and `d/file` in `top`, and returns what it has changed, with False for a removal.
-# stored(name) reads the store.
+# Each finds `file` and `d/file` in `top`, and returns what it has changed, with False for what
+# has gone. stored(name) reads the store.
 
 def save_a_checkpoint(top, stored):
     with open(top / "file", "rb") as reader:
