@@ -32,7 +32,7 @@ static void set_apart(pid_t load)
 
     for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
         (void)sigaction(numbers[i], &action, NULL);
-    (void)setsid();
+    (void)setpgid(0, 0);
     (void)prctl(PR_SET_NAME, "soak-stage");
     (void)prctl(PR_SET_CHILD_SUBREAPER, 1);
     if (prctl(PR_SET_PDEATHSIG, SIGTERM) < 0 || getppid() != load)

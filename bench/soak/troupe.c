@@ -79,7 +79,9 @@ static int add_cluster_args(const struct troupe *troupe, struct actor *actor, st
                               chosen == TRANSPORT_AUTO ? role->transport : transport_names[chosen])
                ?: strings_add(&actor->args, err, "--origin-fallback=%s",
                               role->falls_back ? "on" : "off")
-               ?: strings_add(&actor->args, err, "--buffer-size=16M");
+               ?: strings_add(&actor->args, err, "--buffer-size=16M")
+ ?: strings_add(&actor->args, err, "--wait-workers=%d", __builtin_popcount(role->workers))
+ ?: strings_add(&actor->args, err, "--wait-timeout=30s");
 }
 
 /* The user's come last, and so count. A process gets those that its command has. */
