@@ -253,6 +253,7 @@ static int start_cluster(struct host *host, struct error *err)
                                                                             : RELAY_BUFFER_BYTES,
                                           .threads = (unsigned)settings->network_threads,
                                           .silence_ms = settings->worker_timeout_ms,
+                                          .patience_ms = settings->worker_patience_ms,
                                           .verifies = settings->verify};
 
     int rc = cluster_start(&config, &host->cluster, err);

@@ -78,6 +78,8 @@ static const struct option_spec advertising_options[] = {
 static const struct option_spec reading_options[] = {
     {"origin-fallback", OPTION_CHOICE, FIELD(origin_fallback), "on|off", "on",
      "read the origin from this mount while no worker is up", .choices = fallback_names},
+    {"worker-patience", OPTION_DURATION, FIELD(worker_patience_ms), "DURATION", "20s",
+     "otherwise reads wait for a worker until so long after the last was lost"},
     {"buffer-size", OPTION_SIZE, FIELD(buffer_bytes), "SIZE", "128M",
      "RAM for transfers from a worker", .min = POOL_BYTES_MIN},
     {"prefetch", OPTION_CHOICE, FIELD(prefetch), "auto|off", "auto",

@@ -25,7 +25,7 @@ struct settings {
     const char *disk_size;
     enum eviction eviction;
     struct members_settings members;
-    int64_t worker_timeout_ms;
+    int64_t worker_timeout_ms, worker_patience_ms;
     uint64_t network_threads;
     enum fallback_choice origin_fallback;
     enum transport_kind transport;

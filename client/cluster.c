@@ -10,7 +10,6 @@
 #include "client/cluster_state.h"
 
 #define SILENCE_DEFAULT_MS 2000
-#define PATIENCE_MS 20000 /* how long calls wait while no worker is up */
 #define WAITERS_CHECK_MS 250
 #define NUDGES_PER_SILENCE 8
 #define CPUS_PER_THREAD 8U
@@ -60,7 +59,8 @@ void cluster_wait(struct cluster *cluster, struct cluster_waiter *waiter)
 
     lock_lineup(cluster);
     if (waiter->end_ms == 0)
-        waiter->end_ms = (cluster->emptied_ms ? cluster->emptied_ms : now_ms) + PATIENCE_MS;
+        waiter->end_ms =
+            (cluster->emptied_ms ? cluster->emptied_ms : now_ms) + cluster->config.patience_ms;
     if (cluster->is_stopped)
         code = -ECANCELED;
     else if (now_ms >= waiter->end_ms || !cluster->checker)

@@ -24,8 +24,9 @@ struct cluster_config {
     unsigned threads;
     int64_t silence_ms;
 
-    bool is_unlisted; /* it is made for a moment, and kept out of the metrics */
-    bool verifies;    /* every read, by its checksum */
+    int64_t patience_ms; /* for cluster_wait(); with 0 nothing waits */
+    bool is_unlisted;    /* it is made for a moment, and kept out of the metrics */
+    bool verifies;       /* every read, by its checksum */
 };
 
 int cluster_start(const struct cluster_config *config, struct cluster **out, struct error *err);
@@ -121,7 +122,7 @@ struct cluster_waiter {
 /* Grows whenever a worker comes or goes. */
 uint64_t cluster_generation(struct cluster *cluster);
 
-/* Until 20 s after the last worker was lost, or after the start if none has been up. */
+/* Until `patience_ms` after the last worker was lost, or after the start if none has been up. */
 void cluster_wait(struct cluster *cluster, struct cluster_waiter *waiter);
 
 bool cluster_is_stopped(const struct cluster *cluster);

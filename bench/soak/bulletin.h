@@ -25,7 +25,7 @@ struct fault_log {
 };
 
 struct bulletin {
-    /* Before there is a stage. Both go at the end. */
+    /* Before there is a stage. Each is "" once it has been removed. */
     char folder[OWN_FOLDER_BYTES];
     char memory_folder[OWN_FOLDER_BYTES]; /* on tmpfs, for an arena; "" for a guest */
 
@@ -33,6 +33,7 @@ struct bulletin {
     _Atomic int64_t began_ms; /* 0 until it has */
     atomic_bool is_calm;      /* the faults are to end */
     atomic_bool is_aborted;   /* the mounts are to be killed, which frees a call that hangs */
+    atomic_bool is_dismissed; /* it has finished with the mounts */
     char scratch[PATH_MAX];   /* a folder in a guest's mount, for the stage to remove at its end */
 
     /* The stage's. */

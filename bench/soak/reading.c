@@ -1,5 +1,4 @@
-/* The pages of a stretch are dropped before it is read, or the kernel would answer for the mount.
- */
+/* A file's pages are dropped before it is read, or the kernel would answer for the mount. */
 #include "bench/soak/reading.h"
 
 #include <dirent.h>
@@ -233,8 +232,10 @@ int soak_read(struct hand *hand, const struct truth *truth, struct error *err)
     reader->hand = hand;
     reader->truth = truth;
     choose_file(reader, 2 * hand_draw(hand, UINT64_MAX / 2), &reader->held); /* by size */
-    for (unsigned turn = TURN_HELD; tally_goes_on(hand->tally); turn = (turn + 1) % TURN_WRITE)
+    for (unsigned turn = TURN_HELD; tally_goes_on(hand->tally); turn = (turn + 1) % TURN_WRITE) {
         take_turn(reader, turn);
+        hand_rest(hand, hand->tally->terms->rest_ms);
+    }
     take_leave(reader);
     free(reader);
     return 0;

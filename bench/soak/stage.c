@@ -81,6 +81,9 @@ static void keep_watch(struct troupe *troupe, pid_t load)
         else if (bulletin->began_ms > 0 && !bulletin->is_calm && look_round(troupe, load, &err) < 0)
             bulletin_report_trouble(bulletin, &err);
     }
+    error_set(&err, -EINTR, "the process that runs the origin and the faults was told to stop");
+    if (!bulletin->is_dismissed)
+        bulletin_report_trouble(bulletin, &err);
 }
 
 /* One that is still asking a mount for its heir is freed by that mount's end. */
@@ -98,7 +101,7 @@ static void dismiss(struct troupe *troupe, struct saboteur *saboteurs, size_t co
     }
 }
 
-static void remove_folders(const struct bulletin *bulletin)
+static void remove_folders(struct bulletin *bulletin)
 {
     char point[PATH_MAX];
     struct error ignored;
@@ -110,6 +113,17 @@ static void remove_folders(const struct bulletin *bulletin)
         remove_tree(bulletin->folder);
     if (*bulletin->memory_folder)
         remove_tree(bulletin->memory_folder);
+    *bulletin->folder = *bulletin->memory_folder = '\0';
+}
+
+/* A load that has been killed publishes its open file as its last thread ends. */
+static void remove_scratch(const struct bulletin *bulletin, pid_t load)
+{
+    int64_t end_ms = clock_now_ms() + ORPHANS_MS;
+
+    while (!bulletin->is_dismissed && getppid() == load && clock_now_ms() < end_ms)
+        clock_sleep_ms(POLL_MS);
+    remove_tree(bulletin->scratch);
 }
 
 /* Such as a serving process whose supervisor has been killed. */
@@ -143,7 +157,7 @@ static void perform(const struct terms *terms, struct bulletin *bulletin, pid_t 
     }
     dismiss(&troupe, saboteurs, started);
     if (*bulletin->scratch)
-        remove_tree(bulletin->scratch);
+        remove_scratch(bulletin, load);
     troupe_stop(&troupe);
     await_orphans();
     remove_folders(bulletin);
@@ -202,6 +216,7 @@ int stage_check(struct stage *stage, struct error *err)
 void stage_stop(struct stage *stage)
 {
     if (stage->pid > 0) {
+        stage->bulletin->is_dismissed = true;
         kill(stage->pid, SIGTERM);
         (void)waitpid(stage->pid, NULL, 0);
     }

@@ -12,6 +12,7 @@
 #include "cli/progress.h"
 
 #define AFTER_FAILURE_MS 100
+#define REST_SLICE_MS 100
 
 const char *const turn_names[TURNS] = {"whole", "random", "mapped", "held",
                                        "list",  "write",  "rename", "remove"};
@@ -90,7 +91,8 @@ void hand_rest(struct hand *hand, int64_t ms)
 {
     bool is_in_turn = atomic_exchange(&hand->call_began_ns, 0) != 0;
 
-    clock_sleep_ms(ms);
+    for (; ms > 0 && tally_goes_on(hand->tally); ms -= REST_SLICE_MS)
+        clock_sleep_ms(MIN(ms, REST_SLICE_MS));
     if (is_in_turn)
         hand->call_began_ns = clock_now_ns();
 }

@@ -85,7 +85,7 @@ void hand_begin_turn(struct hand *hand, enum turn turn);
 /* A call has returned, and the next begins. It keeps errno. */
 void hand_step(struct hand *hand, uint64_t read_bytes, uint64_t written_bytes);
 
-/* Sleeps without that counting as a stall. */
+/* Sleeps without that counting as a stall, unless the tally has ended. */
 void hand_rest(struct hand *hand, int64_t ms);
 
 /*

@@ -20,6 +20,8 @@ static const struct option_spec soak_options[] = {
      "decides the faults, and what each thread does (default: a random one)", .max = INT64_MAX},
     {"threads", OPTION_COUNT, FIELD(threads), "N", NULL,
      "readers for each mount (default: 2, or 8 with --workers)", .min = 1, .max = 128},
+    {"rest", OPTION_DURATION, FIELD(rest_ms), "DURATION", "0",
+     "each thread pauses so long between files, for a lighter load"},
     {"hang-limit", OPTION_DURATION, FIELD(hang_ms), "DURATION", "2m",
      "a call or a recovery that takes so long fails the run"},
     {"settle", OPTION_DURATION, FIELD(settle_ms), "DURATION", "5m",
@@ -151,7 +153,7 @@ json_t *terms_describe(const struct terms *terms)
     const struct settings *settings = &terms->settings;
 
     return json_pack(
-        "{s:I, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:I, s:I, s:o}",                            //
+        "{s:I, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:I, s:I, s:I, s:o}",                       //
         "duration_ms", (json_int_t)terms->duration_ms,                                        //
         "seed", result_count(terms->schedule.seed), "threads", result_count(terms->threads),  //
         "source",                                                                             //
@@ -161,6 +163,6 @@ json_t *terms_describe(const struct terms *terms)
         "faults", result_text(terms->is_guest ? "none" : terms->fault_list),                  //
         "fault_interval_ms",                                                                  //
         terms->is_guest ? json_null() : json_integer(terms->schedule.interval_ms),            //
-        "hang_limit_ms", (json_int_t)terms->hang_ms, "settle_ms", (json_int_t)terms->settle_ms,
-        "mount_flags", plan_describe_flags(settings));
+        "rest_ms", (json_int_t)terms->rest_ms, "hang_limit_ms", (json_int_t)terms->hang_ms,
+        "settle_ms", (json_int_t)terms->settle_ms, "mount_flags", plan_describe_flags(settings));
 }

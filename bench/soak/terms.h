@@ -12,6 +12,7 @@ struct terms {
     int64_t duration_ms;
     int64_t hang_ms;   /* a call that takes so long hangs */
     int64_t settle_ms; /* before which growth is no leak */
+    int64_t rest_ms;   /* of a thread, after each turn */
     uint64_t threads;  /* that read, for each mount */
     uint64_t limit_bytes;
     const char *address; /* of its own workers */

@@ -9,9 +9,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/text.h"
 #include "bench/cloud/plan.h"
-#include "bench/origin_reply.h"
+#include "bench/interrupt.h"
 #include "fs/control.h"
 
 #define LARGE_FILES 8
@@ -175,7 +174,7 @@ int troupe_start(struct troupe *troupe, struct error *err)
         return error_no_memory(err);
     int rc = terms->is_guest ? 0 : furnish(troupe, err);
     while (rc == 0 && troupe->count < terms->role_count)
-        rc = start_actor(troupe, troupe->count++, err);
+        rc = interrupt_check(err) ?: start_actor(troupe, troupe->count++, err);
     return rc;
 }
 

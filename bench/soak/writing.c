@@ -95,16 +95,19 @@ static void expect(struct slot *slot, int rc, struct version wanted)
 }
 
 /* What is wrong in the store counts before a call's failure, which may be excused. */
+static int blame_store(int rc, struct error *wrong, struct error *err)
+{
+    if (rc < 0)
+        error_wrap(wrong, "after \"%s\"", err->text);
+    *err = *wrong;
+    return err->code;
+}
+
 static int settle(struct soak_writer *writer, struct slot *slot, int rc, struct error *err)
 {
     struct error wrong;
 
-    if (check_store(writer, slot, &wrong) == 0)
-        return rc;
-    if (rc < 0)
-        error_wrap(&wrong, "after \"%s\"", err->text);
-    *err = wrong;
-    return err->code;
+    return check_store(writer, slot, &wrong) == 0 ? rc : blame_store(rc, &wrong, err);
 }
 
 /* The file stays open for most of the time, so that most faults meet one. */
@@ -119,8 +122,7 @@ static int fill(struct soak_writer *writer, int fd, struct version version, stru
             return error_sys(err, -errno, "cannot write at byte %ju", (uintmax_t)offset);
         hand_step(writer->hand, 0, (uint64_t)written);
         offset += (uint64_t)written;
-        if (tally_goes_on(writer->hand->tally))
-            hand_rest(writer->hand, written / BYTES_PER_MS);
+        hand_rest(writer->hand, written / BYTES_PER_MS);
     }
     return 0;
 }
@@ -160,8 +162,10 @@ static int write_file(struct soak_writer *writer, struct slot *slot, struct erro
     hand_step(hand, 0, 0);
     int rc = fill(writer, fd, version, err);
     bool is_written = rc == 0;
-    if (is_written && hand_draw(hand, 4) == 0 && fsync(fd) < 0)
-        rc = error_sys(err, -errno, "cannot sync it");
+    if (is_written && hand_draw(hand, 4) == 0) {
+        rc = fsync(fd) < 0 ? error_sys(err, -errno, "cannot sync it") : 0;
+        expect(slot, rc, version);
+    }
     if (close(fd) < 0 && rc == 0)
         rc = error_sys(err, -errno, "cannot close it");
     hand_step(hand, 0, 0);
@@ -175,13 +179,15 @@ static int rename_file(struct soak_writer *writer, struct slot *from, struct slo
 {
     int rc =
         rename(from->in_mount, to->in_mount) < 0 ? error_sys(err, -errno, "cannot rename it") : 0;
+    struct error wrong;
 
     hand_step(writer->hand, 0, 0);
     expect(to, rc, from->stored);
     expect(from, rc, (struct version){0});
     const struct version moved = to->other;
-    rc = settle(writer, from, settle(writer, to, rc, err), err);
-    if (rc != -EILSEQ && !from->stored.exists && to->stored.key != moved.key)
+    if (check_store(writer, to, &wrong) < 0 || check_store(writer, from, &wrong) < 0)
+        return blame_store(rc, &wrong, err);
+    if (!from->stored.exists && to->stored.key != moved.key)
         return error_set(err, -EILSEQ, "the store has it under neither name");
     return rc ?: read_back(writer, to, err);
 }
@@ -250,7 +256,7 @@ int soak_write(struct hand *hand, const struct scratch *scratch, struct error *e
     }
     for (uint64_t turns = 1; tally_goes_on(hand->tally); turns++) {
         take_turn(writer, turns % TURNS_PER_SWEEP == 0);
-        hand_rest(hand, REST_MS);
+        hand_rest(hand, REST_MS + hand->tally->terms->rest_ms);
     }
     free(writer);
     return 0;

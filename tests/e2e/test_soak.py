@@ -143,6 +143,13 @@ def test_failed_reads_end_the_run_with_their_cause(warmfs, directory):
                for text in phase["failures"])
 
 
+def test_reads_that_find_no_worker_fail_the_run(warmfs, directory, worker):
+    soak = visit(warmfs, directory, worker, "--threads=8", "--worker-patience=100ms")
+    worker.stop()
+    failures = soak.finish(1)["phases"][0]["failures"]
+    assert any(f"the mount says: worker {worker.address}" in text for text in failures)
+
+
 def test_a_hang_ends_the_run(warmfs, directory, worker):
     soak = visit(warmfs, directory, worker, "--transport=tcp", "--worker-timeout=1m",
                  "--hang-limit=1s")
