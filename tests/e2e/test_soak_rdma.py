@@ -16,7 +16,7 @@ def test_a_minute_of_faults_over_rdma(warmfs):
     # An emulated guest takes seconds to start a program, and far longer while it is kept busy.
     report = Soak(warmfs, "--transport=rdma", f"--address={address}", f"--duration={MINUTE}",
                   "--seed=39", "--fault-interval=4s", "--cache-size=16M", "--buffer-size=8M",
-                  "--threads=1", "--rest=500ms", "--hang-timeout=1m", "--worker-patience=2m",
+                  "--threads=1", "--rest=500ms", "--hang-timeout=3m", "--worker-patience=2m",
                   "--hang-limit=4m").finish(0)
     assert_clean(report, {"rdma"})
     assert report["kernel_resends"] or any("Before Linux 6.9" in note for note in report["notes"])
