@@ -89,6 +89,15 @@ static bool is_still_held(struct disk_write *write)
     return write->keep || cache_holds(order->tiers->cache, &order->id);
 }
 
+static void get(struct tiers_order *order);
+
+/* The disk would give a block that has changed in RAM a checksum of its own. This drops it. */
+static bool has_changed_in_ram(const struct tiers_order *order)
+{
+    return !order->was_fetched &&
+           cache_checksum(order->tiers->cache, order->block, 0, order->request.size, true) == 0;
+}
+
 static void arrived(struct cache_request *request, struct block *block, const struct error *err)
 {
     struct tiers_order *order = CONTAINER_OF(request, struct tiers_order, request);
@@ -108,10 +117,14 @@ static void arrived(struct cache_request *request, struct block *block, const st
                                        .done = written};
 
     int rc = disk ? disk_touch(disk, &order->id, order->write.keep) : -ENODEV;
-    if (rc != -ENOENT)
+    if (rc != -ENOENT) {
         written(&order->write, rc);
-    else if (disk_write(disk, &order->write) == DISK_WRITE_REFUSED)
+    } else if (has_changed_in_ram(order)) {
+        cache_unpin(order->tiers->cache, block);
+        get(order);
+    } else if (disk_write(disk, &order->write) == DISK_WRITE_REFUSED) {
         written(&order->write, -EIO);
+    }
 }
 
 static void get(struct tiers_order *order)

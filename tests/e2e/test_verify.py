@@ -2,6 +2,7 @@
 
 import errno
 import itertools
+import signal
 import socket
 import socketserver
 import struct
@@ -143,3 +144,23 @@ def test_bytes_that_change_in_the_arena_are_fetched_again(warmfs, directory, are
     counters = await_worker(mount, filling_blocks=0, damaged_blocks=2)
     assert counters["origin_bytes"] - before == BLOCK + len(FILES["small/30"])
     assert any("has changed in the cache's memory" in cause for cause in causes(warmfs, worker))
+
+
+def test_bytes_that_have_changed_in_the_arena_do_not_reach_the_disk(warmfs, directory, arena_file,
+                                                                    running):
+    """There they would get a checksum of their own, and come back as right."""
+    files = fill(directory, {"file": pattern(7, 256 * KIB)})
+    disk = ["--disk-cache", warmfs.new_folder(), "--disk-cache-size", "256M"]
+    service = running(Service(warmfs, directory, "--cache-size", "16M", "--arena-file", arena_file))
+    mount = service.mount("tcp", "--verify")
+    assert read_all(mount, files) == files
+    service.end(signal.SIGTERM)
+    service.start(*disk)
+    await_worker(mount, recovered_blocks=1, unchecked_blocks=0)
+    scribble(arena_file, files["file"][5000:][:32])
+    warmfs.run("pin", mount / "file")
+    service.end(signal.SIGTERM)
+    arena_file.unlink()
+    service.start(*disk)
+    assert read_all(mount, files) == files
+    assert mount.worker()["origin_bytes"] == 0
