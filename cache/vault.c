@@ -18,7 +18,6 @@
 #include "cache/block.h"
 #include "cache/roster.h"
 
-#define ESTATE_NAME "arena"
 #define OWNER_PATIENCE_MS 2000 /* one that was killed takes a moment to unmap it */
 #define OWNER_POLL_MS 10
 #define OPENINGS_MAX 3
@@ -282,7 +281,7 @@ static int open_file(struct vault *vault, const char *path, struct error *err)
 static int open_inherited(struct vault *vault, struct estate *estate, struct error *err)
 {
     enum contents contents;
-    int fd = estate_get(estate, ESTATE_NAME);
+    int fd = estate_get(estate, ESTATE_ARENA);
 
     if (fd < 0)
         return error_sys(err, fd, "cannot take over the cache's memory");
@@ -304,7 +303,7 @@ static int open_memfd(struct vault *vault, struct estate *estate, struct error *
     rc = region_create(&vault->region, "warmfs-arena", file_bytes(&vault->shape, -1), true, err);
     if (rc == 0)
         rc = begin_generation(vault, CONTENTS_NONE, err);
-    return rc < 0 ? rc : estate_put(estate, ESTATE_NAME, vault->region.fd, err);
+    return rc < 0 ? rc : estate_put(estate, ESTATE_ARENA, vault->region.fd, err);
 }
 
 int vault_open(struct vault *vault, const struct vault_config *config, struct error *err)

@@ -2,6 +2,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -241,7 +242,7 @@ static _Noreturn void churn(uint64_t random, _Atomic uint64_t *steps)
     struct cache *cache;
     struct error err;
 
-    if (cache_create(&config, &cache, &err) < 0)
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || cache_create(&config, &cache, &err) < 0)
         _exit(1);
     for (;; ++*steps) {
         uint32_t number = (uint32_t)(random_next(&random) % CHURNED);

@@ -4,7 +4,7 @@ import os
 import signal
 import struct
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -118,8 +118,11 @@ def test_what_was_pinned_or_freed_stays_so(warmfs, directory, arena_file, runnin
 
 
 def states(pid):
-    return {path.read_text().rpartition(") ")[2][0]
-            for path in Path(f"/proc/{pid}/task").glob("*/stat")}
+    found = set()
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
+            found.add((thread / "stat").read_text().rpartition(") ")[2][0])
+    return found
 
 
 @contextmanager
