@@ -20,6 +20,7 @@ struct ledger_config {
     /* A block's row has gone for good. On the thread that removed it. */
     void (*released)(void *owner, const struct block_id *block);
     void *owner;
+    bool must_open; /* a damaged file is set aside, since a live mount would end with a refusal */
 };
 
 /* Zeroed, it is before the first row. */
@@ -31,7 +32,7 @@ struct ledger_cursor {
 /* -EPROTO if a later release has written the folder's pins. It changes nothing. */
 int ledger_check_format(const char *folder, struct error *err);
 
-/* Reads the whole file, and fails if it is damaged. */
+/* Reads the whole file, and fails if it is damaged, unless it must open. */
 int ledger_open(const struct ledger_config *config, struct ledger **out, struct error *err);
 
 /* NULL is allowed. */

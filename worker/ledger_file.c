@@ -8,6 +8,7 @@
 
 #include "base/formats.h"
 #include "base/guard.h"
+#include "base/log.h"
 #include "cache/audit.h"
 #include "worker/ledger_state.h"
 
@@ -153,6 +154,21 @@ static void open_and_audit(void *arg)
         inspection->code = MDB_CORRUPTED;
 }
 
+static bool set_aside(struct ledger *ledger)
+{
+    char aside[sizeof ledger->file + 16];
+
+    (void)snprintf(aside, sizeof aside, "%s/pins-damaged.mdb", ledger->folder);
+    if (rename(ledger->file, aside) < 0)
+        return false;
+    log_error("the pins are damaged, and are set aside as %s; pin the files again", aside);
+    if (ledger->env)
+        mdb_env_close(ledger->env);
+    ledger->env = NULL;
+    ledger->bytes = ledger->cost = ledger->stamp = 0;
+    return true;
+}
+
 /* NULL, or why the file is of no use. */
 static const char *open_file(struct ledger *ledger)
 {
@@ -162,6 +178,8 @@ static const char *open_file(struct ledger *ledger)
         inspection.code = MDB_CORRUPTED;
     audit_end(&inspection.audit);
     ledger->env = inspection.env;
+    if (inspection.code < 0 && ledger->config.must_open && set_aside(ledger))
+        return NULL;
     if (inspection.code != 0)
         return inspection.code > 0 ? mdb_strerror(inspection.code) : "it is damaged";
     return inspection.format == LEDGER_FORMAT ? NULL : "another release has written them";

@@ -355,7 +355,7 @@ static void release(void *tiers, const struct block_id *block)
 
 static int start(struct steward *steward, const struct steward_config *config, struct error *err)
 {
-    const struct ledger_config ledger = {config->pins_dir, release, config->tiers};
+    const struct ledger_config ledger = {config->pins_dir, release, config->tiers, config->is_heir};
 
     if (config->pins_dir && ledger_open(&ledger, &steward->ledger, err) < 0)
         return err->code;

@@ -10,6 +10,7 @@ struct steward_config {
     struct stores *stores;
     uint64_t ram_bytes;
     const char *pins_dir; /* NULL if nothing can be pinned */
+    bool is_heir;
 };
 
 /* Once the stores are served. It begins to fetch what is pinned. */

@@ -252,7 +252,8 @@ int worker_start(const struct worker_config *config, struct worker **out, struct
         rc = listings_start(&worker->stores, &names, &worker->listings, err);
     if (rc == 0)
         rc = steward_start(&(struct steward_config){&worker->tiers, &worker->stores,
-                                                    config->cache_bytes, config->pins_dir},
+                                                    config->cache_bytes, config->pins_dir,
+                                                    stores.is_heir},
                            &worker->steward, err);
     if (rc < 0) {
         worker_stop(worker);

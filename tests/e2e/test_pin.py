@@ -227,6 +227,16 @@ def test_a_damaged_ledger_is_named_and_not_ignored(warmfs, directory):
             "mount", directory.url, mount.path)
 
 
+def test_a_damaged_ledger_does_not_end_a_live_mount(warmfs, directory):
+    directory.put("file", b"data")
+    mount = warmfs.mount(directory.url)
+    order(warmfs, "pin", mount.path)
+    Path(mount.counters()["mounts"][0]["state_dir"], "pins.mdb").write_bytes(pattern(1, 65536))
+    mount.crash()
+    assert "pins-damaged.mdb" in mount.log() and pinned(mount) == 0
+    assert order(warmfs, "pin", mount.path)["cached_bytes"] == pinned(mount) == 4
+
+
 def test_a_full_disk_refuses_pins_but_not_their_release(warmfs, directory):
     if os.geteuid() != 0:
         skip_unavailable("only root can make a small filesystem")
