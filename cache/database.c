@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -180,8 +181,20 @@ void database_init(struct database *database, const struct database_config *conf
     guard_watch(on_fault);
 }
 
+/* Seals and links do not tell it from a file that was removed from a tmpfs, which may fill up. */
+static bool has_moved(int fd)
+{
+    char target[sizeof "/memfd:" MEMORY_NAME] = "";
+    char link[32];
+
+    (void)snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    return readlink(link, target, sizeof target - 1) > 0 &&
+           strcmp(target, "/memfd:" MEMORY_NAME) == 0;
+}
+
 int database_open(struct database *database, int fd)
 {
+    database->is_in_memory = has_moved(fd);
     return open_environment(&database->now, fd, &database->config);
 }
 

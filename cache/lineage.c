@@ -59,6 +59,15 @@ void lineage_close(struct lineage *lineage)
         (void)munmap(lineage, sizeof *lineage);
 }
 
+void lineage_follow(struct lineage *lineage, uint64_t last_ino)
+{
+    if (lineage->serials > 0 || last_ino == NAMESPACE_ROOT)
+        return;
+    lineage->first_epoch = (last_ino >> NAMESPACE_SERIAL_BITS) - 1 + LINEAGE_EPOCHS -
+                           lineage->rebuilds % LINEAGE_EPOCHS;
+    lineage->serials = namespace_serial(last_ino);
+}
+
 uint64_t lineage_base(const struct lineage *lineage, uint64_t rebuilds)
 {
     uint64_t epoch = (lineage->first_epoch % LINEAGE_EPOCHS + rebuilds) % LINEAGE_EPOCHS + 1;

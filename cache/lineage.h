@@ -27,5 +27,8 @@ int lineage_open(struct estate *estate, const char *item, struct lineage **out, 
 /* NULL is allowed. */
 void lineage_close(struct lineage *lineage);
 
+/* One that has given out no number goes on after `last_ino`, a lasting file's, and in its epoch. */
+void lineage_follow(struct lineage *lineage, uint64_t last_ino);
+
 /* The first inode number of the epoch that began after so many rebuilds. */
 uint64_t lineage_base(const struct lineage *lineage, uint64_t rebuilds);

@@ -122,8 +122,7 @@ static int take_over(struct names *names, int fd, struct error *err)
     bool is_outdated = code == 0 && takeover.header.clock != identify_clock();
     /* LMDB falls back on the commit before, if the last one's record is damaged. */
     if (code == 0 && !is_outdated && takeover.commit >= lineage->commit) {
-        lineage->serials = MAX(lineage->serials, namespace_serial(takeover.last_ino));
-        names->database.is_in_memory = fcntl(fd, F_GET_SEALS) >= 0 && access(names->file, F_OK) < 0;
+        lineage_follow(lineage, takeover.last_ino);
         return estate_put(names->estate, names->item, fd, err) < 0 ? err->code : 1;
     }
     database_close(&names->database);

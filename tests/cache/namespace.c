@@ -240,6 +240,19 @@ Test(namespace, a_lasting_one_serves_the_next_process_unless_the_clock_is_anothe
     cr_assert(access(path_in(config.dir, "namespace-damaged.mdb"), F_OK) < 0);
 }
 
+/* In an epoch of its own, a process could not tell which serials an earlier one has used in it. */
+Test(namespace, a_lasting_one_goes_on_with_its_inode_numbers)
+{
+    config.is_lasting = true;
+    plant(FEW);
+    uint64_t last = directory.ino + FEW;
+    for (int i = 0; i < 3; i++) {
+        reopen_lasting_with(NULL);
+        assert_ok(namespace_graft(names, &directory, &err), err);
+        cr_assert_eq(directory.ino, ++last);
+    }
+}
+
 Test(namespace, a_fresh_start_does_not_use_what_was_left)
 {
     start_over();

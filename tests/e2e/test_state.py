@@ -148,3 +148,14 @@ def test_a_full_state_disk_fails_no_look_up_and_no_read(warmfs, directory, runni
     warmfs.execute("mount", "-o", "remount,size=4m,nr_inodes=100", state)
     warmfs.run("reload", mount.path)
     assert "reloaded" in mount.log()
+
+
+def test_an_heir_outlasts_a_full_tmpfs_from_which_the_namespace_was_removed(
+        warmfs, directory, filesystem):  # noqa: F811
+    files = fill(directory, {f"{number}": b"bytes" for number in range(100)})
+    state = filesystem("tmpfs", 1)
+    mount = warmfs.mount(directory.url, *SMALL, "--state-dir", state)
+    (state / "namespace-1.mdb").unlink()
+    mount.crash()
+    fill_up(state)
+    assert file_sizes(mount.path).keys() == files.keys()
