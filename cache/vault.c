@@ -306,17 +306,32 @@ static int open_memfd(struct vault *vault, struct estate *estate, struct error *
     return rc < 0 ? rc : estate_put(estate, ESTATE_ARENA, vault->region.fd, err);
 }
 
+/* A file whose folder has gone takes no room any more, and is no reason for an heir to give up. */
+static int open_named(struct vault *vault, const struct vault_config *config, struct error *err)
+{
+    int rc = -EAGAIN;
+
+    for (int i = 0; rc == -EAGAIN && i < OPENINGS_MAX; i++)
+        rc = open_file(vault, config->path, err);
+    if (rc == 0) {
+        estate_remove(config->estate, ESTATE_ARENA);
+        return 0;
+    }
+    error_wrap(err, "--arena-file %s", config->path);
+    if (rc != -ENOENT || !estate_is_inherited(config->estate))
+        return rc;
+    log_warn("going on without a file: %s", err->text);
+    return open_memfd(vault, config->estate, err);
+}
+
 int vault_open(struct vault *vault, const struct vault_config *config, struct error *err)
 {
     *vault = (struct vault){.shape = shape_for(config)};
-    int rc = config->path ? -EAGAIN : open_memfd(vault, config->estate, err);
+    int rc = config->path ? open_named(vault, config, err) : open_memfd(vault, config->estate, err);
 
-    for (int i = 0; config->path && rc == -EAGAIN && i < OPENINGS_MAX; i++)
-        rc = open_file(vault, config->path, err);
-    if (rc == 0)
-        return 0;
-    vault_close(vault);
-    return config->path ? error_wrap(err, "--arena-file %s", config->path) : rc;
+    if (rc < 0)
+        vault_close(vault);
+    return rc;
 }
 
 void vault_close(struct vault *vault)

@@ -1,6 +1,7 @@
 """The cache outlives its process."""
 
 import os
+import shutil
 import signal
 import struct
 from concurrent.futures import ThreadPoolExecutor
@@ -89,6 +90,27 @@ def test_an_embedded_cache_in_a_file_outlives_its_mount_but_not_another_size(war
         mount.crash()
         assert mount.worker()["recovered_blocks"] == BLOCK_COUNT
         mount.unmount()
+
+
+def test_a_mount_outlives_the_folder_of_its_arena_file(warmfs, directory, arena_file):
+    def descriptors(pid):
+        return warmfs.execute("ls", "-l", f"/proc/{pid}/fd", check=False).stdout
+
+    fill(directory, FILES)
+    arena_file.mkdir()
+    mount = warmfs.mount(directory.url, "--cache-size", "16M", "--arena-file", arena_file / "inner",
+                         *EXACT)
+    shutil.rmtree(arena_file)  # as systemd does to /dev/shm when a user logs out
+    for recovered in [0, BLOCK_COUNT]:
+        mount.crash()
+        assert mount.worker()["recovered_blocks"] == recovered
+        load(mount)
+    assert "memfd:warmfs-arena" in descriptors(mount.supervisor)
+    arena_file.mkdir()
+    mount.crash()
+    load(mount)
+    assert (arena_file / "inner").exists()
+    assert "memfd:warmfs-arena" not in descriptors(mount.supervisor)
 
 
 @pytest.mark.parametrize("has_disk", [False, True])
