@@ -44,7 +44,8 @@ def test_a_worker_that_is_killed_or_stopped_comes_back_with_a_full_cache(
     assert bucket.downloads() == downloads
 
 
-def test_a_block_that_was_damaged_meanwhile_is_fetched_again(warmfs, directory, arena_file, running):
+def test_a_block_that_was_damaged_meanwhile_is_fetched_again(warmfs, directory, arena_file,
+                                                             running):
     fill(directory, FILES)
     service = running(Service(warmfs, directory, "--cache-size", "16M", "--arena-file", arena_file))
     mount = service.mount("shm")
