@@ -1,11 +1,15 @@
-/* Manifests of every layout and encoding, for each kind of source. */
+/* Manifests of every layout and encoding, for each kind of source; and their kept versions. */
 #include <stdlib.h>
+#include <xxhash.h>
 
 #include "base/file_ref.h"
 #include "base/text.h"
 #include "tests/fuzz/support/fuzz.h"
+#include "ufs/keepsake.h"
 #include "ufs/manifest_csv.h"
 #include "ufs/manifest_parse.h"
+
+#define KEPT_ROWS "a\nb\nc\n"
 
 static struct sources sources; /* in the order of enum source_kind */
 
@@ -102,7 +106,65 @@ static bool try_cell(struct input input)
     return is_taken;
 }
 
-fuzz_part *const fuzz_parts[] = {try_for_s3, try_for_web, try_for_directory, try_cell, NULL};
+static struct manifest_table *table_of(const char *text)
+{
+    struct manifest_table *table;
+    struct error err;
+
+    require(manifest_parse(sources.items, text, &table, &err) == 0);
+    return table;
+}
+
+/* The input is a keepsake of KEPT_ROWS, but for its checksum. */
+static bool try_keepsake(struct input input)
+{
+    struct reader in = reader_over(input.bytes, input.size);
+    struct manifest_table *table = table_of(KEPT_ROWS);
+    struct keepsake keepsake = {.fd = -1};
+    struct writer file = {0};
+    struct error err;
+
+    size_t size = get_u32(&in);
+    size = MIN(size, in.left);
+    put_bytes(&file, input.bytes, input.size - in.left + size);
+    put_u64(&file, XXH3_64bits(in.next, size));
+    put_bytes(&file, in.next + size, in.left - size);
+    (void)snprintf(keepsake.file, sizeof keepsake.file, "%s",
+                   fuzz_file("keepsake", file.data, file.size));
+    bool is_taken = keepsake_restore(&keepsake, table);
+    require(is_taken || manifest_table_inherit(table, NULL, "new", &err) == 0);
+    for (size_t i = 0; i < manifest_table_count(table); i++) {
+        const struct manifest_row row = manifest_table_row(table, i);
+
+        require(is_taken ? strlen(row.issued) <= VERSION_LENGTH_MAX : same(row.issued, "new"));
+    }
+    manifest_table_release(table);
+    writer_free(&file);
+    return is_taken;
+}
+
+fuzz_part *const fuzz_parts[] = {try_for_s3, try_for_web,  try_for_directory,
+                                 try_cell,   try_keepsake, NULL};
+
+static void sow_keepsake(void)
+{
+    struct manifest_table *old = table_of("b\n");
+    struct manifest_table *table = table_of(KEPT_ROWS);
+    struct writer versions = {0};
+    struct writer bytes = {0};
+    struct error err;
+
+    require(manifest_table_inherit(old, NULL, "old", &err) == 0);
+    require(manifest_table_inherit(table, old, "new", &err) == 0);
+    manifest_table_put_versions(table, &versions);
+    put_u32(&bytes, (uint32_t)versions.size);
+    put_bytes(&bytes, versions.data, versions.size);
+    put_u32(&bytes, 1);
+    seed(try_keepsake, &bytes);
+    writer_free(&versions);
+    manifest_table_release(old);
+    manifest_table_release(table);
+}
 
 static void sow_utf16(const char *text)
 {
@@ -134,4 +196,5 @@ void fuzz_sow(void)
     seed_text(try_for_directory, "12 a\n7 d/b\n");
     seed_text(try_cell, " a,\"b\"\nc");
     sow_utf16("name,size\r\na,1\r\n");
+    sow_keepsake();
 }
