@@ -198,7 +198,7 @@ static bool try_etcd_field(struct input input)
     if (text && *text) {
         json_object_set_new(object, "field", etcd_text_to_json(text));
         char *again = etcd_text(object, "field");
-        require(again && same(again, text));
+        require(again && same(text, again));
         free(again);
     }
     free(text);

@@ -274,8 +274,8 @@ static void sow_frames(void)
         put_bytes(&stream, payload, strlen(payload));
     }
     seed(try_stream, &stream);
-    for (uint8_t victim = FRAME_HELLO; victim <= FRAME_WELCOME; victim++) {
-        put_u8(&bytes, victim);
+    for (int victim = FRAME_HELLO; victim <= FRAME_WELCOME; victim++) {
+        put_u8(&bytes, (uint8_t)victim);
         put_bytes(&bytes, (uint8_t[96]){0}, 96);
         seed(try_handshake, &bytes);
     }
