@@ -73,7 +73,7 @@ static uint64_t checksum_of(const uint8_t head[HEAD_BYTES], uint64_t digest)
     return XXH3_64bits_withSeed(head + sizeof(uint64_t), HEAD_BYTES - sizeof(uint64_t), digest);
 }
 
-/* False if it has never been written, or is torn. */
+/* False if it has never been written, is torn, or belongs elsewhere. */
 static bool read_leaf(const struct logbook *book, size_t index, uint64_t sequence, struct leaf *out)
 {
     ssize_t size =
@@ -85,7 +85,8 @@ static bool read_leaf(const struct logbook *book, size_t index, uint64_t sequenc
     out->id = get_u64(&in);
     size_t record_bytes = get_u32(&in);
     out->record = reader_over(in.next, record_bytes);
-    return !in.failed && record_bytes <= in.left && (out->id == 0 || index_of(out->id) == index) &&
+    return !in.failed && record_bytes <= in.left && out->sequence % 2 == sequence % 2 &&
+           (out->id == 0 || index_of(out->id) == index) &&
            checksum == checksum_of(out->bytes, XXH3_64bits(in.next, record_bytes));
 }
 

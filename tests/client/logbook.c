@@ -96,6 +96,19 @@ Test(logbook, a_write_that_is_cut_short_anywhere_leaves_the_old_record_or_the_ne
     close(fd);
 }
 
+Test(logbook, a_leaf_on_the_wrong_side_is_no_record)
+{
+    const off_t title_bytes = 16;
+    int fd = estate_get(estate, format.name);
+    uint8_t leaves[512] = {0};
+
+    add_note("note");
+    ssize_t size = pread(fd, leaves, sizeof leaves, title_bytes);
+    cr_assert_eq(pwrite(fd, leaves + size / 2, (size_t)size, title_bytes), size);
+    cr_assert_str_eq(inherit(), "");
+    close(fd);
+}
+
 Test(logbook, another_version_is_refused_untouched)
 {
     struct logbook *other;
