@@ -252,7 +252,7 @@ void cache_stop(struct cache *cache)
     cache->stopped = true;
     records_freeze(cache->records);
     cache_unlock(cache);
-    cache_join_checkers(cache);
+    cache_await_checkers(cache);
     (void)fail_parked(cache, INT64_MAX, -ECANCELED);
 }
 

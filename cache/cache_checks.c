@@ -11,6 +11,7 @@
 #include "base/thread.h"
 #include "cache/cache_state.h"
 
+#define CHECKERS_MAX 4
 #define HOLDS_POLL_MS 50 /* nothing announces the end of a lock */
 
 static void begin_check(struct cache *cache, struct block *block)
@@ -97,6 +98,15 @@ static bool has_checks_left(const struct cache *cache)
            (!cache->stopped && arena_usage(cache->arena).unchecked_blocks > 0);
 }
 
+/* Unlocks. They are detached, since they end long before the cache does. */
+static void *retire(struct cache *cache)
+{
+    cache->checkers--;
+    pthread_cond_broadcast(&cache->check_wanted);
+    cache_unlock(cache);
+    return NULL;
+}
+
 static void *help(void *arg)
 {
     struct cache *cache = arg;
@@ -105,8 +115,7 @@ static void *help(void *arg)
     while (has_checks_left(cache))
         if (!check_one_that_is_wanted(cache))
             pthread_cond_wait(&cache->check_wanted, &cache->lock);
-    cache_unlock(cache);
-    return NULL;
+    return retire(cache);
 }
 
 static void *lead(void *arg)
@@ -125,29 +134,38 @@ static void *lead(void *arg)
         }
     }
     uint64_t damaged = cache->damaged_blocks;
-    pthread_cond_broadcast(&cache->check_wanted);
     cache_unlock(cache);
     if (damaged > 0)
         log_warn("%" PRIu64 " blocks in the cache failed their checks, and were dropped", damaged);
-    return NULL;
+    cache_lock(cache);
+    return retire(cache);
 }
 
 int cache_start_checkers(struct cache *cache, struct error *err)
 {
     unsigned wanted = (unsigned)clamp(thread_cpu_count(), 2, CHECKERS_MAX);
+    pthread_t thread;
+    int rc = 0;
 
+    cache_lock(cache);
     if (cache->recovered_blocks == 0)
         wanted = cache->hold_count > 0;
-    for (; cache->checker_count < wanted; cache->checker_count++)
-        if (thread_start(&cache->checkers[cache->checker_count], "warmfs-check",
-                         cache->checker_count == 0 ? lead : help, cache, err) < 0)
-            return err->code;
-    return 0;
+    while (rc == 0 && cache->checkers < wanted) {
+        rc = thread_start(&thread, "warmfs-check", cache->checkers == 0 ? lead : help, cache, err);
+        if (rc == 0) {
+            pthread_detach(thread);
+            cache->checkers++;
+        }
+    }
+    cache_unlock(cache);
+    return rc;
 }
 
-void cache_join_checkers(struct cache *cache)
+void cache_await_checkers(struct cache *cache)
 {
+    cache_lock(cache);
     pthread_cond_broadcast(&cache->check_wanted);
-    while (cache->checker_count > 0)
-        pthread_join(cache->checkers[--cache->checker_count], NULL);
+    while (cache->checkers > 0)
+        pthread_cond_wait(&cache->check_wanted, &cache->lock);
+    cache_unlock(cache);
 }

@@ -8,8 +8,6 @@
 #include "cache/cache.h"
 #include "cache/runway.h"
 
-#define CHECKERS_MAX 4
-
 STAILQ_HEAD(request_queue, cache_request);
 SLIST_HEAD(waiting_requests, cache_request);
 
@@ -28,8 +26,6 @@ struct cache {
     bool checks_lazily;
     void (*lost_kept)(void *owner);
     void *owner;
-    pthread_t checkers[CHECKERS_MAX];
-    unsigned checker_count;
 
     pthread_mutex_t lock; /* guards all below, and every block */
     struct arena *arena;
@@ -46,8 +42,9 @@ struct cache {
 
     /* What an earlier process has left. */
     struct request_queue to_check; /* each is the first to want its block */
-    pthread_cond_t check_wanted;
-    unsigned checks; /* queued or under way */
+    pthread_cond_t check_wanted;   /* or a checker has ended */
+    unsigned checkers;             /* threads that run */
+    unsigned checks;               /* queued or under way */
     uint64_t recovered_blocks;
     uint64_t damaged_blocks;
     struct hold *holds; /* the earliest generation first */
@@ -100,7 +97,7 @@ void cache_end_holds(struct cache *cache);
 int cache_start_checkers(struct cache *cache, struct error *err);
 
 /* Once it has stopped. Requests that wait for a check are answered first. */
-void cache_join_checkers(struct cache *cache);
+void cache_await_checkers(struct cache *cache);
 
 /* Under the lock: the request waits for this unchecked block. */
 void cache_want_check(struct cache *cache, struct block *block, struct cache_request *request);
