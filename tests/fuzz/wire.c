@@ -285,7 +285,7 @@ static void sow_frames(void)
 
 static void sow_messages(void)
 {
-    const struct file_ref file = {"s3://bucket", "top/a", "v1", 3 * BLOCK_BYTES};
+    const struct file_ref file = {"s3://bucket", "top/a", "v1", BLOCK_BYTES + 4096};
     const struct entry entry = {"a", "v1", 100, 1, S_IFREG | 0644};
     struct query answer = {.next_cursor = strdup("b"), .age_ms = 5};
     struct rdma_settings rdma = {0};
