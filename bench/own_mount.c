@@ -280,10 +280,11 @@ int own_mount_command(const struct own_mount *mount, const char *name, const str
     const char *const command[] = {"warmfs", name, NULL};
     char cause[sizeof err->text];
     int status = 0;
-    pid_t child;
+    pid_t child = 0;
 
-    if (start(mount, command, false, args, mount->point, &child, err) < 0)
-        return err->code;
+    int rc = start(mount, command, false, args, mount->point, &child, err);
+    if (rc != 0)
+        return rc;
     while (waitpid(child, &status, WNOHANG) == 0) {
         if (interrupt_pending())
             kill(child, SIGKILL);

@@ -319,15 +319,17 @@ int cloud_stat(const struct cloud *cloud, uint32_t source, const char *path, str
     ufs_query(cloud->stores[source], &asked.query);
     await(cloud, &asked.answered);
     struct reader answer = reader_over(asked.query.entries.data, asked.query.entries.size);
-    *err = asked.query.error;
-    if (err->code == 0 && !entry_get(&answer, &entry))
-        error_set(err, -EIO, "the store says nothing of %s", path);
-    if (err->code == 0) {
+    int rc = asked.query.error.code;
+    if (rc < 0) {
+        *err = asked.query.error;
+    } else if (entry_get(&answer, &entry)) {
         *out = (struct cloud_file){.size = entry.size, .length = entry.size, .source = source};
-        name_file(out, path, entry.version, err);
+        rc = name_file(out, path, entry.version, err);
+    } else {
+        rc = error_set(err, -EIO, "the store says nothing of %s", path);
     }
     query_clear(&asked.query);
-    return err->code;
+    return rc;
 }
 
 static void on_bytes(struct ufs_read *read, const void *bytes, size_t size)

@@ -105,8 +105,8 @@ def test_a_guest_injects_nothing_and_writes_only_if_asked(warmfs, directory, wor
 
 def test_one_wrong_byte_in_the_cache_is_noticed(warmfs, directory, worker):
     soak = visit(warmfs, directory, worker)
-    (arena,) = {path.stat().st_ino: path for path in Path(f"/proc/{worker.process.pid}/fd").iterdir()
-                if path.is_file() and "arena" in os.readlink(path)}.values()
+    arena = next(path for path in Path(f"/proc/{worker.process.pid}/fd").iterdir()
+                 if path.is_file() and "arena" in os.readlink(path))
     with open(arena, "r+b", buffering=0) as file:
         needle = FILES["small/3"][70000:70032]
         at = wait_until(lambda: os.pread(file.fileno(), 8 * BLOCK, 0).find(needle) + 1, "its block")
