@@ -82,25 +82,39 @@ static void remove_links(struct environment *environment)
     *environment->links = '\0';
 }
 
-/* LMDB opens only by name. */
-static int make_links(struct environment *environment, int fd, int lock_fd, const char *parent)
+static int put_links(struct environment *environment, int fd, int lock_fd)
 {
-    char *folder = environment->links;
-
-    (void)snprintf(folder, sizeof environment->links, "%s/warmfs-opening-XXXXXX", parent);
-    if (!mkdtemp(folder)) {
-        *folder = '\0';
-        return errno;
-    }
+    const char *folder = environment->links;
     int code = link_to(fd, folder, "data.mdb") ?: link_to(lock_fd, folder, "lock.mdb");
+
     if (code != 0)
         remove_links(environment);
     return code;
 }
 
-static int open_env(struct environment *environment, int fd, size_t map_bytes, const char *folder)
+/* LMDB opens only by name. In the database's own folder, what a kill leaves goes the next time. */
+static int make_links(struct environment *environment, int fd, int lock_fd,
+                      const struct database_config *config)
 {
-    const char *const parents[] = {"/dev/shm", "/tmp", folder};
+    static const char *const elsewhere[] = {"/dev/shm", "/tmp"};
+    char *folder = environment->links;
+
+    (void)snprintf(folder, PATH_MAX, "%s/opening-%s", config->folder, config->tables[0]);
+    remove_links(environment);
+    (void)snprintf(folder, PATH_MAX, "%s/opening-%s", config->folder, config->tables[0]);
+    int code = mkdir(folder, 0700) < 0 ? errno : put_links(environment, fd, lock_fd);
+    for (size_t i = 0; code != 0 && i < ARRAY_SIZE(elsewhere); i++) {
+        (void)snprintf(folder, PATH_MAX, "%s/warmfs-opening-XXXXXX", elsewhere[i]);
+        code = mkdtemp(folder) ? put_links(environment, fd, lock_fd) : errno;
+    }
+    if (code != 0)
+        *folder = '\0';
+    return code;
+}
+
+static int open_env(struct environment *environment, int fd, size_t map_bytes,
+                    const struct database_config *config)
+{
     int code = mdb_env_create(&environment->env);
 
     if (code != 0)
@@ -113,9 +127,7 @@ static int open_env(struct environment *environment, int fd, size_t map_bytes, c
     int lock_fd = memfd_create("warmfs-readers", MFD_CLOEXEC);
     if (lock_fd < 0)
         return errno;
-    code = ENOENT;
-    for (size_t i = 0; code != 0 && i < ARRAY_SIZE(parents); i++)
-        code = make_links(environment, fd, lock_fd, parents[i]);
+    code = make_links(environment, fd, lock_fd, config);
     if (code == 0)
         code = mdb_env_open(environment->env, environment->links, MDB_NOSYNC | MDB_NORDAHEAD, 0600);
     remove_links(environment);
@@ -154,11 +166,11 @@ static int open_environment(struct environment *environment, int fd,
 
     if (fstat(fd, &status) < 0)
         return errno;
-    int code = open_env(environment, fd, map_bytes, config->folder);
+    int code = open_env(environment, fd, map_bytes, config);
     /* A kernel may have less address space to give. */
     while ((code == ENOMEM || code == EINVAL) && (map_bytes /= 2) >= MAP_BYTES_MIN) {
         close_environment(environment);
-        code = open_env(environment, fd, map_bytes, config->folder);
+        code = open_env(environment, fd, map_bytes, config);
     }
     if (code == 0)
         code = mdb_env_get_fd(environment->env, &environment->fd);
