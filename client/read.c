@@ -16,7 +16,6 @@
 #include "client/scatter.h"
 
 #define LOADS_IN_FLIGHT_MAX 256U
-#define PAGE_BYTES_MIN (4 * KIB)
 
 _Static_assert(BLOCK_BYTES % PULL_CHUNK_BYTES == 0,
                "a read, which is no larger, has two pieces at most");
@@ -73,19 +72,6 @@ static void credit_source(const struct read *read, struct read_result *result)
     }
 }
 
-/*
- * If the kernel meets a page that is not mapped yet as it copies a reply, and this process is being
- * killed, the request fails for good and no heir is asked. A worker's arena is mapped only by use.
- */
-static void touch_pages(const struct call *call)
-{
-    const volatile uint8_t *bytes = call->data;
-
-    for (size_t at = 0; at < call->size;
-         at += PAGE_BYTES_MIN - (uintptr_t)(bytes + at) % PAGE_BYTES_MIN)
-        (void)bytes[at];
-}
-
 static void finish(struct read *read)
 {
     struct read_result result = {.ino = read->ino, .piece_count = read->part_count};
@@ -94,8 +80,6 @@ static void finish(struct read *read)
         const struct call *call = &read->parts[i].piece.trip.call;
         if (call->error.code < 0)
             result.error = &call->error;
-        else
-            touch_pages(call);
         result.pieces[i] = (struct iovec){(void *)call->data, call->size};
         result.size += call->size;
     }

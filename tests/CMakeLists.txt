@@ -11,7 +11,7 @@ target_link_libraries(tests_support PUBLIC PkgConfig::criterion m)
 # ./check gives ctest five slots. Two suites run at once, or one that needs both processors, and
 # beside them one of those that mostly wait for a deadline.
 set(waiting "^e2e_(credentials|freshness|supervisor|web)$")
-set(heavy "rdma|guest|fsbench")
+set(heavy "rdma|guest|old_kernel|fsbench")
 
 # warmfs_test(NAME COMMAND...) has ctest run COMMAND, which exits with 77 if it cannot run here.
 function(warmfs_test name)
@@ -61,11 +61,16 @@ set(wrapper_e2e_write_old_kernel ${support}/rdma-vm)
 set(wrapper_e2e_rdma_pair ${support}/rdma-vm --pair)
 set(wrapper_e2e_supervisor_guest ${support}/rdma-vm)
 set(wrapper_e2e_bench_net_rdma_pair ${support}/rdma-vm --pair)
+# These are about the guest's kernel, which an emulated sanitizer would take minutes to reach.
+set(kernel_tests "arena_rdma|old_kernel|soak_rdma|supervisor_guest")
 file(GLOB e2e_files CONFIGURE_DEPENDS e2e/test_*.py)
 foreach(file ${e2e_files})
     string(REGEX REPLACE ".*/test_(.*)\\.py" "e2e_\\1" name ${file})
+    if(WARMFS_SANITIZE AND name MATCHES "${kernel_tests}")
+        continue()
+    endif()
     warmfs_test(${name} ${wrapper_${name}} ${pytest} ${file})
-    if(NOT name MATCHES "bad_input|dataset|rdma_pair|supervisor_guest")
+    if(NOT name MATCHES "bad_input|dataset|rdma_pair")
         set_tests_properties(${name} PROPERTIES LABELS concurrent)
     endif()
 endforeach()
