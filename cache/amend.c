@@ -104,6 +104,7 @@ static void apply(struct node *node, const struct amendment *amendment)
     node->has_own_attributes |= amendment->makes_attributes_own;
     node->is_draft |= amendment->makes_draft;
     node->is_removed |= amendment->makes_removed;
+    node->stale |= amendment->makes_stale_if_removed && node->is_removed;
     if (amendment->version) {
         entry->version = amendment->version;
         node->is_draft = false;

@@ -25,6 +25,7 @@ struct amendment {
     const char *version; /* the file is no longer a draft, but this version */
     bool makes_draft;
     bool makes_removed;
+    bool makes_stale_if_removed; /* which namespace_set_stale() passes over */
     const uint64_t *size;
     const int64_t *mtime_ns;
     const struct entry *ownership; /* its mode, uid and gid */

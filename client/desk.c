@@ -256,11 +256,14 @@ int desk_adopt(struct desk *desk, const struct node *node, const struct ufs *out
     return namespace_amend(desk->names, node->ino, &amendment, err);
 }
 
+/* If the call that removed a node has failed, the kernel still finds it by its name. */
 void desk_retire(struct desk *desk, uint64_t ino)
 {
+    static const struct amendment unnamed = {.makes_stale_if_removed = true};
     struct error err;
 
-    if (namespace_set_stale(desk->names, ino, NODE_ALWAYS, &err) < 0)
+    if (namespace_set_stale(desk->names, ino, NODE_ALWAYS, &err) < 0 ||
+        (namespace_amend(desk->names, ino, &unnamed, &err) < 0 && err.code != -ESTALE))
         log_error("cannot record that a file has changed: %s", err.text);
     if (!desk->is_starting) /* desk_resume() makes up for it */
         desk->config.outdated(desk->config.owner, ino);

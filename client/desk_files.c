@@ -123,6 +123,8 @@ static void remove_writer(struct handle *handle, struct node *node, bool publish
 static int open_to_write(struct desk *desk, struct ticket ticket, struct node *node,
                          enum opening opening, struct handle **out, struct error *err)
 {
+    if (node->is_removed && node->stale)
+        return error_set(err, -ESTALE, "/%s has been removed", node->path);
     int rc = handle_make(desk, ticket, node->ino, out, err);
     if (rc < 0)
         return rc;
@@ -306,10 +308,8 @@ int desk_resize(struct handle *handle, pid_t thread, uint64_t size, enum resizin
         return err->code;
     if (resizing == RESIZE_IF_SHORTER && size <= turn.node->entry.size)
         return end_turn(file->desk, &turn, 0);
-    int rc = draft_resize(file, turn.node, size, err);
-    if (rc == 0)
-        handle_add_author(handle, thread);
-    return end_turn(file->desk, &turn, rc);
+    handle_add_author(handle, thread); /* first, since a repeated call may find nothing to do */
+    return end_turn(file->desk, &turn, draft_resize(file, turn.node, size, err));
 }
 
 int desk_truncate(struct desk *desk, struct ticket ticket, uint64_t ino, uint64_t size,

@@ -167,7 +167,7 @@ struct amendment desk_amendment(const struct desk *desk, const struct node *node
 int desk_adopt(struct desk *desk, const struct node *node, const struct ufs *outlet,
                const struct stored *stored, struct error *err);
 
-/* The node is not the store's. It must not be held. */
+/* The node is not the store's. One that is held is passed over, unless it is removed. */
 void desk_retire(struct desk *desk, uint64_t ino);
 
 /* A name has come or gone, which programs tell by the directory's time. */

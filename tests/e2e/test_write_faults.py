@@ -11,7 +11,8 @@ from data import errno_of, fill, pattern
 from harness import MIB
 from origins import Bucket, Directory
 from servers import MinIO, wait_until
-from writing import LARGE, Writer, assert_holds, assert_stored, await_kept, await_tree, write_all
+from writing import (LARGE, Writer, assert_holds, assert_stored, await_kept, await_tree, read_anew,
+                     write_all)
 
 LOCKED = {"locked/": None, "locked/file": b"old"}
 
@@ -84,6 +85,17 @@ def test_a_refused_file_is_saved_by_renaming_it_while_it_is_open(mount_locked, w
         (mount / "locked/new").rename(mount / "saved")
     assert_holds(mount, writable, LOCKED | {"saved": b"data"})
     assert mount.writes()["kept"] == []
+
+
+def test_a_name_does_not_lead_to_what_a_failed_rename_has_replaced(mount_rw, bucket, meddled):
+    fill(bucket, {"tmp": b"tmp", "last": b"old"})
+    mount = mount_rw(bucket, "--metadata-ttl", "forever")
+    meddled.intercept = lambda request: request.command == "DELETE" and request.reply(403)
+    with open(mount / "last", "rb") as reader:
+        assert errno_of(lambda: os.replace(mount / "tmp", mount / "last")) == errno.EACCES
+        (mount / "last").write_bytes(b"new")
+        assert_stored(bucket, "last", b"new")
+        assert read_anew(reader) == b"old"
 
 
 def test_refused_changes_of_names_lose_nothing(mount_locked, writable):

@@ -62,6 +62,16 @@ def overwrite_and_truncate(top, stored):
     return {"file": NEW, "d/file": OLD[:10]}
 
 
+def extend(top, stored):
+    with open(top / "file", "r+b") as file:
+        os.posix_fallocate(file.fileno(), 0, len(OLD) + 10)
+        copy = os.dup(file.fileno())  # holds the release off
+    published = stored("file")
+    os.close(copy)
+    assert published == OLD + bytes(10)
+    return {"file": published}
+
+
 def publish_at_the_release(top, stored):
     os.close(os.open(top / "empty", os.O_WRONLY | os.O_CREAT))
     with open(top / "file", "r+b") as file:
@@ -112,7 +122,7 @@ def rename_open_files(top, stored):
 
 
 @pytest.mark.parametrize("change", [
-    save_a_checkpoint, append_and_cut, overwrite_and_truncate, publish_at_the_release,
+    save_a_checkpoint, append_and_cut, overwrite_and_truncate, extend, publish_at_the_release,
     make_and_remove, rename_a_directory, rename_open_files])
 def test_a_kill_at_any_step_goes_unnoticed(warmfs, mount_rw, ushered, change):
     staging = warmfs.new_folder()
