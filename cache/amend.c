@@ -104,7 +104,7 @@ static void apply(struct node *node, const struct amendment *amendment)
     node->has_own_attributes |= amendment->makes_attributes_own;
     node->is_draft |= amendment->makes_draft;
     node->is_removed |= amendment->makes_removed;
-    node->stale |= amendment->makes_stale_if_removed && node->is_removed;
+    node->stale |= amendment->makes_stale;
     if (amendment->version) {
         entry->version = amendment->version;
         node->is_draft = false;
@@ -165,6 +165,20 @@ int namespace_remove(struct names *names, uint64_t directory, const char *name, 
                      struct error *err)
 {
     return names_write(names, remove_name, &(struct removal){directory, name, as_of_ns}, err);
+}
+
+int namespace_check_known(struct names *names, uint64_t directory, const char *name,
+                          struct error *err)
+{
+    struct name_row row;
+    MDB_txn *txn;
+    int code = names_begin(names, &txn);
+
+    if (code == 0)
+        code = tables_get_name(&names->database, txn, directory, name, &row);
+
+    int rc = names_finish(names, txn, code == MDB_NOTFOUND ? 0 : code, err);
+    return code == MDB_NOTFOUND ? error_set(err, -ESTALE, "%s must be looked up again", name) : rc;
 }
 
 static int add_to_backlog(struct backlog *backlog, uint64_t ino)

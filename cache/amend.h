@@ -25,7 +25,7 @@ struct amendment {
     const char *version; /* the file is no longer a draft, but this version */
     bool makes_draft;
     bool makes_removed;
-    bool makes_stale_if_removed; /* which namespace_set_stale() passes over */
+    bool makes_stale; /* for a removed node, which namespace_set_stale() passes over */
     const uint64_t *size;
     const int64_t *mtime_ns;
     const struct entry *ownership; /* its mode, uid and gid */
@@ -38,6 +38,10 @@ int namespace_amend(struct names *names, uint64_t ino, const struct amendment *a
 /* The name leads nowhere as of `as_of_ns`, which may be NODE_ALWAYS. Its node is left removed. */
 int namespace_remove(struct names *names, uint64_t directory, const char *name, int64_t as_of_ns,
                      struct error *err);
+
+/* -ESTALE if the namespace has never heard of the name, whether it is there now or not. */
+int namespace_check_known(struct names *names, uint64_t directory, const char *name,
+                          struct error *err);
 
 struct renaming {
     uint64_t ino; /* is held, and stays so */

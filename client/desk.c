@@ -259,11 +259,13 @@ int desk_adopt(struct desk *desk, const struct node *node, const struct ufs *out
 /* If the call that removed a node has failed, the kernel still finds it by its name. */
 void desk_retire(struct desk *desk, uint64_t ino)
 {
-    static const struct amendment unnamed = {.makes_stale_if_removed = true};
+    static const struct amendment stale = {.makes_stale = true};
+    struct node_copy found;
     struct error err;
 
-    if (namespace_set_stale(desk->names, ino, NODE_ALWAYS, &err) < 0 ||
-        (namespace_amend(desk->names, ino, &unnamed, &err) < 0 && err.code != -ESTALE))
+    bool is_removed = namespace_get(desk->names, ino, &found, &err) == 0 && found.node.is_removed;
+    if ((is_removed ? namespace_amend(desk->names, ino, &stale, &err)
+                    : namespace_set_stale(desk->names, ino, NODE_ALWAYS, &err)) < 0)
         log_error("cannot record that a file has changed: %s", err.text);
     if (!desk->is_starting) /* desk_resume() makes up for it */
         desk->config.outdated(desk->config.owner, ino);

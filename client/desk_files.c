@@ -231,7 +231,7 @@ int intent_create(struct intent *intent, struct error *err)
     intent->ino = node.ino;
     if (rc == 0 && (rc = open_new(intent, err)) < 0)
         (void)namespace_remove(desk->names, site->ino, site->name, clock_now_ns(), err);
-    if (rc < 0) {
+    if (rc != 0) {
         staged_let_go(staged);
         return rc;
     }

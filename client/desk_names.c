@@ -177,11 +177,13 @@ void desk_forget_directory(struct desk *desk, uint32_t source)
     catalog_distrust_upstream(client_catalog(desk->client), source);
 }
 
-/* The kernel has seen the name, and has let nobody else change it since. */
+/* The kernel has seen the name, and has let nobody else change it since. A rebuild forgets it. */
 static int conclude_absent(const struct intent *intent, struct error *err)
 {
     const struct site *site = &intent->site;
 
+    if (namespace_check_known(intent->desk->names, site->ino, site->name, err) < 0)
+        return err->code;
     if (!intent->ticket.is_repeated)
         return error_set(err, -ENOENT, "/%s is not there", site->path);
     desk_forget_directory(intent->desk, site->copy.node.source);

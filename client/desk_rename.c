@@ -259,6 +259,8 @@ static int find_moved(struct rename *rename, struct error *err)
     if (intent->ino != 0)
         return namespace_get(names, intent->ino, &rename->moved, err) < 0 ? err->code : 1;
     int rc = namespace_find(names, rename->from->ino, rename->from->name, &rename->moved, err);
+    if (rc == 0)
+        rc = namespace_check_known(names, rename->from->ino, rename->from->name, err);
     if (rc == 0 && intent->ticket.is_repeated &&
         namespace_find(names, rename->to->ino, rename->to->name, &rename->moved, err) > 0)
         return 0;

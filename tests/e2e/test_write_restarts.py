@@ -15,6 +15,7 @@ from harness import MIB
 from killing import await_heir, crash, killed_often
 from origins import Bucket
 from servers import wait_until
+from test_namespace import fill_with_garbage
 from writing import (LARGE, Writer, assert_holds, assert_stored, await_kept, await_releases,
                      brief, need_module, needs_resend, read_anew, write_all)
 
@@ -179,6 +180,18 @@ def test_a_draft_whose_bytes_are_gone_fails_and_shows_none_of_them(warmfs, mount
     assert "some of its bytes are lost" in warmfs.run("errors", mount.path).stdout
     (mount / "file").write_bytes(b"new")
     assert_holds(mount, writable, {"file": b"new"})
+
+
+def test_names_that_the_kernel_knows_can_be_changed_after_a_rebuild(warmfs, mount_rw, directory):
+    fill(directory, {"removed": b"one", "moved": b"two"})
+    state = warmfs.new_folder()
+    mount = mount_rw(directory, "--state-dir", state, "--metadata-ttl", "forever")
+    assert (mount / "removed").exists() and (mount / "moved").exists()
+    fill_with_garbage(state / "namespace-1.mdb")
+    crash(mount)
+    (mount / "removed").unlink()
+    (mount / "moved").rename(mount / "new")
+    assert_holds(mount, directory, {"new": b"two"})
 
 
 @needs_resend
