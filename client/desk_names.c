@@ -254,8 +254,10 @@ static int hold(struct intent *intent, const struct node *node, struct error *er
 
 int grip_begin(struct grip *grip, struct intent *intent, const struct node *node, struct error *err)
 {
-    if (!node->is_held && node->ino != NAMESPACE_ROOT && hold(intent, node, err) < 0)
-        return err->code;
+    int rc = node->is_held || node->ino == NAMESPACE_ROOT ? 0 : hold(intent, node, err);
+
+    if (rc < 0)
+        return rc;
     *grip = (struct grip){intent, open_file_get(intent->desk, node->ino, false)};
     return 0;
 }
