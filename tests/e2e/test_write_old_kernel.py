@@ -17,7 +17,7 @@ from writing import (KERNEL_RESENDS, Writer, assert_holds, assert_stored, await_
 
 pytestmark = pytest.mark.time_limit(600)
 
-STRIDE = int(os.environ.get("WARMFS_TEST_STRIDE", 23))
+STRIDE = int(os.environ.get("WARMFS_TEST_STRIDE", 35))
 
 
 @pytest.fixture

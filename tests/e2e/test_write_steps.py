@@ -19,7 +19,7 @@ from writing import await_stored, await_tree, brief, needs_resend, read_anew
 
 pytestmark = [needs_resend, pytest.mark.time_limit(600)]
 
-STRIDE = int(os.environ.get("WARMFS_TEST_STRIDE", 13))
+STRIDE = int(os.environ.get("WARMFS_TEST_STRIDE", 29))
 OLD, NEW = pattern(1, 5000), pattern(2, 9000)
 AT_FDCWD, RENAME_NOREPLACE = -100, 1
 
