@@ -165,7 +165,7 @@ static int move_draft(struct rename *rename, struct open_file *file, bool replac
     follow(&rename->move);
     if (rename->trouble.code < 0) /* it is a draft still, and has its old name */
         return (*err = rename->trouble).code;
-    if (draft_adopt(file, node, &stored, err) < 0)
+    if (draft_adopt(file, node, rename->to->path, &stored, err) < 0)
         return err->code;
     return was_in_store ? ufs_remove_file(rename->outlet, rename->from->path, err) : 0;
 }

@@ -342,8 +342,9 @@ int draft_check_whole(const struct open_file *file, const struct node *node, str
 int draft_send(struct open_file *file, const struct node *node, const char *path,
                struct stored *out, struct error *err);
 
-int draft_adopt(struct open_file *file, const struct node *node, const struct stored *stored,
-                struct error *err);
+/* Gives the node what the store has made of it, and tells the workers. */
+int draft_adopt(struct open_file *file, const struct node *node, const char *path,
+                const struct stored *stored, struct error *err);
 
 /* Publishes the file under its own name, if it is a draft and has a name. It logs a failure. */
 int draft_publish(struct open_file *file, struct node *node, struct error *err);

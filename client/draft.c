@@ -294,12 +294,14 @@ int draft_send(struct open_file *file, const struct node *node, const char *path
     return 0;
 }
 
-int draft_adopt(struct open_file *file, const struct node *node, const struct stored *stored,
-                struct error *err)
+/* Until the workers have been told, an heir would publish it again. */
+int draft_adopt(struct open_file *file, const struct node *node, const char *path,
+                const struct stored *stored, struct error *err)
 {
     open_file_save(file);
     if (desk_adopt(file->desk, node, file->outlet, stored, err) < 0)
         return err->code;
+    herald_announce(file->desk->herald, node->source, path);
     file->is_changed = file->is_mapped = false;
     open_file_save(file);
     return 0;
@@ -319,10 +321,9 @@ int draft_publish(struct open_file *file, struct node *node, struct error *err)
     if (!file->staged)
         return error_set(err, -EIO, "/%s could not be published", node->path);
     if (draft_send(file, node, node->path, &stored, err) < 0 ||
-        draft_adopt(file, node, &stored, err) < 0)
+        draft_adopt(file, node, node->path, &stored, err) < 0)
         return err->code;
     node->is_draft = false;
-    herald_announce(desk->herald, node->source, node->path);
     herald_warm(desk->herald, node->ino);
     return 0;
 }

@@ -53,7 +53,10 @@ void herald_announce(struct herald *herald, uint32_t source, const char *path)
     const struct cluster_config *cluster = cluster_config(client->cluster);
 
     /* A worker that serves only this mount keeps no names. */
-    if (!(cluster->has_members || cluster->advertised) || cluster_census(client->cluster).up == 0)
+    if (!(cluster->has_members || cluster->advertised))
+        return;
+    const struct census census = cluster_census(client->cluster);
+    if (census.up == 0 && census.untried == 0) /* an heir serves before it has reached them */
         return;
     struct announcement *announcement = malloc(sizeof *announcement + strlen(path) + 1);
     if (!announcement)

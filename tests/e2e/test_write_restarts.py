@@ -16,8 +16,8 @@ from killing import await_heir, crash, killed_often
 from origins import Bucket
 from servers import wait_until
 from test_namespace import fill_with_garbage
-from writing import (LARGE, Writer, assert_holds, assert_stored, await_kept, await_releases,
-                     brief, need_module, needs_resend, read_anew, write_all)
+from writing import (LARGE, Usher, Writer, assert_holds, assert_stored, await_kept,
+                     await_releases, brief, need_module, needs_resend, read_anew, write_all)
 
 
 def kill_once(mount, is_due):
@@ -97,9 +97,11 @@ def test_a_large_file_carries_on_and_its_first_upload_is_aborted(mount_rw, writa
 @pytest.mark.parametrize("hook, method, mark", [
     ("intercept", "PUT", "partNumber=3"), ("intercept", "POST", "uploadId"),
     ("observe", "POST", "uploadId")], ids=["part", "before completion", "after completion"])
-def test_a_close_outlasts_a_kill_in_its_upload(mount_rw, bucket, meddled, hook, method, mark):
+def test_a_close_outlasts_a_kill_in_its_upload(mount_rw, bucket, running, hook, method, mark):
+    usher = running(Usher(bucket.flags[1]))  # a part that lands late would outlast the abort
+    bucket.flags = ("--endpoint", usher.url)
     mount, data = mount_rw(bucket), pattern(3, LARGE)
-    setattr(meddled, hook, kill_once(mount, lambda it: it.command == method and mark in it.path))
+    setattr(usher, hook, kill_once(mount, lambda it: it.command == method and mark in it.path))
     (mount / "file").write_bytes(data)
     assert_stored(bucket, "file", data)
     await_heir(mount)
@@ -210,7 +212,8 @@ def test_checkpoints_are_saved_through_kills(mount_rw, ushered):
         while is_killing():
             step += 1
             weights = torch.rand(MIB // 2, generator=torch.Generator().manual_seed(step))
-            torch.save({"step": step, "weights": weights}, str(mount / "last.tmp"))
+            with open(mount / "last.tmp", "wb") as file:  # by path, it holds Python's lock
+                torch.save({"step": step, "weights": weights}, file)
             os.replace(mount / "last.tmp", mount / "last.pt")
             for source in [io.BytesIO(ushered.get("last.pt")), mount / "last.pt"]:
                 loaded = torch.load(source)
