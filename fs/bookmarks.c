@@ -1,6 +1,7 @@
 /* A bookmark's record is its page: for each entry a 64-bit inode and a name. */
 #include "fs/bookmarks.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,6 +13,8 @@ struct bookmark {
     struct logbook *book;
     uint64_t id;
     LIST_ENTRY(bookmark) link;
+    atomic_bool
+        is_saved; /* orders one thread's page before the next's, as the kernel does unseen */
     struct writer page;
     uint8_t bytes[PAGE_BYTES];
 };
@@ -25,6 +28,7 @@ struct bookmarks {
 static void enter(struct bookmarks *bookmarks, struct bookmark *bookmark)
 {
     bookmark->book = bookmarks->book;
+    bookmark->is_saved = false;
     bookmark->page = writer_over(bookmark->bytes, sizeof bookmark->bytes);
     pthread_mutex_lock(&bookmarks->lock);
     LIST_INSERT_HEAD(&bookmarks->open, bookmark, link);
@@ -101,7 +105,11 @@ void bookmark_close(struct bookmarks *bookmarks, uint64_t id)
 
 struct bookmark *bookmark_find(struct bookmarks *bookmarks, uint64_t id)
 {
-    return logbook_owner(bookmarks->book, id);
+    struct bookmark *bookmark = logbook_owner(bookmarks->book, id);
+
+    if (bookmark)
+        (void)atomic_load(&bookmark->is_saved);
+    return bookmark;
 }
 
 /* The kernel may take none of the new page, and ask for it again; so it begins with `ino`. */
@@ -130,7 +138,8 @@ bool bookmark_add(struct bookmark *bookmark, uint64_t ino, const char *name)
     return !page.failed;
 }
 
-void bookmark_save(const struct bookmark *bookmark)
+void bookmark_save(struct bookmark *bookmark)
 {
     logbook_write(bookmark->book, bookmark->id, &bookmark->page);
+    bookmark->is_saved = true;
 }

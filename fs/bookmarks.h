@@ -33,4 +33,4 @@ void bookmark_turn_page(struct bookmark *bookmark, uint64_t ino, char name[NAME_
 bool bookmark_add(struct bookmark *bookmark, uint64_t ino, const char *name);
 
 /* Before the page is given to the kernel. */
-void bookmark_save(const struct bookmark *bookmark);
+void bookmark_save(struct bookmark *bookmark);

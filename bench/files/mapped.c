@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 static _Thread_local sigjmp_buf *volatile way_out;
+static _Thread_local bool is_prepared;
 
 static void on_fault(int number)
 {
@@ -22,7 +23,6 @@ static void on_fault(int number)
 /* SA_NODEFER, since restoring the mask after a jump would cost a system call for each read. */
 static void prepare_thread(void)
 {
-    static _Thread_local bool is_prepared;
     sigset_t fault;
 
     if (is_prepared)
@@ -52,6 +52,7 @@ int mapped_read(void *to, const void *from, size_t size)
     prepare_thread();
     if (sigsetjmp(here, 0) != 0) {
         way_out = NULL;
+        is_prepared = false; /* ThreadSanitizer blocks it during a handler, whatever the flags */
         return -EFAULT;
     }
     way_out = &here;

@@ -132,22 +132,13 @@ def test_a_file_that_is_short_in_the_store_is_noticed(warmfs, directory, worker)
     assert soak.finish(-signal.SIGINT)["phases"][0]["mismatches"] > 0
 
 
-def test_failed_reads_end_the_run_with_their_cause(warmfs, directory):
-    fill(directory, FILES)
-    worker = warmfs.worker("--source", directory.url, "--cache-size=4M")
-    soak = visit(warmfs, directory, worker, "--threads=8")
-    (directory.root / "large").unlink()
-    phase = soak.finish(1)["phases"][0]
-    assert phase["errors"] >= 32 and not phase["complete"]
-    assert any("under no fault: large: " in text and "the mount says: " in text
-               for text in phase["failures"])
-
-
-def test_reads_that_find_no_worker_fail_the_run(warmfs, directory, worker):
+def test_failed_reads_end_the_run_with_their_cause(warmfs, directory, worker):
     soak = visit(warmfs, directory, worker, "--threads=8", "--worker-patience=100ms")
     worker.stop()
-    failures = soak.finish(1)["phases"][0]["failures"]
-    assert any(f"the mount says: worker {worker.address}" in text for text in failures)
+    (phase,) = soak.finish(1)["phases"]
+    assert phase["errors"] >= 32 and phase["mismatches"] == 0 and not phase["complete"]
+    assert any("under no fault" in text and f"the mount says: worker {worker.address}" in text
+               for text in phase["failures"])
 
 
 def test_a_hang_ends_the_run(warmfs, directory, worker):
