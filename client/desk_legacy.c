@@ -85,7 +85,7 @@ static int take_file(void *arg, uint64_t id, struct reader *record, struct error
         *file->failure = failure;
 
     int rc = *staged_id ? staged_adopt(desk->staging, staged_id, &staged, err) : 0;
-    if (rc < 0 && rc != -ENOENT)
+    if (rc == -ENOMEM || rc == -ENFILE) /* the next heir may do better */
         return rc;
     if (rc < 0)
         log_error("%s", err->text);

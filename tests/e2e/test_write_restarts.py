@@ -166,7 +166,9 @@ def test_a_file_that_was_refused_is_kept_once(mount_rw, bucket):
     assert mount.writes()["staged_bytes"] == 4
 
 
-def test_a_draft_whose_bytes_are_gone_fails_and_shows_none_of_them(warmfs, mount_rw, writable):
+@pytest.mark.parametrize("leave", [lambda path: None, os.mkdir], ids=["gone", "unopenable"])
+def test_a_draft_whose_bytes_are_lost_fails_and_shows_none_of_them(warmfs, mount_rw, writable,
+                                                                   leave):
     writable.put("file", b"old")
     staging = warmfs.new_folder()
     mount = mount_rw(writable, "--staging-dir", staging)
@@ -175,6 +177,7 @@ def test_a_draft_whose_bytes_are_gone_fails_and_shows_none_of_them(warmfs, mount
     assert (mount / "file").read_bytes() == b"a draft"
     (staged,) = staging.glob("*/2*")
     staged.unlink()
+    leave(staged)
     crash(mount)
     assert_holds(mount, writable, {"file": b"old"})
     for call in [lambda: file.write(b"more"), lambda: os.fsync(file.fileno()), file.close]:
