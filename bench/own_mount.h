@@ -41,7 +41,7 @@ int own_worker_start(struct own_mount *worker, const char *host, const struct st
 /* Kills it, and a mount's serving process too. The stop is still due. */
 void own_mount_kill(const struct own_mount *mount);
 
-/* Once it has been killed, or has failed to start again: at its address, with its state. */
+/* Once it has been killed: at its address, with its state. */
 int own_worker_start_again(struct own_mount *worker, const struct strings *args, struct error *err);
 
 /* Runs `warmfs NAME ARGS... POINT` to its end. What it says goes to the log. */

@@ -85,11 +85,12 @@ static void describe(struct fs *fs, fuse_req_t request, fuse_ino_t ino)
         source_format_url(url, source->store, found.node.path);
         tell_source_flags(source, fs_is_owner(request), told, withheld);
     }
-    fs_reply(request, json_pack("{s:o, s:o, s:o, s:o, s:o, s:i, s:s}",              //
+    fs_reply(request, json_pack("{s:o, s:o, s:o, s:o, s:o, s:I, s:i, s:s}",         //
                                 "source", source ? control_text(url) : json_null(), //
                                 "source_flags", told, "withheld_flags", withheld,   //
                                 "mount_flags", array_of(fs->config.mount_flags),    //
                                 "state_dir", control_text(fs->config.state_dir),    //
+                                "generation", (json_int_t)estate_generation(fs->config.estate),
                                 "pid", getpid(), "version", WARMFS_VERSION));
 }
 

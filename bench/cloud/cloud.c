@@ -7,6 +7,7 @@
 
 #include "base/array.h"
 #include "base/file_ref.h"
+#include "base/text.h"
 #include "base/thread.h"
 #include "base/units.h"
 #include "bench/interrupt.h"
@@ -189,6 +190,8 @@ static int take_page(struct search *search, const struct query *query, struct er
     int rc = sort_page(query, &entries, &count, err);
     for (size_t i = 0; rc == 0 && i < count && wants_more_of_folder(search); i++) {
         if (i > 0 && compare_names(&entries[i - 1], &entries[i]) == 0)
+            continue;
+        if (S_ISDIR(entries[i].mode) && text_starts_with(entries[i].name, CLOUD_SCRATCH_PREFIX))
             continue;
         path_join(path, query->path, entries[i].name); /* a list gives only names that fit */
         rc = S_ISDIR(entries[i].mode) ? strings_add(&search->folders, err, "%s", path)

@@ -8,6 +8,9 @@
 
 #define CLOUD_PATH_BYTES (PATH_MAX + NAME_LENGTH_MAX + PATH_LENGTH_MAX + 3)
 
+/* Of the folders in which soaks write, perhaps on other nodes. cloud_find_files() skips them. */
+#define CLOUD_SCRATCH_PREFIX "fsbench-soak-"
+
 /* For cloud_find_files(). With the first it looks for no spares. */
 #define CLOUD_ANY_ROOM UINT64_MAX
 #define CLOUD_AMPLE_ROOM (UINT64_MAX / 2)

@@ -58,8 +58,8 @@ static int make_scratch(struct soak *soak, size_t role, struct scratch *out, str
     if (source == soak->sources.count)
         return 0;
     *out = (struct scratch){&soak->cloud, source};
-    (void)snprintf(name, sizeof name, "fsbench-soak-%016jx-%zu", (uintmax_t)soak->trial->token,
-                   role);
+    (void)snprintf(name, sizeof name, CLOUD_SCRATCH_PREFIX "%016jx-%zu",
+                   (uintmax_t)soak->trial->token, role);
     if (path_join(out->in_store, soak->sources.items[source].prefix, name) < 0)
         return error_set(err, -ENAMETOOLONG, "the source's path leaves no room for a folder");
     cloud_locate(&soak->cloud, &(struct cloud_file){out->in_store, .source = source},
@@ -84,12 +84,14 @@ static int hire(struct soak *soak, struct error *err)
     soak->posts = calloc(terms->role_count * (terms->threads + 1), sizeof *soak->posts);
     if (!soak->posts)
         return error_no_memory(err);
+    /* A sources file is written for the user's own mounts, so its `rw` asks for nothing here. */
+    bool may_write = !terms->is_guest || terms->settings.source.rw;
     for (size_t role = 0; role < terms->role_count; role++) {
         struct scratch *scratch = &soak->scratches[role];
 
         for (uint64_t i = 0; !terms->roles[role].is_worker && i < terms->threads; i++)
             add_post(soak, role, NULL);
-        if (terms->roles[role].writes && make_scratch(soak, role, scratch, err) < 0)
+        if (may_write && terms->roles[role].writes && make_scratch(soak, role, scratch, err) < 0)
             return err->code;
         if (scratch->cloud)
             add_post(soak, role, scratch);

@@ -6,7 +6,6 @@
 
 #define POLL_MS 10
 #define RETRY_MS 100
-#define START_ATTEMPTS 5
 
 static bool is_to_stop(const struct bulletin *bulletin)
 {
@@ -47,25 +46,16 @@ static int await_end(const struct actor *actor, struct error *err)
 /* On an older kernel the question itself may fail with the process that it was put to. */
 static int await_heir(const struct troupe *troupe, struct actor *actor, struct error *err)
 {
+    uint64_t due = actor->generation + 1;
+
     if (await_end(actor, err) < 0)
         return err->code;
     for (; actor_find_process(actor, err) < 0; clock_sleep_ms(RETRY_MS))
         if (err->code != -ECONNABORTED || is_to_stop(troupe->bulletin))
             return err->code;
+    if (actor->generation != due)
+        return error_set(err, -ECHILD, "an heir has ended by itself; --keep-logs would show why");
     return 0;
-}
-
-/* As a service manager would, it tries again: a worker does not start while its origin is down. */
-static int start_worker_again(struct actor *actor, struct error *err)
-{
-    for (unsigned attempt = 1; interrupt_check(err) == 0; attempt++) {
-        if (own_worker_start_again(&actor->child, &actor->args, err) == 0)
-            return actor_find_process(actor, err);
-        if (attempt == START_ATTEMPTS)
-            break;
-        clock_sleep_ms(RETRY_MS);
-    }
-    return err->code;
 }
 
 static int kill_actor(const struct troupe *troupe, struct actor *actor, int64_t span_ms,
@@ -76,7 +66,9 @@ static int kill_actor(const struct troupe *troupe, struct actor *actor, int64_t 
     if (!actor->role->is_worker)
         return await_heir(troupe, actor, err);
     sit_out(troupe->bulletin, span_ms);
-    return start_worker_again(actor, err);
+    return interrupt_check(err)
+               ?: own_worker_start_again(&actor->child, &actor->args, err)
+                      ?: actor_find_process(actor, err);
 }
 
 static int restart_actor(const struct troupe *troupe, struct actor *actor, struct error *err)

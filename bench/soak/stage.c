@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/file_ref.h"
 #include "bench/interrupt.h"
 #include "bench/soak/saboteur.h"
 #include "fs/mount_point.h"
@@ -124,6 +125,8 @@ static void remove_scratch(const struct bulletin *bulletin, pid_t load)
     while (!bulletin->is_dismissed && getppid() == load && clock_now_ms() < end_ms)
         clock_sleep_ms(POLL_MS);
     remove_tree(bulletin->scratch);
+    if (access(bulletin->scratch, F_OK) == 0 || errno != ENOENT)
+        say("the folder %s may be left in the source; remove it", path_name(bulletin->scratch));
 }
 
 /* Such as a serving process whose supervisor has been killed. */

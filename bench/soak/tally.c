@@ -136,7 +136,7 @@ static void excuse(struct hand *hand, const struct error *err)
     pthread_mutex_unlock(&tally->lock);
 }
 
-/* A change may fail if its mount's process was replaced at any time since it was begun. */
+/* Without resending, a change may fail if its mount's process was replaced since it was begun. */
 static void put_down(struct hand *hand, int64_t call_began_ms, const char *path,
                      const struct error *cause)
 {
@@ -146,7 +146,7 @@ static void put_down(struct hand *hand, int64_t call_began_ms, const char *path,
     bool is_wrong = cause->code == -EILSEQ;
     const struct circumstances faults = bulletin_circumstances(
         tally->bulletin, role, is_change || is_wrong ? hand->turn_began_ms : call_began_ms);
-    bool is_excused = faults.was_replaced && !is_wrong && (is_change || !tally->kernel_resends);
+    bool is_excused = faults.was_replaced && !is_wrong && !tally->kernel_resends;
     double seconds = bulletin_seconds(tally->bulletin, clock_now_ms());
     char words[ERROR_TEXT_MAX] = "";
     struct error err;

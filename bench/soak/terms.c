@@ -95,9 +95,9 @@ static int check_host(struct terms *terms)
         return misused("a SOURCE, its flags and --limit go with --workers; without them the soak "
                        "has an origin of its own");
     if (settings->state_dir || settings->listen || settings->disk_folders.count > 0 ||
-        settings->key_file || settings->no_auth || settings->log_file)
-        return misused("its own processes cannot share a --state-dir, --listen, --disk-cache or "
-                       "--log-file, and have a key of their own");
+        settings->key_file || settings->no_auth || settings->log_file || settings->arena_file)
+        return misused("its own processes cannot share a --state-dir, --listen, --disk-cache, "
+                       "--arena-file or --log-file, and have a key of their own");
     if (settings->transport == TRANSPORT_RDMA && !terms->address)
         return misused("--transport rdma needs --address, with that of an RDMA device");
     if (settings->cache_bytes < CACHE_BYTES_MIN)

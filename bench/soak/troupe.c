@@ -298,6 +298,7 @@ int actor_find_process(struct actor *actor, struct error *err)
         if (control_ask(actor->child.point, CONTROL_DESCRIBE, &description, err) < 0)
             return err->code;
         pid = (pid_t)control_count(description, "pid");
+        actor->generation = control_count(description, "generation");
         json_decref(description);
     }
     int pidfd = (int)syscall(SYS_pidfd_open, pid, 0);

@@ -17,6 +17,8 @@ struct actor {
     struct own_mount child;
     pid_t pid; /* that does the work: a worker's own, or that of a mount's serving process */
     int pidfd; /* of that, or -1 */
+    /* How many serving processes its mount has had before that one. */
+    uint64_t generation;
 };
 
 /* Its owner fills in the first two, and zeroes the rest. */

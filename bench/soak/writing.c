@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "bench/files/stamp.h"
+#include "bench/run/result_json.h"
 #include "fs/control.h"
 
 #define FILES 4
@@ -201,18 +202,24 @@ static int remove_file(struct soak_writer *writer, struct slot *slot, struct err
     return settle(writer, slot, rc, err);
 }
 
-/* What could not be published stays in staging, and would fill it in the end. */
-static void sweep_kept(const struct hand *hand)
+/*
+ * What could not be published stays in staging, and would fill it in the end. A --state-dir may
+ * also hold the only copy of what an earlier mount could not publish.
+ */
+static void sweep_kept(const struct soak_writer *writer)
 {
+    const char *folder = path_name(writer->scratch->in_store);
     struct error ignored;
     const json_t *kept;
     json_t *counters;
     size_t i;
 
-    if (control_ask(hand_point(hand), CONTROL_COUNTERS, &counters, &ignored) < 0)
+    if (control_ask(hand_point(writer->hand), CONTROL_COUNTERS, &counters, &ignored) < 0)
         return;
-    json_array_foreach(json_object_get(json_object_get(counters, "writes"), "kept"), i, kept)
-        (void)unlink(json_string_value(json_object_get(kept, "file")) ?: "");
+    json_array_foreach(json_object_get(json_object_get(counters, "writes"), "kept"), i, kept) {
+        if (strstr(result_string(kept, "destination"), folder))
+            (void)unlink(result_string(kept, "file"));
+    }
     json_decref(counters);
 }
 
@@ -231,7 +238,7 @@ static void take_turn(struct soak_writer *writer, bool sweeps)
                                                         : TURN_REMOVE;
     hand_begin_turn(hand, turn);
     if (sweeps)
-        sweep_kept(hand);
+        sweep_kept(writer);
     int rc = check_store(writer, slot, &err);
     if (rc == 0)
         rc = turn == TURN_WRITE    ? write_file(writer, slot, &err)
@@ -254,7 +261,7 @@ int soak_write(struct hand *hand, const struct scratch *scratch, struct error *e
         (void)snprintf(slot->in_store, sizeof slot->in_store, "%s/%u", scratch->in_store, i);
         (void)snprintf(slot->in_mount, sizeof slot->in_mount, "%s/%u", scratch->in_mount, i);
     }
-    for (uint64_t turns = 1; tally_goes_on(hand->tally); turns++) {
+    for (uint64_t turns = 0; tally_goes_on(hand->tally); turns++) {
         take_turn(writer, turns % TURNS_PER_SWEEP == 0);
         hand_rest(hand, REST_MS + hand->tally->terms->rest_ms);
     }

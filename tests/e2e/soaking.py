@@ -49,9 +49,9 @@ class Soak:
     def place(self, role):
         return self.await_line(rf"{role} is at (\S+)")[1]
 
-    def finish(self, status):
-        """Its report, once it has ended with nothing left behind."""
-        assert self.process.wait() == status, self._log.read_text()
+    def finish(self, *statuses):
+        """Its report, once it has ended with one of those, and with nothing left behind."""
+        assert self.process.wait() in statuses, self._log.read_text()
         assert self.has_cleared_up()
         return json.loads(self._report.read_text())
 
@@ -66,7 +66,7 @@ class Soak:
 def assert_clean(report, transports):
     (phase,) = report["phases"]
     assert (report["error"], phase["errors"], phase["complete"]) == (None, 0, True)
-    assert report["excused_reads"] == 0 or not report["kernel_resends"]
+    assert report["excused_reads"] == report["excused_writes"] == 0 or not report["kernel_resends"]
     assert {mount["transport"] for mount in report["mounts"]} == {"embedded", *transports}
     for mount in report["mounts"]:
         if mount["name"].endswith("steady"):

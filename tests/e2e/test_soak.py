@@ -1,6 +1,8 @@
 """fsbench soak: that warmfs passes it, that it can fail, and that it leaves nothing behind."""
 
+import json
 import os
+import re
 import signal
 import socket
 from contextlib import suppress
@@ -76,6 +78,32 @@ def test_a_process_that_ends_unbidden_fails_the_run_though_its_mount_lives_on(wa
     assert "the process of pair-steady has ended by itself" in soak.finish(1)["error"]
 
 
+def test_an_heir_that_dies_fails_the_run_though_the_next_one_serves(warmfs):
+    soak = Soak(warmfs, *SMALL, "--faults=hang", "--fault-interval=100ms", "--hang-timeout=10m")
+    point = soak.place(soak.await_line(r"hang of (\S+)")[1])
+
+    def find(pattern):
+        for pid in warmfs.processes():
+            with suppress(OSError):
+                if re.search(pattern, Path(f"/proc/{pid}/status").read_text()):
+                    return pid
+        return None
+
+    def serving_pid():
+        result = warmfs.run("status", "--no-walk", point, "--json", check=False)
+        return result.returncode == 0 and json.loads(result.stdout)["mounts"][0]["pid"]
+
+    frozen, stage = wait_until(lambda: find(r"State:\sT"), "the hang"), find("soak-stage")
+    os.kill(stage, signal.SIGSTOP)
+    wait_until(lambda: all("State:\tT" in path.read_text()
+                           for path in Path(f"/proc/{stage}/task").glob("*/status")), "a stop")
+    os.kill(frozen, signal.SIGKILL)
+    heir = wait_until(serving_pid, "an heir")
+    os.kill(heir, signal.SIGKILL)
+    os.kill(stage, signal.SIGCONT)
+    assert "an heir has ended by itself" in soak.finish(1)["error"]
+
+
 @pytest.fixture
 def worker(warmfs, directory):
     fill(directory, FILES)
@@ -91,16 +119,25 @@ def tree(directory):
 
 
 def test_a_guest_injects_nothing_and_writes_only_if_asked(warmfs, directory, worker):
+    sources = warmfs.new_folder() / "sources.ini"
+    sources.write_text(f"[data]\nurl = {directory.url}\nrw = true\n")
+    fill(directory, {"fsbench-soak-of-another-node/0": b"changes"})
     before, top = tree(directory), directory.root.stat().st_ctime_ns
-    report = visit(warmfs, directory, worker, "--duration=500ms").finish(0)
+    report = Soak(warmfs, "--sources", sources, "--workers", worker.address,
+                  "--duration=500ms").finish(0)
     assert report["faults"] == [] and report["files"] == len(FILES) and report["flat"] is None
     assert directory.root.stat().st_ctime_ns == top and worker.process.poll() is None
 
-    soak = visit(warmfs, directory, worker, "--rw")
-    wait_until(lambda: list(directory.root.glob("fsbench-soak-*/*")), "a file")
+    state = warmfs.new_folder()
+    kept = state / "staging" / "20270131T235959Z-17"
+    kept.parent.mkdir(mode=0o700)
+    kept.write_bytes(b"the only copy")
+    kept.with_suffix(".to").symlink_to("s3://bucket/last.pt")
+    soak = visit(warmfs, directory, worker, "--rw", "--state-dir", state)
+    wait_until(lambda: len(list(directory.root.glob("fsbench-soak-*/*"))) > 1, "a file")
     soak.process.send_signal(signal.SIGINT)
     assert soak.finish(-signal.SIGINT)["mounts"][0]["written_bytes"] > 0
-    assert tree(directory) == before
+    assert tree(directory) == before and kept.exists() and not soak.has_said("may be left")
 
 
 def test_one_wrong_byte_in_the_cache_is_noticed(warmfs, directory, worker):
@@ -113,7 +150,7 @@ def test_one_wrong_byte_in_the_cache_is_noticed(warmfs, directory, worker):
         os.pwrite(file.fileno(), bytes([needle[1] ^ 1]), at)
     soak.await_line("WRONG")
     soak.process.send_signal(signal.SIGINT)
-    report = soak.finish(-signal.SIGINT)
+    report = soak.finish(-signal.SIGINT, 1)  # its errors may have ended it first
     assert report["phases"][0]["mismatches"] > 0
     assert "small/3: the 36867 bytes from 65536 are not the origin's" in report["error"]
 
@@ -129,7 +166,7 @@ def test_a_file_that_is_short_in_the_store_is_noticed(warmfs, directory, worker)
 
     wait_until(has_ended, "it to notice")
     soak.process.send_signal(signal.SIGINT)
-    assert soak.finish(-signal.SIGINT)["phases"][0]["mismatches"] > 0
+    assert soak.finish(-signal.SIGINT, 1)["phases"][0]["mismatches"] > 0
 
 
 def test_failed_reads_end_the_run_with_their_cause(warmfs, directory, worker):
