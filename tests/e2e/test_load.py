@@ -125,11 +125,23 @@ def test_a_list_that_cannot_fit_is_gone_through_in_order(warmfs, running):
     listed = warmfs.folder / "list"
     listed.write_text("".join(f"{mount / name}\n" for name in names + ["03"]))
     warmfs.run("status", mount.path)
-    server.requests.clear()
+    served, turn = [], threading.Condition()
 
+    def serve_in_turn(request):
+        """Two GETs that are sent together may arrive either way round. Any other would time out."""
+        name = request.path[1:]
+        if request.command != "GET" or name not in names:
+            return False
+        with turn:
+            turn.wait_for(lambda: len(served) >= names.index(name), 5)
+            served.append(name)
+            server.send_file(request, files[name])
+            turn.notify_all()
+
+    server.intercept = serve_in_turn
     report = order(warmfs, "load", "--from", listed, status=1)
     assert report["stderr"].startswith("warmfs: the data cannot fit")
-    assert [request[5:] for request in server.requests if request[:5] == "GET /"] == names
+    assert served == names
     assert (report["files"], report["fetched_bytes"]) == (6, 6 * BLOCK)
     assert set(failures(report)) == {str(mount / "03"), str(mount / "00")}
 
