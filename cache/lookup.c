@@ -68,6 +68,18 @@ static void note_refusal(struct lookup *lookup)
                             lookup->errand.asked_ns, &ignored);
 }
 
+/* Whoever allows no age thinks that it has changed, perhaps since a listing has begun. */
+static int record_absence(struct lookup *lookup)
+{
+    struct errand *errand = &lookup->errand;
+    uint64_t directory = errand->directory.node.ino;
+    bool may_be_brought = errand->max_age_ms == 0 && catalog_is_listing(errand->catalog, directory);
+
+    return (may_be_brought ? namespace_deny : namespace_forget)(
+        errand->catalog->config.names, directory, path_name(lookup->path), errand->asked_ns,
+        &errand->query.error);
+}
+
 static int record(struct lookup *lookup)
 {
     struct errand *errand = &lookup->errand;
@@ -76,8 +88,7 @@ static int record(struct lookup *lookup)
     if (query->error.code == 0)
         return errand_record(errand, &query->entries, errand_as_of_ns(errand), NULL);
     if (query->error.code == -ENOENT)
-        return namespace_forget(errand->catalog->config.names, errand->directory.node.ino,
-                                path_name(lookup->path), errand->asked_ns, &query->error);
+        return record_absence(lookup);
     if (query->error.code == -EACCES)
         note_refusal(lookup);
     else if (is_outage(query->error.code))

@@ -154,7 +154,9 @@ static int add_node(struct names *names, MDB_txn *txn, struct node *node)
 
 static int retire_node(struct names *names, MDB_txn *txn, uint64_t ino)
 {
-    return names->keep_replaced ? 0 : tables_delete_node(&names->database, txn, ino);
+    return names->keep_replaced || ino == NAME_ROW_NO_INO
+               ? 0
+               : tables_delete_node(&names->database, txn, ino);
 }
 
 static int graft(struct names *names, MDB_txn *txn, void *arg)
@@ -410,6 +412,23 @@ int namespace_forget(struct names *names, uint64_t directory, const char *name, 
                      struct error *err)
 {
     return names_write(names, forget, &(struct fact){directory, name, as_of_ns}, err);
+}
+
+static int deny(struct names *names, MDB_txn *txn, void *arg)
+{
+    const struct fact *fact = arg;
+    struct name_row row = {NAME_ROW_NO_INO, fact->as_of_ns, fact->as_of_ns, NAME_GONE};
+    struct name_row known;
+
+    return tables_get_name(&names->database, txn, fact->ino, fact->name, &known) == MDB_NOTFOUND
+               ? tables_put_name(&names->database, txn, fact->ino, fact->name, row)
+               : forget(names, txn, arg);
+}
+
+int namespace_deny(struct names *names, uint64_t directory, const char *name, int64_t as_of_ns,
+                   struct error *err)
+{
+    return names_write(names, deny, &(struct fact){directory, name, as_of_ns}, err);
 }
 
 static int set_stale(struct names *names, MDB_txn *txn, void *arg)

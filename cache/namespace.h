@@ -120,6 +120,10 @@ int namespace_set_source(struct names *names, uint64_t directory, uint32_t sourc
 int namespace_forget(struct names *names, uint64_t directory, const char *name, int64_t as_of_ns,
                      struct error *err);
 
+/* The same, but it is recorded even of a name that is unknown, which a listing may yet bring. */
+int namespace_deny(struct names *names, uint64_t directory, const char *name, int64_t as_of_ns,
+                   struct error *err);
+
 /* The node was not the store's as of `as_of_ns`. The mount's own changes since then outrank that.
  */
 int namespace_set_stale(struct names *names, uint64_t ino, int64_t as_of_ns, struct error *err);

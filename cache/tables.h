@@ -31,7 +31,7 @@ struct renaming_row {
     char store[STORE_LENGTH_MAX + 1];
 };
 
-#define NAME_ROW_NO_INO 0 /* of a name that the mount itself has removed */
+#define NAME_ROW_NO_INO 0 /* of a name that the mount has removed, or that has been denied */
 
 struct name_row {
     uint64_t ino;

@@ -238,8 +238,11 @@ static void conclude(struct rename *rename)
 
     if (namespace_find(desk->names, from->ino, from->name, &left, err) == 0)
         (void)namespace_remove(desk->names, from->ino, from->name, clock_now_ns(), err);
-    if (S_ISDIR(node->entry.mode))
+    if (S_ISDIR(node->entry.mode)) {
         desk_forget_directory(desk, node->source);
+        herald_cast_doubt(desk->herald, node->source, rename->to->path);
+        herald_cast_doubt(desk->herald, node->source, from->path);
+    }
     desk_touch(desk, from->ino);
     if (rename->to->ino != from->ino)
         desk_touch(desk, rename->to->ino);

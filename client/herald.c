@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "client/internal.h"
 #include "client/job.h"
+#include "client/scatter.h"
 
 #define ANNOUNCE_WAIT_MS 1000
 #define DUE_MAX 65536
@@ -14,9 +15,10 @@
 #define FAREWELL_MS 5000
 
 struct announcement {
-    struct query query;
+    struct query query; /* only one of these two is sent */
+    struct scatter scatter;
     struct latch answered;
-    _Atomic int holds; /* the waiter's and the query's */
+    _Atomic int holds; /* the waiter's and the answer's */
     char path[];
 };
 
@@ -39,36 +41,84 @@ static void let_go(struct announcement *announcement)
     }
 }
 
+static void conclude(struct announcement *announcement)
+{
+    latch_open(&announcement->answered);
+    let_go(announcement);
+}
+
 static void on_answer(struct query *query)
 {
-    struct announcement *announcement = CONTAINER_OF(query, struct announcement, query);
+    conclude(CONTAINER_OF(query, struct announcement, query));
+}
 
-    latch_open(&announcement->answered);
+static void on_all_answers(struct scatter *scatter)
+{
+    conclude(CONTAINER_OF(scatter, struct announcement, scatter));
+}
+
+/* An heir serves before it has reached its workers, and would tell the wrong one, or none. */
+static bool has_audience(struct cluster *cluster)
+{
+    const struct cluster_config *config = cluster_config(cluster);
+    int64_t end_ms = clock_now_ms() + ANNOUNCE_WAIT_MS;
+
+    if (!(config->has_members || config->advertised)) /* its own worker then keeps no names */
+        return false;
+    while (cluster_census(cluster).untried > 0 && clock_now_ms() < end_ms)
+        clock_sleep_ms(1);
+    return cluster_census(cluster).up > 0;
+}
+
+/* NULL if there is nobody to tell, or no memory. */
+static struct announcement *begin(struct client *client, uint32_t source, const char *path)
+{
+    struct announcement *announcement =
+        has_audience(client->cluster) ? malloc(sizeof *announcement + strlen(path) + 1) : NULL;
+
+    if (!announcement)
+        return NULL;
+    *announcement = (struct announcement){
+        {QUERY_STAT, client->served[source].store, announcement->path, "", 0, on_answer},
+        {OP_DOUBT, CALL_SLOW, .done = on_all_answers},
+        LATCH_INIT,
+        2};
+    memcpy(announcement->path, path, strlen(path) + 1);
+    return announcement;
+}
+
+static void await(struct announcement *announcement)
+{
+    (void)latch_wait_ms(&announcement->answered, ANNOUNCE_WAIT_MS);
     let_go(announcement);
 }
 
 void herald_announce(struct herald *herald, uint32_t source, const char *path)
 {
     struct client *client = herald->config.client;
-    const struct cluster_config *cluster = cluster_config(client->cluster);
+    struct announcement *announcement = begin(client, source, path);
 
-    /* A worker that serves only this mount keeps no names. */
-    if (!(cluster->has_members || cluster->advertised))
-        return;
-    const struct census census = cluster_census(client->cluster);
-    if (census.up == 0 && census.untried == 0) /* an heir serves before it has reached them */
-        return;
-    struct announcement *announcement = malloc(sizeof *announcement + strlen(path) + 1);
     if (!announcement)
         return;
-    *announcement = (struct announcement){
-        {QUERY_STAT, client->served[source].store, announcement->path, "", 0, on_answer},
-        LATCH_INIT,
-        2};
-    memcpy(announcement->path, path, strlen(path) + 1);
     client_query(client->cluster, &announcement->query);
-    (void)latch_wait_ms(&announcement->answered, ANNOUNCE_WAIT_MS);
-    let_go(announcement);
+    await(announcement);
+}
+
+void herald_cast_doubt(struct herald *herald, uint32_t source, const char *path)
+{
+    struct client *client = herald->config.client;
+    struct announcement *announcement = begin(client, source, path);
+    struct writer body = {0};
+    struct peer *peer;
+
+    if (!announcement)
+        return;
+    place_put(&body, &(struct place){announcement->query.store, path});
+    for (size_t i = 0; (peer = cluster_worker(client->cluster, i)); i++)
+        scatter_add(&announcement->scatter, peer, &body);
+    scatter_end(&announcement->scatter);
+    writer_free(&body);
+    await(announcement);
 }
 
 void herald_warm(struct herald *herald, uint64_t ino)

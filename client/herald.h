@@ -26,5 +26,8 @@ void herald_stop(struct herald *herald);
 /* Has the worker that knows `path` ask about it again, and waits for that, but not for long. */
 void herald_announce(struct herald *herald, uint32_t source, const char *path);
 
+/* Likewise, has every worker ask again about all that it knows below the directory `path`. */
+void herald_cast_doubt(struct herald *herald, uint32_t source, const char *path);
+
 /* With `warms`, has the file loaded soon, under the name that it has by then. It never waits. */
 void herald_warm(struct herald *herald, uint64_t ino);

@@ -41,6 +41,8 @@ enum op {
     OP_TESTBED_CLOSE = 22, /* ticket -> nothing */
     OP_SAMPLE = 23,        /* u32 offset -> as many of its bytes as the reply may hold */
     OP_USAGE = 24,         /* nothing -> usage */
+
+    OP_DOUBT = 25, /* place -> nothing; no name that is known below it is given unasked again */
 };
 
 /* The calls that programs wait for, whose time the metrics split. */

@@ -2,6 +2,9 @@
  * Callers name a directory by its whole path, and may have no right to list those above it. So the
  * namespace here is not a tree: each directory that is asked about hangs from one hook, under a
  * hash of its path, with its entries below it.
+ *
+ * So nothing follows when a directory is renamed, and the mount that has done it casts a doubt on
+ * both paths. That hangs from the hook too, and outdates all that was seen below its path before.
  */
 #include "worker/listings.h"
 
@@ -16,6 +19,7 @@
 #include "worker/reply.h"
 
 #define HOOK NAMESPACE_ROOT
+#define HOOK_NAME_BYTES (2 * sizeof(struct file_key) + 2)
 #define TRANSIT_MS 250 /* that a call may have spent on its way */
 
 struct listings {
@@ -193,17 +197,71 @@ static void directory_listed(void *arg, const struct catalog_answer *answer)
     }
 }
 
+static void name_by_hash(char *out, const char *store, const char *path, uint64_t salt)
+{
+    struct file_key hash = file_key_of(&(struct file_ref){store, path, "", .salt = salt});
+
+    text_hex(out, hash.bytes, sizeof hash.bytes);
+}
+
+/* It holds for every view. */
+static void name_doubt(char out[HOOK_NAME_BYTES], const char *store, const char *path)
+{
+    *out = '?';
+    name_by_hash(out + 1, store, path, 0);
+}
+
+static void record_doubt(struct task *task)
+{
+    static const struct node hook = {.ino = HOOK, .path = ""};
+    struct inquiry *inquiry = CONTAINER_OF(task, struct inquiry, task);
+    struct query *query = &inquiry->query;
+    char name[HOOK_NAME_BYTES];
+
+    name_doubt(name, query->store, query->path);
+    entry_put(&query->entries, &(struct entry){name, "", .mode = S_IFDIR});
+
+    const struct sighting sighting = {&hook, query->store, 0, clock_now_ns(),
+                                      reader_over(query->entries.data, query->entries.size)};
+    if (query->entries.failed)
+        reply_no_memory(inquiry->call);
+    else if (namespace_record(inquiry->listings->names, &sighting, NULL, &query->error) < 0)
+        reply_error(inquiry->call, &query->error);
+    else
+        call_reply(inquiry->call, NULL, 0, NULL);
+    query_clear(query);
+    free(inquiry);
+}
+
+/* Cuts the age that the query allows to that of each doubt on the directory or above it. */
+static int heed_doubts(struct inquiry *inquiry, const char *directory)
+{
+    struct query *query = &inquiry->query;
+    char path[PATH_LENGTH_MAX + 1];
+    char name[HOOK_NAME_BYTES];
+    struct node_copy doubt;
+
+    (void)snprintf(path, sizeof path, "%s", directory);
+    for (;;) {
+        name_doubt(name, query->store, path);
+        int found = namespace_find(inquiry->listings->names, HOOK, name, &doubt, &query->error);
+        if (found > 0) /* ages are rounded up, so an equal one may be from before it */
+            query->max_age_ms = MIN(query->max_age_ms, MAX(node_age_ms(doubt.node.seen_ns) - 1, 0));
+        if (found < 0 || !*path)
+            return MIN(found, 0);
+        path[MAX(path_name(path) - path - 1, 0)] = '\0';
+    }
+}
+
 /* The node's strings are not to be used. */
 static int hook_directory(struct inquiry *inquiry, const char *path, struct node *out)
 {
     struct names *names = inquiry->listings->names;
     struct error *err = &inquiry->query.error;
-    struct file_key hash = file_key_of(
-        &(struct file_ref){inquiry->query.store, path, "", .salt = inquiry->store->first_view});
-    char name[2 * sizeof hash.bytes + 1];
+    char name[HOOK_NAME_BYTES];
     struct node_copy known;
 
-    text_hex(name, hash.bytes, sizeof hash.bytes);
+    name_by_hash(name, inquiry->query.store, path, inquiry->store->first_view);
 
     int found = namespace_find(names, HOOK, name, &known, err);
     if (found < 0)
@@ -250,7 +308,7 @@ static void consult_catalog(struct task *task)
     if (query->kind == QUERY_STAT)
         path[MAX(name - query->path - 1, 0)] = '\0';
 
-    if (hook_directory(inquiry, path, &directory) < 0)
+    if (heed_doubts(inquiry, path) < 0 || hook_directory(inquiry, path, &directory) < 0)
         reply(query);
     else if (query->kind == QUERY_STAT)
         catalog_lookup(catalog, directory.ino, name, query->max_age_ms, name_found, inquiry);
@@ -309,4 +367,26 @@ void listings_query(struct listings *listings, struct call *call)
         describe_top(query);
     else
         ask_store_directly(inquiry);
+}
+
+void listings_doubt(struct listings *listings, struct call *call)
+{
+    struct reader body = reader_over(call->body, call->body_size);
+    struct inquiry *inquiry;
+    struct place place;
+
+    if (!place_get(&body, &place)) {
+        reply_malformed(call, "DOUBT");
+    } else if (!stores_find(listings->stores, place.store, place.path, &call->error)) {
+        call_fail(call);
+    } else if (!listings->catalog) {
+        call_reply(call, NULL, 0, NULL);
+    } else if (!(inquiry = malloc(sizeof *inquiry))) {
+        reply_no_memory(call);
+    } else {
+        *inquiry =
+            (struct inquiry){listings, call, .query = {.store = place.store, .path = place.path},
+                             .task.run = record_doubt};
+        crew_post(listings->clerk, &inquiry->task);
+    }
 }

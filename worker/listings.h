@@ -16,3 +16,5 @@ void listings_free(struct listings *listings);
 
 /* STAT and LIST. */
 void listings_query(struct listings *listings, struct call *call);
+
+void listings_doubt(struct listings *listings, struct call *call);

@@ -134,6 +134,9 @@ static void submit(struct service *service, struct call *call)
     case OP_LIST:
         listings_query(worker->listings, call);
         break;
+    case OP_DOUBT:
+        listings_doubt(worker->listings, call);
+        break;
     case OP_READ:
         blocks_read(worker->blocks, call);
         break;

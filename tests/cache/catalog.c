@@ -32,6 +32,8 @@ static struct {
     int64_t age_ms;
     const char *failing_cursor;
     _Atomic int stats, lists;
+    bool holds_next;
+    struct query *held; /* has its answer, which the test is to deliver */
 } upstream;
 
 static const struct catalog_source source = {"store", 0, TTL_MS};
@@ -60,7 +62,12 @@ static void answer(void *arg, struct query *query)
             query->next_cursor = strdup((char[]){(char)('1' + page), '\0'});
         }
     }
-    query->done(query);
+    if (upstream.holds_next) {
+        upstream.holds_next = false;
+        upstream.held = query;
+    } else {
+        query->done(query);
+    }
 }
 
 static void start(void)
@@ -208,6 +215,23 @@ Test(catalog, a_name_that_a_listing_left_out_is_still_asked_for)
     ask(NULL, 0);
     SERVE(FILE_ENTRY(".hidden", "1"));
     cr_assert_eq(ask(".hidden", FOREVER_MS).code, 0);
+}
+
+Test(catalog, a_slow_listing_does_not_bring_a_name_that_has_been_seen_to_be_gone)
+{
+    struct outcome listed = {LATCH_INIT};
+
+    SERVE(FILE_ENTRY("a", "1"));
+    upstream.holds_next = true;
+    catalog_list(catalog, NAMESPACE_ROOT, 0, on_answer, &listed);
+    SERVE({0});
+    cr_assert_eq(ask("a", 0).code, -ENOENT);
+    upstream.held->done(upstream.held);
+    cr_assert(latch_wait_ms(&listed.done, WAIT_LIMIT_MS));
+    expect_names("");
+    SERVE(FILE_ENTRY("a", "2"));
+    cr_assert_eq(ask("a", 0).code, 0);
+    expect_names("a");
 }
 
 Test(catalog, one_look_up_lists_nothing_but_several_do)

@@ -45,6 +45,21 @@ def test_the_writer_and_a_fresh_mount_see_each_change_at_once(warmfs, writable):
     assert_holds(mount, writable, tree)
 
 
+def test_a_fresh_mount_sees_nothing_of_a_directory_that_had_the_name_before(warmfs, writable):
+    fill(writable, {f"{top}/{folder}/{name}": top.encode()
+                    for top in ["x", "y"] for folder in "abcdef" for name in [top, "both"]})
+    flags = [*writable.source, "--metadata-ttl", "forever",
+             *start_workers(warmfs, writable, "--metadata-ttl", "forever")]
+    mount = warmfs.mount(*flags, "--rw", env=writable.env)
+    tree_of(mount.path)
+    (mount / "x").rename(mount / "z")
+    (mount / "y").rename(mount / "x")
+    (mount / "y/a").mkdir(parents=True)
+    fresh = warmfs.mount(*flags)
+    assert not (fresh / "x/a/x").exists()
+    assert tree_of(fresh.path) == writable.tree()
+
+
 @pytest.mark.parametrize("through", ["embedded", "workers"])
 def test_a_running_mount_finds_a_new_name_and_a_change_within_its_ttl(warmfs, writable, through):
     writable.put("file", b"old")

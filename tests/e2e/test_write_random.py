@@ -65,3 +65,4 @@ def test_and_so_it_does_while_it_is_killed(warmfs, mount_rw, ushered, through, t
                 play_round(mirror, seed)
     await_releases(mount)
     assert (mount.writes()["staged_bytes"], mount.writes()["kept"]) == (0, [])
+    assert brief(tree_of(new_mount().path)) == brief(local.tree())

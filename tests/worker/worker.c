@@ -167,12 +167,12 @@ Test(worker, a_caller_cannot_file_bytes_under_a_wrong_version_or_size)
 Test(worker, nothing_outside_its_sources_is_served)
 {
     const char *const names[] = {"served-not/file", "served/../served-not/file", "."};
-    const uint16_t ops[] = {OP_RESOLVE, OP_STAT, OP_LIST, OP_READ, OP_LOAD};
+    const uint16_t ops[] = {OP_RESOLVE, OP_STAT, OP_LIST, OP_READ, OP_LOAD, OP_DOUBT};
 
     for (size_t i = 0; i < ARRAY_SIZE(names) * ARRAY_SIZE(ops); i++) {
         const char *path = path_of(names[i / ARRAY_SIZE(ops)]);
         uint16_t op = ops[i % ARRAY_SIZE(ops)];
-        if (op == OP_RESOLVE)
+        if (op == OP_RESOLVE || op == OP_DOUBT)
             place_put(&body, &(struct place){"file://", path});
         else if (op == OP_STAT || op == OP_LIST)
             query_put(&body, &(struct query){.store = "file://", .path = path, .cursor = ""});
