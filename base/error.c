@@ -10,12 +10,17 @@
 /* A message can hold several paths before it is shortened to fit. */
 #define DRAFT_MAX (8 * ERROR_TEXT_MAX)
 
+static bool continues_character(char byte)
+{
+    return (byte & 0xc0) == 0x80;
+}
+
 /* Escapes `draft` into the error. If it is too long the middle goes: the cause stands last. */
 static void store(struct error *err, const char *draft)
 {
     static const char gap[] = "...";
-    const size_t head = ERROR_TEXT_MAX / 4;
-    const size_t tail = ERROR_TEXT_MAX - head - sizeof gap;
+    size_t head = ERROR_TEXT_MAX / 4;
+    size_t tail = ERROR_TEXT_MAX - head - sizeof gap;
     char escaped[DRAFT_MAX];
     size_t length = text_escape(escaped, sizeof escaped, draft);
 
@@ -23,6 +28,10 @@ static void store(struct error *err, const char *draft)
         memcpy(err->text, escaped, length + 1);
         return;
     }
+    while (continues_character(escaped[head]))
+        head--;
+    while (continues_character(escaped[length - tail]))
+        tail--;
     (void)snprintf(err->text, sizeof err->text, "%.*s%s%.*s", (int)head, escaped, gap, (int)tail,
                    escaped + length - tail);
 }
