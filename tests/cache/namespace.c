@@ -106,7 +106,7 @@ static struct tally tally_under(const char *folder)
 static int in_child(int (*work)(void))
 {
     int status;
-    pid_t child = fork();
+    pid_t child = fork_when_quiet();
 
     cr_assert(child >= 0);
     if (child == 0)

@@ -334,7 +334,7 @@ static void live_and_die(const struct namespace_config *config, uint64_t *random
     int status = 0;
 
     shared->has_begun = false;
-    pid_t child = fork();
+    pid_t child = fork_when_quiet();
     cr_assert(child >= 0);
     if (child == 0)
         live(config);

@@ -268,7 +268,7 @@ Test(vault, a_kill_at_any_instant_leaves_right_blocks_and_spoils_one_at_most, .t
 #endif
     for (int round = 0; round < 30; round++) {
         uint64_t goal = *steps + random_next(&random) % 2000;
-        pid_t child = fork();
+        pid_t child = fork_when_quiet();
 
         if (child == 0)
             churn(random, steps);

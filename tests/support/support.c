@@ -183,3 +183,40 @@ int count_descriptors(const char *target)
     closedir(folder);
     return count;
 }
+
+static bool is_awake(const char *thread)
+{
+    char text[256];
+
+    (void)snprintf(text, sizeof text, "/proc/self/task/%.20s/stat", thread);
+    int fd = open(text, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    ssize_t size = read(fd, text, sizeof text - 1);
+    close(fd);
+    text[MAX(size, 0)] = '\0';
+    const char *name_end = strrchr(text, ')');
+    return name_end && strncmp(name_end, ") S", 3) != 0;
+}
+
+static int count_awake_threads(void)
+{
+    DIR *threads = opendir("/proc/self/task");
+    int count = 0;
+
+    if (!threads)
+        abort();
+    for (const struct dirent *thread; (thread = readdir(threads));)
+        count += thread->d_name[0] != '.' && is_awake(thread->d_name);
+    closedir(threads);
+    return count;
+}
+
+/* Not by wait_until(), whose assertions may wake Criterion's thread. */
+pid_t fork_when_quiet(void)
+{
+    for (int64_t end_ms = clock_now_ms() + WAIT_LIMIT_MS;
+         count_awake_threads() > 1 && clock_now_ms() < end_ms;)
+        clock_sleep_ms(1);
+    return fork();
+}

@@ -57,3 +57,9 @@ void check_outcome(const char *file, int line, int result, const struct error *e
 
 /* How many of this process's descriptors lead to a name that begins with `target`. */
 int count_descriptors(const char *target);
+
+/*
+ * As fork(), once every other thread sleeps. Criterion has one of its own, and a child would
+ * inherit a sanitizer's allocator locked if that thread were in it.
+ */
+pid_t fork_when_quiet(void);

@@ -312,7 +312,7 @@ static void open_hung(struct store *store, struct ufs_limits limits, struct foun
         skip_unavailable("FUSE needs access to /dev/fuse");
     *store = (struct store){.kind = STORE_LOCAL, .folder = temp_folder()};
     write_pattern(path_in(behind, "file"), 1, FILE_BYTES);
-    server = fork();
+    server = fork_when_quiet();
     if (server == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         execl(program, program, "passthrough", "--foreground", behind, store->folder, NULL);
