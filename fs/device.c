@@ -82,16 +82,26 @@ static int read_facts(struct device *device, struct estate *estate, struct error
                : error_set(err, -EPROTO, "the mount was made by a later release of warmfs");
 }
 
-/* The file's flags are shared with the predecessor, which may not have wanted to block. */
-static int resend(int line, struct error *err)
+/* That empties the predecessor's line, so it fails nothing when another takes its place. */
+static int resend(struct estate *estate, struct error *err)
 {
     const struct fuse_out_header notice = {.len = sizeof notice, .error = NOTIFY_RESEND};
+    int line = estate_get(estate, LINE);
 
-    if (fcntl(line, F_SETFL, 0) < 0 || write(line, &notice, sizeof notice) < 0)
-        return error_sys(err, -errno, "the kernel does not send its requests again");
-    return 0;
+    if (line < 0)
+        return line == -ENOENT ? 0
+                               : error_sys(err, line, "cannot take over the requests in flight");
+    int rc = write(line, &notice, sizeof notice) < 0
+                 ? error_sys(err, -errno, "the kernel does not send its requests again")
+                 : 0;
+    close(line);
+    return rc;
 }
 
+/*
+ * Each process opens its own line. An inherited one would have its predecessor's flags, and
+ * ThreadSanitizer would not know that a request on it follows a reply.
+ */
 int device_take_over(struct device *device, struct estate *estate, struct error *err)
 {
     if (read_facts(device, estate, err) < 0)
@@ -99,11 +109,8 @@ int device_take_over(struct device *device, struct estate *estate, struct error 
     device->anchor = device_anchor(estate);
     if (device->anchor < 0)
         return error_sys(err, device->anchor, "cannot take over the connection to /dev/fuse");
-    device->line = estate_get(estate, LINE);
-    if (device->line >= 0)
-        return resend(device->line, err);
-    if (device->line != -ENOENT)
-        return error_sys(err, device->line, "cannot take over the requests in flight");
+    if (resend(estate, err) < 0)
+        return err->code;
     device->line = open_line(device->anchor, err);
     return device->line < 0 ? err->code : keep_line(device, estate, err);
 }
