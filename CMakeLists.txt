@@ -13,11 +13,13 @@ set(CMAKE_C_STANDARD 17)
 set(CMAKE_C_EXTENSIONS ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON) # the folders are parts of libwarmfs too
 
 # Release builds keep symbols and frame pointers for profiling, and assertions because stopping is
 # better than a wrong byte.
 set(CMAKE_C_FLAGS_RELEASE "-O2")
-add_compile_options(-g -fno-omit-frame-pointer -fstack-protector-strong
+add_compile_options(-g -fno-omit-frame-pointer -fstack-protector-strong -fno-semantic-interposition
     -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wvla
     -Wno-unused-parameter -Wno-missing-field-initializers -Wno-format-nonliteral
     $<$<C_COMPILER_ID:GNU>:-Wno-format-truncation> $<$<BOOL:${WARMFS_WERROR}>:-Werror>)
