@@ -70,6 +70,12 @@ warmfs_folder(fs warmfs_client PkgConfig::fuse PkgConfig::jansson)
 warmfs_folder(cli warmfs_fs)
 warmfs_folder(bench warmfs_cli m)
 
+# warmfs run finds the shim from its own folder, so an installation can be moved.
+include(GNUInstallDirs)
+file(RELATIVE_PATH libdir_from_bindir ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_property(SOURCE cli/run_preload.c
+    PROPERTY COMPILE_DEFINITIONS WARMFS_LIBDIR_FROM_BINDIR="${libdir_from_bindir}")
+
 add_executable(warmfs cli/main.c)
 target_link_libraries(warmfs warmfs_cli)
 add_executable(fsbench bench/main.c)

@@ -17,7 +17,7 @@ struct command {
     int (*run)(const struct command *command, char *const *args); /* returns the exit status */
 };
 
-extern const struct command errors_command, trace_command;
+extern const struct command errors_command, trace_command, run_command;
 extern const struct command mount_command, unmount_command, worker_command, status_command,
     refresh_command, reload_command, keygen_command, load_command, pin_command, unpin_command,
     free_command, top_command, log_level_command, doctor_command, restart_command;

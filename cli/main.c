@@ -3,12 +3,13 @@
 
 #include "cli/command.h"
 #include "cli/daemon.h"
+#include "cli/run_janitor.h"
 
 static const struct command *const commands[] = {
     &mount_command,     &unmount_command, &worker_command, &status_command,  &load_command,
     &pin_command,       &unpin_command,   &free_command,   &refresh_command, &reload_command,
     &restart_command,   &keygen_command,  &top_command,    &errors_command,  &trace_command,
-    &log_level_command, &doctor_command,
+    &log_level_command, &doctor_command,  &run_command,
 };
 
 static void print_help(FILE *out)
@@ -44,6 +45,8 @@ static int run(int count, char **words)
     if (command)
         return command->run(command, words + 2);
 
+    if (strcmp(name, JANITOR_WORD) == 0)
+        return janitor_serve(count, words);
     if (strcmp(name, "--version") == 0 || strcmp(name, "version") == 0) {
         (void)puts("warmfs " WARMFS_VERSION);
         return EXIT_DONE;

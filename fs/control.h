@@ -77,6 +77,9 @@ enum control_question {
     /* u64 nonce, signature (fs/challenges.h), u8 question, u16 length, its fields -> its answer */
     CONTROL_SIGNED = 12,
 
+    /* {"served": whether the shim reads for this asker, "reason": why not} */
+    CONTROL_SHIM = 13,
+
     /* A long answer comes as {"ticket", "length"}, and control_call() then fetches it. This gives
      * the next part of its text. The asker's number is its ticket. */
     CONTROL_PART = 16,

@@ -258,7 +258,7 @@ static int run_fusermount(const char *real, bool lazily, struct error *err)
     return 0;
 }
 
-static bool is_mounted_writable(const char *real)
+bool mount_point_is_writable(const char *real)
 {
     FILE *table = setmntent("/proc/self/mounts", "re");
     char strings[4 * PATH_MAX];
@@ -308,7 +308,7 @@ int mount_point_unmount(const char *path, bool lazily, struct error *err)
         return error_sys(err, rc, "cannot find %s", path);
     if (!is_warmfs_mount(real))
         return error_set(err, -EINVAL, "%s is not the mount point of a warmfs mount", path);
-    if (!lazily && is_mounted_writable(real))
+    if (!lazily && mount_point_is_writable(real))
         await_releases(real);
     /* `top` and `trace` keep it busy for a moment with each question. */
     for (int tries = 1; (rc = try_unmount(path, real, lazily, err)) == -EBUSY && tries < BUSY_TRIES;

@@ -16,6 +16,9 @@ int mount_point_check(const char *path, char real[PATH_MAX], struct error *err);
 /* Unmounts a warmfs mount, and nothing else. With `lazily`, also one that is in use. */
 int mount_point_unmount(const char *path, bool lazily, struct error *err);
 
+/* Whether the mount at the real path `real` takes writes. It asks no daemon. */
+bool mount_point_is_writable(const char *real);
+
 /* Finds a warmfs mount at or below the real path `folder`. */
 bool mount_point_find_below(const char *folder, char found[PATH_MAX]);
 
