@@ -53,6 +53,7 @@ pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash>=0.8)
 function(warmfs_folder name)
     file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.c)
     list(FILTER sources EXCLUDE REGEX "/main\\.c$")
+    list(FILTER sources EXCLUDE REGEX "/${name}/library(/[^/]*)?\\.c$") # those are libwarmfs's
     add_library(warmfs_${name} STATIC ${sources})
     target_link_libraries(warmfs_${name} PUBLIC ${ARGN})
     string(TOUPPER ${name} module)
@@ -75,6 +76,28 @@ include(GNUInstallDirs)
 file(RELATIVE_PATH libdir_from_bindir ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_property(SOURCE cli/run_preload.c
     PROPERTY COMPILE_DEFINITIONS WARMFS_LIBDIR_FROM_BINDIR="${libdir_from_bindir}")
+
+file(GLOB library_sources CONFIGURE_DEPENDS client/library/*.c)
+add_library(warmfs_library STATIC ${library_sources} cli/library.c)
+target_link_libraries(warmfs_library PUBLIC warmfs_cli)
+target_include_directories(warmfs_library INTERFACE client/library)
+
+# It cannot be unloaded, since the thread that watches RDMA devices lasts as long as the process.
+set(library_symbols ${PROJECT_SOURCE_DIR}/client/library/symbols.map)
+add_library(libwarmfs SHARED $<TARGET_OBJECTS:warmfs_library>)
+target_link_libraries(libwarmfs PRIVATE warmfs_cli)
+target_include_directories(libwarmfs INTERFACE client/library)
+target_link_options(libwarmfs PRIVATE LINKER:--version-script=${library_symbols} LINKER:-z,nodelete)
+set_target_properties(libwarmfs PROPERTIES OUTPUT_NAME warmfs SOVERSION 1
+    LINK_DEPENDS ${library_symbols} PUBLIC_HEADER client/library/warmfs.h)
+
+# The pkg-config file finds the rest from its own place, so that any prefix will do.
+file(RELATIVE_PATH pkgconfig_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
+    ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(client/library/warmfs.pc.in warmfs.pc @ONLY)
+install(TARGETS libwarmfs LIBRARY COMPONENT library PUBLIC_HEADER COMPONENT library)
+install(FILES ${PROJECT_BINARY_DIR}/warmfs.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig
+    COMPONENT library)
 
 add_executable(warmfs cli/main.c)
 target_link_libraries(warmfs warmfs_cli)

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/process.h"
 
 /* Its strings lie behind it. It never changes, so it is read without the lock. */
 struct record {
@@ -77,6 +78,8 @@ static void absorb_earlier(struct failure *failure)
 
 void failures_note(const struct failure *failure)
 {
+    if (process_is_guest())
+        return;
     struct record *record = record_create(failure);
 
     pthread_mutex_lock(&recent.lock);

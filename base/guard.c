@@ -5,6 +5,8 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include "base/process.h"
+
 #define FAULT_COUNT 3
 
 static const int faults[FAULT_COUNT] = {SIGBUS, SIGSEGV, SIGFPE};
@@ -81,7 +83,7 @@ void guard_watch(void (*hook)(void))
                                    .sa_flags = SA_SIGINFO | SA_ONSTACK};
 
     pthread_mutex_lock(&lock);
-    if (!watcher) {
+    if (!watcher && !process_is_guest()) {
         watcher = hook;
         for (int i = 0; i < FAULT_COUNT; i++)
             (void)sigaction(faults[i], &ours, &displaced[faults[i]]);

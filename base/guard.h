@@ -14,6 +14,7 @@ void guard_escape(void);
 
 /*
  * From now on `hook` runs, as a signal handler, on a thread that faults or aborts outside
- * guard_run(). If it returns, the fault takes its course. A process has one hook.
+ * guard_run(). If it returns, the fault takes its course. A process has one hook, and a
+ * guest (process.h) none.
  */
 void guard_watch(void (*hook)(void));

@@ -23,6 +23,7 @@ const char *const log_module_names[] = {"base",   "ufs", "cache", "transport", "
 /* Levels are kept less LOG_LEVEL_INFO, so that they start there. */
 static _Atomic int offsets[LOG_MODULES];
 static _Atomic bool is_json;
+static _Atomic bool muted;
 static _Atomic uint64_t suppressed;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -97,6 +98,16 @@ int log_set_levels(const char *levels, struct error *err)
 void log_set_format(enum log_format format)
 {
     is_json = format == LOG_FORMAT_JSON;
+}
+
+void log_set_muted(bool is_muted)
+{
+    muted = is_muted;
+}
+
+void log_recover_from_fork(void)
+{
+    lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 }
 
 uint64_t log_suppressed(void)
@@ -180,7 +191,7 @@ void log_emit(struct log_site *site, enum log_level level, const char *format, .
     struct message message = {site->module, level, escaped};
     va_list args;
 
-    int left = take_turn(site, &message);
+    int left = muted ? -1 : take_turn(site, &message);
     if (left < 0)
         return;
     va_start(args, format);

@@ -38,6 +38,12 @@ enum log_level log_level_of(enum log_module module);
 
 void log_set_format(enum log_format format);
 
+/* While it is muted, nothing is written at any level. */
+void log_set_muted(bool is_muted);
+
+/* In a child of fork(), where the thread that was writing is gone. */
+void log_recover_from_fork(void);
+
 /*
  * From now on the log goes to `path`, which becomes PATH.old whenever it has `max_bytes`. With
  * `takes_stderr`, so does whatever else is written there. Once, before there are threads.

@@ -4,6 +4,8 @@
 #include <event2/thread.h>
 #include <stdlib.h>
 
+#include "base/clock.h"
+
 struct loop {
     pthread_t thread;
     struct event_base *base;
@@ -13,6 +15,12 @@ struct loop {
     bool is_quitting;
     pthread_mutex_t lock; /* guards posted */
     struct task_queue posted;
+
+    /* Under the lock of `all`. */
+    LIST_ENTRY(loop) siblings;
+    struct task pause;
+    bool is_summoned; /* from the posting of `pause` until that has run */
+    bool is_paused;
 };
 
 struct waited_call {
@@ -23,6 +31,13 @@ struct waited_call {
 };
 
 static _Thread_local const struct loop *current;
+
+static struct {
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    LIST_HEAD(, loop) loops;
+    bool are_pausing;
+} all = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
 
 static void run_posted(evutil_socket_t fd, short what, void *arg)
 {
@@ -97,6 +112,9 @@ int loop_start(const char *name, struct loop **out, struct error *err)
         free_loop(loop);
         return rc;
     }
+    pthread_mutex_lock(&all.lock);
+    LIST_INSERT_HEAD(&all.loops, loop, siblings);
+    pthread_mutex_unlock(&all.lock);
     *out = loop;
     return 0;
 }
@@ -105,6 +123,9 @@ void loop_stop(struct loop *loop)
 {
     if (!loop)
         return;
+    pthread_mutex_lock(&all.lock);
+    LIST_REMOVE(loop, siblings);
+    pthread_mutex_unlock(&all.lock);
     loop_post(loop, &loop->quit);
     pthread_join(loop->thread, NULL);
     free_loop(loop);
@@ -157,4 +178,58 @@ void loop_let_go(struct loop *loop)
 bool loop_is_current(const struct loop *loop)
 {
     return current == loop;
+}
+
+static void wait_out_pause(struct task *task)
+{
+    struct loop *loop = CONTAINER_OF(task, struct loop, pause);
+
+    pthread_mutex_lock(&all.lock);
+    loop->is_paused = true;
+    pthread_cond_broadcast(&all.changed);
+    while (all.are_pausing)
+        pthread_cond_wait(&all.changed, &all.lock);
+    loop->is_paused = loop->is_summoned = false;
+    pthread_mutex_unlock(&all.lock);
+}
+
+/* Under the lock. Returns whether all have paused. */
+static bool summon_all(void)
+{
+    bool have_paused = true;
+    struct loop *loop;
+
+    LIST_FOREACH(loop, &all.loops, siblings) {
+        if (!loop->is_summoned) {
+            loop->is_summoned = true;
+            loop->pause.run = wait_out_pause;
+            loop_post(loop, &loop->pause);
+        }
+        have_paused &= loop->is_paused;
+    }
+    return have_paused;
+}
+
+void loops_pause(int64_t timeout_ms)
+{
+    const int64_t end_ms = clock_now_ms() + timeout_ms;
+
+    pthread_mutex_lock(&all.lock);
+    all.are_pausing = true;
+    for (int64_t left_ms; !summon_all() && (left_ms = end_ms - clock_now_ms()) > 0;)
+        cond_wait_ms(&all.changed, &all.lock, left_ms);
+    pthread_mutex_unlock(&all.lock);
+}
+
+void loops_resume(void)
+{
+    pthread_mutex_lock(&all.lock);
+    all.are_pausing = false;
+    pthread_cond_broadcast(&all.changed);
+    pthread_mutex_unlock(&all.lock);
+}
+
+void loops_forget(void)
+{
+    all = (typeof(all)){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
 }

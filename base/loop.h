@@ -26,3 +26,13 @@ void loop_hold(struct loop *loop);
 void loop_let_go(struct loop *loop);
 
 bool loop_is_current(const struct loop *loop);
+
+/*
+ * Has every loop of the process wait between two callbacks, where it holds no library's lock, as
+ * far as they get there within `timeout_ms`. One thread at a time, and not a loop's.
+ */
+void loops_pause(int64_t timeout_ms);
+void loops_resume(void);
+
+/* In place of loops_resume() in a child of fork(), which has none of them. */
+void loops_forget(void);

@@ -1,6 +1,7 @@
 #include "base/metrics.h"
 
 #include "base/log.h"
+#include "base/process.h"
 #include "base/trace.h"
 #include "base/waits.h"
 
@@ -17,6 +18,8 @@ static LIST_HEAD(, collector) collectors;
 void metrics_register(struct collector *collector,
                       void (*collect)(struct collector *collector, struct sheet *sheet))
 {
+    if (process_is_guest())
+        return;
     pthread_mutex_lock(&lock);
     collector->collect = collect;
     collector->is_registered = true;
@@ -26,6 +29,8 @@ void metrics_register(struct collector *collector,
 
 void metrics_unregister(struct collector *collector)
 {
+    if (process_is_guest())
+        return;
     pthread_mutex_lock(&lock);
     if (collector->is_registered)
         LIST_REMOVE(collector, link);

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/guard.h"
+#include "base/process.h"
 #include "base/scarcity.h"
 
 #define READERS_MAX 4096
@@ -41,7 +42,7 @@ _Noreturn void database_condemn(const struct database *database)
 
 static void on_fault(void)
 {
-    if (entered)
+    if (entered && !process_is_guest())
         database_condemn(entered);
 }
 
@@ -98,11 +99,14 @@ static int make_links(struct environment *environment, int fd, int lock_fd,
 {
     static const char *const elsewhere[] = {"/dev/shm", "/tmp"};
     char *folder = environment->links;
+    int code = ENOENT;
 
-    (void)snprintf(folder, PATH_MAX, "%s/opening-%s", config->folder, config->tables[0]);
-    remove_links(environment);
-    (void)snprintf(folder, PATH_MAX, "%s/opening-%s", config->folder, config->tables[0]);
-    int code = mkdir(folder, 0700) < 0 ? errno : put_links(environment, fd, lock_fd);
+    if (config->folder) {
+        (void)snprintf(folder, PATH_MAX, "%s/opening-%s", config->folder, config->tables[0]);
+        remove_links(environment);
+        (void)snprintf(folder, PATH_MAX, "%s/opening-%s", config->folder, config->tables[0]);
+        code = mkdir(folder, 0700) < 0 ? errno : put_links(environment, fd, lock_fd);
+    }
     for (size_t i = 0; code != 0 && i < ARRAY_SIZE(elsewhere); i++) {
         (void)snprintf(folder, PATH_MAX, "%s/warmfs-opening-XXXXXX", elsewhere[i]);
         code = mkdtemp(folder) ? put_links(environment, fd, lock_fd) : errno;
@@ -311,7 +315,7 @@ static bool grow_map(struct database *database)
 static bool make_room(struct database *database, int code)
 {
     if (code == MDB_MAP_FULL)
-        return grow_map(database);
+        return !process_is_guest() && grow_map(database); /* which ends the process if it fails */
     return (scarcity_is_cause(code) || code == EROFS) && !database->is_in_memory &&
            move_to(database, scarcity_copy_into_memory(database->now.fd, MEMORY_NAME), code) == 0;
 }

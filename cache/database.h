@@ -26,7 +26,7 @@
 struct database_config {
     const char *tables[DATABASE_TABLES_MAX]; /* their names, and then NULLs */
     size_t map_bytes;                        /* at first; address space only */
-    const char *folder;                      /* the owner's, for links that last a moment */
+    const char *folder;                      /* the owner's, for brief links; or NULL */
     _Atomic uint64_t *last_commit;           /* optional: gets each transaction's id */
     /* The file is about to be `fd`, because of the errno `cause`. A failure prevents that. */
     int (*moving)(void *owner, int fd, int cause);

@@ -1,6 +1,7 @@
 /* A namespace's transactions. One that meets damage ends the process, and the next rebuilds. */
 #include "cache/names.h"
 #include "base/log.h"
+#include "base/process.h"
 
 struct writing {
     struct names *names;
@@ -16,7 +17,7 @@ static int result_of(const struct names *names, int code, struct error *err)
         return 0;
     error_set(err, -EIO, "namespace %s: %s", names->file,
               code == MDB_MAP_FULL ? "it has outgrown its share of ulimit -v" : mdb_strerror(code));
-    if (database_is_damage(code) || code == MDB_MAP_FULL) {
+    if ((database_is_damage(code) || code == MDB_MAP_FULL) && !process_is_guest()) {
         log_error("%s; this process ends, so that the next rebuilds it", err->text);
         database_condemn(&names->database);
     }

@@ -15,6 +15,7 @@ struct names {
     struct lineage *lineage;
     bool keep_replaced;
     bool is_lasting;
+    bool is_nameless;
     struct estate *estate;
     const char *item; /* the file's name in the estate */
     char folder[PATH_MAX];

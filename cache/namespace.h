@@ -43,6 +43,7 @@ struct namespace_config {
     struct estate *estate; /* has room for a mount's and a worker's */
     bool is_lasting;       /* its file also serves whoever comes next in this boot */
     size_t map_bytes;      /* at first; 0 for the default */
+    bool is_nameless;      /* it only takes room in the folder, which others may use too */
 };
 
 /* Inode numbers from `first` on. */

@@ -151,9 +151,10 @@ static int create_file(struct names *names)
 {
     struct error err;
 
-    if (mkdir(names->folder, 0700) < 0 && errno != EEXIST)
+    if (!names->is_nameless && mkdir(names->folder, 0700) < 0 && errno != EEXIST)
         return errno;
-    int fd = open(names->file, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    int fd = names->is_nameless ? open(names->folder, O_RDWR | O_TMPFILE | O_CLOEXEC, 0600)
+                                : open(names->file, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
         return errno;
     int code =
@@ -176,7 +177,7 @@ static int start_afresh(struct names *names, struct error *err)
     names->lineage->commit = 0;
     (void)unlink(names->file);
     int code = rebuilds <= REBUILDS_ON_DISK_MAX ? create_file(names) : EIO;
-    if (scarcity_is_cause(code) || (code > 0 && rebuilds > 0)) {
+    if (scarcity_is_cause(code) || (code > 0 && (rebuilds > 0 || names->is_nameless))) {
         database_close(&names->database);
         code = database_open_in_memory(&names->database, code);
     }
@@ -188,13 +189,14 @@ static int start_afresh(struct names *names, struct error *err)
 static int start(struct names *names, const struct namespace_config *config, struct error *err)
 {
     const char *lineage = config->keep_replaced ? "mount-lineage" : "worker-lineage";
+    const char *own_folder = names->is_nameless ? NULL : names->folder;
 
-    if (namespace_check_format(names->folder, err) < 0 ||
+    if ((own_folder && namespace_check_format(own_folder, err) < 0) ||
         lineage_open(names->estate, lineage, &names->lineage, err) < 0)
         return err->code;
     database_init(&names->database, &(struct database_config){{TABLES_NAMES},
                                                               choose_map_bytes(config),
-                                                              names->folder,
+                                                              own_folder,
                                                               &names->lineage->commit,
                                                               on_moving,
                                                               names});
@@ -243,11 +245,14 @@ int namespace_open(const struct namespace_config *config, struct names **out, st
         return error_no_memory(err);
     names->keep_replaced = config->keep_replaced;
     names->is_lasting = config->is_lasting;
+    names->is_nameless = config->is_nameless;
     names->estate = config->estate;
     names->item = config->keep_replaced ? "mount-names" : "worker-names";
     (void)snprintf(names->folder, sizeof names->folder, "%s", config->dir);
     (void)snprintf(names->file, sizeof names->file, "%s/" FILE_LEAD "%d.mdb", config->dir,
                    NAMESPACE_FORMAT);
+    if (config->is_nameless) /* for messages; there is nothing to unlink */
+        (void)snprintf(names->file, sizeof names->file, "%s/(nameless)", config->dir);
     if (start(names, config, err) < 0) {
         free_names(names);
         return err->code;

@@ -33,12 +33,13 @@ static int configure_disk(const struct host *host, const struct state_dir *state
     return settings_disk_size(host->settings, &disk->bytes, &disk->percent, err);
 }
 
+/* `state` is NULL for a guest, which has no disk tier and does not listen. */
 static int start_worker(struct host *host, const struct state_dir *state, struct error *err)
 {
     const struct settings *settings = host->settings;
     struct worker_config config = {.sources = &host->edition->sources,
                                    .cache_bytes = settings->cache_bytes,
-                                   .pins_dir = state->path,
+                                   .pins_dir = state ? state->path : NULL,
                                    .reserve_bytes = settings->reserve_bytes,
                                    .eviction = settings->eviction,
                                    .is_lasting = !host->mount_point && settings->arena_file,
@@ -46,6 +47,8 @@ static int start_worker(struct host *host, const struct state_dir *state, struct
     char folder[PATH_MAX + 16];
     char file[2 * PATH_MAX];
 
+    if (!state)
+        return worker_start(&config, &host->worker, err);
     if ((config.arena_file = settings->arena_file) && *config.arena_file != '/') {
         (void)snprintf(file, sizeof file, "%s/%s", host->working_dir, settings->arena_file);
         config.arena_file = file;
@@ -131,16 +134,18 @@ static int start_cluster(struct host *host, struct error *err)
 {
     const struct settings *settings = host->settings;
     const union address *advertised = host->server ? &host->advertised : NULL;
+    const bool reads = host->mount_point || host->is_guest;
     const struct cluster_config config = {.has_members = settings->members.workers,
                                           .own = host->worker,
                                           .advertised = advertised,
                                           .transport = transport_of(host, NULL),
-                                          .buffer_bytes = host->mount_point ? settings->buffer_bytes
-                                                                            : RELAY_BUFFER_BYTES,
+                                          .buffer_bytes =
+                                              reads ? settings->buffer_bytes : RELAY_BUFFER_BYTES,
                                           .threads = (unsigned)settings->network_threads,
                                           .silence_ms = settings->worker_timeout_ms,
                                           .patience_ms = settings->worker_patience_ms,
-                                          .verifies = settings->verify};
+                                          .verifies = settings->verify,
+                                          .has_berths = host->is_guest};
 
     int rc = cluster_start(&config, &host->cluster, err);
     if (rc < 0 || !config.has_members)
@@ -226,6 +231,13 @@ int host_start(struct host *host, const struct state_dir *state, struct error *e
     return 0;
 }
 
+int host_start_guest(struct host *host, struct error *err)
+{
+    if (settings_have_worker(host->settings) && start_worker(host, NULL, err) < 0)
+        return err->code;
+    return start_cluster(host, err) < 0 ? err->code : host_await_workers(host, NULL, err);
+}
+
 static int explain_shortfall(struct host *host, struct census census, struct error *err)
 {
     const struct settings *settings = host->settings;
@@ -265,7 +277,7 @@ int host_await_workers(struct host *host, const struct launcher *launcher, struc
             return explain_shortfall(host, census, err);
         if (census.up < wanted)
             short_ms = now_ms;
-        if (daemon_stop_is_pending() || daemon_is_abandoned(launcher))
+        if (!host->is_guest && (daemon_stop_is_pending() || daemon_is_abandoned(launcher)))
             return error_set(err, -EINTR, "stopped while waiting for workers");
     }
 }

@@ -1,6 +1,7 @@
 /*
- * What a long-running process is made of, mount or worker: its keys and sources, and whichever it
- * needs of a worker, a server, a cluster and the cluster's members. It also reloads them.
+ * What a mount, a worker or a connection of the library is made of: its keys and sources, and
+ * whichever it needs of a worker, a server, a cluster and the cluster's members. It also reloads
+ * them.
  */
 #pragma once
 
@@ -26,6 +27,7 @@ struct host {
     const char *mount_point;   /* NULL for a worker alone */
     struct succession *succession;
     struct estate *estate; /* the succession's */
+    bool is_guest; /* the library's: it has neither of those, no mount point and no state folder */
 
     char working_dir[PATH_MAX]; /* at the start, which is where relative paths begin */
     bool writes;                /* a mount that began with a source that has `rw` */
@@ -56,6 +58,9 @@ int host_read(struct host *host, struct error *err);
 
 /* Holds signals once the sources are open. On failure too, host_close() is due. */
 int host_start(struct host *host, const struct state_dir *state, struct error *err);
+
+/* Likewise for a guest, and waits for the workers. It changes nothing about the process. */
+int host_start_guest(struct host *host, struct error *err);
 
 /* Waits for the first answers of the workers, or for as many as --wait-workers says. */
 int host_await_workers(struct host *host, const struct launcher *launcher, struct error *err);

@@ -101,6 +101,16 @@ static int take_bequest(struct host *host, struct error *err)
     return bequest_take(&bequest, host->estate, err);
 }
 
+/* A guest makes no key, which no worker that runs could know. */
+static int read_keys(struct host *host, struct error *err)
+{
+    const struct settings *settings = host->settings;
+
+    if (host->is_guest && !settings->no_auth)
+        return state_find_keys(settings->key_file, &host->keys, err);
+    return state_load_keys(settings, &host->keys, err);
+}
+
 int host_read(struct host *host, struct error *err)
 {
     const struct settings *settings = host->settings;
@@ -116,7 +126,7 @@ int host_read(struct host *host, struct error *err)
     host->writes = rc > 0;
     rc = MIN(rc, 0);
     if (rc == 0 && (settings->members.workers || settings->listen || settings->key_file))
-        rc = state_load_keys(settings, &host->keys, err);
+        rc = read_keys(host, err);
     if (rc == 0)
         sources_note_idle_flags(&host->edition->sources, &settings->source_flags);
     return rc < 0 ? rc : leave_bequest(host, err);

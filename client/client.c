@@ -22,13 +22,15 @@ static int start_readahead(struct client *client, struct error *err)
 
 static int start(struct client *client, const struct client_config *config, struct error *err)
 {
-    const struct namespace_config names = {config->state_dir, true, config->estate};
+    const struct namespace_config names = {config->state_dir, true, config->estate,
+                                           .is_nameless = config->is_stateless};
     int rc = namespace_open(&names, &client->names, err);
 
     if (rc == 0)
         rc = branches_plant(client, config->sources, err);
     if (rc == 0 && config->origin_fallback && cluster_config(client->cluster)->has_members)
-        rc = fallback_start(client, config->state_dir, &client->fallback, err);
+        rc = fallback_start(client, config->is_stateless ? NULL : config->state_dir,
+                            &client->fallback, err);
     if (rc < 0)
         return rc;
 

@@ -10,6 +10,7 @@
 #include "base/estate.h"
 #include "cache/catalog.h"
 #include "client/cluster.h"
+#include "client/readahead.h"
 
 #define CLIENT_READ_BYTES_MAX CALL_REPLY_MAX
 
@@ -25,6 +26,7 @@ struct client_config {
     bool writes; /* to the sources that allow it, through a desk */
     uint64_t salt;
     struct estate *estate;
+    bool is_stateless; /* it leaves no name in `state_dir`, which others may use too */
 };
 
 /*
@@ -83,7 +85,8 @@ struct read_result {
     size_t size;
     const struct error *error; /* NULL on success; -ESTALE if the file has changed or gone */
     const char *server,
-        *tier; /* as a trace_event's, of the slower piece; NULL if nobody was asked */
+        *tier;      /* as a trace_event's, of the slower piece; NULL if nobody was asked */
+    bool is_direct; /* an RDMA Write has put the bytes at their destination */
 };
 
 /* Called exactly once, on any thread, perhaps before the read returns. It must not block. */
@@ -92,6 +95,13 @@ typedef void client_read_done(void *arg, const struct read_result *result);
 /* Gives all `size` bytes, or those up to the end of the file, or an error. Never waits. */
 void client_read(struct client *client, const struct node *file, uint64_t offset, size_t size,
                  client_read_done *done, void *arg);
+
+/*
+ * As client_read(), for bytes that cross no multiple of CLIENT_READ_BYTES_MAX. Unless it fails they
+ * are at the destination by `done`. Either way, nothing is written there afterwards.
+ */
+void client_read_into(struct client *client, const struct node *file, struct stretch wanted,
+                      struct destination destination, client_read_done *done, void *arg);
 
 struct refresh_request {
     uint64_t ino;

@@ -125,6 +125,8 @@ static int start_network(struct cluster *cluster, struct error *err)
     if (config->threads == 0)
         config->threads = MIN(MAX(thread_cpu_count() / CPUS_PER_THREAD, 1U), THREADS_DEFAULT_MAX);
     int rc = pool_create(config->buffer_bytes, &cluster->pool, err);
+    if (rc == 0 && config->has_berths)
+        pool_allow_berths(cluster->pool);
     for (unsigned i = 0; rc == 0 && i < config->threads; i++)
         rc = loop_start("warmfs-channel", &cluster->loops[i], err);
     if (rc < 0)
@@ -364,6 +366,11 @@ struct loop *cluster_reply_loop(struct cluster *cluster)
     bool has_one = cluster->config.threads == 1 && cluster_census(cluster).near == 0;
 
     return has_one ? cluster->loops[0] : NULL;
+}
+
+struct pool *cluster_pool(struct cluster *cluster)
+{
+    return cluster->pool;
 }
 
 uint64_t cluster_buffer_bytes(struct cluster *cluster)

@@ -27,6 +27,7 @@ struct cluster_config {
     int64_t patience_ms; /* for cluster_wait(); with 0 nothing waits */
     bool is_unlisted;    /* it is made for a moment, and kept out of the metrics */
     bool verifies;       /* every read, by its checksum */
+    bool has_berths;     /* in its pool */
 };
 
 int cluster_start(const struct cluster_config *config, struct cluster **out, struct error *err);
@@ -97,6 +98,9 @@ struct choice cluster_choose_run(struct cluster *cluster, struct file_key file, 
 
 /* The loop through which every read passes, or NULL if there is no such one. */
 struct loop *cluster_reply_loop(struct cluster *cluster);
+
+/* NULL without members. */
+struct pool *cluster_pool(struct cluster *cluster);
 
 /* UINT64_MAX if replies need none. */
 uint64_t cluster_buffer_bytes(struct cluster *cluster);

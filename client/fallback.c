@@ -105,7 +105,7 @@ static int start_worker(struct fallback *fallback, struct error *err)
     struct worker *worker = NULL;
     uint64_t affordable_bytes = MAX(memory_allowed_bytes() / CACHE_SHARE_OF_MEMORY, BLOCK_BYTES);
     const struct worker_config config = {&none, MIN(CACHE_BYTES, affordable_bytes),
-                                         fallback->state_dir};
+                                         *fallback->state_dir ? fallback->state_dir : NULL};
 
     int rc = worker_start(&config, &worker, err);
     fallback->worker = fallback->own_worker = worker;
@@ -252,7 +252,8 @@ int fallback_start(struct client *client, const char *state_dir, struct fallback
     fallback->service.submit = submit;
     fallback->client = client;
     fallback->worker = cluster_config(client->cluster)->own;
-    (void)snprintf(fallback->state_dir, sizeof fallback->state_dir, "%s/fallback", state_dir);
+    if (state_dir)
+        (void)snprintf(fallback->state_dir, sizeof fallback->state_dir, "%s/fallback", state_dir);
     pthread_mutex_init(&fallback->lock, NULL);
     if (crew_start("warmfs-origin", 1, &fallback->opener, err) < 0) {
         free(fallback);

@@ -4,6 +4,7 @@
  * another, which could deadlock a small cache or pool: the piece that comes first is copied aside
  * and released.
  */
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -39,6 +40,7 @@ struct read {
     void *arg;
     _Atomic int unanswered;
     int part_count;
+    void *destination;   /* of its one part, or NULL */
     struct part parts[]; /* and after them, their calls' bodies */
 };
 
@@ -88,6 +90,9 @@ static void finish(struct read *read)
         neighbours_note_read(read->client->neighbours,
                              &(struct small_file){read->ino, read->directory, read->file_size},
                              result.size, read->offset + result.size == read->file_size);
+    result.is_direct = read->destination && result.pieces[0].iov_base == read->destination;
+    if (read->destination && !result.error && !result.is_direct)
+        memcpy(read->destination, result.pieces[0].iov_base, result.size);
     read->done(read->arg, &result);
     for (int i = 0; i < read->part_count; i++) {
         trip_end(&read->parts[i].piece.trip);
@@ -179,8 +184,6 @@ static void load_ahead(struct client *client, const struct node *file, const str
         readahead_advise(client->readahead, file->ino, read->file.size,
                          (struct stretch){read->offset, read->length}, clock_now_ms());
 
-    if (client->pull)
-        pull_ahead(client->pull, file, read, client_replicas(client, file));
     if (ahead.length == 0 || client->loads_in_flight >= LOADS_IN_FLIGHT_MAX)
         return;
     struct load *load = malloc(sizeof *load);
@@ -194,12 +197,18 @@ static void load_ahead(struct client *client, const struct node *file, const str
     scatter_end(&load->scatter);
 }
 
-static int start_pieces(struct client *client, const struct node *file, const struct range *whole,
-                        client_read_done *done, void *arg)
+/* What is pulled lies in the pool, so it would have to be copied into a berth. */
+static bool may_pull(const struct client *client, struct destination destination)
 {
-    bool is_pulled =
-        client->pull && (pull_has(client->pull, file->key, whole->offset) ||
-                         pull_has(client->pull, file->key, whole->offset + whole->length - 1));
+    return client->pull && !destination.berth;
+}
+
+static int start_pieces(struct client *client, const struct node *file, const struct range *whole,
+                        struct destination destination, client_read_done *done, void *arg)
+{
+    bool is_pulled = may_pull(client, destination) &&
+                     (pull_has(client->pull, file->key, whole->offset) ||
+                      pull_has(client->pull, file->key, whole->offset + whole->length - 1));
     uint64_t unit = is_pulled ? PULL_CHUNK_BYTES : BLOCK_BYTES;
     uint64_t first_length = MIN(whole->length, unit - whole->offset % unit);
     const struct range ranges[] = {
@@ -221,13 +230,16 @@ static int start_pieces(struct client *client, const struct node *file, const st
                           done,
                           arg,
                           count,
-                          count};
+                          count,
+                          destination.data};
+    assert(count == 1 || !destination.data);
     struct part *parts = read->parts;
     for (int i = 0; i < count; i++) {
         struct piece *piece = &parts[i].piece;
 
         piece_init(piece, client->cluster, file->key, &ranges[i],
                    (uint8_t *)(parts + count) + (size_t)i * body_size);
+        piece->trip.call.destination = destination;
         piece->missed = piece_missed;
         piece->done = piece_done;
         piece->trip.replicas = client_replicas(client, file);
@@ -246,23 +258,32 @@ static int start_pieces(struct client *client, const struct node *file, const st
     return 0;
 }
 
-void client_read(struct client *client, const struct node *file, uint64_t offset, size_t size,
-                 client_read_done *done, void *arg)
+void client_read_into(struct client *client, const struct node *file, struct stretch wanted,
+                      struct destination destination, client_read_done *done, void *arg)
 {
     static const struct error too_large = {-EINVAL, "a read may be of 1 MiB at most"};
     static const struct error no_memory = {-ENOMEM, "out of memory"};
-    const struct entry *entry = &file->entry;
-    const struct range range = {.file = client_file_ref(client, file),
-                                .offset = offset,
-                                .length =
-                                    offset < entry->size ? MIN(size, entry->size - offset) : 0};
+    const uint64_t size = file->entry.size;
+    const struct range range = {client_file_ref(client, file), wanted.offset,
+                                wanted.offset < size ? MIN(wanted.length, size - wanted.offset)
+                                                     : 0};
 
-    if (size > CLIENT_READ_BYTES_MAX)
+    if (wanted.length > CLIENT_READ_BYTES_MAX) {
         done(arg, &(struct read_result){.ino = file->ino, .error = &too_large});
-    else if (range.length == 0)
+    } else if (range.length == 0) {
         done(arg, &(struct read_result){.ino = file->ino});
-    else if (start_pieces(client, file, &range, done, arg) < 0)
+    } else if (start_pieces(client, file, &range, destination, done, arg) < 0) {
         done(arg, &(struct read_result){.ino = file->ino, .error = &no_memory});
-    else if (client->readahead && entry->size > BLOCK_BYTES)
+    } else if (client->readahead && size > BLOCK_BYTES) {
+        if (may_pull(client, destination))
+            pull_ahead(client->pull, file, &range, client_replicas(client, file));
         load_ahead(client, file, &range);
+    }
+}
+
+void client_read(struct client *client, const struct node *file, uint64_t offset, size_t size,
+                 client_read_done *done, void *arg)
+{
+    client_read_into(client, file, (struct stretch){offset, size}, (struct destination){0}, done,
+                     arg);
 }

@@ -19,7 +19,8 @@ enum control_question {
     /*
      * {"source": URL of this very path, or null at the top of a mount of several sources,
      *  "source_flags": ["--endpoint=...", ...], "mount_flags": ["--workers=...", ...],
-     *  "state_dir", "generation": the serving processes before this one, "pid", "version"}
+     *  "state_dir", "generation": the serving processes before this one, "pid", "version",
+     *  "worker": the address of its embedded worker, if that listens}
      * Mounting "source" with both lists of flags shows the same files the same way. "mount_flags"
      * leaves out what belongs to this mount alone, such as --state-dir. Flags that hold secrets go
      * only to the daemon's own user and root; others find them, masked, in "withheld_flags".

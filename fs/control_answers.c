@@ -85,7 +85,9 @@ static void describe(struct fs *fs, fuse_req_t request, fuse_ino_t ino)
         source_format_url(url, source->store, found.node.path);
         tell_source_flags(source, fs_is_owner(request), told, withheld);
     }
-    fs_reply(request, json_pack("{s:o, s:o, s:o, s:o, s:o, s:I, s:i, s:s}",         //
+    const union address *own = cluster_config(client_cluster(fs->client))->advertised;
+    fs_reply(request, json_pack("{s:s*, s:o, s:o, s:o, s:o, s:o, s:I, s:i, s:s}",   //
+                                "worker", own ? address_format(own).text : NULL,    //
                                 "source", source ? control_text(url) : json_null(), //
                                 "source_flags", told, "withheld_flags", withheld,   //
                                 "mount_flags", array_of(fs->config.mount_flags),    //

@@ -141,8 +141,8 @@ static int take_answer(struct connection *connection, const struct frame *frame,
     return_credit(connection, ticket);
     ticket->lease.release = release_buffer;
     if (frame->type == FRAME_REPLY) {
-        call_reply(call, ticket->buffer.data ? ticket->buffer.data : "", payload_size,
-                   &ticket->lease);
+        const void *data = ticket->is_direct ? call->destination.data : ticket->buffer.data;
+        call_reply(call, data ?: "", payload_size, &ticket->lease);
     } else {
         release_buffer(&ticket->lease);
         error_set(&call->error, frame->failure.code, "%s", frame->failure.text);
@@ -218,7 +218,9 @@ static bool reserve(struct connection *connection, struct ticket *ticket)
     if (connection->first_free == link->credits ||
         8 * connection->held[call->class] >= eighths_allowed[call->class] * link->credits)
         return false;
-    if (call->reply_limit > 0 && !link->arena) {
+    ticket->is_direct =
+        call->reply_limit > 0 && link_target_destination(link, call->destination, &ticket->target);
+    if (call->reply_limit > 0 && !link->arena && !ticket->is_direct) {
         uint64_t reach = link->buffers.size ? link->buffers.size : UINT64_MAX;
         ticket->buffer = pool_take_within(connection->config.pool, reach, call->reply_limit,
                                           call->class != CALL_PROMPT, connection->config.waiter);
@@ -227,6 +229,8 @@ static bool reserve(struct connection *connection, struct ticket *ticket)
             return false;
         ticket->pool = connection->config.pool;
     }
+    if (!ticket->is_direct)
+        ticket->target = link_target(link, ticket->buffer.data);
     ticket->connection = connection;
     ticket->class = call->class;
     ticket->id = connection->first_free;
@@ -247,15 +251,14 @@ bool connection_send(struct connection *connection, struct ticket_queue *queue)
     TAILQ_INSERT_TAIL(&connection->sent, ticket, queue);
     connection->load += CALL_LOAD_BYTES + call->reply_limit;
     ticket->sends++;
-    const struct frame frame = {
-        .type = FRAME_CALL,
-        .id = ticket->id,
-        .call = {.op = call->op,
-                 .background = call->class == CALL_BACKGROUND,
-                 .reply_limit = (uint32_t)call->reply_limit,
-                 .target = link_target(connection->link, ticket->buffer.data),
-                 .body = call->body,
-                 .body_size = call->body_size}};
+    const struct frame frame = {.type = FRAME_CALL,
+                                .id = ticket->id,
+                                .call = {.op = call->op,
+                                         .background = call->class == CALL_BACKGROUND,
+                                         .reply_limit = (uint32_t)call->reply_limit,
+                                         .target = ticket->target,
+                                         .body = call->body,
+                                         .body_size = call->body_size}};
     link_send(connection->link, &frame, NULL);
     return true;
 }
@@ -293,7 +296,7 @@ void connection_close(struct connection *connection, struct ticket_queue *unansw
 {
     struct ticket *ticket;
 
-    link_halt(connection->link); /* first, or a late RDMA Write could land in a reused buffer */
+    link_halt(connection->link); /* first, or a late RDMA Write could land in reused memory */
     TAILQ_FOREACH(ticket, &connection->sent, queue)
         drop_buffer(ticket);
     TAILQ_CONCAT(unanswered, &connection->sent, queue);

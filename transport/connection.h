@@ -26,6 +26,8 @@ struct ticket {
     enum call_class class;
     struct pool *pool;
     struct pool_buffer buffer; /* without an extent, its data is on the heap */
+    struct target target;
+    bool is_direct; /* its target is the call's destination, and it has no buffer */
 };
 
 TAILQ_HEAD(ticket_queue, ticket);

@@ -21,9 +21,15 @@ static bool wants(const struct dial *dial, enum transport_kind kind)
     return dial->wanted == TRANSPORT_AUTO || dial->wanted == kind;
 }
 
+static bool is_put_off(const struct dial *dial, enum transport_kind kind)
+{
+    return kind == TRANSPORT_RDMA && dial->rdma->is_put_off && dial->wanted == TRANSPORT_AUTO &&
+           (dial->offer.kinds & 1U << TRANSPORT_TCP);
+}
+
 static bool may_use(const struct dial *dial, enum transport_kind kind)
 {
-    return wants(dial, kind) && (dial->offer.kinds & 1U << kind);
+    return wants(dial, kind) && (dial->offer.kinds & 1U << kind) && !is_put_off(dial, kind);
 }
 
 static void rule_out(struct dial *dial, enum transport_kind kind, const char *why)
@@ -231,6 +237,8 @@ static void take_offer(struct dial *dial, const struct transport_offer *offer)
     if (*offer->rdma_absence) {
         error_set(&fault, -ENOTSUP, "the worker says: %s", offer->rdma_absence);
         rule_out(dial, TRANSPORT_RDMA, fault.text);
+    } else if (is_put_off(dial, TRANSPORT_RDMA)) {
+        rule_out(dial, TRANSPORT_RDMA, "nothing has been read yet");
     } else if (may_use(dial, TRANSPORT_RDMA) && !dial->is_mending) {
         rule_out(dial, TRANSPORT_RDMA, "it is still connecting");
     }

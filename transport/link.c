@@ -100,6 +100,11 @@ struct target link_target(const struct link *link, const void *buffer)
     return buffer && link->ops->target ? link->ops->target(link, buffer) : (struct target){0};
 }
 
+bool link_target_destination(const struct link *link, struct destination place, struct target *out)
+{
+    return place.berth && link->ops->target_berth && link->ops->target_berth(link, place, out);
+}
+
 bool link_may_reply_to(const struct link *link, struct target target, size_t size)
 {
     uint64_t offset = target.address - link->buffers.address;

@@ -9,6 +9,7 @@
 #include "base/region.h"
 #include "transport/address.h"
 #include "transport/pool.h"
+#include "transport/service.h"
 #include "transport/transport.h"
 #include "transport/wire.h"
 
@@ -56,6 +57,8 @@ struct link_ops {
     int (*admit)(struct link *link, struct error *err);
     /* Optional: how the peer's RDMA Write names a buffer of the pool. */
     struct target (*target)(const struct link *link, const void *buffer);
+    /* Optional: likewise for a place in a berth. False if the link's device cannot reach it. */
+    bool (*target_berth)(const struct link *link, struct destination place, struct target *out);
     /* Optional: true if the failed link must stay for now. It calls link_reap() when it may go. */
     bool (*linger)(struct link *link);
     void (*halt)(struct link *link);
@@ -93,6 +96,9 @@ void link_send(struct link *link, const struct frame *frame, struct payload *pay
 int link_admit(struct link *link, struct error *err);
 
 struct target link_target(const struct link *link, const void *buffer);
+
+/* False if the link cannot bring a reply straight there. */
+bool link_target_destination(const struct link *link, struct destination place, struct target *out);
 
 /* Whether a reply of `size` bytes may be sent to `target`. */
 bool link_may_reply_to(const struct link *link, struct target target, size_t size);

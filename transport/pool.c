@@ -31,6 +31,20 @@ struct registration {
     unsigned holds;
 };
 
+/* A berth's registration with one device. */
+struct mooring {
+    LIST_ENTRY(mooring) siblings;
+    const struct rdma_memory *memory;
+    struct ibv_mr *annex;
+};
+
+struct berth {
+    LIST_ENTRY(berth) siblings;
+    void *data;
+    size_t size;
+    LIST_HEAD(, mooring) moorings; /* change under both of the pool's locks */
+};
+
 struct pool {
     struct region region;
     struct collector collector;
@@ -41,6 +55,8 @@ struct pool {
 
     pthread_mutex_t registry_lock; /* apart, because pinning is slow */
     LIST_HEAD(, registration) registrations;
+    LIST_HEAD(, berth) berths;
+    bool allows_berths;
     _Atomic unsigned partial_registrations;
     bool has_warned;
 };
@@ -97,7 +113,7 @@ void pool_destroy(struct pool *pool)
 {
     if (!pool)
         return;
-    assert(LIST_EMPTY(&pool->registrations));
+    assert(LIST_EMPTY(&pool->registrations) && LIST_EMPTY(&pool->berths));
     metrics_unregister(&pool->collector);
     for (size_t i = 0; i < ARRAY_SIZE(pool->zones); i++)
         extents_destroy(pool->zones[i].extents);
@@ -169,6 +185,115 @@ void pool_stop_waiting(struct pool *pool, struct pool_waiter *waiter)
     pthread_mutex_unlock(&pool->lock);
 }
 
+void pool_allow_berths(struct pool *pool)
+{
+    pool->allows_berths = true;
+}
+
+bool pool_allows_berths(const struct pool *pool)
+{
+    return pool->allows_berths;
+}
+
+/* Under either lock. */
+static struct mooring *find_mooring(const struct berth *berth, const struct rdma_memory *memory)
+{
+    struct mooring *mooring;
+
+    LIST_FOREACH(mooring, &berth->moorings, siblings)
+        if (mooring->memory == memory)
+            break;
+    return mooring;
+}
+
+/* This and the next two are under the registry's lock. */
+static int moor(struct pool *pool, struct berth *berth, const struct rdma_memory *memory,
+                struct error *err)
+{
+    struct mooring *mooring = calloc(1, sizeof *mooring);
+
+    if (!mooring)
+        return error_no_memory(err);
+    mooring->memory = memory;
+    if (rdma_memory_annex(memory, berth->data, berth->size, &mooring->annex, err) < 0) {
+        free(mooring);
+        return err->code;
+    }
+    waits_lock(&pool->lock, WAIT_POOL_LOCK);
+    LIST_INSERT_HEAD(&berth->moorings, mooring, siblings);
+    pthread_mutex_unlock(&pool->lock);
+    return 0;
+}
+
+static void cast_off(struct pool *pool, struct berth *berth, const struct rdma_memory *memory)
+{
+    struct mooring *mooring = find_mooring(berth, memory);
+
+    if (!mooring)
+        return;
+    waits_lock(&pool->lock, WAIT_POOL_LOCK);
+    LIST_REMOVE(mooring, siblings);
+    pthread_mutex_unlock(&pool->lock);
+    rdma_memory_free_annex(mooring->annex);
+    free(mooring);
+}
+
+static void moor_all(struct pool *pool, const struct rdma_memory *memory)
+{
+    struct berth *berth;
+    struct error refusal;
+
+    LIST_FOREACH(berth, &pool->berths, siblings)
+        if (moor(pool, berth, memory, &refusal) < 0)
+            log_warn("reads into registered memory will be copied: %s", refusal.text);
+}
+
+int pool_add_berth(struct pool *pool, void *data, size_t size, struct berth **out,
+                   struct error *err)
+{
+    struct berth *berth = calloc(1, sizeof *berth);
+    const struct registration *registration;
+    int rc = 0;
+
+    assert(pool->allows_berths);
+    if (!berth)
+        return error_no_memory(err);
+    *berth = (struct berth){.data = data, .size = size};
+    pthread_mutex_lock(&pool->registry_lock);
+    LIST_INSERT_HEAD(&pool->berths, berth, siblings);
+    LIST_FOREACH(registration, &pool->registrations, siblings)
+        rc = rc < 0 ? rc : moor(pool, berth, registration->memory, err);
+    pthread_mutex_unlock(&pool->registry_lock);
+    if (rc < 0)
+        pool_remove_berth(pool, berth);
+    else
+        *out = berth;
+    return rc;
+}
+
+void pool_remove_berth(struct pool *pool, struct berth *berth)
+{
+    const struct registration *registration;
+
+    pthread_mutex_lock(&pool->registry_lock);
+    LIST_REMOVE(berth, siblings);
+    LIST_FOREACH(registration, &pool->registrations, siblings)
+        cast_off(pool, berth, registration->memory);
+    pthread_mutex_unlock(&pool->registry_lock);
+    free(berth);
+}
+
+bool pool_berth_key(struct pool *pool, const struct berth *berth, const struct rdma_memory *memory,
+                    uint32_t *key)
+{
+    waits_lock(&pool->lock, WAIT_POOL_LOCK);
+    const struct mooring *mooring = find_mooring(berth, memory);
+    if (mooring)
+        *key = mooring->annex->rkey;
+    pthread_mutex_unlock(&pool->lock);
+    return mooring;
+}
+
 static bool is_partial(const struct pool *pool, const struct rdma_memory *memory)
 {
     return memory->span.size < pool->region.size;
@@ -214,6 +339,7 @@ static struct registration *find_or_add(struct pool *pool, struct rdma_memory_re
     }
     pool->partial_registrations += is_partial(pool, registration->memory);
     LIST_INSERT_HEAD(&pool->registrations, registration, siblings);
+    moor_all(pool, registration->memory);
     return registration;
 }
 
@@ -246,6 +372,9 @@ void pool_unregister(struct pool *pool, const struct rdma_memory *memory)
     if (--registration->holds == 0) {
         LIST_REMOVE(registration, siblings);
         pool->partial_registrations -= is_partial(pool, memory);
+        for (struct berth *berth = LIST_FIRST(&pool->berths); berth;
+             berth = LIST_NEXT(berth, siblings))
+            cast_off(pool, berth, memory);
         rdma_memory_free(registration->memory);
         free(registration);
     }

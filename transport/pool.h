@@ -8,6 +8,7 @@
 
 #define POOL_BYTES_MIN (4 * MIB)
 
+struct berth;
 struct pool;
 struct ibv_context;
 struct rdma_limits;
@@ -22,6 +23,24 @@ void pool_destroy(struct pool *pool);
 
 /* The budget, which is lower while RDMA is in use if the memlock limit has room for only part. */
 uint64_t pool_bytes(struct pool *pool);
+
+/*
+ * A berth is memory of the caller's that is open to RDMA Writes wherever the pool is: through each
+ * device from when its first link needs the pool until its last has gone. Any thread.
+ */
+
+/* Before any link is made. */
+void pool_allow_berths(struct pool *pool);
+
+/*
+ * Blocks while it pins the memory, and fails if a device in use refuses. One that comes later and
+ * refuses only goes without it.
+ */
+int pool_add_berth(struct pool *pool, void *data, size_t size, struct berth **out,
+                   struct error *err);
+
+/* Once every call with a destination in it is done, and before pool_destroy(). */
+void pool_remove_berth(struct pool *pool, struct berth *berth);
 
 /* The rest is for channels and links. Any thread. */
 
@@ -57,3 +76,9 @@ int pool_register(struct pool *pool, struct ibv_context *device, const struct rd
 
 /* Once for each pool_register(). The last lets go of the device, and unpins the memory. */
 void pool_unregister(struct pool *pool, const struct rdma_memory *memory);
+
+bool pool_allows_berths(const struct pool *pool);
+
+/* How peers name the berth on links with that registration. False if they cannot. */
+bool pool_berth_key(struct pool *pool, const struct berth *berth, const struct rdma_memory *memory,
+                    uint32_t *key);

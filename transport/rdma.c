@@ -63,10 +63,14 @@ static struct rdma_link *rdma_of(struct link *link)
 static struct rdma_conn_param put_terms(const struct rdma_link *rdma, uint8_t bytes[TERMS_BYTES])
 {
     struct writer writer = writer_over(bytes, TERMS_BYTES);
+    /* Berths may come to lie anywhere. The device still holds each key to its own memory. */
+    const struct window buffers = rdma->pool && pool_allows_berths(rdma->pool)
+                                      ? (struct window){0, UINT64_MAX}
+                                      : rdma->link.buffers;
 
     put_u16(&writer, (uint16_t)rdma->plan.receives);
-    put_u64(&writer, rdma->link.buffers.address);
-    put_u64(&writer, rdma->link.buffers.size);
+    put_u64(&writer, buffers.address);
+    put_u64(&writer, buffers.size);
     return (struct rdma_conn_param){.private_data = bytes,
                                     .private_data_len = TERMS_BYTES,
                                     .retry_count = 7,
@@ -259,6 +263,14 @@ static struct target name_buffer(const struct link *link, const void *buffer)
     return (struct target){.address = (uintptr_t)buffer, .key = rdma->memory->chunks[0]->rkey};
 }
 
+static bool name_place(const struct link *link, struct destination place, struct target *out)
+{
+    const struct rdma_link *rdma = (const struct rdma_link *)link;
+
+    out->address = (uintptr_t)place.data;
+    return pool_berth_key(rdma->pool, place.berth, rdma->memory, &out->key);
+}
+
 /* Destroying the queue pair at once could overtake a refusal that has just been posted. */
 static bool linger(struct link *link)
 {
@@ -344,6 +356,7 @@ static struct rdma_link *create_link(struct loop *loop, const struct rdma_settin
 {
     static const struct link_ops ops = {.flush = flush_link,
                                         .target = name_buffer,
+                                        .target_berth = name_place,
                                         .linger = linger,
                                         .halt = halt_link,
                                         .free = free_link};

@@ -52,12 +52,23 @@ static struct {
     LIST_HEAD(, rdma_device) retired; /* kept, so that `stranded` is not taken for our leak */
 } watch = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
+/* The process whose devices librdmacm has, or 0. A child would share them with it. */
+static _Atomic pid_t rdma_user;
+
 int rdma_open_channel(struct rdma_event_channel **out, struct error *err)
 {
+    pid_t user = rdma_user;
+
+    if (user != 0 && user != getpid())
+        return error_set(err, -ENOTSUP,
+                         "this process was forked from one that had used RDMA, and librdmacm "
+                         "cannot start afresh");
     rdma_prepare_process();
+    rdma_user = getpid(); /* first, since another thread may fork meanwhile */
     *out = rdma_create_event_channel();
     if (*out)
         return 0;
+    rdma_user = user;
     if (errno == ENODEV || errno == ENOENT || errno == ENOSYS)
         return rdma_no_device(err);
     return error_sys(err, -errno, "cannot open /dev/infiniband/rdma_cm");

@@ -8,6 +8,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/process.h"
 #include "base/units.h"
 #include "transport/rdma_usage.h"
 
@@ -21,6 +22,7 @@ static int register_chunks(struct rdma_memory *memory, const struct rdma_memory_
     access |= memory->on_demand ? IBV_ACCESS_ON_DEMAND : 0;
     /* Nobody looks at the bytes before a completion, which never overtakes them. */
     access |= request->settings->relaxed_ordering ? IBV_ACCESS_RELAXED_ORDERING : 0;
+    memory->access = access;
 
     for (size_t offset = 0; offset < memory->span.size; offset += memory->chunk_bytes) {
         size_t size = MIN(memory->chunk_bytes, memory->span.size - offset);
@@ -81,14 +83,28 @@ int rdma_memory_register(const struct rdma_memory_request *request, struct rdma_
     return rc;
 }
 
+int rdma_memory_annex(const struct rdma_memory *memory, void *data, size_t size,
+                      struct ibv_mr **out, struct error *err)
+{
+    *out = ibv_reg_mr(memory->domain, data, size, memory->access);
+    if (!*out)
+        return rdma_pin_failure(size, err);
+    rdma_usage_add_bytes((int64_t)size);
+    return 0;
+}
+
+void rdma_memory_free_annex(struct ibv_mr *annex)
+{
+    rdma_usage_add_bytes(-(int64_t)annex->length);
+    ibv_dereg_mr(annex);
+}
+
 void rdma_memory_free(struct rdma_memory *memory)
 {
     if (!memory)
         return;
-    for (size_t i = 0; i < memory->chunk_count; i++) {
-        rdma_usage_add_bytes(-(int64_t)memory->chunks[i]->length);
-        ibv_dereg_mr(memory->chunks[i]);
-    }
+    for (size_t i = 0; i < memory->chunk_count; i++)
+        rdma_memory_free_annex(memory->chunks[i]);
     if (memory->domain)
         ibv_dealloc_pd(memory->domain);
     free(memory);
@@ -109,7 +125,7 @@ static void prepare_once(void)
     struct rlimit limit;
 
     ibv_fork_init(); /* fails only where the kernel or an earlier user has settled the matter */
-    if (getrlimit(RLIMIT_MEMLOCK, &limit) == 0) {
+    if (!process_is_guest() && getrlimit(RLIMIT_MEMLOCK, &limit) == 0) {
         limit.rlim_cur = limit.rlim_max;
         setrlimit(RLIMIT_MEMLOCK, &limit);
     }
@@ -126,9 +142,10 @@ uint64_t rdma_memlock_limit(void)
 {
     struct rlimit limit;
 
-    if (getrlimit(RLIMIT_MEMLOCK, &limit) < 0 || limit.rlim_max == RLIM_INFINITY)
+    if (getrlimit(RLIMIT_MEMLOCK, &limit) < 0)
         return UINT64_MAX;
-    return limit.rlim_max;
+    rlim_t bytes = process_is_guest() ? limit.rlim_cur : limit.rlim_max;
+    return bytes == RLIM_INFINITY ? UINT64_MAX : bytes;
 }
 
 bool rdma_may_pass_memlock(void)

@@ -11,6 +11,7 @@ struct rdma_memory {
     struct ibv_pd *domain;
     struct region span;
     bool on_demand;
+    unsigned access;
     uint64_t chunk_bytes;
     size_t chunk_count;
     struct ibv_mr *chunks[];
@@ -34,13 +35,20 @@ int rdma_memory_register(const struct rdma_memory_request *request, struct rdma_
 /* After the queue pairs in its domain are gone. NULL is allowed. */
 void rdma_memory_free(struct rdma_memory *memory);
 
+/* Registers other memory in its domain, in the same way. -ENOMEM means memlock. Any thread. */
+int rdma_memory_annex(const struct rdma_memory *memory, void *data, size_t size,
+                      struct ibv_mr **out, struct error *err);
+
+/* Before rdma_memory_free(). Once it returns, the device writes nothing more there. */
+void rdma_memory_free_annex(struct ibv_mr *annex);
+
 /* As much of `size` bytes at `data`, which lie in its span, as one chunk holds. */
 struct ibv_sge rdma_memory_piece(const struct rdma_memory *memory, const void *data, size_t size);
 
 /* Readies the process for verbs: protection across fork(), and all the memlock that it may have. */
 void rdma_prepare_process(void);
 
-/* The most that the process can raise it to. UINT64_MAX if there is none. */
+/* The most that the process can raise it to, or what a guest finds. UINT64_MAX if there is none. */
 uint64_t rdma_memlock_limit(void);
 
 /* Whether the process has CAP_IPC_LOCK. In a user namespace, the limit holds all the same. */

@@ -41,6 +41,7 @@ struct rdma_settings {
     bool huge_pages;
     const char *cpus;
     struct rdma_experiment experiment;
+    _Atomic bool is_put_off; /* no flag: while it is set, `auto` takes TCP if that is on offer */
 };
 
 /* Over struct rdma_settings. */

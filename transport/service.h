@@ -34,6 +34,12 @@ enum call_class {
     CALL_CLASSES,
 };
 
+/* Where a caller would like a reply's bytes. They come there only by RDMA, and only in a berth. */
+struct destination {
+    void *data;
+    const struct berth *berth; /* of the channel's pool, that it lies in; or NULL */
+};
+
 /* The caller fills in the first part, and keeps the call and its body alive until `done`. */
 struct call {
     uint16_t op;
@@ -44,6 +50,8 @@ struct call {
     /* Called exactly once, on any thread, perhaps before service_submit() returns. It must not
      * block. It may free the call, submit others and release leases. */
     void (*done)(struct call *call);
+    /* Optional, with room for `reply_limit`. Nothing is written there after `done`. */
+    struct destination destination;
 
     const void *data; /* valid until the lease is released */
     size_t size;

@@ -272,6 +272,7 @@ static void stream_free(struct link *link)
     if (stream->passed_fd >= 0)
         close(stream->passed_fd);
     close_fd_to_pass(stream);
+    (void)shutdown(stream->fd, SHUT_RDWR); /* a child of fork() may have it open too */
     close(stream->fd);
     free(stream);
 }

@@ -22,6 +22,9 @@ struct warmfs;
 struct warmfs_file;
 struct warmfs_batch;
 
+/* In a listing, where the origin gives names alone. warmfs_stat() always knows the size. */
+#define WARMFS_SIZE_UNKNOWN UINT64_MAX
+
 /* Structures keep their size. Later releases give meaning to what is reserved. */
 struct warmfs_info {
     uint64_t size;
@@ -56,7 +59,6 @@ int warmfs_connect(const char *source, const char *const *flags, struct warmfs *
  */
 void warmfs_disconnect(struct warmfs *fs);
 
-/* It follows symbolic links, as warmfs_open() does. */
 int warmfs_stat(struct warmfs *fs, const char *path, struct warmfs_info *out);
 
 /* Its arguments last for the call. It may use `fs`, but not disconnect it. */
