@@ -22,7 +22,8 @@ struct warmfs {
     _Atomic bool is_closed;
 
     pthread_mutex_t tracts_lock;
-    void *tracts;               /* a tree of <search.h> */
+    struct tract **tracts;
+    size_t tract_capacity;
     _Atomic size_t tract_count; /* may be read without the lock */
 
     struct library_shard {

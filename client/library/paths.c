@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/clock.h"
 #include "client/library/internal.h"
 
 #define PAGE_NAMES 256

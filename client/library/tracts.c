@@ -1,25 +1,31 @@
-/* Registered memory: a tree of stretches that do not overlap, each with a berth in the pool. */
-#include <search.h>
+/* Registered memory: stretches that do not overlap, in order, each with a berth in the pool. */
 #include <stdlib.h>
+#include <string.h>
 
+#include "base/array.h"
 #include "client/library/internal.h"
 
-/* Those that overlap are equal. */
-static int compare(const void *left, const void *right)
+/* This and the next are under the lock. The index of the first that ends after `address`. */
+static size_t index_for(const struct warmfs *fs, uintptr_t address)
 {
-    const struct tract *one = left;
-    const struct tract *other = right;
+    size_t low = 0;
 
-    return one->end <= other->start ? -1 : one->start >= other->end;
+    for (size_t high = fs->tract_count; low < high;) {
+        size_t middle = low + (high - low) / 2;
+
+        if (fs->tracts[middle]->end > address)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low;
 }
 
-/* Under the lock. */
-static struct tract *find(struct warmfs *fs, const void *byte)
+static struct tract *find(const struct warmfs *fs, const void *byte)
 {
-    const struct tract key = {(uintptr_t)byte, (uintptr_t)byte + 1};
-    struct tract *const *found = tfind(&key, &fs->tracts, compare);
+    size_t at = index_for(fs, (uintptr_t)byte);
 
-    return found ? *found : NULL;
+    return at < fs->tract_count && fs->tracts[at]->start <= (uintptr_t)byte ? fs->tracts[at] : NULL;
 }
 
 struct tract *tract_hold(struct warmfs *fs, const void *buffer, size_t size)
@@ -54,16 +60,21 @@ static void free_tract(struct warmfs *fs, struct tract *tract)
     free(tract);
 }
 
+/* Under the lock. */
 static int insert(struct warmfs *fs, struct tract *tract, struct error *err)
 {
-    pthread_mutex_lock(&fs->tracts_lock);
-    struct tract *const *place = tsearch(tract, &fs->tracts, compare);
-    int rc = !place           ? error_no_memory(err)
-             : *place != tract ? error_set(err, -EEXIST, "some of that memory is registered already")
-                              : 0;
-    fs->tract_count += rc == 0;
-    pthread_mutex_unlock(&fs->tracts_lock);
-    return rc;
+    size_t at = index_for(fs, tract->start);
+
+    if (at < fs->tract_count && fs->tracts[at]->start < tract->end)
+        return error_set(err, -EEXIST, "some of that memory is registered already");
+    struct tract **tracts =
+        array_make_room(fs->tracts, fs->tract_count, &fs->tract_capacity, sizeof(struct tract *));
+    if (!tracts)
+        return error_no_memory(err);
+    memmove(tracts + at + 1, tracts + at, (fs->tract_count++ - at) * sizeof(struct tract *));
+    tracts[at] = tract;
+    fs->tracts = tracts;
+    return 0;
 }
 
 /* Pinning is slow, so it comes before the lock. */
@@ -76,8 +87,10 @@ static int add(struct warmfs *fs, void *memory, size_t size, struct error *err)
         return error_no_memory(err);
     *tract = (struct tract){(uintptr_t)memory, (uintptr_t)memory + size};
     int rc = pool_of(fs) ? pool_add_berth(pool_of(fs), memory, size, &tract->berth, err) : 0;
+    pthread_mutex_lock(&fs->tracts_lock);
     if (rc == 0)
         rc = insert(fs, tract, err);
+    pthread_mutex_unlock(&fs->tracts_lock);
     if (rc < 0)
         free_tract(fs, tract);
     return rc;
@@ -97,8 +110,10 @@ int warmfs_register(struct warmfs *fs, void *memory, size_t size)
 /* Under the lock. */
 static void take_out(struct warmfs *fs, const struct tract *tract)
 {
-    (void)tdelete(tract, &fs->tracts, compare);
-    fs->tract_count--;
+    struct tract **place = fs->tracts + index_for(fs, tract->start);
+    struct tract **last = fs->tracts + --fs->tract_count;
+
+    memmove(place, place + 1, (size_t)(last - place) * sizeof(struct tract *));
 }
 
 int warmfs_unregister(struct warmfs *fs, void *memory)
@@ -124,10 +139,7 @@ int warmfs_unregister(struct warmfs *fs, void *memory)
 
 void tracts_clear(struct warmfs *fs)
 {
-    while (fs->tracts) {
-        struct tract *tract = *(struct tract **)fs->tracts; /* a node starts with its key */
-
-        take_out(fs, tract);
-        free_tract(fs, tract);
-    }
+    for (size_t i = 0; i < fs->tract_count; i++)
+        free_tract(fs, fs->tracts[i]);
+    free(fs->tracts);
 }
