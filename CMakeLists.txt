@@ -52,7 +52,7 @@ pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash>=0.8)
 # A folder's tests link only that library, so using a folder that is not named here fails to link.
 function(warmfs_folder name)
     file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.c)
-    list(FILTER sources EXCLUDE REGEX "/main\\.c$")
+    list(FILTER sources EXCLUDE REGEX "/main\\.c$|/client/shim/")
     list(FILTER sources EXCLUDE REGEX "/${name}/library(/[^/]*)?\\.c$") # those are libwarmfs's
     add_library(warmfs_${name} STATIC ${sources})
     target_link_libraries(warmfs_${name} PUBLIC ${ARGN})
@@ -104,6 +104,7 @@ target_link_libraries(warmfs warmfs_cli)
 add_executable(fsbench bench/main.c)
 target_link_libraries(fsbench warmfs_bench)
 add_dependencies(fsbench warmfs)
+add_subdirectory(client/shim)
 
 if(WARMFS_TESTS)
     enable_testing()

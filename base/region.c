@@ -24,34 +24,10 @@ size_t region_page_bytes(int fd)
                                                     : usual;
 }
 
-/* Maps at the start of a huge page, by way of a larger reservation. */
-static void *map_aligned(int fd, size_t size, int protection)
-{
-    const int private = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-    size_t page_bytes = region_page_bytes(fd);
-    size_t alignment = MAX(page_bytes, REGION_HUGE_PAGE_BYTES);
-    size_t length = round_up(size, page_bytes);
-    uint8_t *room = mmap(NULL, length + alignment, PROT_NONE, private, -1, 0);
-
-    if (room == MAP_FAILED)
-        return MAP_FAILED;
-    size_t before = round_up((uintptr_t)room, alignment) - (uintptr_t)room;
-    void *base = mmap(room + before, length, protection,
-                      MAP_FIXED | (fd < 0 ? private : MAP_SHARED | MAP_NORESERVE), fd, 0);
-    int code = errno;
-    if (before > 0)
-        (void)munmap(room, before);
-    (void)munmap(room + before + length, alignment - before);
-    if (base == MAP_FAILED)
-        (void)munmap(room + before, length);
-    errno = code;
-    return base;
-}
-
 /* Takes `fd` over. */
 static int map(struct region *region, int fd, size_t size, int protection, struct error *err)
 {
-    void *base = map_aligned(fd, size, protection);
+    void *base = region_map_aligned(fd, size, region_page_bytes(fd), protection);
 
     if (base == MAP_FAILED) {
         int rc = error_sys(err, -errno, "cannot map %zu bytes of memory", size);
@@ -124,13 +100,9 @@ bool region_is_borrowed(int fd, uint32_t first, uint32_t end)
 
 int region_attach(struct region *region, int fd, struct error *err)
 {
-    int seals = fcntl(fd, F_GET_SEALS);
     struct stat status;
 
-    /* Memory that shrank would end its reader with SIGBUS. A file takes no seal, so it must be one
-     * that only the worker's own user can open. */
-    if (seals < 0 || fstat(fd, &status) < 0 ||
-        (!(seals & F_SEAL_SHRINK) && status.st_mode & (S_IRWXG | S_IRWXO))) {
+    if (fstat(fd, &status) < 0 || !region_keeps_its_size(fcntl(fd, F_GET_SEALS), status.st_mode)) {
         (void)close(fd);
         return error_set(err, -EPROTO, "the shared memory's size is not sealed");
     }

@@ -1,7 +1,9 @@
 /* Large page-aligned stretches of memory: the arena and the buffer pool. Committed as touched. */
 #pragma once
 
+#include <fcntl.h>
 #include <stdbool.h>
+#include <sys/stat.h>
 
 #include "base/error.h"
 
@@ -20,6 +22,17 @@ int region_create(struct region *region, const char *name, size_t size, bool sha
 
 /* Maps a file on tmpfs or hugetlbfs, or a memfd. Takes `fd` over, on failure too. */
 int region_map(struct region *region, int fd, size_t size, struct error *err);
+
+/* As mmap(), of private memory if `fd` is -1, at the start of a huge page. Safe in a signal
+ * handler. */
+void *region_map_aligned(int fd, size_t size, size_t page_bytes, int protection);
+
+/* Memory that shrank would end its reader with SIGBUS. A file takes no seal, so it must be one that
+ * only the worker's own user can open. `seals` is what F_GET_SEALS gave. */
+static inline bool region_keeps_its_size(int seals, mode_t mode)
+{
+    return seals >= 0 && (seals & F_SEAL_SHRINK || !(mode & (S_IRWXG | S_IRWXO)));
+}
 
 /* -EFBIG if `ulimit -f` forbids a file of this size. Trying would end the process with SIGXFSZ. */
 int region_check_size(uint64_t size);

@@ -33,12 +33,13 @@ static bool may_be_shown(const struct cache *cache, const struct block *block)
 }
 
 /* While readers wait for room, mounts have to ask, or their claims could keep it from them. */
-static void post(struct cache *cache, struct block *block)
+void cache_post(struct cache *cache, struct block *block)
 {
     if (cache->roster && block->filled == block->size && !block->wants_news && !block->doomed &&
-        !block->damaged && may_be_shown(cache, block) && STAILQ_EMPTY(&cache->parked) &&
-        roster_post(cache->roster, &block->id, block->extent->offset))
+        !block->damaged && may_be_shown(cache, block) && STAILQ_EMPTY(&cache->parked)) {
+        roster_post(cache->roster, &block->id, block->extent->offset);
         block->posted = true;
+    }
 }
 
 static int add_block(struct cache *cache, const struct block_id *id, uint32_t size,
@@ -147,7 +148,7 @@ bool cache_get_if_there(struct cache *cache, struct cache_request *request)
 
         arena_touch(cache->arena, block, &want);
         cache_pin_locked(cache, block);
-        post(cache, block);
+        cache_post(cache, block);
         cache->hits++;
     }
     cache_unlock(cache);
@@ -388,7 +389,7 @@ bool cache_fill_end(struct cache *cache, struct block *block, struct supply supp
     } else {
         arena_note_filled(cache->arena, block);
     }
-    post(cache, block);
+    cache_post(cache, block);
     cache_unlock(cache);
     cache_unpin(cache, block);
     cache_complete_all(disappointed, NULL, supply, err);
@@ -401,18 +402,21 @@ struct cache_stats cache_stats(struct cache *cache)
     struct arena_usage usage = arena_usage(cache->arena);
     struct roster_reads by_roster =
         cache->roster ? roster_reads(cache->roster) : (struct roster_reads){0};
+    struct roster_reads by_shims =
+        cache->roster ? roster_shim_reads(cache->roster) : (struct roster_reads){0};
     struct cache_stats stats = {
         .capacity_bytes = cache->capacity,
         .used_bytes = usage.bytes,
         .blocks = usage.blocks,
         .pinned_blocks = cache->pinned_blocks,
         .filling_blocks = cache->filling_blocks,
-        .hits = cache->hits + by_roster.hits,
+        .hits = cache->hits + by_roster.hits + by_shims.hits,
         .misses = cache->misses,
         .evictions = usage.evictions,
         .filled_bytes = usage.filled_bytes,
         .refilled_bytes = usage.refilled_bytes,
         .by_roster = by_roster,
+        .by_shims = by_shims,
         .kept_bytes = usage.kept_bytes,
         .keepable_bytes = keepable_bytes(cache),
         .ahead_bytes = arena_ahead_bytes(cache->arena),

@@ -24,7 +24,7 @@ struct block;
 
 struct cache_config {
     uint64_t bytes; /* at least BLOCK_BYTES */
-    bool shareable; /* whether other processes can map the arena, which then ends in a roster */
+    bool shareable; /* other processes must be able to map it, as they can one that lasts */
     const struct policy_ops *policy;
     uint64_t reserve_bytes; /* committed at the start, and not as it fills */
     const char *file;       /* on tmpfs or hugetlbfs, to hold the arena; or NULL */
@@ -75,7 +75,8 @@ struct cache_stats {
     uint64_t evictions;
     uint64_t filled_bytes;
     uint64_t refilled_bytes;       /* of blocks that had been evicted; see refills.h */
-    struct roster_reads by_roster; /* these are among the hits */
+    struct roster_reads by_roster; /* by mounts; these are among the hits */
+    struct roster_reads by_shims;  /* and so are these */
     uint64_t kept_bytes;           /* this and the next are sums of cache_cost() */
     uint64_t keepable_bytes;
     uint64_t ahead_bytes;      /* how far readers may load ahead just now, all together */
@@ -92,6 +93,9 @@ int cache_create(const struct cache_config *config, struct cache **out, struct e
 void cache_destroy(struct cache *cache);
 
 const struct region *cache_region(const struct cache *cache);
+
+/* NULL if the arena is private, and so has no roster. */
+const struct roster_plan *cache_roster_plan(const struct cache *cache);
 
 /*
  * Gets a block for a reader. If pins leave no room for it, the request is parked until they do, in

@@ -44,6 +44,7 @@ static void check(struct cache *cache, struct block *block)
     cache->checks--;
     if (is_good) {
         arena_note_checked(cache->arena, block);
+        cache_post(cache, block);
         SLIST_FOREACH(request, &waiters, waiting_link)
             cache_pin_locked(cache, block);
     } else {

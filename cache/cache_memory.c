@@ -7,9 +7,7 @@
 
 static int open_vault(struct cache *cache, const struct cache_config *config, struct error *err)
 {
-    /* Any worker may follow on a file, and must know of the seats that this one lends. */
-    const struct vault_config vault = {config->file, config->estate, cache->capacity,
-                                       config->shareable || config->file};
+    const struct vault_config vault = {config->file, config->estate, cache->capacity};
 
     if (vault_open(&cache->vault, &vault, err) < 0)
         return err->code;
@@ -102,4 +100,9 @@ void cache_destroy(struct cache *cache)
 const struct region *cache_region(const struct cache *cache)
 {
     return &cache->region;
+}
+
+const struct roster_plan *cache_roster_plan(const struct cache *cache)
+{
+    return cache->roster ? roster_plan(cache->roster) : NULL;
 }

@@ -122,7 +122,7 @@ static bool restore_all(struct recovery *recovery)
 {
     struct cache *cache = recovery->cache;
 
-    if (cache->roster && vault_generation(&cache->vault) > 1 && !hold_seats(recovery))
+    if (vault_generation(&cache->vault) > 1 && !hold_seats(recovery))
         return false;
     for (size_t i = 0; i < recovery->count; i++)
         if (!restore(recovery, &recovery->relics[i]))

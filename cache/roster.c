@@ -11,9 +11,11 @@ struct roster {
     struct roster_plan plan;
     struct roster_slot *slots;
     _Atomic uint8_t *marks;
+    struct roster_tally *tallies;
     struct roster_seat *seats;
     uint64_t taken;
-    struct roster_reads past; /* of seats that were given back */
+    struct roster_reads past;      /* of seats that were given back */
+    struct roster_reads inherited; /* in the tallies */
 };
 
 static struct roster_plan plan_for(uint64_t capacity)
@@ -21,9 +23,11 @@ static struct roster_plan plan_for(uint64_t capacity)
     uint64_t buckets = howmany(capacity, CAPACITY_PER_SLOT * ROSTER_WAYS);
     uint64_t slots = buckets * ROSTER_WAYS;
     uint64_t marks_offset = round_up(capacity + slots * sizeof(struct roster_slot), PAGE_BYTES_MAX);
+    uint64_t tallies_offset = round_up(marks_offset + slots, _Alignof(struct roster_tally));
+    uint64_t seats_offset = tallies_offset + ROSTER_TALLIES * sizeof(struct roster_tally);
 
-    return (struct roster_plan){ROSTER_VERSION, buckets, capacity, marks_offset,
-                                round_up(marks_offset + slots, _Alignof(struct roster_seat))};
+    return (struct roster_plan){ROSTER_VERSION, buckets,        capacity,
+                                marks_offset,   tallies_offset, seats_offset};
 }
 
 uint64_t roster_bytes(uint64_t capacity)
@@ -38,12 +42,20 @@ struct roster *roster_create(const struct region *arena, uint64_t capacity)
     const struct roster_plan plan = plan_for(capacity);
     struct roster *roster = malloc(sizeof *roster);
 
-    if (roster)
-        *roster = (struct roster){.plan = plan,
-                                  .slots = (void *)(arena->base + plan.slots_offset),
-                                  .marks = (void *)(arena->base + plan.marks_offset),
-                                  .seats = (void *)(arena->base + plan.seats_offset)};
+    if (!roster)
+        return NULL;
+    *roster = (struct roster){.plan = plan,
+                              .slots = (void *)(arena->base + plan.slots_offset),
+                              .marks = (void *)(arena->base + plan.marks_offset),
+                              .tallies = (void *)(arena->base + plan.tallies_offset),
+                              .seats = (void *)(arena->base + plan.seats_offset)};
+    roster->inherited = roster_shim_reads(roster);
     return roster;
+}
+
+const struct roster_plan *roster_plan(const struct roster *roster)
+{
+    return &roster->plan;
 }
 
 void roster_destroy(struct roster *roster)
@@ -82,14 +94,12 @@ static struct roster_slot *vacate(struct roster *roster, const struct block_id *
     return chosen;
 }
 
-bool roster_post(struct roster *roster, const struct block_id *id, uint64_t offset)
+void roster_post(struct roster *roster, const struct block_id *id, uint64_t offset)
 {
     uint64_t key[2];
 
-    if (roster->taken == 0)
-        return false;
     if (find(roster, id))
-        return true;
+        return;
     struct roster_slot *slot = vacate(roster, id);
     memcpy(key, id->file.bytes, sizeof key);
     slot->key[0] = key[0];
@@ -98,7 +108,6 @@ bool roster_post(struct roster *roster, const struct block_id *id, uint64_t offs
     slot->offset = offset;
     roster->marks[slot - roster->slots] = false;
     slot->turn++;
-    return true;
 }
 
 bool roster_lists(const struct roster *roster, const struct block_id *id)
@@ -113,12 +122,21 @@ bool roster_take_mark(struct roster *roster, const struct block_id *id)
     return slot && atomic_exchange(&roster->marks[slot - roster->slots], false);
 }
 
+/* A shim that sees a byte of the next block in this space must also see that this one has gone. */
+static void keep_order(void)
+{
+#ifndef __SANITIZE_THREAD__ /* which knows no fences, and cannot see the shims */
+    atomic_thread_fence(memory_order_release);
+#endif
+}
+
 bool roster_withdraw(struct roster *roster, const struct block_id *id, uint64_t offset)
 {
     struct roster_slot *slot = find(roster, id);
 
     if (slot)
         slot->turn++;
+    keep_order();
     for (uint64_t left = roster->taken; left != 0; left &= left - 1) {
         const struct roster_seat *seat = &roster->seats[__builtin_ctzll(left)];
 
@@ -134,6 +152,7 @@ void roster_withdraw_all(struct roster *roster)
     for (uint64_t i = 0; i < roster->plan.buckets * ROSTER_WAYS; i++)
         if (is_listed(&roster->slots[i]))
             roster->slots[i].turn++;
+    keep_order();
 }
 
 struct roster_seat *roster_take_seat(struct roster *roster)
@@ -182,6 +201,17 @@ struct roster_reads roster_reads(const struct roster *roster)
 
     for (uint64_t left = roster->taken; left != 0; left &= left - 1)
         add_reads(&reads, &roster->seats[__builtin_ctzll(left)]);
+    return reads;
+}
+
+struct roster_reads roster_shim_reads(const struct roster *roster)
+{
+    struct roster_reads reads = {-roster->inherited.hits, -roster->inherited.bytes};
+
+    for (int i = 0; i < ROSTER_TALLIES; i++) {
+        reads.hits += roster->tallies[i].hits;
+        reads.bytes += roster->tallies[i].bytes;
+    }
     return reads;
 }
 

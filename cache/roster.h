@@ -1,7 +1,7 @@
 /*
- * The worker's side of the roster: a table of whole blocks in the shared arena, by which mounts on
- * this host read them without asking. It is lossy: a block that it lacks is simply asked for.
- * Not thread-safe: the cache calls it under its lock.
+ * The worker's side of the roster: a table of whole blocks in the shared arena, by which mounts and
+ * shims on this host read them without asking. It is lossy: a block that it lacks is simply asked
+ * for. Not thread-safe: the cache calls it under its lock.
  */
 #pragma once
 
@@ -17,12 +17,15 @@ uint64_t roster_bytes(uint64_t capacity);
 struct roster *roster_create(const struct region *arena, uint64_t capacity);
 void roster_destroy(struct roster *roster);
 
-/* Lists a whole block, perhaps in another's place. False if no mount has a seat. */
-bool roster_post(struct roster *roster, const struct block_id *id, uint64_t offset);
+/* It never changes, so this needs no lock. */
+const struct roster_plan *roster_plan(const struct roster *roster);
+
+/* Lists a whole block, perhaps in another's place. */
+void roster_post(struct roster *roster, const struct block_id *id, uint64_t offset);
 
 bool roster_lists(const struct roster *roster, const struct block_id *id);
 
-/* Whether the block has been read by a mount since this was last asked. */
+/* Whether the block has been read by a mount or a shim since this was last asked. */
 bool roster_take_mark(struct roster *roster, const struct block_id *id);
 
 /* Unlists a block. True if no mount is reading it, and then none can begin to. */
@@ -44,5 +47,7 @@ void roster_give_seat(struct roster *roster, struct roster_seat *seat);
 
 /* Reads through every seat so far. */
 struct roster_reads roster_reads(const struct roster *roster);
+
+struct roster_reads roster_shim_reads(const struct roster *roster);
 
 unsigned roster_seats_taken(const struct roster *roster);

@@ -5,13 +5,7 @@
 
 static bool fits(const struct roster_plan *plan, uint64_t seat_offset)
 {
-    uint64_t slots = plan->buckets * ROSTER_WAYS;
-
-    return plan->slots_offset <= plan->marks_offset && plan->marks_offset <= plan->seats_offset &&
-           plan->seats_offset <= seat_offset && plan->buckets > 0 && plan->buckets < seat_offset &&
-           slots <= (plan->marks_offset - plan->slots_offset) / sizeof(struct roster_slot) &&
-           slots <= plan->seats_offset - plan->marks_offset &&
-           plan->slots_offset % sizeof(struct roster_slot) == 0 &&
+    return roster_plan_is_sound(plan) && plan->seats_offset <= seat_offset &&
            seat_offset % _Alignof(struct roster_seat) == 0;
 }
 
@@ -53,30 +47,23 @@ static int stake(const struct roster_view *view, uint64_t offset)
 int roster_view_claim(const struct roster_view *view, const struct block_id *id, uint32_t size,
                       const uint8_t **data)
 {
-    uint64_t first = roster_bucket(&view->plan, id);
-    uint64_t capacity = view->plan.slots_offset;
+    uint64_t offset;
+    uint32_t turn;
+    const struct roster_slot *slot =
+        roster_find(&view->plan, view->slots, id, size, &turn, &offset);
 
-    for (uint64_t at = first; at < first + ROSTER_WAYS; at++) {
-        const struct roster_slot *slot = &view->slots[at];
-        uint32_t turn = slot->turn;
-
-        if (turn % 2 == 0 || !roster_slot_names(slot, id))
-            continue;
-        uint64_t offset = slot->offset;
-        int claim = offset < capacity && size <= capacity - offset ? stake(view, offset) : -ENOENT;
-        if (claim < 0)
-            return claim;
-        if (slot->turn != turn) {
-            roster_view_release(view, claim);
-            return -ENOENT;
-        }
-        if (!view->marks[at])
-            view->marks[at] = true;
-        view->seat->claims[claim].hits++;
-        *data = view->blocks + offset;
+    int claim = slot ? stake(view, offset) : -ENOENT;
+    if (claim < 0)
         return claim;
+    if (slot->turn != turn) {
+        roster_view_release(view, claim);
+        return -ENOENT;
     }
-    return -ENOENT;
+    if (!view->marks[slot - view->slots])
+        view->marks[slot - view->slots] = true;
+    view->seat->claims[claim].hits++;
+    *data = view->blocks + offset;
+    return claim;
 }
 
 /* Only the claim's holder writes this, so it takes no locked instruction. */

@@ -30,9 +30,8 @@ static struct vault_shape shape_for(const struct vault_config *config)
 {
     uint64_t blocks_end = VAULT_LABEL_BYTES + config->capacity;
 
-    return (struct vault_shape){BLOCK_BYTES, config->capacity,
-                                config->has_roster ? ROSTER_VERSION : 0,
-                                blocks_end + (config->has_roster ? roster_bytes(blocks_end) : 0),
+    return (struct vault_shape){BLOCK_BYTES, config->capacity, ROSTER_VERSION,
+                                blocks_end + roster_bytes(blocks_end),
                                 MIN(config->capacity / block_cost(1) + 1, (uint64_t)INT32_MAX)};
 }
 

@@ -12,7 +12,6 @@ struct vault_config {
     const char *path; /* NULL for the estate's */
     struct estate *estate;
     uint64_t capacity;
-    bool has_roster;
 };
 
 struct vault {

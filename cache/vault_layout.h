@@ -17,12 +17,14 @@
 #define VAULT_MAGIC "warmfs\0A"
 #define VAULT_FORMAT 1
 #define VAULT_LABEL_BYTES (64 * KIB)
+#define VAULT_SHIMS_BYTE (UINT32_MAX - 1) /* their read locks keep no block, only the file's size \
+                                           */
 
 /* A file of any other shape than the one that is wanted is begun again. */
 struct vault_shape {
     uint64_t block_bytes;
     uint64_t capacity;
-    uint64_t roster_version; /* 0 if there is none */
+    uint64_t roster_version;
     uint64_t records_offset;
     uint64_t records_max;
 };

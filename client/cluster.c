@@ -32,6 +32,16 @@ void cluster_redraw(struct cluster *cluster)
         cluster->emptied_ms = clock_now_ms();
     if (!TAILQ_EMPTY(&cluster->waiters))
         event_active(cluster->checker, 0, 0);
+    if (cluster->changed)
+        cluster->changed(cluster->watcher);
+}
+
+void cluster_watch(struct cluster *cluster, void (*changed)(void *arg), void *arg)
+{
+    lock_lineup(cluster);
+    cluster->changed = changed;
+    cluster->watcher = arg;
+    pthread_mutex_unlock(&cluster->lock);
 }
 
 static void check_waiters(evutil_socket_t none, short what, void *arg)

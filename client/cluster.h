@@ -52,6 +52,10 @@ int cluster_set_last_resort(struct cluster *cluster, struct service *service, st
 
 const struct cluster_config *cluster_config(const struct cluster *cluster);
 
+/* Has `changed` called whenever a worker comes or goes, until it is replaced, perhaps by NULL. It
+ * must not block or use the cluster. */
+void cluster_watch(struct cluster *cluster, void (*changed)(void *arg), void *arg);
+
 struct census {
     size_t members;
     size_t up;       /* distinct workers */

@@ -31,6 +31,8 @@ struct cluster {
     int64_t emptied_ms; /* when the last worker was lost; 0 while one is up */
     struct waiters waiters;
     unsigned nudges_left;
+    void (*changed)(void *watcher);
+    void *watcher;
 };
 
 /* cluster.c */

@@ -39,6 +39,8 @@ struct desk_config {
     bool warms;           /* the workers load what is published */
     /* A node has become stale. */
     void (*outdated)(void *owner, uint64_t ino);
+    /* A file has been held, or was removed, and its bytes are about to change. */
+    void (*changing)(void *owner, uint64_t ino);
     void *owner;
 
     struct estate *estate;

@@ -132,6 +132,8 @@ static int open_to_write(struct desk *desk, struct ticket ticket, struct node *n
 
     if (file->writers == 0)
         rc = begin_writing(file, node, opening, err);
+    if (rc == 0)
+        desk->config.changing(desk->config.owner, node->ino);
     if (rc == 0 && !(*out)->writes)
         add_writer(*out);
     if (rc == 0 && opening == OPEN_TO_OVERWRITE)

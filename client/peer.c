@@ -280,6 +280,11 @@ void peer_nudge(struct peer *peer)
     peer_submit(peer, &peer->nudge);
 }
 
+bool peer_lend_arena(struct peer *peer, struct arena_loan *out)
+{
+    return peer->shortcut && shortcut_lend_arena(peer->shortcut, out);
+}
+
 void peer_submit(struct peer *peer, struct call *call)
 {
     struct service *embedded = peer->embedded;

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "client/local_arenas.h"
 #include "client/members.h"
 #include "client/traffic.h"
 #include "transport/channel.h"
@@ -63,6 +64,9 @@ struct peer_traffic *peer_traffic(struct peer *peer);
 /* Makes a call that does nothing, if it is up and has none such under way, so that silence shows.
  */
 void peer_nudge(struct peer *peer);
+
+/* False unless it shares its memory over shm. */
+bool peer_lend_arena(struct peer *peer, struct arena_loan *out);
 
 /* Only if it has been seen to be up. */
 void peer_submit(struct peer *peer, struct call *call);

@@ -22,7 +22,6 @@
 
 /* The window is this many times what was read since, which bounds what an early stop wastes. */
 #define WINDOW_GROWTH 8
-#define WINDOW_BYTES_MAX (256 * MIB)
 
 /* A stream that has not read for one or two of these no longer takes a share of the budget. */
 #define PERIOD_MS 4000
@@ -128,7 +127,7 @@ static struct stretch extend_window(struct readahead *readahead, struct stream *
     uint64_t earned = WINDOW_GROWTH * (stream->bytes_read - stream->proof_bytes);
     uint64_t share = round_down(take_share(readahead, stream), BLOCK_BYTES);
     uint64_t reading_end = round_up(stream->end, BLOCK_BYTES);
-    uint64_t end = round_up(stream->end + MIN(earned, WINDOW_BYTES_MAX), BLOCK_BYTES);
+    uint64_t end = round_up(stream->end + MIN(earned, READAHEAD_BYTES_MAX), BLOCK_BYTES);
     uint64_t start = MAX(stream->loaded_end, reading_end);
 
     end = MIN(MIN(end, reading_end + share), file_size);

@@ -9,6 +9,8 @@
 
 #include "base/error.h"
 
+#define READAHEAD_BYTES_MAX (256 * MIB) /* of one stream */
+
 struct readahead;
 
 /* Bytes of a file. */

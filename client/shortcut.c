@@ -166,3 +166,12 @@ struct service *shortcut_service(struct shortcut *shortcut)
 {
     return &shortcut->service;
 }
+
+bool shortcut_lend_arena(struct shortcut *shortcut, struct arena_loan *out)
+{
+    struct seat *seat = hold_seat(shortcut);
+    bool is_lent = seat && arena_loan_open(seat->lease->arena, &seat->view.plan, out);
+
+    let_go(seat);
+    return is_lent;
+}

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "client/local_arenas.h"
 #include "transport/channel.h"
 
 struct shortcut;
@@ -18,3 +19,6 @@ void shortcut_destroy(struct shortcut *shortcut);
 void shortcut_follow(void *arg, struct channel *channel);
 
 struct service *shortcut_service(struct shortcut *shortcut);
+
+/* False if it has no seat. */
+bool shortcut_lend_arena(struct shortcut *shortcut, struct arena_loan *out);

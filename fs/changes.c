@@ -44,6 +44,11 @@ static bool may_have_lost_write(void *owner, uint64_t ino)
     return inos.failed;
 }
 
+static void withdraw_key(void *changes, uint64_t ino)
+{
+    key_table_withdraw(((struct changes *)changes)->fs->key_table, ino);
+}
+
 static void release_inherited(void *changes, struct handle *handle)
 {
     changes_release(changes, NULL, handle);
@@ -58,6 +63,7 @@ static int start_desk(struct changes *changes, struct desk_config config, struct
     if (estate_get_bytes(config.estate, UNANSWERED, &word, &size, err) == 0)
         changes->unanswered = reader_over(word, size);
     config.outdated = drop_attributes;
+    config.changing = withdraw_key;
     config.may_have_lost_write = may_have_lost_write;
     config.owner = changes;
     int rc = desk_start(&config, &changes->desk, err);

@@ -20,6 +20,8 @@ static void reply_opening(fuse_req_t request, struct fuse_file_info *file, struc
 {
     struct fs *fs = fs_of(request);
 
+    if (!handle_writes(handle))
+        key_table_note_use(fs->key_table, handle_ino(handle));
     describe_opening(fs, file, handle);
     changes_note_opening(fs->changes, file->fh, respond_opened(request, file));
 }

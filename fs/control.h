@@ -78,7 +78,7 @@ enum control_question {
     /* u64 nonce, signature (fs/challenges.h), u8 question, u16 length, its fields -> its answer */
     CONTROL_SIGNED = 12,
 
-    /* {"served": whether the shim reads for this asker, "reason": why not} */
+    /* {"served": whether the asker's shim would get an arena, "reason": why not, or ""} */
     CONTROL_SHIM = 13,
 
     /* A long answer comes as {"ticket", "length"}, and control_call() then fetches it. This gives

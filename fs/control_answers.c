@@ -309,6 +309,16 @@ static void reload(struct fs *fs, fuse_req_t request, fuse_ino_t ino)
         fs_reply(request, json_object());
 }
 
+static void invite(struct fs *fs, fuse_req_t request)
+{
+    struct shim_invitation invitation;
+
+    if (shims_invite(fs->shims, fuse_req_ctx(request)->uid, &invitation))
+        fuse_reply_ioctl(request, 0, &invitation, sizeof invitation);
+    else
+        respond_code(request, -ENOTTY);
+}
+
 static void refuse(fuse_req_t request, const char *action)
 {
     struct error err;
@@ -349,6 +359,12 @@ static void dispatch(fuse_req_t request, fuse_ino_t ino, unsigned command, bool 
         break;
     case CONTROL_IOCTL(CONTROL_INQUIRE):
         fs_inquire(request, ino, is_trusted, &asked);
+        break;
+    case CONTROL_IOCTL(CONTROL_SHIM):
+        fs_reply(request, shims_explain(fs->shims, fuse_req_ctx(request)->uid));
+        break;
+    case SHIM_IOCTL:
+        invite(fs, request);
         break;
     case CONTROL_IOCTL(CONTROL_CHALLENGE):
         fs_challenge(request, ino);

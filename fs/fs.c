@@ -76,6 +76,11 @@ static int start(struct fs *fs, struct error *err)
         return error_no_memory(err);
     metrics_register(&fs->collector, collect);
 
+    fs->shims = shims_start(&(struct shims_config){fs->client, fs->config.estate, writes});
+    if (!fs->shims)
+        return error_no_memory(err);
+    fs->key_table = shims_key_table(fs->shims);
+
     int rc = crew_start("warmfs-notify", 1, &fs->notifier, err);
     if (rc == 0)
         rc = crew_start("warmfs-chore", CHORE_THREADS, &fs->chores, err);
@@ -163,6 +168,7 @@ void fs_stop(struct fs *fs)
     if (fs->config.ward)
         ward_set_check(fs->config.ward, NULL, NULL);
     fs->stopping = true;
+    shims_stop(fs->shims);
     jobs_stop(fs->jobs);
     gateway_stop(fs->gateway);
     changes_stop(fs->changes, gateway_is_cut_off(fs->gateway));
@@ -178,6 +184,7 @@ void fs_stop(struct fs *fs)
     gateway_close(fs->gateway);
     metrics_unregister(&fs->collector);
     watch_free(fs->watch);
+    shims_free(fs->shims);
     shelf_clear(&fs->shelf);
     bookmarks_free(fs->bookmarks);
     free(fs);

@@ -52,5 +52,5 @@ int fs_set_sources(struct fs *fs, const struct sources *sources, struct error *e
 void fs_make_way(struct fs *fs);
 
 /* Finishes the changes that are in flight and fails the rest, unmounts if that is still to do, and
- * frees it. */
+ * frees it. On the thread that mounted it. */
 void fs_stop(struct fs *fs);

@@ -15,6 +15,7 @@
 #include "fs/losses.h"
 #include "fs/respond.h"
 #include "fs/shelf.h"
+#include "fs/shims.h"
 #include "fs/watch.h"
 
 struct fs {
@@ -41,6 +42,8 @@ struct fs {
     struct challenges challenges;
     struct jobs *jobs;
     struct watch *watch;
+    struct shims *shims;
+    struct key_table *key_table; /* theirs, or NULL */
     struct collector collector;
 };
 

@@ -14,7 +14,6 @@
 #include "fs/internal.h"
 
 #define KERNEL_CACHE_MS_MAX (INT64_C(365) * 24 * 3600 * 1000)
-#define PREFERRED_READ_BYTES (128 * KIB)
 #define STATFS_BLOCK_BYTES 4096
 
 /* A directory's offset is the inode of the entry last given, or one of these. */
@@ -67,7 +66,7 @@ struct stat fs_attributes(const struct fs *fs, const struct node *node)
         .st_uid = entry->uid == OWNER_UNKNOWN ? shown->uid : entry->uid,
         .st_gid = entry->gid == OWNER_UNKNOWN ? shown->gid : entry->gid,
         .st_size = (off_t)entry->size,
-        .st_blksize = PREFERRED_READ_BYTES,
+        .st_blksize = SHIM_FILE_BLKSIZE,
         .st_blocks = (blkcnt_t)howmany(entry->size, 512),
         .st_atim = time,
         .st_mtim = time,
@@ -84,6 +83,7 @@ static double to_seconds(int64_t ms)
  * inode of 0 gives the name alone. */
 struct fuse_entry_param fs_entry(const struct fs *fs, const struct node *node, int64_t valid_ms)
 {
+    key_table_note_node(fs->key_table, node);
     return (struct fuse_entry_param){.ino = entry_is_bare(&node->entry) ? 0 : node->ino,
                                      .attr = fs_attributes(fs, node),
                                      .attr_timeout = node->stale ? 0 : to_seconds(FOREVER_MS),
@@ -94,6 +94,7 @@ void fs_reply_attributes(fuse_req_t request, const struct node *node)
 {
     struct stat attributes = fs_attributes(fs_of(request), node);
 
+    key_table_note_node(fs_of(request)->key_table, node);
     respond_attributes(request, &attributes, node->stale ? 0 : to_seconds(FOREVER_MS));
 }
 

@@ -91,10 +91,12 @@ void fs_read(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset,
     struct error err;
 
     gateway_note_read(fs->gateway, size);
-    if (namespace_get(client_names(fs->client), ino, &found, &err) < 0)
+    if (namespace_get(client_names(fs->client), ino, &found, &err) < 0) {
         fail_read(request, &err);
-    else
-        client_read(fs->client, &found.node, (uint64_t)offset, size, read_done, request);
+        return;
+    }
+    key_table_note_node(fs->key_table, &found.node);
+    client_read(fs->client, &found.node, (uint64_t)offset, size, read_done, request);
 }
 
 static void try_reading(struct reading *reading);
@@ -209,5 +211,7 @@ void fs_read_changeable(fuse_req_t request, fuse_ino_t ino, size_t size, off_t o
     reading->offset = (uint64_t)offset;
     reading->size = size;
     reading->changed_ns = 0;
+    if (!handle_writes(handle))
+        key_table_note_use(fs->key_table, ino);
     try_reading(reading);
 }

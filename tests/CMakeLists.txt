@@ -54,6 +54,12 @@ if(TARGET test_transport)
     set_tests_properties(transport_rdma transport_rdma_guest PROPERTIES LABELS concurrent)
 endif()
 
+# It runs under the shim, which no sanitizer's runtime would let come first.
+add_executable(shim_probe shim/probe.c)
+target_compile_options(shim_probe PRIVATE -fno-sanitize=all)
+target_link_options(shim_probe PRIVATE -fno-sanitize=all)
+target_link_libraries(shim_probe Threads::Threads)
+
 set(wrapper_e2e_rdma ${support}/with-rdma)
 set(wrapper_e2e_arena_rdma ${support}/rdma-vm) # it sets huge pages aside
 set(wrapper_e2e_soak_rdma ${support}/with-rdma)

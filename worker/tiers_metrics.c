@@ -44,6 +44,7 @@ void tiers_collect(struct tiers *tiers, struct sheet *sheet)
     sheet_put_count(sheet, &disk_errors, NULL, disk.errors);
 
     /* Reads by the roster make no call, so the server cannot count them. */
-    tier_counts_put(sheet, &(struct tier_counts){.hits[FROM_RAM] = ram.by_roster.hits,
-                                                 .bytes[FROM_RAM] = ram.by_roster.bytes});
+    tier_counts_put(
+        sheet, &(struct tier_counts){.hits[FROM_RAM] = ram.by_roster.hits + ram.by_shims.hits,
+                                     .bytes[FROM_RAM] = ram.by_roster.bytes + ram.by_shims.bytes});
 }

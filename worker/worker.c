@@ -111,6 +111,8 @@ static void describe(struct worker *worker, struct call *call)
     info_add(&info, "filled_bytes", cache.filled_bytes);
     info_add(&info, "refilled_bytes", cache.refilled_bytes);
     info_add(&info, "roster_seats", cache.seats);
+    info_add(&info, "shim_hits", cache.by_shims.hits);
+    info_add(&info, "shim_bytes", cache.by_shims.bytes);
     info_add(&info, "recovered_blocks", cache.recovered_blocks);
     info_add(&info, "unchecked_blocks", cache.unchecked_blocks);
     info_add(&info, "damaged_blocks", cache.damaged_blocks);
@@ -332,4 +334,9 @@ struct service *worker_service(struct worker *worker)
 const struct region *worker_arena(const struct worker *worker)
 {
     return cache_region(worker->cache);
+}
+
+const struct roster_plan *worker_roster_plan(const struct worker *worker)
+{
+    return cache_roster_plan(worker->cache);
 }

@@ -7,6 +7,7 @@
 #include "base/estate.h"
 #include "base/region.h"
 #include "cache/disk.h"
+#include "cache/roster_layout.h"
 #include "transport/messages.h"
 #include "ufs/source.h"
 #include "worker/relay.h"
@@ -64,3 +65,6 @@ uint64_t worker_origin_bytes(const struct worker *worker);
 struct identity worker_identity(const struct worker *worker);
 struct service *worker_service(struct worker *worker);
 const struct region *worker_arena(const struct worker *worker);
+
+/* NULL if its arena is private. */
+const struct roster_plan *worker_roster_plan(const struct worker *worker);

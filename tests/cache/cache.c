@@ -348,7 +348,7 @@ static int claim(const struct mount *mount, uint32_t number, uint32_t size, cons
     return roster_view_claim(&mount->view, &id, size, data);
 }
 
-Test(roster, it_lists_whole_blocks_only_and_older_ones_at_their_next_hit)
+Test(roster, it_lists_whole_blocks_only_and_unlisted_ones_again_at_their_next_hit)
 {
     const uint8_t *data;
     struct asker asker;
@@ -356,6 +356,10 @@ Test(roster, it_lists_whole_blocks_only_and_older_ones_at_their_next_hit)
     create_shared(BLOCK_BYTES);
     cache_unpin(cache, get(1, 1000));
     struct mount mount = join();
+    cr_assert_geq(claim(&mount, 1, 1000, &data), 0);
+    const struct roster_plan *plan = cache_roster_plan(cache);
+    memset(cache_region(cache)->base + plan->slots_offset, 0,
+           plan->marks_offset - plan->slots_offset); /* as if others had taken its slot */
     cr_assert_eq(claim(&mount, 1, 1000, &data), -ENOENT);
     asker = (struct asker){{id_of(1), 1000, 1000, on_fill, on_done}};
     cr_assert(cache_get_if_there(cache, &asker.request));
@@ -369,7 +373,7 @@ Test(roster, it_lists_whole_blocks_only_and_older_ones_at_their_next_hit)
     cache_fill_end(cache, asker.to_fill, (struct supply){0}, &(struct error){-EIO, "cut"});
     cr_assert_eq(claim(&mount, 2, 1000, &data), -ENOENT);
     leave(&mount);
-    cr_assert_eq(cache_stats(cache).hits, 2);
+    cr_assert_eq(cache_stats(cache).hits, 3);
     destroy();
 }
 

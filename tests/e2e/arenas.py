@@ -4,6 +4,9 @@ import json
 import mmap
 import os
 import signal
+import struct
+from contextlib import suppress
+from pathlib import Path
 
 from data import in_parallel, pattern
 from harness import BLOCK, KIB
@@ -27,6 +30,20 @@ def scribble(path, data):
         at = memory.find(data)
         assert at >= 0
         memory[at] ^= 1
+
+
+def clear_roster(pid):
+    """Leaves an idle worker's blocks unlisted, as if others had taken their slots."""
+    (path, *_) = [fd for fd in Path(f"/proc/{pid}/fd").iterdir() if is_arena(fd)]
+    with open(path, "r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
+        (capacity,) = struct.unpack_from("Q", memory, 24)  # see cache/vault_layout.h
+        slots, size = 64 * KIB + capacity, (64 * KIB + capacity) // 256
+        memory[slots:slots + size] = bytes(size)
+
+
+def is_arena(fd):
+    with suppress(FileNotFoundError):
+        return "arena" in os.readlink(fd)
 
 
 def causes(warmfs, target):

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from arenas import BLOCK_COUNT, EXACT, FILES, Service, await_worker, read_all, scribble
+from arenas import (BLOCK_COUNT, EXACT, FILES, Service, await_worker, clear_roster, read_all,
+                    scribble)
 from data import fill, pattern
 from harness import BLOCK, MIB, NOBODY, skip_unavailable
 from orders import blocks, cached, order
@@ -169,7 +170,8 @@ def test_a_frozen_mount_replies_with_the_right_bytes_after_its_worker_has_been_r
     service = running(Service(warmfs, directory, "--cache-size", "12M", "--eviction", "lru",
                               *[] if how == "restart" else ["--arena-file", arena_file]))
     other = service.mount("tcp", "--worker-timeout", "1m")
-    load(other, {"file": data})  # before there is a seat, so the block is not on the roster
+    load(other, {"file": data})
+    clear_roster(service.worker.process.pid)
     mount = service.mount("shm", "--worker-timeout", "1m", *METRICS)
     scrape = meter(mount.log())
     file = running(open(mount / "file", "rb", buffering=0))
