@@ -51,6 +51,7 @@ struct run {
     struct stack stack;
     struct workload_result result;
     struct score score;
+    struct footprint footprints[LAYER_KINDS];
 };
 
 #define FIELD(member) .offset = offsetof(struct run, member)
@@ -91,16 +92,20 @@ static int choose_layers(struct run *run, struct error *err)
             return error_set(
                 err, -EINVAL,
                 "there is no layer \"%s\"; choose tmpfs, passthrough, client, embedded, "
-                "shm, tcp, rdma or client-rdma",
+                "shm, tcp, shim, library, rdma or client-rdma",
                 run->only.items[i]);
         *wanted |= 1U << kind;
     }
+    if (*wanted & 1U << LAYER_SHIM)
+        *wanted |= 1U << LAYER_EMBEDDED;
+    if (*wanted & (1U << LAYER_SHIM | 1U << LAYER_LIBRARY))
+        *wanted |= 1U << LAYER_TMPFS; /* for their targets */
     if ((*wanted & rdma) && !run->stack.rdma_address)
         return error_set(err, -EINVAL, "the RDMA layers need --rdma ADDRESS");
-    /* The files, two floors, two embedded workers, a separate one, and a page cache. */
-    if ((double)run->files * (double)run->file_bytes * 7 > (double)memory_allowed_bytes())
+    /* The files, two floors, three embedded workers, a separate one, and a page cache. */
+    if ((double)run->files * (double)run->file_bytes * 8 > (double)memory_allowed_bytes())
         return error_set(err, -ENOMEM,
-                         "seven copies of the files must fit in memory; lower --size or --files");
+                         "eight copies of the files must fit in memory; lower --size or --files");
     return 0;
 }
 
@@ -156,7 +161,7 @@ static int warm_up(struct run *run, struct error *err)
         struct medium *medium = run->stack.layers[kind].medium;
         if (!medium)
             continue;
-        if (workload_run(&whole, medium, &run->result, err) < 0 ||
+        if (stack_run(&run->stack, kind, &whole, &run->result, err) < 0 ||
             workload_drop_page_cache(&run->tree, medium, err) < 0)
             return error_wrap(err, "layer %s", layer_names[kind]);
         if (first && run->result.checksum != checksum)
@@ -168,32 +173,59 @@ static int warm_up(struct run *run, struct error *err)
     return 0;
 }
 
+static int check_route(enum layer_kind kind, uint64_t bytes, const struct mount_counters *spent,
+                       struct error *err)
+{
+    if (spent->origin_bytes > 0 || (layer_is_warmfs_mount(kind) && spent->fuse_bytes < bytes))
+        return error_set(
+            err, -EIO,
+            "layer %s was not warm: of %ju bytes, %ju came through FUSE and %ju from the origin",
+            layer_names[kind], (uintmax_t)bytes, (uintmax_t)spent->fuse_bytes,
+            (uintmax_t)spent->origin_bytes);
+    /* The shim's table is lossy, so a part may go the other way. The result shows how much. */
+    if (kind == LAYER_SHIM && spent->shim_bytes <= bytes / 2)
+        return error_set(
+            err, -EIO,
+            "layer shim did not bypass FUSE: of %ju bytes, it copied %ju, and FUSE gave %ju",
+            (uintmax_t)bytes, (uintmax_t)spent->shim_bytes, (uintmax_t)spent->fuse_bytes);
+    return 0;
+}
+
 /*
  * The pages are dropped straight afterwards, so that each layer finds the same memory free, and
  * again beforehand, for any that a reply still held then.
  */
+static int read_once(struct run *run, enum layer_kind kind, struct error *err)
+{
+    struct medium *medium = run->stack.layers[kind].medium;
+    struct footprint *most = &run->footprints[kind];
+    struct mount_counters before;
+    struct mount_counters spent;
+    uint64_t cached_bytes = 0;
+
+    most->is_known = layer_is_warmfs_mount(kind) || kind == LAYER_SHIM;
+    if (workload_drop_page_cache(&run->tree, medium, err) < 0 ||
+        stack_counters(&run->stack, kind, &before, err) < 0 ||
+        stack_run(&run->stack, kind, &run->workload, &run->result, err) < 0 ||
+        stack_counters(&run->stack, kind, &spent, err) < 0 ||
+        (most->is_known && workload_cached_bytes(&run->tree, medium, &cached_bytes, err) < 0) ||
+        workload_drop_page_cache(&run->tree, medium, err) < 0)
+        return error_wrap(err, "layer %s", layer_names[kind]);
+    spent.origin_bytes -= before.origin_bytes;
+    spent.fuse_bytes -= before.fuse_bytes;
+    spent.shim_bytes -= before.shim_bytes;
+    most->fuse_bytes = MAX(most->fuse_bytes, spent.fuse_bytes);
+    most->page_cache_bytes = MAX(most->page_cache_bytes, cached_bytes);
+    return check_route(kind, run->result.bytes, &spent, err);
+}
+
 static int measure_once(struct run *run, enum layer_kind kind, struct trial *trial,
                         struct error *err)
 {
-    struct medium *medium = run->stack.layers[kind].medium;
     const bool is_random = run->workload.order == ORDER_RANDOM;
-    struct mount_counters before;
-    struct mount_counters after;
 
-    if (workload_drop_page_cache(&run->tree, medium, err) < 0 ||
-        stack_counters(&run->stack, kind, &before, err) < 0 ||
-        workload_run(&run->workload, medium, &run->result, err) < 0 ||
-        stack_counters(&run->stack, kind, &after, err) < 0 ||
-        workload_drop_page_cache(&run->tree, medium, err) < 0)
-        return error_wrap(err, "layer %s", layer_names[kind]);
-    if (after.origin_bytes != before.origin_bytes ||
-        (kind >= LAYER_EMBEDDED && after.fuse_bytes - before.fuse_bytes < run->result.bytes))
-        return error_set(
-            err, -EIO,
-            "layer %s was not warm: of %ju bytes, %ju came through FUSE and %ju from the origin",
-            layer_names[kind], (uintmax_t)run->result.bytes,
-            (uintmax_t)(after.fuse_bytes - before.fuse_bytes),
-            (uintmax_t)(after.origin_bytes - before.origin_bytes));
+    if (read_once(run, kind, err) < 0)
+        return err->code;
     run->score = (struct score){
         run->result.bytes, run->result.operations, is_random ? 0 : run->result.operations,
         .seconds = run->result.seconds, .latency = run->result.operation_ns};
@@ -252,10 +284,15 @@ static int run_round(const struct job *job, struct trial *trial, struct error *e
     return rc;
 }
 
+static void conclude(const struct job *job, json_t *result)
+{
+    layers_conclude(job, CONTAINER_OF(job, struct run, job)->footprints, result);
+}
+
 static int conduct(struct run *run)
 {
     run->job =
-        (struct job){"layers",       &run->common, .run = run_round, .conclude = layers_conclude,
+        (struct job){"layers",       &run->common, .run = run_round, .conclude = conclude,
                      layers_columns, layers_print};
     run->job.parameters =
         json_pack("{s:s, s:s, s:o, s:o, s:i, s:b}", "workload", workload_names[run->workload_kind],
@@ -306,6 +343,7 @@ const struct command layers_command = {
     .usage = "  fsbench layers\n",
     .summary =
         "Runs one warm workload through tmpfs, a FUSE filesystem that does nothing (the floor), a\n"
-        "pass-through, warmfs's client without FUSE, and a mount on each transport.",
+        "pass-through, warmfs's client without FUSE, a mount on each transport, warmfs run's shim\n"
+        "and libwarmfs.",
     .run = run_layers,
 };

@@ -5,12 +5,22 @@
 #include "bench/commands.h"
 #include "bench/interrupt.h"
 #include "bench/nodes/deputy.h"
+#include "bench/shim_reader.h"
 #include "cli/daemon.h"
 
 static const struct command *const commands[] = {
     &cloud_command,       &write_command,  &read_command,     &epochs_command,  &meta_command,
     &net_command,         &soak_command,   &agent_command,    &compare_command, &layers_command,
     &passthrough_command, &origin_command, &placement_command};
+
+#ifdef __SANITIZE_ADDRESS__
+/* The shim's reader has that library ahead of the sanitizer's. */
+const char *__asan_default_options(void);
+const char *__asan_default_options(void)
+{
+    return "verify_asan_link_order=0";
+}
+#endif
 
 /* With no mode named, the help lists them all. */
 static int run_default(char *const *args)
@@ -48,6 +58,8 @@ int main(int count, char **words)
     bool is_deputy = count > 1 && strcmp(words[1], DEPUTY_WORD) == 0;
 
     daemon_guard_descriptors();
+    if (count > 1 && strcmp(words[1], SHIM_READER_WORD) == 0)
+        return shim_reader_serve(words + 2);
     int status = finish_output(is_deputy ? deputy_serve(words + 2, run) : run(words + 1));
     interrupt_pass_on();
     return status;

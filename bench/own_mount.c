@@ -296,6 +296,27 @@ int own_mount_command(const struct own_mount *mount, const char *name, const str
     return error_set(err, -EIO, "warmfs %s has failed: %s", name, cause);
 }
 
+int own_mount_run_self(const struct own_mount *mount, const char *const *args, int input, pid_t *pid,
+                       struct error *err)
+{
+    struct strings words = {0};
+    char warmfs[PATH_MAX];
+    char self[PATH_MAX];
+    const char *const command[] = {warmfs, "run", "--", self};
+
+    if (!realpath("/proc/self/exe", self))
+        return error_sys(err, -errno, "cannot find this program");
+    int rc = find_program("warmfs", warmfs, err);
+    for (size_t i = 0; rc == 0 && i < ARRAY_SIZE(command); i++)
+        rc = strings_add(&words, err, "%s", command[i]);
+    for (; rc == 0 && *args; args++)
+        rc = strings_add(&words, err, "%s", *args);
+    if (rc == 0)
+        rc = spawn(mount, words.items, input, pid, err);
+    strings_free(&words);
+    return rc;
+}
+
 void own_mount_kill(const struct own_mount *mount)
 {
     if (mount->pid > 0)
@@ -351,6 +372,7 @@ static void add_worker(struct mount_counters *out, const json_t *worker)
     out->origin_bytes += control_count(worker, "origin_bytes");
     out->filling_blocks += control_count(worker, "filling_blocks");
     out->capacity_bytes += control_count(worker, "capacity_bytes");
+    out->shim_bytes += control_count(worker, "shim_bytes");
     for (size_t i = 0; i < ARRAY_SIZE(nearest_first) && strcmp(nearest_first[i], transport) != 0;
          i++)
         if (strcmp(nearest_first[i], out->transport) == 0)

@@ -24,6 +24,7 @@ struct mount_counters {
     uint64_t filling_blocks;
     uint64_t capacity_bytes;
     uint64_t workers_down;
+    uint64_t shim_bytes; /* that programs have copied straight from a worker */
     char transport[16];
 };
 
@@ -47,6 +48,13 @@ int own_worker_start_again(struct own_mount *worker, const struct strings *args,
 /* Runs `warmfs NAME ARGS... POINT` to its end. What it says goes to the log. */
 int own_mount_command(const struct own_mount *mount, const char *name, const struct strings *args,
                       struct error *err);
+
+/*
+ * Starts this program under `warmfs run`, with `args`, which end with NULL, and with `input` as its
+ * standard input. What it says goes to the log.
+ */
+int own_mount_run_self(const struct own_mount *mount, const char *const *args, int input, pid_t *pid,
+                       struct error *err);
 
 /* Unmounts it and removes its folder. Does nothing to a zeroed one. */
 void own_mount_stop(struct own_mount *mount);

@@ -6,7 +6,7 @@
 
 const char *const layer_names[] = {
     "tmpfs", "floor", "floor-sleeping", "passthrough", "client", "client-rdma", "embedded",
-    "shm",   "tcp",   "rdma",           NULL};
+    "shm",   "tcp",   "rdma", "shim", "library", NULL};
 
 #define WORKER_LAYERS \
     (1U << LAYER_CLIENT_RDMA | 1U << LAYER_SHM | 1U << LAYER_TCP | 1U << LAYER_RDMA)
@@ -56,7 +56,7 @@ static int start_worker(struct stack *stack, struct error *err)
 static int start_mount(struct stack *stack, enum layer_kind kind, struct error *err)
 {
     struct own_mount *mount = &stack->layers[kind].mount;
-    bool is_warmfs = kind >= LAYER_EMBEDDED;
+    bool is_warmfs = layer_is_warmfs_mount(kind);
     struct strings args = {0};
 
     int rc = strings_add(&args, err, "--direct-io=%s", stack->direct_io ? "on" : "off");
@@ -95,6 +95,20 @@ static int start_client(struct stack *stack, enum layer_kind kind, struct error 
     return client_medium_open(&stack->layers[kind].client, &config, stack->tree, err);
 }
 
+static int start_library(struct stack *stack, struct error *err)
+{
+    struct strings flags = {0};
+
+    int rc = add_common_flags(stack, true, &flags, err);
+    if (rc == 0)
+        rc = strings_add(&flags, err, "--state-dir=%s", path_in(stack, "library").text);
+    if (rc == 0)
+        rc = library_medium_open(&stack->library, path_in(stack, "files").text, &flags, stack->tree,
+                                 err);
+    strings_free(&flags);
+    return rc;
+}
+
 static int start_layer(struct stack *stack, enum layer_kind kind, struct error *err)
 {
     struct layer *layer = &stack->layers[kind];
@@ -102,6 +116,15 @@ static int start_layer(struct stack *stack, enum layer_kind kind, struct error *
     if (kind == LAYER_CLIENT || kind == LAYER_CLIENT_RDMA) {
         layer->medium = &layer->client.medium;
         return start_client(stack, kind, err);
+    }
+    if (kind == LAYER_LIBRARY) {
+        layer->medium = &stack->library.medium;
+        return start_library(stack, err);
+    }
+    if (kind == LAYER_SHIM) {
+        layer->medium = stack->layers[LAYER_EMBEDDED].medium;
+        return shim_reader_start(&stack->shim, &stack->layers[LAYER_EMBEDDED].mount,
+                                 path_in(stack, "files").text, err);
     }
     layer->medium = &layer->folder.medium;
     if (kind == LAYER_TMPFS)
@@ -129,6 +152,8 @@ int stack_start(struct stack *stack, struct error *err)
 
 void stack_stop(struct stack *stack)
 {
+    shim_reader_stop(&stack->shim);
+    library_medium_close(&stack->library);
     for (enum layer_kind kind = 0; kind < LAYER_KINDS; kind++) {
         folder_medium_close(&stack->layers[kind].folder);
         client_medium_close(&stack->layers[kind].client);
@@ -137,6 +162,13 @@ void stack_stop(struct stack *stack)
     own_mount_stop(&stack->worker);
     keyring_free(stack->keys);
     sources_free(&stack->sources);
+}
+
+int stack_run(const struct stack *stack, enum layer_kind kind, const struct workload *workload,
+              struct workload_result *out, struct error *err)
+{
+    return kind == LAYER_SHIM ? shim_reader_run(&stack->shim, workload, out, err)
+                              : workload_run(workload, stack->layers[kind].medium, out, err);
 }
 
 int stack_counters(const struct stack *stack, enum layer_kind kind, struct mount_counters *out,
@@ -149,5 +181,6 @@ int stack_counters(const struct stack *stack, enum layer_kind kind, struct mount
         out->origin_bytes = reports_add_up(client_cluster(client), "origin_bytes");
         return 0;
     }
-    return kind >= LAYER_EMBEDDED ? own_mount_counters(&stack->layers[kind].mount, out, err) : 0;
+    kind = kind == LAYER_SHIM ? LAYER_EMBEDDED : kind;
+    return layer_is_warmfs_mount(kind) ? own_mount_counters(&stack->layers[kind].mount, out, err) : 0;
 }

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "bench/client_medium.h"
-#include "bench/own_mount.h"
+#include "bench/library_medium.h"
+#include "bench/shim_reader.h"
 
 enum layer_kind {
     LAYER_TMPFS,
@@ -15,11 +16,18 @@ enum layer_kind {
     LAYER_SHM,
     LAYER_TCP,
     LAYER_RDMA,
+    LAYER_SHIM, /* on the mount of LAYER_EMBEDDED, which must be wanted too */
+    LAYER_LIBRARY,
     LAYER_KINDS,
 };
 
 /* Ended by NULL. */
 extern const char *const layer_names[];
+
+static inline bool layer_is_warmfs_mount(enum layer_kind kind)
+{
+    return kind >= LAYER_EMBEDDED && kind <= LAYER_RDMA;
+}
 
 struct layer {
     struct medium *medium; /* NULL if the layer is left out */
@@ -37,6 +45,8 @@ struct stack {
     const char *rdma_address;
 
     struct layer layers[LAYER_KINDS];
+    struct shim_reader shim;
+    struct library_medium library;
     struct own_mount worker;
     struct keyring *keys;
     struct sources sources;
@@ -45,6 +55,10 @@ struct stack {
 /* On failure too, stack_stop() is due. */
 int stack_start(struct stack *stack, struct error *err);
 void stack_stop(struct stack *stack);
+
+/* As workload_run(), in the process that reads through that layer. */
+int stack_run(const struct stack *stack, enum layer_kind kind, const struct workload *workload,
+              struct workload_result *out, struct error *err);
 
 /* What a layer does not count is 0. */
 int stack_counters(const struct stack *stack, enum layer_kind kind, struct mount_counters *out,

@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
+#include "bench/files/pages.h"
 #include "bench/interrupt.h"
 #include "bench/team.h"
 
@@ -229,6 +230,25 @@ int workload_run(const struct workload *workload, struct medium *medium,
     free(running.workers);
     free(running.operations);
     return rc;
+}
+
+int workload_cached_bytes(const struct snapshot *tree, struct medium *medium, uint64_t *out,
+                          struct error *err)
+{
+    *out = 0;
+    for (size_t node = 0; medium->has_descriptors && node < tree->count; node++) {
+        if (!S_ISREG(tree->nodes[node].mode))
+            continue;
+        int64_t fd = medium->open(medium, node);
+        int64_t bytes = fd < 0 ? fd : pages_resident((int)fd, 0, tree->nodes[node].size);
+        if (fd >= 0)
+            medium->close(medium, fd);
+        if (bytes < 0)
+            return error_sys(err, (int)bytes, "cannot count the pages of %s",
+                             tree->nodes[node].path);
+        *out += (uint64_t)bytes;
+    }
+    return 0;
 }
 
 int workload_drop_page_cache(const struct snapshot *tree, struct medium *medium, struct error *err)

@@ -55,5 +55,9 @@ struct workload_result {
 int workload_run(const struct workload *workload, struct medium *medium,
                  struct workload_result *out, struct error *err);
 
+/* How much of the files, which are this user's, is in the kernel's page cache. */
+int workload_cached_bytes(const struct snapshot *tree, struct medium *medium, uint64_t *out,
+                          struct error *err);
+
 /* Has the kernel drop the files' pages. */
 int workload_drop_page_cache(const struct snapshot *tree, struct medium *medium, struct error *err);

@@ -25,24 +25,35 @@ static void drop(int fd, struct block_of_file stretch)
     (void)posix_fadvise(fd, (off_t)stretch.offset, STRETCH_BYTES, POSIX_FADV_DONTNEED);
 }
 
-/* Of another user's file the kernel says that every page is there. */
-static uint64_t resident_bytes(int fd, struct block_of_file stretch)
+/* The mapping is private, since a mount with direct I/O may refuse a shared one. */
+int64_t pages_resident(int fd, uint64_t offset, uint64_t size)
 {
     unsigned char pages[STRETCH_BYTES / PAGE_BYTES_MIN];
-    size_t page_bytes = (size_t)sysconf(_SC_PAGESIZE);
+    const size_t page_bytes = (size_t)sysconf(_SC_PAGESIZE);
     uint64_t bytes = 0;
+
+    for (uint64_t done = 0; done < size; done += STRETCH_BYTES) {
+        size_t length = MIN(size - done, STRETCH_BYTES);
+        void *map = mmap(NULL, length, PROT_READ, MAP_PRIVATE, fd, (off_t)(offset + done));
+        if (map == MAP_FAILED)
+            return -errno;
+        int rc = mincore(map, length, pages) < 0 ? -errno : 0;
+        munmap(map, length);
+        if (rc < 0)
+            return rc;
+        for (size_t i = 0; i * page_bytes < length; i++)
+            bytes += pages[i] & 1 ? page_bytes : 0;
+    }
+    return (int64_t)MIN(bytes, size);
+}
+
+static uint64_t resident_bytes(int fd, struct block_of_file stretch)
+{
     struct stat status;
 
     if (geteuid() != 0 && (fstat(fd, &status) < 0 || status.st_uid != geteuid()))
         return 0;
-    void *map = mmap(NULL, stretch.size, PROT_READ, MAP_SHARED, fd, (off_t)stretch.offset);
-    if (map == MAP_FAILED)
-        return 0;
-    if (mincore(map, stretch.size, pages) == 0)
-        for (size_t i = 0; i * page_bytes < stretch.size; i++)
-            bytes += pages[i] & 1 ? page_bytes : 0;
-    munmap(map, stretch.size);
-    return MIN(bytes, stretch.size);
+    return (uint64_t)MAX(pages_resident(fd, stretch.offset, stretch.size), 0);
 }
 
 /* On a FUSE mount of a bucket, an fsync may upload the whole file. Only the pages matter here. */

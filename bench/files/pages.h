@@ -3,6 +3,12 @@
 
 #include "bench/files/fileset.h"
 
+/*
+ * How many of those bytes, from a page's start, are in the cache; or a negative errno. Of another
+ * user's file the kernel says that all are.
+ */
+int64_t pages_resident(int fd, uint64_t offset, uint64_t size);
+
 /* Quick, but it misses pages that are dirty. A file that cannot be opened is left to its reader. */
 int pages_drop(const struct fileset *set, unsigned threads, struct error *err);
 

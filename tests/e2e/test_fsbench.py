@@ -119,10 +119,31 @@ def test_layers_runs_one_workload_through_each(warmfs, flags):
     report = json.loads(warmfs.fsbench("layers", *flags, "--repeat", 1, "--json").stdout)
     layers = {layer["name"]: layer for layer in report["layers"]}
     assert list(layers) == ["tmpfs", "floor", "floor-sleeping", "passthrough", "client",
-                            "embedded", "shm", "tcp"]
+                            "embedded", "shm", "tcp", "shim", "library"]
     for layer in layers.values():
         ratio = layer["mb_per_s"] / layers["floor"]["mb_per_s"]
         assert layer["floor_ratio"] == pytest.approx(ratio, rel=1e-3)
+        ratio = layer["mb_per_s"] / layers["tmpfs"]["mb_per_s"]
+        assert layer["tmpfs_ratio"] == pytest.approx(ratio, rel=1e-3)
+    assert layers["shim"]["fuse_bytes"] < layers["embedded"]["fuse_bytes"] / 2
+    if "--direct-io" not in flags:
+        assert layers["shim"]["page_cache_bytes"] < layers["embedded"]["page_cache_bytes"] / 2
+    assert ("shim", "page_cache_bytes") in [(t["layer"], t["key"]) for t in report["targets"]]
+    for target in report["targets"]:
+        value = layers[target["layer"]][target["key"]]
+        assert target["met"] == (target.get("at_least", 0) <= value <= target.get("at_most", value))
+
+
+def test_layers_fails_if_the_shim_is_not_at_work(warmfs):
+    prefix = warmfs.new_folder()
+    warmfs.bin, shim = prefix / "bin", prefix / "lib/warmfs/shim.so"
+    for folder in [warmfs.bin, shim.parent]:
+        folder.mkdir(parents=True)
+    for program in ["warmfs", "fsbench"]:
+        shutil.copy(BIN / program, warmfs.bin)
+    shim.touch()  # the loader warns, and goes on without it
+    result = warmfs.fsbench("layers", "--size=1M", "--layer=shim", "--repeat=1", check=False)
+    assert result.returncode == 1 and "did not bypass FUSE" in result.stderr + result.stdout
 
 
 @pytest.mark.parametrize("flags", [[], ["--from-memory"]])
