@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from data import assert_same_tree, pattern
-from harness import BLOCK, MIB
+from harness import BIN, BLOCK, MIB
 from servers import wait_until
 
 SIZES = {"large": 3 * BLOCK + 1, "a/small": 1000, "a/b/empty": 0}
