@@ -69,7 +69,7 @@ warmfs_folder(worker warmfs_ufs warmfs_cache warmfs_transport)
 warmfs_folder(client warmfs_worker m)
 warmfs_folder(fs warmfs_client PkgConfig::fuse PkgConfig::jansson)
 warmfs_folder(cli warmfs_fs)
-warmfs_folder(bench warmfs_cli m)
+warmfs_folder(bench warmfs_cli warmfs_library m)
 
 # warmfs run finds the shim from its own folder, so an installation can be moved.
 include(GNUInstallDirs)

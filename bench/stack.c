@@ -101,7 +101,7 @@ static int start_library(struct stack *stack, struct error *err)
 
     int rc = add_common_flags(stack, true, &flags, err);
     if (rc == 0)
-        rc = strings_add(&flags, err, "--state-dir=%s", path_in(stack, "library").text);
+        rc = strings_add(&flags, err, "--state-dir=%s", stack->folder);
     if (rc == 0)
         rc = library_medium_open(&stack->library, path_in(stack, "files").text, &flags, stack->tree,
                                  err);
