@@ -291,9 +291,8 @@ static void conclude(const struct job *job, json_t *result)
 
 static int conduct(struct run *run)
 {
-    run->job =
-        (struct job){"layers",       &run->common, .run = run_round, .conclude = conclude,
-                     layers_columns, layers_print};
+    run->job = (struct job){"layers",       &run->common, .run = run_round, .conclude = conclude,
+                            layers_columns, layers_print};
     run->job.parameters =
         json_pack("{s:s, s:s, s:o, s:o, s:i, s:b}", "workload", workload_names[run->workload_kind],
                   "order", order_names[run->workload.order], "files", result_count(run->files),

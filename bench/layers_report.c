@@ -88,7 +88,7 @@ static void add_figures(json_t *phase, const json_t *phases, const struct footpr
 
     json_object_update_new(
         phase,
-        json_pack("{s:f, s:[f, f], s:f, s:o, s:o, s:o}",                                      //
+        json_pack("{s:f, s:[f, f], s:f, s:o, s:o, s:o}",                                        //
                   "floor_ratio", floor.median, "floor_ratio_range", floor.low, floor.high,      //
                   "sleeping_floor_ratio", ratio_of(phase, phases, LAYER_FLOOR_SLEEPING).median, //
                   "tmpfs_ratio", tmpfs > 0 ? json_real(tmpfs) : json_null(),                    //
@@ -103,12 +103,14 @@ static void add_targets(json_t *out, const json_t *phase, const char *workload)
         const json_t *figure = json_object_get(phase, target->key);
         const double value = json_number_value(figure);
 
-        if (json_is_number(figure) && (!target->workload || strcmp(target->workload, workload) == 0))
+        if (json_is_number(figure) &&
+            (!target->workload || strcmp(target->workload, workload) == 0))
             json_array_append_new(
-                out, json_pack("{s:s, s:s, s:f, s:f, s:b}", "layer", result_string(phase, "name"),
-                               "key", target->key, "value", value,
-                               target->is_ceiling ? "at_most" : "at_least", target->bound, "met",
-                               target->is_ceiling ? value <= target->bound : value >= target->bound));
+                out,
+                json_pack("{s:s, s:s, s:f, s:f, s:b}", "layer", result_string(phase, "name"), "key",
+                          target->key, "value", value, target->is_ceiling ? "at_most" : "at_least",
+                          target->bound, "met",
+                          target->is_ceiling ? value <= target->bound : value >= target->bound));
     }
 }
 
@@ -116,9 +118,9 @@ void layers_conclude(const struct job *job, const struct footprint footprints[LA
                      json_t *result)
 {
     static const char *const keys[] = {
-        "name",   "mb_per_s",    "operations_per_s",  "p50_ms",
-        "p99_ms", "floor_ratio", "floor_ratio_range", "sleeping_floor_ratio",
-        "tmpfs_ratio", "fuse_bytes", "page_cache_bytes"};
+        "name",        "mb_per_s",    "operations_per_s",  "p50_ms",
+        "p99_ms",      "floor_ratio", "floor_ratio_range", "sleeping_floor_ratio",
+        "tmpfs_ratio", "fuse_bytes",  "page_cache_bytes"};
     const json_t *phases = json_object_get(result, "phases");
     json_t *layers = json_array();
     json_t *verdicts = json_array();
@@ -202,9 +204,9 @@ int layers_print(const struct job *job, const json_t *result, FILE *out, struct 
                                            {"x floor"},
                                            {"range"},
                                            {"x sleeping"},
-{"x tmpfs"},
-{"by FUSE"},
-{"page cache"},
+                                           {"x tmpfs"},
+                                           {"by FUSE"},
+                                           {"page cache"},
                                            {is_random ? "over floor/read" : "over floor/file"},
                                            {0}};
     const json_t *phases = json_object_get(result, "phases");

@@ -14,6 +14,7 @@ struct footprint {
 extern const struct column layers_columns[];
 
 /* Adds "layers" and "targets", and gives each phase its ratios and its footprint. */
-void layers_conclude(const struct job *job, const struct footprint footprints[LAYER_KINDS], json_t *result);
+void layers_conclude(const struct job *job, const struct footprint footprints[LAYER_KINDS],
+                     json_t *result);
 
 int layers_print(const struct job *job, const json_t *result, FILE *out, struct error *err);

@@ -11,8 +11,6 @@ import time
 from importlib import import_module
 from pathlib import Path
 
-from torch.utils.data import DataLoader, Dataset
-
 BATCH = 256
 EXAMPLES = Path(__file__).parents[1] / "docs/examples"
 
@@ -21,7 +19,7 @@ def decode(path: str, data: bytes | memoryview) -> int:
     return len(data) + int.from_bytes(data[-4:], "little")
 
 
-class OpenedFiles(Dataset[int]):
+class OpenedFiles:
     """What a program that knows nothing of warmfs does."""
 
     def __init__(self, folder: str) -> None:
@@ -39,8 +37,8 @@ def main(kind: str, folder: str, workers: str) -> None:
     sys.path.append(str(EXAMPLES))
     dataset = (import_module("dataset").Files(folder, decode) if kind == "library"
                else OpenedFiles(folder))
-    loader = DataLoader(dataset, batch_size=BATCH, shuffle=True, num_workers=int(workers),
-                        multiprocessing_context="fork")
+    loader = import_module("torch.utils.data").DataLoader(  # so that mypy needs no PyTorch
+        dataset, BATCH, shuffle=True, num_workers=int(workers), multiprocessing_context="fork")
     for _ in sys.stdin:
         start = time.monotonic()
         checksum = sum(int(batch.sum()) for batch in loader)

@@ -296,8 +296,8 @@ int own_mount_command(const struct own_mount *mount, const char *name, const str
     return error_set(err, -EIO, "warmfs %s has failed: %s", name, cause);
 }
 
-int own_mount_run_self(const struct own_mount *mount, const char *const *args, int input, pid_t *pid,
-                       struct error *err)
+int own_mount_run_self(const struct own_mount *mount, const char *const *args, int input,
+                       pid_t *pid, struct error *err)
 {
     struct strings words = {0};
     char warmfs[PATH_MAX];

@@ -53,8 +53,8 @@ int own_mount_command(const struct own_mount *mount, const char *name, const str
  * Starts this program under `warmfs run`, with `args`, which end with NULL, and with `input` as its
  * standard input. What it says goes to the log.
  */
-int own_mount_run_self(const struct own_mount *mount, const char *const *args, int input, pid_t *pid,
-                       struct error *err);
+int own_mount_run_self(const struct own_mount *mount, const char *const *args, int input,
+                       pid_t *pid, struct error *err);
 
 /* Unmounts it and removes its folder. Does nothing to a zeroed one. */
 void own_mount_stop(struct own_mount *mount);

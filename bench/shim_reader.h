@@ -1,4 +1,5 @@
-/* A process under `warmfs run` that performs workloads on a mount, as an unchanged program would. */
+/* A process under `warmfs run` that performs workloads on a mount, as an unchanged program would.
+ */
 #pragma once
 
 #include "bench/own_mount.h"

@@ -5,8 +5,8 @@
 #include "client/reports.h"
 
 const char *const layer_names[] = {
-    "tmpfs", "floor", "floor-sleeping", "passthrough", "client", "client-rdma", "embedded",
-    "shm",   "tcp",   "rdma", "shim", "library", NULL};
+    "tmpfs", "floor", "floor-sleeping", "passthrough", "client",  "client-rdma", "embedded",
+    "shm",   "tcp",   "rdma",           "shim",        "library", NULL};
 
 #define WORKER_LAYERS \
     (1U << LAYER_CLIENT_RDMA | 1U << LAYER_SHM | 1U << LAYER_TCP | 1U << LAYER_RDMA)
@@ -182,5 +182,6 @@ int stack_counters(const struct stack *stack, enum layer_kind kind, struct mount
         return 0;
     }
     kind = kind == LAYER_SHIM ? LAYER_EMBEDDED : kind;
-    return layer_is_warmfs_mount(kind) ? own_mount_counters(&stack->layers[kind].mount, out, err) : 0;
+    return layer_is_warmfs_mount(kind) ? own_mount_counters(&stack->layers[kind].mount, out, err)
+                                       : 0;
 }

@@ -128,7 +128,8 @@ def test_wrong_usage(warmfs, args, words):
 def test_the_status_is_the_programs(warmfs, either):
     for script, status in [("exit 0", 0), ("exit 42", 42), ("kill -KILL $$", -signal.SIGKILL),
                            ("kill -USR1 $$", -signal.SIGUSR1)]:
-        assert warmfs.run("run", *either, "--", "sh", "-c", script, check=False).returncode == status
+        result = warmfs.run("run", *either, "--", "sh", "-c", script, check=False)
+        assert result.returncode == status
         assert_nothing_is_left(warmfs)
 
 
@@ -152,8 +153,9 @@ def test_each_mount_gets_the_flags_and_a_source_may_hold_equals_signs(warmfs, bu
     bucket.put("day=2/a", b"second")
     one, two = warmfs.new_folder(), warmfs.new_folder()
     result = warmfs.run("run", "--mount", f"{bucket.url}day=1={one}", *bucket.flags, CACHE,
-                        f"--mount={bucket.url}day=2={two.name}", "--file-mode=400", "--", "sh", "-c",
-                        'cat "$@"; stat -c " %a" "$@"', "sh", one / "a", two / "a", env=bucket.env)
+                        f"--mount={bucket.url}day=2={two.name}", "--file-mode=400", "--",
+                        "sh", "-c", 'cat "$@"; stat -c " %a" "$@"', "sh", one / "a", two / "a",
+                        env=bucket.env)
     assert result.stdout == "first second 400\n 400\n"
     assert_nothing_is_left(warmfs)
 
