@@ -15,7 +15,6 @@ struct roster {
     struct roster_seat *seats;
     uint64_t taken;
     struct roster_reads past;      /* of seats that were given back */
-    struct roster_reads inherited; /* in the tallies */
 };
 
 static struct roster_plan plan_for(uint64_t capacity)
@@ -49,7 +48,6 @@ struct roster *roster_create(const struct region *arena, uint64_t capacity)
                               .marks = (void *)(arena->base + plan.marks_offset),
                               .tallies = (void *)(arena->base + plan.tallies_offset),
                               .seats = (void *)(arena->base + plan.seats_offset)};
-    roster->inherited = roster_shim_reads(roster);
     return roster;
 }
 
@@ -153,6 +151,8 @@ void roster_withdraw_all(struct roster *roster)
         if (is_listed(&roster->slots[i]))
             roster->slots[i].turn++;
     keep_order();
+    for (int i = 0; i < ROSTER_TALLIES; i++)
+        roster->tallies[i].hits = roster->tallies[i].bytes = 0;
 }
 
 struct roster_seat *roster_take_seat(struct roster *roster)
@@ -206,7 +206,7 @@ struct roster_reads roster_reads(const struct roster *roster)
 
 struct roster_reads roster_shim_reads(const struct roster *roster)
 {
-    struct roster_reads reads = {-roster->inherited.hits, -roster->inherited.bytes};
+    struct roster_reads reads = {0};
 
     for (int i = 0; i < ROSTER_TALLIES; i++) {
         reads.hits += roster->tallies[i].hits;

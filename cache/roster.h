@@ -31,7 +31,7 @@ bool roster_take_mark(struct roster *roster, const struct block_id *id);
 /* Unlists a block. True if no mount is reading it, and then none can begin to. */
 bool roster_withdraw(struct roster *roster, const struct block_id *id, uint64_t offset);
 
-/* Unlists all that an earlier process has listed. */
+/* Unlists all that an earlier process has listed, and counts the shims' reads from 0. */
 void roster_withdraw_all(struct roster *roster);
 
 /* Counts a seat as taken that an earlier process has lent, and leaves its claims. */

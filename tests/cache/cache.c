@@ -511,12 +511,19 @@ Test(roster, readers_get_the_right_bytes_while_the_cache_churns, .timeout = 300)
     destroy();
 }
 
+/* Of the room for blocks, which the roster follows. */
 static uint64_t committed_bytes(void)
 {
-    struct stat status;
+    const size_t page_bytes = region_page_bytes(-1);
+    const size_t size = cache_roster_plan(cache)->slots_offset;
+    uint8_t *pages = malloc(size / page_bytes);
+    uint64_t bytes = 0;
 
-    cr_assert_eq(fstat(cache_region(cache)->fd, &status), 0);
-    return (uint64_t)status.st_blocks * 512;
+    cr_assert_eq(mincore(cache_region(cache)->base, size, pages), 0);
+    for (size_t i = 0; i < size / page_bytes; i++)
+        bytes += pages[i] & 1 ? page_bytes : 0;
+    free(pages);
+    return bytes;
 }
 
 Test(runway, memory_is_committed_ahead_of_its_use_and_no_byte_changes)
