@@ -40,10 +40,15 @@ function(warmfs_folder_test folder)
     set_tests_properties(${folder} PROPERTIES LABELS concurrent)
 endfunction()
 
-foreach(folder base cache transport worker client fs cli bench)
+foreach(folder base cache transport worker client fs cli bench library)
     warmfs_folder_test(${folder})
 endforeach()
 warmfs_folder_test(ufs ${support}/with_servers.py)
+
+add_dependencies(test_library warmfs)
+# test_library.py builds it as a user would. This shows it to clang-tidy.
+add_library(example_cat OBJECT ../docs/examples/cat.c)
+target_link_libraries(example_cat libwarmfs)
 
 if(TARGET test_transport)
     add_dependencies(test_transport warmfs) # the crowd's worker
@@ -62,6 +67,7 @@ target_link_libraries(shim_probe Threads::Threads)
 
 set(wrapper_e2e_rdma ${support}/with-rdma)
 set(wrapper_e2e_arena_rdma ${support}/rdma-vm) # it sets huge pages aside
+set(wrapper_e2e_library_rdma ${support}/rdma-vm)
 set(wrapper_e2e_soak_rdma ${support}/with-rdma)
 set(wrapper_e2e_write_old_kernel ${support}/rdma-vm)
 set(wrapper_e2e_rdma_pair ${support}/rdma-vm --pair)
@@ -69,10 +75,11 @@ set(wrapper_e2e_supervisor_guest ${support}/rdma-vm)
 set(wrapper_e2e_bench_net_rdma_pair ${support}/rdma-vm --pair)
 # These are about the guest's kernel, which an emulated sanitizer would take minutes to reach.
 set(kernel_tests "arena_rdma|old_kernel|soak_rdma|supervisor_guest")
+set(loaded_into_python "e2e_library") # which has no sanitizer
 file(GLOB e2e_files CONFIGURE_DEPENDS e2e/test_*.py)
 foreach(file ${e2e_files})
     string(REGEX REPLACE ".*/test_(.*)\\.py" "e2e_\\1" name ${file})
-    if(WARMFS_SANITIZE AND name MATCHES "${kernel_tests}")
+    if(WARMFS_SANITIZE AND name MATCHES "${kernel_tests}|${loaded_into_python}")
         continue()
     endif()
     warmfs_test(${name} ${wrapper_${name}} ${pytest} ${file})

@@ -22,7 +22,7 @@ struct warmfs;
 struct warmfs_file;
 struct warmfs_batch;
 
-/* In a listing, where the origin gives names alone. warmfs_stat() always knows the size. */
+/* In a listing, of a file that the origin would not describe. warmfs_stat() asks again. */
 #define WARMFS_SIZE_UNKNOWN UINT64_MAX
 
 /* Structures keep their size. Later releases give meaning to what is reserved. */

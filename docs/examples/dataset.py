@@ -82,7 +82,7 @@ class Connection:
         """Whole files, which last until the next read. A byte to spare shows one that has grown."""
         starts = [0, *accumulate(size + 1 for _, size in files)]
         self._reserve(starts[-1])
-        reads = (Read * len(files))(*((None, path, self._address + start, size + 1)
+        reads = (Read * len(files))(*(Read(None, path, self._address + start, size + 1)
                                       for (path, size), start in zip(files, starts)))
         batch = c_void_p()
         try:
