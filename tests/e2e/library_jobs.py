@@ -10,6 +10,7 @@ import re
 import resource
 import select
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -51,18 +52,20 @@ def state_of_process():
     status = Path("/proc/self/status").read_text()
     fields = dict(re.findall(r"^(SigBlk|SigIgn|SigCgt|Umask|Cpus_allowed):\s*(.*)", status, re.M))
     return fields | {"cwd": os.getcwd(), "limits": Path("/proc/self/limits").read_text(),
-                     "environment": os.popen("env").read()}
+                     "environment": subprocess.check_output("env")}
 
 
 def resources():
-    return sorted(os.listdir("/proc/self/fd")), len(os.listdir("/proc/self/task"))
+    return {(kind, name) for kind in ["fd", "task"] for name in os.listdir(f"/proc/self/{kind}")}
 
 
 def be_a_guest(*source):
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     for limit in [resource.RLIMIT_NOFILE, resource.RLIMIT_MEMLOCK]:
         resource.setrlimit(limit, (256, resource.getrlimit(limit)[1]))
-    threading.Thread(target=signal.pause, daemon=True).start()  # libc takes signals for the first
+    first = threading.Thread()  # for which libc takes signals of its own
+    first.start()
+    first.join()
     before, held = state_of_process(), resources()
     with Connection(*source) as fs:
         assert fs.submit(FILES).wait() == FILES
@@ -70,8 +73,8 @@ def be_a_guest(*source):
             fs.read("none")
         assert state_of_process() == before
     deadline = time.monotonic() + LIMIT_S
-    while resources() != held:  # the kernel shows a thread for a moment after it has been joined
-        assert time.monotonic() < deadline, (resources(), held)
+    while resources() - held:  # the kernel shows a thread for a moment after it has been joined
+        assert time.monotonic() < deadline, resources() - held
         time.sleep(0.01)
 
 
