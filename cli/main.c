@@ -12,6 +12,21 @@ static const struct command *const commands[] = {
     &log_level_command, &doctor_command,  &run_command,
 };
 
+#ifdef __SANITIZE_ADDRESS__
+/* libfuse keeps its copy of the mount point's name if the mount was detached under it. */
+const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void)
+{
+    return "leak:^fuse_session_mount$";
+}
+
+const char *__lsan_default_options(void);
+const char *__lsan_default_options(void)
+{
+    return "print_suppressions=0";
+}
+#endif
+
 static void print_help(FILE *out)
 {
     (void)fputs("warmfs mounts a bucket, web folder or directory, and keeps its data in RAM.\n\n"

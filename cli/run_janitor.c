@@ -28,9 +28,9 @@ struct duty {
     pid_t launcher, supervisor; /* 0 once reaped */
     int launcher_status;
     bool has_children;
-    bool is_mounted;
+    pid_t session; /* the daemon's, or 0 */
     char point[PATH_MAX];
-    dev_t device;
+    dev_t device; /* 0 unless it has mounted */
 };
 
 /* It goes by its real path, at which `warmfs restart` looks for the next release. */
@@ -130,8 +130,6 @@ static void reap(struct duty *duty)
             duty->launcher_status = WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILED;
         } else if (child == duty->supervisor) {
             duty->supervisor = 0;
-            /* Somebody has unmounted it, so its device number may go to another mount. */
-            duty->is_mounted = duty->is_mounted && status != 0;
         }
     }
     duty->has_children = child == 0;
@@ -147,35 +145,43 @@ static bool await_child(struct duty *duty, int line, int limit_ms)
     return ready != 0 && !watched[1].revents;
 }
 
-/* Of the mount that is there now, if it is a child of this process; otherwise 0. */
-static pid_t find_supervisor(const char *point)
+/* That of the daemon which answers there, and which its supervisor leads; or 0. */
+static pid_t find_session(const char *point)
 {
     struct error ignored;
-    siginfo_t child;
     json_t *answer;
 
     if (control_ask(point, CONTROL_DESCRIBE, &answer, &ignored) < 0)
         return 0;
-    pid_t leader = getsid((pid_t)control_count(answer, "pid"));
+    pid_t session = getsid((pid_t)control_count(answer, "pid"));
     json_decref(answer);
-    return leader > 0 && waitid(P_PID, (id_t)leader, &child, WEXITED | WNOHANG | WNOWAIT) == 0
-               ? leader
-               : 0;
+    return MAX(session, 0);
 }
 
 /* A launcher that was killed has not said whether it has mounted. */
 static void find_own_mount(struct duty *duty, const char *mount_point)
 {
     struct statx top;
+    siginfo_t child;
 
     if (!duty->has_children || !realpath(mount_point, duty->point))
         return;
-    duty->supervisor = find_supervisor(duty->point);
-    if ((duty->supervisor == 0 && duty->launcher_status != EXIT_DONE) ||
-        statx(AT_FDCWD, duty->point, AT_STATX_DONT_SYNC, 0, &top) < 0)
-        return;
-    duty->device = makedev(top.stx_dev_major, top.stx_dev_minor);
-    duty->is_mounted = true;
+    const pid_t leader = find_session(duty->point);
+    if (leader > 0 && waitid(P_PID, (id_t)leader, &child, WEXITED | WNOHANG | WNOWAIT) == 0)
+        duty->session = duty->supervisor = leader;
+    if ((duty->session > 0 || duty->launcher_status == EXIT_DONE) &&
+        statx(AT_FDCWD, duty->point, AT_STATX_DONT_SYNC, 0, &top) == 0)
+        duty->device = makedev(top.stx_dev_major, top.stx_dev_minor);
+}
+
+/* Alive or dead. If somebody has unmounted it, its place and its number may be another's now. */
+static bool is_still_mounted(const struct duty *duty)
+{
+    if (duty->device == 0 || !mount_point_covers(duty->point) ||
+        !mount_point_has_device(duty->point, duty->device))
+        return false;
+    const pid_t session = find_session(duty->point);
+    return session == 0 || duty->session == 0 || session == duty->session;
 }
 
 /* The first two of `words` make way for the command's. */
@@ -250,7 +256,7 @@ static bool unmount(const char *point)
 static void end_mount(struct duty *duty)
 {
     reap(duty);
-    bool is_there = duty->is_mounted && mount_point_has_device(duty->point, duty->device);
+    const bool is_there = is_still_mounted(duty);
     if (is_there && !unmount(duty->point))
         return;
     await_daemon(duty, OWN_END_MS);

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from data import pattern
-from harness import BIN, COMMAND_LIMIT_S, MIB, NOBODY, skip_unavailable
+from harness import BIN, COMMAND_LIMIT_S, MIB, NOBODY, Mount, skip_unavailable
 from servers import Port, wait_until
 
 SHIM = (BIN.parent / "lib/warmfs/shim.so").resolve()
@@ -185,6 +185,15 @@ def test_a_mount_that_has_taken_its_place_stays(warmfs, directory, mounting, poi
     assert job.returncode == 0 and (theirs / "a").read_bytes() == b"alpha"
 
 
+def test_a_mount_that_has_died_is_cleared(warmfs, mounting, point):
+    with started(warmfs, *mounting, "--", "sh", "-c", "echo; cat; exit 3") as job:
+        job.stdout.readline()
+        Mount(warmfs, point).kill()
+        job.communicate()
+    assert job.returncode == 3
+    await_nothing_left(warmfs)
+
+
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_ends_the_wait_for_workers(warmfs, directory, point, running, how):
     port = running(closing(Port()))
@@ -195,6 +204,12 @@ def test_a_signal_ends_the_wait_for_workers(warmfs, directory, point, running, h
         assert job.communicate()[0] == ""
     assert job.returncode == -how
     await_nothing_left(warmfs)
+
+
+def test_a_mount_that_has_been_restarted_ends_too(warmfs, mounting, point):
+    warmfs.run("run", *mounting, "--", "env", "-u", "LD_PRELOAD", warmfs.bin / "warmfs", "restart",
+               point)
+    assert_nothing_is_left(warmfs)
 
 
 def test_signals_are_passed_on(warmfs, mounting, point):
