@@ -136,7 +136,7 @@ bool holdings_fetch(int fd, struct holdings *out)
     if (!has_address_space() || ioctl(fd, SHIM_IOCTL, &invitation) < 0 ||
         invitation.version != SHIM_VERSION)
         return false;
-    int line = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    int line = (int)syscall(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
     if (line < 0)
         return false;
     bool is_fetched =
