@@ -76,6 +76,12 @@ void arena_touch(struct arena *arena, struct block *block, const struct want *wa
         arena->ops->touch(arena->policy, block, want);
 }
 
+/* While all has fitted, a block that has been read through is as good as any other. */
+bool arena_wants_news(const struct arena *arena, const struct block *block)
+{
+    return block->wants_news && (arena->usage.evictions > 0 || block->read_bytes < block->size);
+}
+
 void arena_set_kept(struct arena *arena, struct block *block, bool kept)
 {
     if (block->kept == kept)

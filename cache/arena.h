@@ -66,6 +66,9 @@ int arena_add(struct arena *arena, const struct block_id *id, uint32_t size,
 /* All of its bytes have arrived. */
 void arena_note_filled(struct arena *arena, const struct block *block);
 
+/* Whether the policy has to see each read of the block, which then stays off the roster. */
+bool arena_wants_news(const struct arena *arena, const struct block *block);
+
 /* A kept block is never evicted. */
 void arena_set_kept(struct arena *arena, struct block *block, bool kept);
 

@@ -35,8 +35,9 @@ static bool may_be_shown(const struct cache *cache, const struct block *block)
 /* While readers wait for room, mounts have to ask, or their claims could keep it from them. */
 void cache_post(struct cache *cache, struct block *block)
 {
-    if (cache->roster && block->filled == block->size && !block->wants_news && !block->doomed &&
-        !block->damaged && may_be_shown(cache, block) && STAILQ_EMPTY(&cache->parked)) {
+    if (cache->roster && block->filled == block->size && !arena_wants_news(cache->arena, block) &&
+        !block->doomed && !block->damaged && may_be_shown(cache, block) &&
+        STAILQ_EMPTY(&cache->parked)) {
         roster_post(cache->roster, &block->id, block->extent->offset);
         block->posted = true;
     }

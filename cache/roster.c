@@ -14,7 +14,7 @@ struct roster {
     struct roster_tally *tallies;
     struct roster_seat *seats;
     uint64_t taken;
-    struct roster_reads past;      /* of seats that were given back */
+    struct roster_reads past; /* of seats that were given back */
 };
 
 static struct roster_plan plan_for(uint64_t capacity)
@@ -68,18 +68,38 @@ static bool is_listed(const struct roster_slot *slot)
 
 static struct roster_slot *find(const struct roster *roster, const struct block_id *id)
 {
-    struct roster_slot *bucket = &roster->slots[roster_bucket(&roster->plan, id)];
+    uint64_t offset;
+    uint32_t turn;
+
+    return (struct roster_slot *)roster_find(&roster->plan, roster->slots, id, 0, &turn, &offset);
+}
+
+static int listed_in(const struct roster_slot *bucket)
+{
+    int count = 0;
 
     for (int way = 0; way < ROSTER_WAYS; way++)
-        if (is_listed(&bucket[way]) && roster_slot_names(&bucket[way], id))
-            return &bucket[way];
-    return NULL;
+        count += is_listed(&bucket[way]);
+    return count;
+}
+
+static struct roster_slot *emptiest_bucket(struct roster *roster, const struct block_id *id)
+{
+    struct roster_slot *best = &roster->slots[roster_bucket(&roster->plan, id, 0)];
+
+    for (int choice = 1; choice < ROSTER_CHOICES && listed_in(best) > 0; choice++) {
+        struct roster_slot *bucket = &roster->slots[roster_bucket(&roster->plan, id, choice)];
+
+        if (listed_in(bucket) < listed_in(best))
+            best = bucket;
+    }
+    return best;
 }
 
 /* An empty slot, or else the one that has changed least often, so that they take turns. */
 static struct roster_slot *vacate(struct roster *roster, const struct block_id *id)
 {
-    struct roster_slot *bucket = &roster->slots[roster_bucket(&roster->plan, id)];
+    struct roster_slot *bucket = emptiest_bucket(roster, id);
     struct roster_slot *chosen = bucket;
 
     for (int way = 0; way < ROSTER_WAYS; way++) {

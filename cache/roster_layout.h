@@ -16,7 +16,8 @@
 #include "cache/block_id.h"
 
 #define ROSTER_VERSION 1
-#define ROSTER_WAYS 4 /* slots in a bucket */
+#define ROSTER_WAYS 4    /* slots in a bucket */
+#define ROSTER_CHOICES 2 /* buckets that may list a block, so that few overflow */
 #define ROSTER_SEATS 64
 #define ROSTER_CLAIMS 32 /* of a seat */
 #define ROSTER_TALLIES 64
@@ -81,10 +82,15 @@ static inline bool roster_plan_is_sound(const struct roster_plan *plan)
            plan->tallies_offset % _Alignof(struct roster_tally) == 0;
 }
 
-/* The number of the first slot that may list `id`. */
-static inline uint64_t roster_bucket(const struct roster_plan *plan, const struct block_id *id)
+/* The number of the first slot of a bucket that may list `id`. */
+static inline uint64_t roster_bucket(const struct roster_plan *plan, const struct block_id *id,
+                                     int choice)
 {
-    return block_id_hash(id) % plan->buckets * ROSTER_WAYS;
+    uint64_t hash = block_id_hash(id);
+
+    if (choice > 0)
+        hash = (hash ^ hash >> 32) * UINT64_C(0xd6e8feb86659fd93) >> 16;
+    return hash % plan->buckets * ROSTER_WAYS;
 }
 
 static inline bool roster_slot_names(const struct roster_slot *slot, const struct block_id *id)
@@ -104,14 +110,17 @@ static inline const struct roster_slot *roster_find(const struct roster_plan *pl
                                                     const struct block_id *id, uint32_t size,
                                                     uint32_t *turn, uint64_t *offset)
 {
-    const struct roster_slot *bucket = &slots[roster_bucket(plan, id)];
     uint64_t capacity = plan->slots_offset;
 
-    for (const struct roster_slot *slot = bucket; slot < bucket + ROSTER_WAYS; slot++) {
-        *turn = slot->turn;
-        if (*turn % 2 == 1 && roster_slot_names(slot, id)) {
-            *offset = slot->offset;
-            return *offset < capacity && size <= capacity - *offset ? slot : NULL;
+    for (int choice = 0; choice < ROSTER_CHOICES; choice++) {
+        const struct roster_slot *bucket = &slots[roster_bucket(plan, id, choice)];
+
+        for (const struct roster_slot *slot = bucket; slot < bucket + ROSTER_WAYS; slot++) {
+            *turn = slot->turn;
+            if (*turn % 2 == 1 && roster_slot_names(slot, id)) {
+                *offset = slot->offset;
+                return *offset < capacity && size <= capacity - *offset ? slot : NULL;
+            }
         }
     }
     return NULL;

@@ -377,6 +377,44 @@ Test(roster, it_lists_whole_blocks_only_and_unlisted_ones_again_at_their_next_hi
     destroy();
 }
 
+/* Numbers in a row would spread over the buckets more evenly than keys do. */
+static uint32_t scattered(uint32_t number)
+{
+    return number * number * 977 + number;
+}
+
+Test(roster, it_lists_next_to_all_of_a_cache_that_small_files_have_filled)
+{
+    enum { FILES = 2000, SIZE = 16 * KIB };
+    const uint8_t *data;
+    struct error err;
+    int unlisted = 0;
+
+    assert_ok(cache_create(
+                  &(struct cache_config){FILES * cache_cost(SIZE) + 64 * KIB, true, &policy_auto},
+                  &cache, &err),
+              err);
+    for (uint32_t number = 1; number <= FILES; number++) {
+        struct asker asker = {
+            {id_of(scattered(number)), SIZE, SIZE, on_fill, on_done, .length = SIZE}};
+
+        cache_get(cache, &asker.request);
+        fill(asker.to_fill, number, SIZE);
+        cache_unpin(cache, asker.block);
+    }
+    struct mount mount = join();
+    for (uint32_t number = 1; number <= FILES; number++) {
+        int held = claim(&mount, scattered(number), SIZE, &data);
+
+        if (held >= 0)
+            roster_view_release(&mount.view, held);
+        unlisted += held < 0;
+    }
+    cr_assert_leq(unlisted, 2);
+    leave(&mount);
+    destroy();
+}
+
 Test(roster, a_claim_holds_its_block_until_it_is_released_or_the_seat_is_given_back)
 {
     const uint8_t *data;
