@@ -90,9 +90,10 @@ static void finish(struct read *read)
         neighbours_note_read(read->client->neighbours,
                              &(struct small_file){read->ino, read->directory, read->file_size},
                              result.size, read->offset + result.size == read->file_size);
-    result.is_direct = read->destination && result.pieces[0].iov_base == read->destination;
+    const void *bytes = read->parts[0].piece.trip.call.data;
+    result.is_direct = read->destination && bytes == read->destination;
     if (read->destination && !result.error && !result.is_direct)
-        memcpy(read->destination, result.pieces[0].iov_base, result.size);
+        memcpy(read->destination, bytes, result.size);
     read->done(read->arg, &result);
     for (int i = 0; i < read->part_count; i++) {
         trip_end(&read->parts[i].piece.trip);

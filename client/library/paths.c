@@ -212,7 +212,7 @@ static int visit_pages(struct warmfs *fs, uint64_t directory, struct listing *li
 {
     char after[NAME_LENGTH_MAX + 1] = "";
 
-    for (;; strcpy(after, listing->page[PAGE_NAMES - 1].name)) {
+    for (;; memcpy(after, listing->page[PAGE_NAMES - 1].name, sizeof after)) {
         listing->count = 0;
         if (namespace_scan(client_names(fs->client), directory, after, add_to_page, listing,
                            &listing->error) < 0)
