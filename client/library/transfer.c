@@ -136,7 +136,9 @@ static void end_read(struct slot *slot)
     if (cause->code == 0) {
         *order->result = (int64_t)bytes_due(slot);
     } else {
-        if (slot->is_reading)
+        if (transfer->fs->is_closed) /* whichever part was first to give way */
+            cause->code = -ECANCELED;
+        else if (slot->is_reading)
             note_failed_read(slot);
         *order->result = library_blame(cause, "read", order->path ?: order->file->node.path);
         if (!transfer->failed || order < transfer->failed) {
