@@ -2,7 +2,7 @@
 
 #include <fcntl.h>
 #include <limits.h>
-#include <stdatomic.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -11,16 +11,19 @@
 #include "base/log.h"
 #include "base/scarcity.h"
 
-/* The descriptor keeps its number when the file is turned over, so writers need no lock. */
+/*
+ * A file of our own is written under `lock`, or lines would pile up in it while the thread that
+ * turns it over is kept waiting. The kernel takes appends to one file in turn anyway.
+ */
 static struct {
     int fd;
     bool takes_stderr;
     uint64_t max_bytes; /* 0 unless it is a regular file of our own */
     char path[PATH_MAX];
-    _Atomic uint64_t bytes;
-    _Atomic bool is_turning;
-    _Atomic bool is_missing; /* the disk had no room to create it */
-} file = {STDERR_FILENO};
+    pthread_mutex_t lock;
+    uint64_t bytes;
+    bool is_missing; /* the disk had no room to create it */
+} file = {STDERR_FILENO, .lock = PTHREAD_MUTEX_INITIALIZER};
 
 static int open_for_lines(const char *path)
 {
@@ -78,20 +81,31 @@ int log_open_file(const char *path, uint64_t max_bytes, bool takes_stderr, struc
     return 0;
 }
 
-void log_file_write(const char *line, size_t size)
+/* Returns 0, or the errno for which some of the line is lost. */
+static int append(const char *line, size_t size)
 {
-    if (file.max_bytes > 0 && file.bytes >= file.max_bytes &&
-        !atomic_exchange(&file.is_turning, true)) {
+    if (file.bytes >= file.max_bytes)
         turn_over();
-        file.is_turning = false;
-    }
     int fresh = file.is_missing ? open_for_lines(file.path) : -1;
     if (fresh >= 0)
         adopt(fresh);
 
     ssize_t written = write(file.fd, line, size);
-    if (written > 0)
-        file.bytes += (uint64_t)written;
-    if (written < (ssize_t)size && file.max_bytes > 0)
-        scarcity_note(SCARCE_LOG, file.path, written < 0 ? errno : ENOSPC, "messages are lost");
+    if (written < 0)
+        return errno;
+    file.bytes += (uint64_t)written;
+    return (size_t)written < size ? ENOSPC : 0;
+}
+
+void log_file_write(const char *line, size_t size)
+{
+    if (file.max_bytes == 0) {
+        (void)!write(file.fd, line, size);
+        return;
+    }
+    pthread_mutex_lock(&file.lock);
+    int code = append(line, size);
+    pthread_mutex_unlock(&file.lock);
+    if (code != 0)
+        scarcity_note(SCARCE_LOG, file.path, code, "messages are lost");
 }

@@ -1,11 +1,13 @@
 #include "base/log.h"
 
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/log_file.h"
 #include "base/text.h"
 #include "tests/support/support.h"
 
@@ -108,6 +110,40 @@ Test(log, two_files_of_bounded_size_hold_the_latest_lines)
     cr_assert_leq(size_of(older), SMALL_LOG_BYTES + LINE_BYTES_MAX);
     cr_assert_geq(size_of(older), SMALL_LOG_BYTES);
     cr_assert_eq(occurrences(path, "line 4999,"), 1);
+}
+
+/* Returns NULL if neither file has been seen beyond its bound. */
+static void *write_and_watch(void *paths)
+{
+    char line[LINE_BYTES_MAX];
+    struct stat status;
+
+    memset(line, '\n', sizeof line);
+    for (int i = 0; i < 5000; i++) {
+        log_file_write(line, sizeof line);
+        if (stat(((const char **)paths)[i % 2], &status) == 0 &&
+            (uint64_t)status.st_size > SMALL_LOG_BYTES + LINE_BYTES_MAX)
+            return paths;
+    }
+    return NULL;
+}
+
+Test(log, threads_do_not_outrun_the_one_that_turns_it_over)
+{
+    const char *path = start_log(SMALL_LOG_BYTES);
+    const char *paths[] = {path, path_in("", "%s.old", path)};
+    pthread_t threads[8];
+    int outrun = 0;
+
+    for (size_t i = 0; i < ARRAY_SIZE(threads); i++)
+        cr_assert_eq(pthread_create(&threads[i], NULL, write_and_watch, paths), 0);
+    for (size_t i = 0; i < ARRAY_SIZE(threads); i++) {
+        void *result;
+
+        pthread_join(threads[i], &result);
+        outrun += result != NULL;
+    }
+    cr_assert_eq(outrun, 0);
 }
 
 Test(log, it_stays_bounded_where_it_cannot_be_renamed)
