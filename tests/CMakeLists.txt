@@ -50,6 +50,9 @@ add_dependencies(test_library warmfs)
 add_library(example_cat OBJECT ../docs/examples/cat.c)
 target_link_libraries(example_cat libwarmfs)
 
+set_source_files_properties(client/members_etcd.c PROPERTIES
+    COMPILE_DEFINITIONS TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
+
 if(TARGET test_transport)
     add_dependencies(test_transport warmfs) # the crowd's worker
     warmfs_test(transport_rdma ${support}/with-rdma $<TARGET_FILE:test_transport> --filter "rdma/*")

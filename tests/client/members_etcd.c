@@ -42,12 +42,11 @@ PRINTF_LIKE(1) static const char *order(const char *format, ...)
 static void start_etcd(const char *feature, const char *another)
 {
     const char *folder = temp_folder();
-    char script[sizeof __FILE__ + 8];
+    const char *script = TESTS_FOLDER "/client/members_etcd_rig.py";
     posix_spawn_file_actions_t actions;
     int in[2];
     int out[2];
 
-    (void)snprintf(script, sizeof script, "%.*s_rig.py", (int)strlen(__FILE__) - 2, __FILE__);
     const char *args[] = {"/usr/bin/python3", "-B", script, folder, feature, another, NULL};
     if (pipe2(in, O_CLOEXEC) < 0 || pipe2(out, O_CLOEXEC) < 0)
         abort();
