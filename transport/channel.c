@@ -391,6 +391,7 @@ static struct channel *create(const struct channel_config *config)
                                   .keys = config->transport.keys,
                                   .wanted = config->transport.kind,
                                   .rdma = rdma_settings_or_defaults(config->transport.rdma),
+                                  .silence_ms = config->silence_ms,
                                   .linked = on_linked,
                                   .done = on_dialed};
     channel->lanes = (struct lanes){

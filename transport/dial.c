@@ -165,12 +165,14 @@ static void fail_rail(struct dial *dial, int rail, const struct error *cause)
     rule_out(dial, TRANSPORT_RDMA, cause->text);
 }
 
+/* The worker has just answered over TCP, and the handshake includes pinning the buffers here. */
 static void greet_rail(struct dial *dial, int rail)
 {
     const union address *reached = &dial->addresses.items[dial->address];
     union address address = dial->offer.rails[rail].address;
     const struct connect_request request = {.address = &address,
                                             .offer = &dial->offer,
+                                            .patience_ms = dial->silence_ms,
                                             .siblings = dial->on_rail[rail],
                                             .turn =
                                                 dial->turn + (unsigned)rail + dial->on_rail[rail]};

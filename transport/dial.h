@@ -15,6 +15,7 @@ struct dial {
     const struct rdma_settings *rdma;
     enum transport_kind wanted;
     struct addresses addresses;
+    int64_t silence_ms; /* the channel's */
     /* Both are called from the loop, never from within dial_start(). */
     int (*linked)(struct dial *dial, struct link *link, int rail, struct error *err); /* takes it */
     void (*done)(struct dial *dial);

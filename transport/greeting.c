@@ -59,10 +59,15 @@ static void on_down(struct link *link)
     event_active(greeting->timer, 0, 0);
 }
 
+static int64_t timeout_ms(const struct greeting *greeting)
+{
+    return MAX(GREETING_TIMEOUT_MS, greeting->request.patience_ms);
+}
+
 static int connect_now(struct greeting *greeting, struct error *err)
 {
     static const struct link_events events = {.frame = on_frame, .down = on_down};
-    struct timeval timeout = timeval_from_ms(GREETING_TIMEOUT_MS);
+    struct timeval timeout = timeval_from_ms(timeout_ms(greeting));
     struct frame hello;
 
     if (handshake_hello(&greeting->handshake, &hello, err) < 0 ||
@@ -103,7 +108,8 @@ static void conclude(evutil_socket_t none, short what, void *arg)
     if (link && link->error.code < 0)
         greeting->error = link->error;
     else if (link)
-        error_set(&greeting->error, -ETIMEDOUT, "no answer in %d s", GREETING_TIMEOUT_MS / 1000);
+        error_set(&greeting->error, -ETIMEDOUT, "no answer in %g s",
+                  (double)timeout_ms(greeting) / 1000);
     link_free(link);
     greeting->done(greeting, NULL);
 }

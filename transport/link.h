@@ -162,8 +162,9 @@ struct connect_request {
     const union address *address;        /* for RDMA, a rail's */
     const struct transport_offer *offer; /* NULL for TCP, which is how the offer is learnt */
     const struct rdma_settings *rdma;
-    unsigned siblings; /* links that the rail has already; -EDQUOT if the device has no more */
-    unsigned turn;     /* picks among this machine's NICs, where several would do */
+    unsigned siblings;   /* links that the rail has already; -EDQUOT if the device has no more */
+    unsigned turn;       /* picks among this machine's NICs, where several would do */
+    int64_t patience_ms; /* for the handshake, where that is longer than the usual */
 };
 
 struct transport_ops {
