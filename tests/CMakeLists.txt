@@ -2,7 +2,7 @@ pkg_check_modules(criterion REQUIRED IMPORTED_TARGET criterion)
 
 set(support ${CMAKE_CURRENT_SOURCE_DIR}/support)
 set(e2e ${CMAKE_CURRENT_SOURCE_DIR}/e2e)
-set(pytest /usr/bin/python3 -B -m pytest -q)
+set(pytest env PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 /usr/bin/python3 -B -m pytest -q)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
 add_library(tests_support OBJECT ${support_sources})

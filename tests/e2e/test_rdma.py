@@ -15,6 +15,9 @@ from servers import wait_until
 
 pytestmark = pytest.mark.time_limit(600)
 
+PATIENT = ["--worker-timeout", "1m"]  # an emulated guest stalls for seconds
+SMALL = ["--buffer-size", "8M", *PATIENT]
+
 
 @pytest.fixture
 def listen():
@@ -32,7 +35,7 @@ def test_files_read_back_through_a_cache_that_is_too_small(mount_through, direct
     write_pattern(directory.root / "large", 1, 3 * BLOCK + 1)
     for number in range(100):
         write_pattern(directory.root / "small" / str(number), number, number * 100)
-    mount = mount_through("rdma", directory, "--buffer-size", "8M", cache_size="8M", listen=listen)
+    mount = mount_through("rdma", directory, *SMALL, cache_size="8M", listen=listen)
     assert_same_tree(mount.path, directory.root)
 
 
@@ -40,7 +43,7 @@ def test_pin_unpin_and_free(warmfs, mount_through, directory, listen):
     write_pattern(directory.root / "large", 1, BLOCK + 1)
     for number in range(700):  # more than its calls can hold at once
         write_pattern(directory.root / "small" / str(number), number, 10)
-    mount = mount_through("rdma", directory, "--buffer-size", "8M", cache_size="16M", listen=listen)
+    mount = mount_through("rdma", directory, *SMALL, cache_size="16M", listen=listen)
     assert order(warmfs, "pin", mount.path)["cached_bytes"] == BLOCK + 7001
     assert order(warmfs, "unpin", mount / "small")["unpinned_bytes"] == 7000
     assert order(warmfs, "free", mount.path)["freed_bytes"] == 7000
@@ -49,7 +52,7 @@ def test_pin_unpin_and_free(warmfs, mount_through, directory, listen):
 def test_a_mount_fits_its_buffers_to_the_memlock_limit_or_says_it_cannot(warmfs, directory, listen):
     write_pattern(directory.root / "file", 2, 2 * BLOCK)
     worker = warmfs.worker("--source", directory.url, "--cache-size", "16M", listen=listen)
-    flags = [directory.url, "--workers", worker.address, "--transport", "rdma"]
+    flags = [directory.url, "--workers", worker.address, "--transport", "rdma", *PATIENT]
     for size in ["128M", "7M"]:
         mount = warmfs.mount(*flags, "--buffer-size", size, under=memlock(8 * MIB))
         assert_same_tree(mount.path, directory.root)
@@ -62,8 +65,7 @@ def test_pulling_ahead_leaves_buffers_for_reads_when_rdma_starts_late(warmfs, di
     flags = ["--source", directory.url, "--cache-size", "32M", "--transport"]
     worker = warmfs.worker(*flags, "tcp", listen=listen)
     mount = warmfs.mount(directory.url, "--workers", worker.address, "--buffer-size", "128M",
-                         "--direct-io", "--origin-fallback", "off", "--worker-timeout", "1m",
-                         under=memlock(8 * MIB))
+                         "--direct-io", "--origin-fallback", "off", *PATIENT, under=memlock(8 * MIB))
     worker.stop()
     warmfs.worker(*flags, "rdma", listen=worker.address)
     wait_until(lambda: mount.worker()["transport"] == "rdma", "RDMA")
@@ -103,7 +105,7 @@ def test_the_flags_reach_the_device_and_the_cache_lies_by_the_nic(warmfs, direct
     worker = warmfs.worker("--source", directory.url, "--cache-size", "16M", "--rdma-chunk-size",
                            "6M", listen="0.0.0.0:0", under=on_node_1)
     mount = warmfs.mount(directory.url, "--workers", worker.address.replace("0.0.0.0", "127.0.0.1"),
-                         "--transport", "rdma", "--buffer-size", "8M", "--cpus", "0",
+                         "--transport", "rdma", *SMALL, "--cpus", "0",
                          "--rdma-nics", "rxe0", "--rdma-tos", "104", "--rdma-queue-depth", "8",
                          "--rdma-inline", "64", "--rdma-queue-pairs", "2")
     assert_same_tree(mount.path, directory.root)
@@ -121,15 +123,23 @@ def test_the_flags_reach_the_device_and_the_cache_lies_by_the_nic(warmfs, direct
     assert "--cpus: " in warmfs.refused("worker", "--source", directory.url, "--cpus", "3-1")
 
 
+def packets_resent():
+    """By Soft-RoCE, which takes a stall of its guest for a loss."""
+    return sum(int(path.read_text()) for name in ["completer_retry_err", "duplicate_request"]
+               for path in Path("/sys/class/infiniband").glob(f"*/ports/*/hw_counters/{name}"))
+
+
 def test_the_doctor_examines_a_real_device_and_transfers_over_it(warmfs, directory, listen):
     worker = warmfs.worker("--source", directory.url, "--cache-size", "16M", listen=listen)
-    flags = ["--workers", worker.address, "--transport", "rdma", "--buffer-size", "8M",
-             "--worker-timeout", "1m", "--timeout", "2m"]
+    flags = ["--workers", worker.address, "--transport", "rdma", *SMALL, "--timeout", "2m"]
+    resent = packets_resent()
     report = doctor(warmfs, *flags, "--rdma-tos", "104")
+    verdict = report.says("worker-rdma")
+    assert verdict.startswith("pass") or (
+        packets_resent() > resent and verdict.startswith("warn: rising")), verdict
     assert not report.named("fail")
     assert "pass: 2.0 MiB came right over rdma" in report.says("transfer")
-    assert report.named("pass") >= {"devices", "port", "verbs", "gids", "queue-pairs",
-                                    "worker-rdma"}
+    assert not {"devices", "port", "verbs", "gids", "queue-pairs"} - report.named("pass")
     assert doctor(warmfs, *flags, under=memlock(64 * 1024)).named("fail") == {"memlock", "worker"}
     if "WARMFS_TEST_GUEST" not in os.environ:
         return

@@ -38,7 +38,7 @@ pytestmark = pytest.mark.time_limit(LIMIT_S)
 def mount_flags(share, data):
     """Of every mount here."""
     return [data, "--workers", WORKER, "--key-file", share / "key", "--buffer-size", "16M",
-            "--origin-fallback", "off"]
+            "--origin-fallback", "off", "--worker-timeout", "6s"]
 
 
 def wait_for(*paths):
@@ -181,8 +181,8 @@ def ride_out(mount, readers, run, fault):
 
 def check_that_readers_ride_out_faults(warmfs, flags, orders):
     mount = warmfs.mount(*flags, "--direct-io", "--prefetch", "off")  # so each read is a call
+    await_transport(mount, "rdma")
     before = mount.worker()
-    assert before["transport"] == "rdma"
     with Readers(mount / "large", pattern(1, 4 * BLOCK)).running() as readers:
         for fault in FAULTS:
             for end, run in [("mount", run_here), ("worker", orders.give)]:
