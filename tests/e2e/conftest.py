@@ -11,7 +11,7 @@ import pytest
 
 pytest.register_assert_rewrite("data", "doctor", "harness", "mirror", "soaking", "writing")
 
-from harness import Warmfs, skip_unavailable  # noqa: E402
+from harness import Warmfs, keep_mounts_apart, skip_unavailable  # noqa: E402
 from origins import Bucket, Directory, WebFolder  # noqa: E402
 from servers import Apache, MinIO, Nginx, Python, Unavailable  # noqa: E402
 from writing import Meddler, Usher  # noqa: E402
@@ -172,6 +172,7 @@ def ushered(writable, running):
 
 
 def pytest_configure():
+    keep_mounts_apart()
     # Being told to end is one more way out that must unmount.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 

@@ -1,5 +1,6 @@
 """Runs the built programs as a user would, and checks that they leave nothing behind."""
 
+import ctypes
 import json
 import os
 import re
@@ -9,6 +10,7 @@ import subprocess
 import tempfile
 import threading
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -21,6 +23,30 @@ BLOCK = 4 * MIB
 COMMAND_LIMIT_S = 120
 REFUSAL_LIMIT_S = 20
 NOBODY = 65534
+CLONE_NEWNS, MS_REC, MS_SLAVE, MNT_DETACH = 0x20000, 0x4000, 0x80000, 2
+
+
+@cache
+def sanitizer():
+    """That of the programs: "asan", "tsan" or None."""
+    found = re.search(rb"__([at]san)_init", (BIN / "warmfs").read_bytes())
+    return found and found[1].decode()
+
+
+def fuse_mounts(pid="self"):
+    rows = (line.split() for line in Path(f"/proc/{pid}/mounts").read_bytes().splitlines())
+    return [Path(os.fsdecode(re.sub(rb"\\(\d{3})", lambda m: bytes([int(m[1], 8)]), row[1])))
+            for row in rows if row[2].startswith(b"fuse")]
+
+
+def keep_mounts_apart():
+    """From those of other suites, whose daemons any `unshare --mount` here would keep alive."""
+    libc = ctypes.CDLL(None)
+    if libc.unshare(CLONE_NEWNS) < 0 or libc.mount(None, b"/", None, MS_REC | MS_SLAVE, None) < 0:
+        return
+    for path in fuse_mounts():
+        if path.is_relative_to(tempfile.gettempdir()):
+            libc.umount2(bytes(path), MNT_DETACH)
 
 
 def skip_unavailable(reason):
@@ -211,10 +237,7 @@ class Warmfs:
         return ["nsenter", "--mount", f"--target={self._namespace.pid}"] if self._namespace else []
 
     def mount_points(self):
-        table = Path(f"/proc/{self._namespace.pid if self._namespace else 'self'}/mounts")
-        rows = (line.split() for line in table.read_bytes().splitlines())
-        paths = (Path(os.fsdecode(re.sub(rb"\\(\d{3})", lambda m: bytes([int(m[1], 8)]), row[1])))
-                 for row in rows if row[2].startswith(b"fuse"))
+        paths = fuse_mounts(self._namespace.pid if self._namespace else "self")
         return {path for path in paths if path.is_relative_to(self.folder)}
 
     def processes(self):

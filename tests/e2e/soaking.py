@@ -4,10 +4,10 @@ import json
 import re
 from pathlib import Path
 
-from harness import BIN
+from harness import sanitizer
 from servers import spawn, wait_until
 
-IS_SANITIZED = bool(re.search(rb"__[at]san_init", (BIN / "fsbench").read_bytes()))
+IS_SANITIZED = bool(sanitizer())
 MINUTE = "15s" if IS_SANITIZED else "60s"
 START_LIMIT_S = 300
 

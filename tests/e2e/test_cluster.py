@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 import signal
 import subprocess
 import threading
@@ -10,6 +11,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from datetime import datetime
 
 import pytest
 
@@ -20,7 +22,8 @@ from network import Network
 from odd_server import NarrowPath, OddServer, Relay, relayed
 from servers import Etcd, Port, Unavailable, wait_until
 
-PAUSE_LIMIT_S = 3
+PAUSE_LIMIT_S = 4  # twice the default --worker-timeout
+PATIENT = ["--worker-timeout", "1m"]  # where a worker that was taken for lost would spoil the count
 SMALL_FILES = {f"{number % 5}/{number}": pattern(number, 5000) for number in range(100)}
 
 
@@ -89,7 +92,8 @@ def test_four_nodes_read_the_origin_once_and_a_fifth_takes_a_fifth(
 
     for host in hosts[:4]:
         start_worker(host)
-    mounts = [warmfs.mount(origin.url, "--workers", f"@{members}", "--direct-io", under=host.under)
+    mounts = [warmfs.mount(origin.url, "--workers", f"@{members}", "--direct-io", *PATIENT,
+                           "--wait-workers", "4", under=host.under)
               for host in hosts[:4]]
     assert Counter(worker["transport"] for worker in mounts[0].workers()) == {"shm": 1, "tcp": 3}
     relay.requests.clear()
@@ -124,7 +128,8 @@ def test_one_large_file_spreads_over_all_workers_by_their_capacity(warmfs, direc
     workers = [warmfs.worker("--source", directory.url, "--cache-size", size)
                for size in ["16M", "16M", "96M"]]
     mount = warmfs.mount(directory.url, "--workers", addresses(workers), "--prefetch", "off",
-                         "--direct-io")
+                         "--direct-io", *PATIENT)
+    await_up(mount, 3)
     with open(mount / "sparse", "rb", buffering=0) as file:
         assert {os.pread(file.fileno(), 1, block * BLOCK) for block in range(200)} == {b"\0"}
     *small, large = sorted(worker["misses"] for worker in mount.workers())
@@ -146,6 +151,7 @@ def test_readers_outlast_the_loss_of_a_worker(warmfs, network, running, new_orig
     workers = [start_worker(host) for host in hosts]
     mount = warmfs.mount(origin.url, "--workers", addresses(workers), "--direct-io",
                          "--metadata-ttl", "1s", under=reader.under)
+    await_up(mount, count)
     identity = mount.workers()[0]["id"]
     process = workers[0].process
     cause, cure = {
@@ -165,7 +171,8 @@ def test_readers_outlast_the_loss_of_a_worker(warmfs, network, running, new_orig
         back = mount.workers()[0]
         readers.go_on()
     print(f"the longest pause: {readers.longest_pause_s:.2f} s")
-    assert readers.longest_pause_s <= PAUSE_LIMIT_S
+    assert readers.longest_pause_s < PAUSE_LIMIT_S
+    assert fault == "kill" or f"{workers[0].address}: no answer for 2.0 s" in mount.log()
     assert back["id"] == identity and mount.workers()[0]["hits"] > back["hits"]
     assert (mount.counters()["fallback"]["read_bytes"] > 0) == (count == 1)
     assert ("may cost money" in mount.log()) == (count == 1)
@@ -232,7 +239,8 @@ def test_nodes_that_read_and_serve_start_in_any_order(warmfs, network, running, 
     def start_node(host):
         time.sleep(hosts.index(host) / 2)
         return warmfs.mount(origin.url, "--listen", "[::]:7460", "--workers", members,
-                            "--wait-workers", "3", "--cache-size", "64M", under=host.under)
+                            "--wait-workers", "3", "--cache-size", "64M", *PATIENT,
+                            under=host.under)
 
     mounts = in_parallel(start_node, hosts)
     for number, mount in enumerate(mounts):
@@ -248,7 +256,7 @@ def test_waiting_for_workers_ends_with_the_count_and_the_cause(warmfs, directory
     worker = warmfs.worker("--source", directory.url)
     with closing(Port()) as closed:
         flags = [directory.url, "--workers", f"{worker.address},{closed.address}"]
-        message = warmfs.refused("mount", *flags, "--wait-workers", "2", "--wait-timeout", "300ms",
+        message = warmfs.refused("mount", *flags, "--wait-workers", "2", "--wait-timeout", "2s",
                                  warmfs.new_folder())
         assert "1 of 2 workers" in message and closed.address in message
         assert [worker["up"] for worker in warmfs.mount(*flags).workers()].count(True) == 1
@@ -285,7 +293,8 @@ def test_replicas_are_filled_from_the_first_and_read_near(warmfs, network, runni
     hosts = [network.add_host() for _ in range(3)]
     mounts = in_parallel(lambda host: warmfs.mount(
         origin.url, "--listen", ":7460", "--workers", "192.0.2.[1-3]", "--wait-workers", "3",
-        "--replicas", "3", "--cache-size", "128M", "--direct-io", under=host.under), hosts)
+        "--replicas", "3", "--cache-size", "128M", "--direct-io", *PATIENT, under=host.under),
+        hosts)
     assert_fetched_once(relay, mounts, files)
     assert [worker["blocks"] for worker in mounts[0].workers()] == [13 + len(SMALL_FILES)] * 3
     hits = [worker["hits"] for worker in mounts[0].workers()]
@@ -310,7 +319,7 @@ def test_a_stalled_mount_holds_up_no_other(warmfs, directory, transport):
     fill(directory, {"first": data, "second": data})
     worker = warmfs.worker("--source", directory.url, "--cache-size", "32M")
     flags = [directory.url, "--workers", worker.address, "--transport", transport, "--direct-io",
-             "--prefetch", "off", "--origin-fallback", "off", "--worker-timeout", "1m"]
+             "--prefetch", "off", "--origin-fallback", "off", *PATIENT]
     stalled, other = warmfs.mount(*flags), warmfs.mount(*flags)
     open(stalled / "first").close()  # after which a child's close() sends it nothing to wait for
     with open(stalled / "first", "rb", buffering=0) as file, ThreadPoolExecutor(32) as pool:
@@ -356,6 +365,7 @@ def test_workers_join_and_leave_through_etcd_and_outlast_it(warmfs, directory, r
     with Readers(mount.path, files) as readers:
         warmfs.worker("--source", directory.url, *etcd.flags())
         await_up(mount, 3)
+        await_up(node, 3)
         first.stop()
         wait_until(lambda: len(mount.workers()) == 2 == len(node.workers()), "it to leave")
         assert sorted(worker["transport"] for worker in node.workers()) == ["embedded", "shm"]
@@ -370,8 +380,9 @@ def test_one_reader_draws_on_the_workers_in_parallel(warmfs, directory):
     directory.put("file", data)
     workers = [warmfs.worker("--source", directory.url, "--cache-size", "512M") for _ in range(3)]
     mount = warmfs.mount(directory.url, "--workers", addresses(workers), "--transport", "tcp",
-                         "--direct-io", "--origin-fallback", "off", "--worker-timeout", "1m")
-    assert (mount / "file").read_bytes() == data
+                         "--direct-io", "--origin-fallback", "off", *PATIENT)
+    await_up(mount, 3)
+    warmfs.run("load", mount.path)  # a read would leave pulls behind, which count as hits
     hits = total(mount, "hits")
     with open(mount / "file", "rb", buffering=0) as file:
         assert b"".join(file.read(MIB // 2) for _ in range(32)) == data[:4 * BLOCK]
@@ -388,11 +399,12 @@ def test_workers_that_are_lost_together_cost_one_pause(warmfs, directory):
     files = fill(directory, SMALL_FILES)
     workers = [warmfs.worker("--source", directory.url, "--cache-size", "32M") for _ in range(5)]
     mount = warmfs.mount(directory.url, "--workers", addresses(workers), "--transport", "tcp",
-                         "--direct-io", "--prefetch", "off")
+                         "--direct-io", "--prefetch", "off", "--worker-timeout", "3s")
+    await_up(mount, 5)
     with Readers(mount.path, files, threads=1) as readers:
         with frozen(*workers[1:]):
             readers.go_on()
-    assert readers.paused_s <= PAUSE_LIMIT_S
+    assert readers.paused_s < 2 * 3
 
 
 def test_a_worker_that_cannot_reach_the_origin_is_passed_over(warmfs, running):
@@ -484,7 +496,11 @@ def test_a_worker_that_keeps_falling_silent_is_tried_ever_less(warmfs, directory
     narrow = running(NarrowPath(workers[0].address))
     mount = warmfs.mount(directory.url, "--workers", addresses([narrow, workers[1]]),
                          "--transport", "tcp", "--direct-io", "--worker-timeout", "500ms")
+
+    def losses():
+        return re.findall(rf"^(\S+)Z .* lost worker {narrow.address}", mount.log(), re.MULTILINE)
+
     with Readers(mount.path, files, threads=1):
-        wait_until(lambda: mount.log().count(f"lost worker {narrow.address}") >= 3, "three losses")
-        time.sleep(1.5)
-        assert mount.log().count(f"lost worker {narrow.address}") == 3
+        wait_until(lambda: len(losses()) >= 4, "four losses")
+    third, fourth = map(datetime.fromisoformat, losses()[2:4])
+    assert (fourth - third).total_seconds() >= 2

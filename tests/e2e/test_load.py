@@ -241,13 +241,20 @@ def test_max_rate_and_the_progress_on_a_terminal_and_off(warmfs, mount_through, 
     fill(directory, {str(number): pattern(number, 100000) for number in range(25)})
     mount = mount_through("embedded", directory)
     began = time.monotonic()
-    result = warmfs.run("load", mount.path, "--max-rate", "1")
+    warmfs.run("load", mount.path, "--max-rate", "1")
     assert time.monotonic() - began >= 2.5
-    assert re.match(r"warmfs: \S+ \w+ of 2.4 MiB, \d\.\d MB/s, 0:00:\d\d left\n", result.stderr)
+
+    order(warmfs, "free", mount.path)
+    process, log = warmfs.start("load", mount.path, "--max-rate", "100k")
+    line = r"^warmfs: \S+ \w+ of 2.4 MiB, \d\.\d MB/s, 0:0\d:\d\d left\n"
+    wait_until(lambda: re.search(line, log.read_text(), re.MULTILINE), "a line of progress")
+    process.terminate()
+    process.wait(60)
+    await_steady(lambda: mount.worker()["blocks"], "the load to end")
 
     order(warmfs, "free", mount.path)
     ours, theirs = pty.openpty()
-    process = subprocess.Popen([warmfs.bin / "warmfs", "load", mount.path, "--max-rate=4MB/s"],
+    process = subprocess.Popen([warmfs.bin / "warmfs", "load", mount.path, "--max-rate=1MB/s"],
                                env=warmfs.env | {"TERM": "xterm"}, stderr=theirs,
                                stdout=subprocess.DEVNULL)
     os.close(theirs)
@@ -279,10 +286,10 @@ def test_readers_are_served_while_loads_hang_and_the_mount_can_end(warmfs, runni
     mount = mount_through(transport, server, "--prefetch", "off")
     for name in server.files:
         (mount / name).stat()
-    may_answer, hung = threading.Event(), []
+    may_answer, hung = threading.Event(), set()  # of files, since a slow GET is raced by a second
     server.intercept = lambda request: (
         is_download(request) and request.path != "/wanted" and
-        (hung.append(1), may_answer.wait(60)))
+        (hung.add(request.path), may_answer.wait(60)))
     try:
         loads = [warmfs.start("load", *(mount / name for name in list(server.files)[first:700:4]))
                  for first in range(4)]
@@ -321,9 +328,9 @@ def test_a_worker_lost_in_a_load_fails_over_and_free_names_it(warmfs, running):
 def test_a_worker_that_is_stopped_with_fetches_in_flight_fails_over(warmfs, running):
     server = running(OddServer(small_files(60)))
     cluster = Cluster(warmfs, server, 2)
-    may_answer, hung = threading.Event(), []
+    may_answer, hung = threading.Event(), set()
     server.intercept = lambda request: (
-        is_download(request) and (hung.append(1), may_answer.wait(60)) and False)
+        is_download(request) and (hung.add(request.path), may_answer.wait(60)) and False)
     process, log = warmfs.start("load", cluster.mount.path)
     try:
         wait_until(lambda: len(hung) >= 60, "the fetches to hang")

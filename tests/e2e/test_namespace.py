@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from arenas import Service
+from arenas import Service, await_worker
 from data import drop_page_cache, errno_of, fill, pattern
 from killing import Ambush
 from origins import WebFolder
@@ -40,6 +40,11 @@ def web_source(nginx, has_manifest):
 
 def read_all(folder, names=FILES):
     return {name: (folder / name).read_bytes() for name in names}
+
+
+def await_fills(mount):
+    """A reader is answered before its block is on record, and a kill in between loses that."""
+    return await_worker(mount, filling_blocks=0)
 
 
 def inodes(folder):
@@ -117,6 +122,7 @@ def test_an_heir_serves_what_is_cached_and_opens_its_origin_when_it_can(warmfs, 
     cold, *cached = FILES
     before = inodes(mount.path)
     read_all(mount.path, cached)
+    await_fills(mount)
 
     own_nginx.stop()
     mount.crash()
@@ -155,7 +161,7 @@ def test_a_worker_that_comes_back_serves_a_new_mount_without_the_origin(
                              *flags)
         assert {path.name for path in inodes(mount.path)} >= {"d0", "11"}
         assert read_all(mount.path) == FILES
-        fetched = mount.worker()["filled_bytes"]
+        fetched = await_fills(mount)["filled_bytes"]
         mount.unmount()
         return fetched
 
@@ -185,6 +191,7 @@ def test_a_version_that_was_given_up_does_not_come_back_with_an_heir(warmfs, own
     origin.put("d0/0", changed["d0/0"])
     warmfs.run("refresh", mount / "d0/0")
     assert read_all(mount.path) == changed
+    await_fills(mount)
 
     mount.crash()
     assert read_all(mount.path) == changed

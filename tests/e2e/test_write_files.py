@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from data import drop_page_cache, errno_of, in_parallel, pattern
-from harness import BLOCK, KIB, MIB
+from harness import BLOCK, KIB, MIB, sanitizer
 from origins import Directory
 from servers import wait_until
 from writing import (LARGE, Writer, assert_holds, assert_stored, await_stored, await_tree, brief,
@@ -282,6 +282,8 @@ def test_memory_does_not_grow_with_the_file(warmfs, mount_rw, writable):
     mount = mount_rw(writable,
                      env={"ASAN_OPTIONS": f"{warmfs.env['ASAN_OPTIONS']}:quarantine_size_mb=4"})
     piece = pattern(7, MIB)
+    # ThreadSanitizer keeps two bytes beside each, and megabytes for each thread that load starts.
+    growth_max = 48 * MIB * (3 if sanitizer() == "tsan" else 1)
 
     def peak_kib():
         return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{mount.pid}/status").read_text())[1])
@@ -293,7 +295,7 @@ def test_memory_does_not_grow_with_the_file(warmfs, mount_rw, writable):
         return peak_kib()
 
     before_kib = peak_after_writing(64)
-    assert (peak_after_writing(320) - before_kib) * KIB < 48 * MIB
+    assert (peak_after_writing(320) - before_kib) * KIB < growth_max
     with mmap.mmap(-1, 320 * MIB) as aligned:
         for _ in range(320):
             aligned.write(piece)
@@ -301,7 +303,7 @@ def test_memory_does_not_grow_with_the_file(warmfs, mount_rw, writable):
         assert os.write(fd, aligned) == 320 * MIB
         os.unlink(mount / "direct")
         os.close(fd)
-    assert (peak_kib() - before_kib) * KIB < 48 * MIB
+    assert (peak_kib() - before_kib) * KIB < growth_max
     stored = writable.get("file")
     assert (len(stored), stored.count(piece)) == (320 * MIB, 320)
     (mount / "file").unlink()

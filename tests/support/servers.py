@@ -39,19 +39,27 @@ def isolated_environment():
 
 def wait_until(condition, what, limit_s=WAIT_LIMIT_S):
     """Returns the first true value of `condition()`."""
-    deadline = time.monotonic() + limit_s
-    while not (value := condition()):
-        if time.monotonic() > deadline:
+    began = time.monotonic()
+    while True:
+        asked = time.monotonic()
+        if value := condition():
+            return value
+        now = time.monotonic()
+        if asked - began > limit_s:
             raise TimeoutError(f"gave up waiting for {what}")
-        time.sleep(0.01)
-    return value
+        # In a long wait, a costly question must not take the processor from what it waits for.
+        time.sleep(max(0.01, min(3 * (now - asked), (now - began) / 10, 0.2)))
 
 
 def spawn(command, log, **options):
-    """Starts a process that cannot outlive this one. Call it from the main thread."""
+    """Starts a process that cannot outlive this one. Call it from the main thread.
+
+    It has a session of its own, as each daemon has, since Linux may share processors out by those.
+    """
     with open(log, "ab") as output:
         return subprocess.Popen(["setpriv", "--pdeathsig", "TERM", *map(str, command)],
-                                stdin=subprocess.DEVNULL, stdout=output, stderr=output, **options)
+                                stdin=subprocess.DEVNULL, stdout=output, stderr=output,
+                                start_new_session=True, **options)
 
 
 class Port:
