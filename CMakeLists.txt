@@ -25,7 +25,8 @@ add_compile_options(-g -fno-omit-frame-pointer -fstack-protector-strong -fno-sem
     $<$<C_COMPILER_ID:GNU>:-Wno-format-truncation> $<$<BOOL:${WARMFS_WERROR}>:-Werror>)
 add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 WARMFS_VERSION="${PROJECT_VERSION}")
 if(WARMFS_SANITIZE)
-    add_compile_options(-fsanitize=${WARMFS_SANITIZE} -fno-sanitize-recover=all)
+    # A report needs only the line numbers, and the rest is a fifth of the time to compile.
+    add_compile_options(-fsanitize=${WARMFS_SANITIZE} -fno-sanitize-recover=all -g1)
     add_link_options(-fsanitize=${WARMFS_SANITIZE})
 endif()
 if(WARMFS_FUZZ)
