@@ -171,7 +171,7 @@ def test_a_process_that_takes_no_requests_is_replaced(warmfs, directory):
 
 def test_a_process_that_has_lost_a_read_is_replaced(warmfs, held):
     need_resend()
-    mount = warmfs.mount(held.url, "--hang-timeout=1s")
+    mount = warmfs.mount(held.url, "--hang-timeout=2s")
     with ThreadPoolExecutor() as pool:
         read = pool.submit((mount / "large").read_bytes)
         wait_until(held.asked.is_set, "the read")
