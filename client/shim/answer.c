@@ -61,6 +61,23 @@ static bool identify(struct reading *reading)
            file.stx_blksize == SHIM_FILE_BLKSIZE && file.stx_ino >= SHIM_FILE_INO_MIN;
 }
 
+static bool look(struct reading *reading)
+{
+    bool is_ours = identify(reading);
+
+    hints_note_look(reading->fd, is_ours);
+    return is_ours;
+}
+
+bool answer_is_ours(int fd)
+{
+    const int code = errno;
+    bool is_ours = look(&(struct reading){fd});
+
+    errno = code;
+    return is_ours;
+}
+
 /* What the kernel would refuse or cut short is left to it. */
 static bool add_up_parts(struct reading *reading)
 {
@@ -254,10 +271,8 @@ ssize_t answer_read(int fd, const struct iovec *parts, int count, off_t offset)
     struct reading reading = {fd, parts, count};
     const int code = errno;
     ssize_t size = NOT_ANSWERED;
-    bool is_ours = identify(&reading);
 
-    hints_note_look(fd, is_ours);
-    if (is_ours && add_up_parts(&reading)) {
+    if (look(&reading) && add_up_parts(&reading)) {
         pthread_testcancel(); /* as a read does */
         reading.holdings = attachment_enter(reading.mount, fd);
     }

@@ -26,10 +26,11 @@ ssize_t __pread_chk(int fd, void *buffer, size_t size, off_t offset, size_t room
 int __open_2(const char *path, int flags);
 int __openat_2(int directory, const char *path, int flags);
 
-#define EACH_CALL(DO)                                                                             \
-    DO(read)                                                                                      \
-    DO(pread) DO(readv) DO(preadv) DO(preadv2) DO(__read_chk) DO(__pread_chk) DO(open) DO(openat) \
-        DO(__open_2) DO(__openat_2) DO(close) DO(fclose) DO(dup2) DO(dup3)
+#define EACH_CALL(DO)                                                                   \
+    DO(read)                                                                            \
+    DO(pread)                                                                           \
+    DO(readv) DO(preadv) DO(preadv2) DO(__read_chk) DO(__pread_chk) DO(open) DO(openat) \
+        DO(__open_2) DO(__openat_2) DO(close) DO(fclose) DO(dup2) DO(dup3) DO(isatty)
 
 #define DECLARE(name) static void *_Atomic next_##name;
 EACH_CALL(DECLARE)
@@ -106,6 +107,15 @@ EXPORTED ssize_t preadv2(int fd, const struct iovec *parts, int count, off_t off
     return rc != NOT_ANSWERED ? rc : NEXT(preadv2)(fd, parts, count, offset, flags);
 }
 ALSO_AS(preadv2, preadv64v2);
+
+/* Python asks this of each file that it opens, and the kernel would ask the daemon. */
+EXPORTED int isatty(int fd)
+{
+    if (!hints_is_worth_a_look(fd) || !answer_is_ours(fd))
+        return NEXT(isatty)(fd);
+    errno = ENOTTY;
+    return 0;
+}
 
 static int opened(int fd, int directory, const char *path, int flags)
 {

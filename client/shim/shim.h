@@ -37,6 +37,9 @@ void hints_note_miss(int fd, uint64_t end);
 /* As preadv2() with no flags. After NOT_ANSWERED only the buffers may have changed. */
 ssize_t answer_read(int fd, const struct iovec *parts, int count, off_t offset);
 
+/* Whether it looks like a file of a mount. If so, it is a regular file. */
+bool answer_is_ours(int fd);
+
 /* handover.c */
 
 struct mapping {

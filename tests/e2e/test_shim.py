@@ -59,7 +59,8 @@ def test_a_hit_needs_nothing_of_the_daemon_and_shows_in_the_metrics(warmfs, dire
     fd = job("os.open(top + 'file', os.O_RDONLY)")
     with frozen(mount.supervisor, mount.pid):
         assert job(f"os.pread({fd}, 100, 7)") == files["file"][7:107]
-    assert scrape()("tier_bytes_total", tier="ram") == 5100
+        assert job("len(open(top + 'file', 'rb').read())") == 5000
+    assert scrape()("tier_bytes_total", tier="ram") == 10100
 
 
 def test_each_awkward_reader_gets_what_it_gets_from_the_kernel(warmfs, directory):
