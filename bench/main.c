@@ -22,6 +22,15 @@ const char *__asan_default_options(void)
 }
 #endif
 
+#ifdef __SANITIZE_THREAD__
+/* It would see the shim's calls to libc, but not the atomics that order them. */
+const char *__tsan_default_suppressions(void);
+const char *__tsan_default_suppressions(void)
+{
+    return "called_from_lib:shim.so";
+}
+#endif
+
 /* With no mode named, the help lists them all. */
 static int run_default(char *const *args)
 {

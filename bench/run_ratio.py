@@ -135,7 +135,7 @@ WORKLOADS = {"loader": loader, "other-files": other_files, "tiny-reads": tiny_re
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/run-ratio", description=__doc__)
-    parser.add_argument("--repeat", type=int, default=9, help="rounds (default: 9)")
+    parser.add_argument("--repeat", type=int, default=7, help="rounds (default: 7)")
     parser.add_argument("--files", type=int, default=30000, help="of the loader (default: 30000)")
     parser.add_argument("--size", type=int, default=16, metavar="KIB",
                         help="of each of those (default: 16)")
