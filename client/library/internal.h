@@ -9,7 +9,7 @@
 
 /*
  * It is open until warmfs_disconnect(), which frees all that it points to. The structure itself
- * stays for as long as a file does, to say that it is closed.
+ * stays for as long as a file or a listing does, to say that it is closed.
  */
 struct warmfs {
     struct client *client;
@@ -31,7 +31,7 @@ struct warmfs {
         _Atomic uint64_t direct_bytes, copied_bytes;
         char apart[64];
     } shards[METRICS_SHARDS];
-    _Atomic unsigned holds; /* one while it is open, and one for each file */
+    _Atomic unsigned holds; /* one while it is open, and one for each file and listing */
 };
 
 struct warmfs_file {
@@ -61,6 +61,9 @@ int library_blame(struct error *err, const char *action, const char *path);
 
 /* Makes this process a guest (base/process.h) that may fork. Any number of times. */
 int forks_prepare(struct error *err);
+
+/* exit() pauses the threads only while there is one. */
+void forks_add_connections(int count);
 
 /* Differs in a child from what it was in each of its ancestors. */
 unsigned forks_count(void);

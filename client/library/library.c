@@ -46,6 +46,7 @@ int library_create(struct client *client, struct warmfs **out, struct error *err
     fs->forks = forks_count();
     fs->holds = 1;
     pthread_mutex_init(&fs->tracts_lock, NULL);
+    forks_add_connections(1);
     *out = fs;
     return 0;
 }
@@ -95,6 +96,7 @@ static void take_apart(void *arg)
     tracts_clear(fs);
     client_free(fs->client);
     fs->release(fs->owner);
+    forks_add_connections(-1);
 }
 
 /* A child has none of the threads that could take it apart, and must leave its parent's links. */

@@ -206,59 +206,76 @@ static bool add_to_page(void *arg, const struct node *node)
     return listing->count < PAGE_NAMES;
 }
 
-/* The visitor may wait, and so runs between transactions. Returns what it has stopped with. */
-static int visit_pages(struct warmfs *fs, uint64_t directory, struct listing *listing,
-                       warmfs_visit *visit, void *arg)
+/* Within a call. Has the catalog list the directory, and gives its number. */
+static int prepare_listing(struct warmfs *fs, const char *path, struct listing *listing,
+                           uint64_t *ino)
+{
+    struct warmfs_file *directory = find(fs, path);
+
+    if (!directory)
+        return library_error()->code;
+    const bool is_directory = S_ISDIR(directory->node.entry.mode);
+    *ino = directory->node.ino;
+    free(directory);
+    if (!is_directory)
+        return error_set(library_error(), -ENOTDIR, "it is not a directory");
+    listing->answered = LATCH_INIT;
+    listing->error.code = 0;
+    client_list(fs->client, *ino, on_listed, listing);
+    latch_wait(&listing->answered);
+    if (listing->error.code < 0)
+        *library_error() = listing->error;
+    return listing->error.code;
+}
+
+static int fill_page(struct warmfs *fs, uint64_t directory, const char *after, const char *path,
+                     struct listing *listing)
+{
+    struct error *err = library_error();
+    int rc = library_enter(fs);
+
+    if (rc < 0)
+        return rc;
+    listing->count = 0;
+    rc = namespace_scan(client_names(fs->client), directory, after, add_to_page, listing, err);
+    library_leave(fs);
+    return rc < 0 ? library_blame(err, "list", path) : 0;
+}
+
+/*
+ * The visitor runs outside any transaction and any call, since it may fork, disconnect or never
+ * return: an interpreter that is ending stops its other threads there.
+ */
+static int visit_pages(struct warmfs *fs, uint64_t directory, const char *path,
+                       struct listing *listing, warmfs_visit *visit, void *arg)
 {
     char after[NAME_LENGTH_MAX + 1] = "";
 
     for (;; memcpy(after, listing->page[PAGE_NAMES - 1].name, sizeof after)) {
-        listing->count = 0;
-        if (namespace_scan(client_names(fs->client), directory, after, add_to_page, listing,
-                           &listing->error) < 0)
-            return 0;
-        for (size_t i = 0; i < listing->count; i++) {
-            int verdict = visit(arg, listing->page[i].name, &listing->page[i].info);
-            if (verdict != 0)
-                return verdict;
-        }
-        if (listing->count < PAGE_NAMES)
-            return 0;
-    }
-}
+        int rc = fill_page(fs, directory, after, path, listing);
 
-static int list(struct warmfs *fs, const struct node *directory, const char *path,
-                warmfs_visit *visit, void *arg)
-{
-    if (!S_ISDIR(directory->entry.mode))
-        return error_set(library_error(), -ENOTDIR, "list %s: it is not a directory", path);
-    struct listing *listing = malloc(sizeof *listing);
-    if (!listing)
-        return error_no_memory(library_error());
-    listing->answered = LATCH_INIT;
-    listing->error.code = 0;
-    client_list(fs->client, directory->ino, on_listed, listing);
-    latch_wait(&listing->answered);
-
-    int rc = listing->error.code < 0 ? 0 : visit_pages(fs, directory->ino, listing, visit, arg);
-    if (listing->error.code < 0) {
-        *library_error() = listing->error;
-        rc = library_blame(library_error(), "list", path);
+        for (size_t i = 0; rc == 0 && i < listing->count; i++)
+            rc = visit(arg, listing->page[i].name, &listing->page[i].info);
+        if (rc != 0 || listing->count < PAGE_NAMES)
+            return rc;
     }
-    free(listing);
-    return rc;
 }
 
 int warmfs_list(struct warmfs *fs, const char *path, warmfs_visit *visit, void *arg)
 {
+    uint64_t directory = 0;
     int rc = enter_with(fs, path, visit);
 
     if (rc < 0)
         return rc;
-    struct warmfs_file *directory = find(fs, path);
-    rc = directory ? list(fs, &directory->node, path, visit, arg)
-                   : library_blame(library_error(), "list", path);
-    free(directory);
+    struct listing *listing = malloc(sizeof *listing);
+    rc = listing ? prepare_listing(fs, path, listing, &directory)
+                 : error_no_memory(library_error());
+    fs->holds++;
     library_leave(fs);
+    rc = rc < 0 ? library_blame(library_error(), "list", path)
+                : visit_pages(fs, directory, path, listing, visit, arg);
+    library_let_go(fs);
+    free(listing);
     return rc;
 }

@@ -3,7 +3,8 @@
  * reference. Build with `pkg-config --cflags --libs warmfs`.
  *
  * A failure is a negative errno, and warmfs_error() gives its cause. Any thread may call any
- * function, but no signal handler may. A path starts at the top of the source.
+ * function, but no signal handler may, and no thread may be cancelled in one. A path starts at the
+ * top of the source.
  *
  * A child of fork() connects for itself. What it has inherited fails with -ECHILD, and may be
  * closed or left alone.
@@ -61,11 +62,10 @@ void warmfs_disconnect(struct warmfs *fs);
 
 int warmfs_stat(struct warmfs *fs, const char *path, struct warmfs_info *out);
 
-/* Its arguments last for the call. It may use `fs`, but not disconnect it. */
+/* Its arguments last for the call. It may make any call. */
 typedef int warmfs_visit(void *arg, const char *name, const struct warmfs_info *info);
 
-/* Visits a directory's names, in no order. If `visit` returns other than 0, so does this, at once.
- */
+/* Visits a directory's names, in no order. If `visit` gives other than 0, so does this, at once. */
 int warmfs_list(struct warmfs *fs, const char *path, warmfs_visit *visit, void *arg);
 
 /* Opens one version of a file: reads give its bytes or fail, with -ESTALE. `info` may be NULL. */

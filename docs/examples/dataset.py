@@ -11,6 +11,7 @@ import mmap
 import os
 import stat
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
 from itertools import accumulate
 from typing import Any, Callable, Optional, Sequence, TypeVar
@@ -69,7 +70,10 @@ class Connection:
             entries.append((folder + name, info[0].mode, info[0].size))
             return 0
 
-        check(lib.warmfs_list(self._fs, folder, Visit(visit), None))
+        # On the main thread an interrupt would be raised in `visit`, and lost together with a name.
+        with ThreadPoolExecutor() as thread:
+            thread.submit(lambda: check(lib.warmfs_list(self._fs, folder, Visit(visit), None))
+                          ).result()
         files = []
         for path, mode, size in sorted(entries):
             if stat.S_ISDIR(mode):

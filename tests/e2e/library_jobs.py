@@ -3,7 +3,9 @@
 Each is given a source with the files of FILES, and flags. It fails by an assertion.
 """
 
+import ctypes
 import errno
+import importlib
 import os
 import random
 import re
@@ -119,6 +121,15 @@ def fork_while_busy(*source):
             for thread in threads:
                 thread.join()
     assert not faults, faults
+
+
+def exit_while_busy(*source):
+    """The origin is being asked while libcrypto is taken apart, and for a while afterwards."""
+    libc = ctypes.CDLL(None)
+    libc["__cxa_atexit"](libc.usleep, ctypes.c_void_p(200_000), None)
+    importlib.import_module("ssl")  # which has libcrypto add its handler, after that one
+    batch = Connection(*source).submit({f"none{number}/x": b"" for number in range(3000)})
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(batch))  # which must outlast the interpreter
 
 
 def leave_a_child(*source):

@@ -185,6 +185,12 @@ def test_a_child_is_refused_what_it_inherits_and_connects_for_itself(warmfs, buc
     warmfs.execute(*job("fork_while_busy", *source), env=bucket.env)
 
 
+def test_a_process_may_exit_with_reads_in_flight(warmfs, bucket):
+    result = warmfs.execute(*job("exit_while_busy", *bucket.source, "--cache-size=8M"),
+                            env=bucket.env)
+    assert result.stderr == ""
+
+
 def test_a_child_that_lingers_does_not_keep_its_parents_seat(warmfs, directory):
     fill(directory, FILES)
     mount = warmfs.mount(directory.url, "--listen=127.0.0.1:0", "--cache-size=16M")

@@ -62,6 +62,23 @@ Test(names, a_listing_gives_each_name_once_to_a_visitor_that_may_call_back_or_st
     rig_stop(&rig);
 }
 
+static int disconnect_once(void *arg, const char *name, const struct warmfs_info *info)
+{
+    struct rig *rig = arg;
+
+    warmfs_disconnect(rig->fs);
+    rig->fs = NULL;
+    return 0;
+}
+
+Test(names, disconnecting_waits_for_no_visitor_and_ends_its_listing)
+{
+    struct rig rig = rig_start("embedded");
+
+    assert_fails(warmfs_list(rig.fs, "a/b", disconnect_once, &rig), -ECANCELED, "has been closed");
+    rig_stop(&rig);
+}
+
 Test(names, a_file_is_one_version_and_the_next_open_finds_the_new_one)
 {
     struct rig rig = rig_start("embedded");
