@@ -40,14 +40,28 @@ static int check_usage(struct mounting *mounting)
     return COMMAND_CONTINUE;
 }
 
-/* Others are told the flags, so that they can mount the same way from any directory. */
-static int make_key_flag_absolute(struct settings *settings, const char *working_dir,
-                                  struct error *err)
+/* Others are told the flags, so that they can mount or connect the same way from any directory. */
+static int make_flags_absolute(struct settings *settings, const char *working_dir,
+                               struct error *err)
 {
-    if (!settings->key_file || settings->key_file[0] == '/')
-        return 0;
-    return strings_add(&settings->mount_flags, err, "--key-file=%s/%s", working_dir,
-                       settings->key_file);
+    const struct members_settings *members = &settings->members;
+    const struct {
+        const char *lead, *path;
+    } files[] = {
+        {"--key-file=", settings->key_file},
+        {"--workers=@", members->workers && *members->workers == '@' ? members->workers + 1 : NULL},
+        {"--etcd-ca-file=", members->etcd_ca_file},
+        {"--etcd-cert-file=", members->etcd_cert_file},
+        {"--etcd-key-file=", members->etcd_key_file},
+        {"--etcd-password-file=", members->etcd_password_file},
+    };
+
+    for (size_t i = 0; i < ARRAY_SIZE(files); i++)
+        if (files[i].path && *files[i].path && *files[i].path != '/' &&
+            strings_add(&settings->mount_flags, err, "%s%s/%s", files[i].lead, working_dir,
+                        files[i].path) < 0)
+            return err->code;
+    return 0;
 }
 
 /* An heir must not look at its mount point, since nobody answers there yet. */
@@ -90,7 +104,7 @@ static int prepare(struct mounting *mounting, struct error *err)
         (void)snprintf(mounting->label, sizeof mounting->label, "%s", file);
     else
         source_format_url(mounting->label, first->store, first->prefix);
-    return make_key_flag_absolute(&mounting->settings, host->working_dir, err);
+    return make_flags_absolute(&mounting->settings, host->working_dir, err);
 }
 
 static int start_fs(struct mounting *mounting, const char *state_dir, struct fs **out,

@@ -83,12 +83,12 @@ def test_the_dataset_gives_every_file_to_a_forking_data_loader(warmfs, directory
 
 def test_a_folder_in_a_mount_stands_for_its_source_and_workers(warmfs, bucket):
     fill(bucket, FILES)
-    worker = serve(warmfs, bucket)
-    mount = warmfs.mount(*bucket.source, "--workers", worker.address, "--cpus=all", *PATIENT)
+    (warmfs.folder / "hosts").write_text(serve(warmfs, bucket).address)
+    mount = warmfs.mount(*bucket.source, "--workers=@hosts", "--cpus=all", *PATIENT)
     with Connection(mount / "folder") as fs:
         assert fs.list("") == {name[7:]: len(data) for name, data in FILES.items()}
         assert fs.read("8") == FILES["folder/8"]
-        assert mount.worker()["origin_bytes"] == len(FILES["folder/8"])
+        assert mount.worker()["origin_bytes"] >= len(FILES["folder/8"])  # slow GETs are raced
         assert mount.fuse()["reads"] == 0
         mount.unmount()
         assert fs.read("7") == FILES["folder/7"]
