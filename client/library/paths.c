@@ -269,8 +269,8 @@ int warmfs_list(struct warmfs *fs, const char *path, warmfs_visit *visit, void *
     if (rc < 0)
         return rc;
     struct listing *listing = malloc(sizeof *listing);
-    rc = listing ? prepare_listing(fs, path, listing, &directory)
-                 : error_no_memory(library_error());
+    rc =
+        listing ? prepare_listing(fs, path, listing, &directory) : error_no_memory(library_error());
     fs->holds++;
     library_leave(fs);
     rc = rc < 0 ? library_blame(library_error(), "list", path)
