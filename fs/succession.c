@@ -24,7 +24,7 @@
 
 #define OWN_PROGRAM "/proc/self/exe"
 #define VERSION_LEAD "warmfs "
-#define TRIAL_MS 10000
+#define TRIAL_MS 60000 /* a busy node may load the program from a shared filesystem */
 
 static const char starting[] = "it is still starting";
 static const char restarting[] = "it is being restarted already";

@@ -11,7 +11,7 @@ target_link_libraries(tests_support PUBLIC PkgConfig::criterion m)
 # ./check gives ctest five slots. Two suites run at once, or one that needs both processors, and
 # beside them one of those that mostly wait for a deadline.
 set(waiting "^e2e_(credentials|freshness|supervisor|web)$")
-set(heavy "rdma_pair|fsbench")
+set(heavy "rdma_pair|soak_rdma|fsbench")
 
 # warmfs_test(NAME COMMAND...) has ctest run COMMAND, which exits with 77 if it cannot run here.
 function(warmfs_test name)
