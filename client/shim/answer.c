@@ -154,16 +154,26 @@ static void scatter(struct cursor *to, const uint8_t *from, uint64_t size)
     }
 }
 
+static bool may_be_read_ahead(const struct reading *reading)
+{
+    return reading->file.size > BLOCK_BYTES;
+}
+
 /*
  * The daemon reads ahead only of the reads that it sees. So a stream that has missed stays with it
- * until the blocks are there for further ahead than it would fetch them.
+ * until all the blocks are there, for further ahead than it would fetch them. The furthest is the
+ * likeliest to be missing, but alone proves nothing: many readers begin with a file's footer.
  */
 static bool needs_read_ahead(const struct reading *reading, uint64_t offset)
 {
     uint64_t ahead = MIN(offset + READAHEAD_BYTES_MAX + 4 * BLOCK_BYTES, reading->file.size - 1);
 
-    return offset > 0 && offset == hints_missed_end(reading->fd) &&
-           !sight(reading, ahead, &(struct sighting){0});
+    if (!may_be_read_ahead(reading) || !hints_follows_a_miss(reading->file.ino, offset))
+        return false;
+    for (uint64_t block = ahead / BLOCK_BYTES; block > offset / BLOCK_BYTES; block--)
+        if (!sight(reading, block * BLOCK_BYTES, &(struct sighting){0}))
+            return true;
+    return false;
 }
 
 static bool copy(const struct reading *reading, uint64_t offset, uint64_t end)
@@ -197,7 +207,8 @@ static ssize_t read_at(const struct reading *reading, off_t at)
     if (size <= READ_BYTES_MAX && !needs_read_ahead(reading, offset) &&
         copy(reading, offset, offset + size))
         return (ssize_t)size;
-    hints_note_miss(reading->fd, offset + size);
+    if (may_be_read_ahead(reading))
+        hints_note_miss(reading->file.ino, offset, offset + size);
     return NOT_ANSWERED;
 }
 

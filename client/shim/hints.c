@@ -9,7 +9,8 @@
 
 #define DESCRIPTORS 65536 /* higher ones are looked at every time */
 #define DIRECTORIES 4096
-#define STREAMS 1024
+#define STREAMS 32
+#define SKIP_BYTES_MAX (256 * KIB) /* between two reads of a stream */
 
 #define LOOKS_TO_DISMISS 8 /* in a row, at other files of a directory */
 #define OPENS_PER_LOOK 64  /* from then on */
@@ -19,7 +20,8 @@ enum { NO_DIRECTORY = 0, OTHER = UINT16_MAX };
 
 static _Atomic uint16_t descriptors[DESCRIPTORS];
 static _Atomic uint8_t others_in_a_row[DIRECTORIES];
-static _Atomic uint64_t missed_ends[STREAMS];
+static _Atomic uint64_t missed_ends[STREAMS]; /* each a place() */
+static _Atomic unsigned streams_begun;
 
 #define GET(hint) atomic_load_explicit(&(hint), memory_order_relaxed)
 #define SET(hint, value) atomic_store_explicit(&(hint), value, memory_order_relaxed)
@@ -61,7 +63,6 @@ void hints_note_open(int fd, int directory_fd, const char *path, int flags)
         SET(others_in_a_row[directory],
             others + 2 < LOOKS_TO_DISMISS + OPENS_PER_LOOK ? others + 1 : LOOKS_TO_DISMISS - 1);
     SET(descriptors[fd], is_dismissed ? OTHER : directory);
-    hints_note_miss(fd, 0);
 }
 
 void hints_forget(int fd)
@@ -88,13 +89,29 @@ void hints_note_look(int fd, bool is_ours)
         SET(descriptors[fd], OTHER);
 }
 
-uint64_t hints_missed_end(int fd)
+/* On one line for all files, which lie far apart on it. */
+static uint64_t place(uint64_t ino, uint64_t offset)
 {
-    return GET(missed_ends[fd % STREAMS]);
+    return ino * UINT64_C(0x9e3779b97f4a7c15) + offset;
 }
 
-void hints_note_miss(int fd, uint64_t end)
+/* By file and not by descriptor, since each thread that shares one may be a stream. */
+static _Atomic uint64_t *find_stream(uint64_t ino, uint64_t offset)
 {
-    if (hints_missed_end(fd) != end)
-        SET(missed_ends[fd % STREAMS], end);
+    for (_Atomic uint64_t *end = missed_ends; end < missed_ends + STREAMS; end++)
+        if (place(ino, offset) - GET(*end) <= SKIP_BYTES_MAX)
+            return end;
+    return NULL;
+}
+
+bool hints_follows_a_miss(uint64_t ino, uint64_t offset)
+{
+    return find_stream(ino, offset);
+}
+
+void hints_note_miss(uint64_t ino, uint64_t offset, uint64_t end)
+{
+    _Atomic uint64_t *stream = find_stream(ino, offset) ?: &missed_ends[streams_begun++ % STREAMS];
+
+    SET(*stream, place(ino, end));
 }

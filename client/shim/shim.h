@@ -25,9 +25,9 @@ void hints_forget(int fd);
 bool hints_is_worth_a_look(int fd);
 void hints_note_look(int fd, bool is_ours);
 
-/* Where the last read ended that the kernel had to answer, or 0. */
-uint64_t hints_missed_end(int fd);
-void hints_note_miss(int fd, uint64_t end);
+/* Whether it is at, or just past, the end of a recent read that the kernel had to answer. */
+bool hints_follows_a_miss(uint64_t ino, uint64_t offset);
+void hints_note_miss(uint64_t ino, uint64_t offset, uint64_t end);
 
 /* answer.c */
 

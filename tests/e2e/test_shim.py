@@ -120,6 +120,25 @@ def test_eviction_spares_what_the_shim_has_read(warmfs, directory, shimmed):
     assert [cached(warmfs, mount / name) for name in "abcd"] == [BLOCK, 0, BLOCK, BLOCK]
 
 
+@pytest.mark.parametrize("reader", ["plain", "footer first", "skipping", "two on a descriptor"])
+def test_a_cold_stream_gets_its_read_ahead(warmfs, directory, shimmed, reader):
+    """The mount has to see the reads of blocks that have arrived, too."""
+    size = 16 * BLOCK
+    directory.put("file", b"")
+    os.truncate(os.path.join(directory.url, "file"), size)
+    mount = warmfs.mount(directory.url, "--cache-size", "512M", "--direct-io", *FOREVER)
+    job = shimmed(mount)
+    fd = job("os.open(top + 'file', os.O_RDONLY)")
+    offsets = range(0, 3 * BLOCK, 132 * KIB if reader == "skipping" else 128 * KIB)
+    if reader == "footer first":
+        job(f"os.pread({fd}, 8, {size - 8})")
+        wait_until(lambda: cached(warmfs, mount / "file") == BLOCK, "the last block")
+    elif reader == "two on a descriptor":
+        offsets = [start + offset for offset in offsets for start in [0, size - 3 * BLOCK]]
+    job(f"[len(os.pread({fd}, {128 * KIB}, offset)) for offset in {offsets}]")
+    wait_until(lambda: cached(warmfs, mount / "file") == size, "the read-ahead")
+
+
 def test_a_mount_is_found_among_other_files_and_behind_a_link(warmfs, directory, shimmed):
     files = fill(directory, {"file": pattern(1, KIB)})
     mount = loaded(warmfs, warmfs.mount(directory.url, *FOREVER))
