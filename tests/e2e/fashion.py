@@ -9,6 +9,7 @@ import json
 import os
 import select
 import sys
+from functools import cache
 from pathlib import Path
 
 SCRIPT = __file__
@@ -17,6 +18,7 @@ HEADER = b"P5 28 28 255\n"
 IMAGE_BYTES = 28 * 28
 
 
+@cache
 def read_part(part):
     """The images' bytes, and their labels."""
     return (gzip.decompress((PACKAGE / f"{part}-images-idx3-ubyte.gz").read_bytes())[16:],
