@@ -1,6 +1,7 @@
 #include "bench/library_medium.h"
 
-#include "client/library/warmfs.h"
+#include "client/library/internal.h"
+#include "client/reports.h"
 
 static struct warmfs_file *file_of(int64_t file)
 {
@@ -34,6 +35,11 @@ int library_medium_open(struct library_medium *out, const char *source, const st
     *out = (struct library_medium){{open_file, read_file, close_file}, tree};
     int rc = warmfs_connect(source, (const char *const *)flags->items, &out->fs);
     return rc < 0 ? error_set(err, rc, "%s", warmfs_error()) : 0;
+}
+
+uint64_t library_medium_origin_bytes(const struct library_medium *medium)
+{
+    return reports_add_up(client_cluster(medium->fs->client), "origin_bytes");
 }
 
 void library_medium_close(struct library_medium *medium)

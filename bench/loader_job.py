@@ -35,7 +35,8 @@ class OpenedFiles:
 
 def main(kind: str, folder: str, workers: str) -> None:
     sys.path.append(str(EXAMPLES))
-    dataset = (import_module("dataset").Files(folder, decode) if kind == "library"
+    flags = ["--origin-fallback=off"]  # or the origin could serve it, and no counter would tell
+    dataset = (import_module("dataset").Files(folder, decode, flags) if kind == "library"
                else OpenedFiles(folder))
     loader = import_module("torch.utils.data").DataLoader(  # so that mypy needs no PyTorch
         dataset, BATCH, shuffle=True, num_workers=int(workers), multiprocessing_context="fork")

@@ -62,16 +62,18 @@ def served(bench: Bench, mount: Mounted) -> dict[str, int]:
 def loader(bench: Bench, args: argparse.Namespace) -> None:
     data_bytes = args.files * args.size * KIB
 
-    def turn(job: Job) -> tuple[float, str]:
+    def turn(name: str) -> tuple[float, str]:
         drop_page_cache(mount)
         before = served(bench, mount)
-        result = job.epoch()
+        result = jobs[name].epoch()
         if result["checksum"] != checksum:
             raise Failure("its samples differ from those on tmpfs")
         shares = {way: (count - before[way]) / data_bytes
                   for way, count in served(bench, mount).items()}
         if shares["the origin"] > 0:
             raise Failure("not warm: bytes came from the origin")
+        if name == "warmfs run" and shares["the shim"] <= 0.5:
+            raise Failure(f"the shim has copied only {shares['the shim']:.0%} of the bytes")
         return result["samples_per_s"], ", ".join(
             f"{share:.0%} by {way}" for way, share in shares.items() if share >= 0.005)
 
@@ -94,8 +96,7 @@ def loader(bench: Bench, args: argparse.Namespace) -> None:
         checksum, *_ = (job.epoch()["checksum"] for job in jobs.values())
         bench.compare(f"DataLoader, {args.workers} forked workers, {args.files:,} x {args.size} KiB"
                       " shuffled, warm, page cache empty (samples/s)",
-                      {name: partial(turn, job) for name, job in jobs.items()},
-                      "tmpfs", "plain mount")
+                      {name: partial(turn, name) for name in jobs}, "tmpfs", "plain mount")
 
 
 def on_tmpfs(bench: Bench, title: str, files: int, size: int,

@@ -181,6 +181,8 @@ int stack_counters(const struct stack *stack, enum layer_kind kind, struct mount
         out->origin_bytes = reports_add_up(client_cluster(client), "origin_bytes");
         return 0;
     }
+    if (kind == LAYER_LIBRARY)
+        out->origin_bytes = library_medium_origin_bytes(&stack->library);
     kind = kind == LAYER_SHIM ? LAYER_EMBEDDED : kind;
     return layer_is_warmfs_mount(kind) ? own_mount_counters(&stack->layers[kind].mount, out, err)
                                        : 0;
