@@ -145,14 +145,15 @@ static bool await_child(struct duty *duty, int line, int limit_ms)
     return ready != 0 && !watched[1].revents;
 }
 
-/* That of the daemon which answers there, and which its supervisor leads; or 0. */
+/* That of the daemon which answers there, and which its supervisor leads; 0; or an errno < 0. */
 static pid_t find_session(const char *point)
 {
     struct error ignored;
     json_t *answer;
 
-    if (control_ask(point, CONTROL_DESCRIBE, &answer, &ignored) < 0)
-        return 0;
+    int rc = control_ask(point, CONTROL_DESCRIBE, &answer, &ignored);
+    if (rc < 0)
+        return rc;
     pid_t session = getsid((pid_t)control_count(answer, "pid"));
     json_decref(answer);
     return MAX(session, 0);
@@ -181,7 +182,9 @@ static bool is_still_mounted(const struct duty *duty)
         !mount_point_has_device(duty->point, duty->device))
         return false;
     const pid_t session = find_session(duty->point);
-    return session == 0 || duty->session == 0 || session == duty->session;
+    if (session == -ENOTCONN || session == -ECONNABORTED)
+        return true;
+    return duty->has_children && (session <= 0 || duty->session == 0 || session == duty->session);
 }
 
 /* The first two of `words` make way for the command's. */
@@ -204,8 +207,11 @@ static void launch(struct duty *duty, char **words, const char *mount_point)
     find_own_mount(duty, mount_point);
 }
 
-/* A job that exits without closing a file is not told of a failure, and nobody can ask later. */
-static void settle_writes(const char *point)
+/*
+ * A job that exits without closing a file is not told of a failure, and nobody can ask later.
+ * Returns whether files are still being written.
+ */
+static bool settle_writes(const char *point)
 {
     struct error ignored; /* the log has it all */
     json_t *answer, *kept;
@@ -213,11 +219,11 @@ static void settle_writes(const char *point)
 
     int top = mount_point_is_writable(point) ? control_open(point) : -1;
     if (top < 0)
-        return;
+        return false;
     (void)fsync(top);
     close(top);
     if (control_ask(point, CONTROL_COUNTERS, &answer, &ignored) < 0)
-        return;
+        return false;
     const json_t *writes = json_object_get(answer, "writes");
     json_array_foreach(json_object_get(writes, "kept"), i, kept)
         say("NOT PUBLISHED: %s is kept as %s",
@@ -226,7 +232,9 @@ static void settle_writes(const char *point)
     if (control_count(writes, "kept_left_out") > 0)
         say("NOT PUBLISHED: %ju more are kept there",
             (uintmax_t)control_count(writes, "kept_left_out"));
+    const bool has_writers = control_count(writes, "open_files") > 0;
     json_decref(answer);
+    return has_writers;
 }
 
 static void await_daemon(struct duty *duty, int limit_ms)
@@ -240,7 +248,6 @@ static bool unmount(const char *point)
 {
     struct error err;
 
-    settle_writes(point);
     if (mount_point_unmount(point, false, &err) == 0)
         return true;
     if (err.code == -EBUSY && mount_point_unmount(point, true, &err) == 0)
@@ -252,15 +259,28 @@ static bool unmount(const char *point)
     return false;
 }
 
-/* A copy of the mount, in a namespace that was made meanwhile, would keep the daemon for good. */
+/*
+ * A copy of the mount, in a namespace that was made meanwhile, does not make it busy, and would
+ * keep the daemon for good.
+ */
 static void end_mount(struct duty *duty)
 {
     reap(duty);
     const bool is_there = is_still_mounted(duty);
+    const bool has_writers = is_there && settle_writes(duty->point);
     if (is_there && !unmount(duty->point))
         return;
     await_daemon(duty, OWN_END_MS);
-    if (is_there && duty->supervisor > 0) {
+    if (duty->supervisor == 0 || duty->device == 0)
+        return;
+    if (!is_there) {
+        say("the mount is no longer on %s, and its daemon, process %d, has not ended", duty->point,
+            duty->supervisor);
+    } else if (has_writers) {
+        say("%s is detached; files are being written through a copy of it, and its daemon ends "
+            "with that copy",
+            duty->point);
+    } else {
         kill(duty->supervisor, SIGTERM);
         await_daemon(duty, -1);
     }

@@ -230,10 +230,10 @@ class Warmfs:
                                            stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         if self._namespace.stdout.readline() != b"ready\n":
             skip_unavailable("cannot make a private mount namespace")
-        self._as_user = [*self._in_namespace(), "setpriv", f"--reuid={NOBODY}",
+        self._as_user = [*self.in_namespace(), "setpriv", f"--reuid={NOBODY}",
                          f"--regid={NOBODY}", "--clear-groups", "--pdeathsig=keep"]
 
-    def _in_namespace(self):
+    def in_namespace(self):
         return ["nsenter", "--mount", f"--target={self._namespace.pid}"] if self._namespace else []
 
     def mount_points(self):
@@ -276,7 +276,7 @@ class Warmfs:
         finally:
             self.kill_processes()
             for path in self.mount_points():
-                subprocess.run([*self._in_namespace(), "fusermount3", "-uz", path], check=True)
+                subprocess.run([*self.in_namespace(), "fusermount3", "-uz", path], check=True)
             if self._namespace:
                 self._namespace.communicate()
             for log in self.folder.rglob("log"):

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from data import pattern
-from harness import BIN, COMMAND_LIMIT_S, MIB, NOBODY, Mount, skip_unavailable
+from harness import BIN, COMMAND_LIMIT_S, MIB, NOBODY, Mount, parent_of, skip_unavailable
 from servers import Port, wait_until
 
 SHIM = (BIN.parent / "lib/warmfs/shim.so").resolve()
@@ -185,6 +185,32 @@ def test_a_mount_that_has_taken_its_place_stays(warmfs, directory, mounting, poi
     assert job.returncode == 0 and (theirs / "a").read_bytes() == b"alpha"
 
 
+def test_another_users_mount_that_has_taken_its_place_and_number_stays(warmfs, directory):
+    if os.geteuid() != 0:
+        skip_unavailable("only root can be two users")
+    directory.put("a", b"alpha")
+    warmfs.become_ordinary_user()
+    warmfs.bin, point = install(warmfs.new_folder()), warmfs.new_folder()
+    with started(warmfs, f"--mount={directory.url}={point}", CACHE,
+                 f"--state-dir={warmfs.folder}/roots", "--", "sh", "-c",
+                 '(unset LD_PRELOAD; "$0" unmount "$1"); echo; cat', warmfs.bin / "warmfs", point,
+                 under=warmfs.in_namespace()) as job:
+        job.stdout.readline()
+        warmfs.run("mount", *directory.source, CACHE, point)
+        job.communicate()
+    assert warmfs.execute("cat", point / "a").stdout == "alpha"
+    warmfs.run("unmount", point)
+
+
+def test_a_mount_that_has_been_moved_is_reported(warmfs, directory):
+    before, after = warmfs.new_folder(), warmfs.folder / "after"
+    (before / "point").mkdir()
+    result = warmfs.run("run", f"--mount={directory.url}={before}/point", CACHE, "--", "mv", before,
+                        after)
+    warmfs.run("unmount", after / "point")
+    assert f"the mount is no longer on {before}/point" in result.stderr
+
+
 def test_a_mount_that_has_died_is_cleared(warmfs, mounting, point):
     with started(warmfs, *mounting, "--", "sh", "-c", "echo; cat; exit 3") as job:
         job.stdout.readline()
@@ -281,9 +307,9 @@ def test_sigkill_ends_the_job_and_the_mount_and_loses_nothing(warmfs, bucket, po
     with started(warmfs, *writing(warmfs, bucket, point), sys.executable, "-c", WRITER,
                  point / "open", data) as job:
         job.stdout.readline()
-        naming_the_job = [pid for pid in warmfs.processes()
-                          if bytes(data) in Path(f"/proc/{pid}/cmdline").read_bytes()]
-        assert len(naming_the_job) == 2  # so that killing by name spares the mount
+        for pid in [(mount := Mount(warmfs, point)).pid, mount.supervisor,
+                    parent_of(mount.supervisor)]:  # so that killing by name spares the mount
+            assert bytes(data) not in Path(f"/proc/{pid}/cmdline").read_bytes()
         kill(job.pid, signal.SIGKILL)
         await_nothing_left(warmfs)
     assert bucket.tree() == {"open": data.read_bytes()}
@@ -308,7 +334,7 @@ def test_a_file_that_the_store_refuses_is_named(warmfs, bucket, point, data):
     warmfs.env |= bucket.credentials_that_cannot_change("refused")
     result = warmfs.run("run", *args, sys.executable, "-c", WRITER, point / "refused", data)
     kept = result.stderr.partition(f"NOT PUBLISHED: {bucket.url}refused is kept as ")[2]
-    assert Path(kept.strip()).read_bytes() == data.read_bytes()
+    assert Path(kept.splitlines()[0]).read_bytes() == data.read_bytes()
 
 
 def test_a_copy_of_the_mount_in_another_namespace_does_not_hold_it_up(warmfs, mounting):
@@ -322,6 +348,20 @@ def test_a_copy_of_the_mount_in_another_namespace_does_not_hold_it_up(warmfs, mo
             job.communicate()
             assert job.returncode == 0
             assert_nothing_is_left(warmfs)
+
+
+def test_a_file_that_is_being_written_through_such_a_copy_is_not_cut_off(warmfs, bucket, point,
+                                                                         data):
+    if os.geteuid() != 0:
+        skip_unavailable("only root can copy a mount")
+    with started(warmfs, *writing(warmfs, bucket, point), "sh", "-c", "echo; cat") as job:
+        job.stdout.readline()
+        with subprocess.Popen(["unshare", "--mount", sys.executable, "-c", WRITER, point / "late",
+                               data], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
+            writer.stdout.readline()
+            errors = job.communicate()[1]
+    await_nothing_left(warmfs)
+    assert bucket.tree() == {"late": data.read_bytes()} and "is detached" in errors
 
 
 def test_an_ordinary_user_mounts_for_a_job(warmfs, directory):
