@@ -12,6 +12,9 @@ target_link_libraries(tests_support PUBLIC PkgConfig::criterion m)
 # beside them one of those that mostly wait for a deadline.
 set(waiting "^e2e_(credentials|freshness|supervisor|web)$")
 set(heavy "rdma_pair|soak_rdma|fsbench")
+if(WARMFS_SANITIZE)
+    string(APPEND heavy "|rdma") # an emulated sanitizer needs a whole processor to keep deadlines
+endif()
 
 # warmfs_test(NAME COMMAND...) has ctest run COMMAND, which exits with 77 if it cannot run here.
 function(warmfs_test name)
@@ -55,7 +58,8 @@ set_source_files_properties(client/members_etcd.c PROPERTIES
 
 if(TARGET test_transport)
     add_dependencies(test_transport warmfs) # the crowd's worker
-    warmfs_test(transport_rdma ${support}/with-rdma $<TARGET_FILE:test_transport> --filter "rdma/*")
+    warmfs_test(transport_rdma ${support}/with-rdma $<TARGET_FILE:test_transport> --jobs 1
+        --filter "rdma/*")
     # These add and remove devices, so they never use this machine's own.
     warmfs_test(transport_rdma_guest ${support}/rdma-vm $<TARGET_FILE:test_transport>
         --filter "rdma_guest/*")

@@ -65,7 +65,8 @@ def test_pulling_ahead_leaves_buffers_for_reads_when_rdma_starts_late(warmfs, di
     flags = ["--source", directory.url, "--cache-size", "32M", "--transport"]
     worker = warmfs.worker(*flags, "tcp", listen=listen)
     mount = warmfs.mount(directory.url, "--workers", worker.address, "--buffer-size", "128M",
-                         "--direct-io", "--origin-fallback", "off", *PATIENT, under=memlock(8 * MIB))
+                         "--direct-io", "--origin-fallback", "off", *PATIENT,
+                         under=memlock(8 * MIB))
     worker.stop()
     warmfs.worker(*flags, "rdma", listen=worker.address)
     wait_until(lambda: mount.worker()["transport"] == "rdma", "RDMA")

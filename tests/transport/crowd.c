@@ -13,11 +13,16 @@
 
 #define CROWD 256
 
-/* The sanitizers keep a shadow of all memory, and much of what has been freed. */
+/*
+ * The sanitizers keep a shadow of all memory, and much of what has been freed. In an emulated guest
+ * they are also too slow to greet the whole crowd at once within a handshake's deadline.
+ */
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 #define OVERHEAD 8
+#define AT_ONCE 8
 #else
 #define OVERHEAD 1
+#define AT_ONCE CROWD
 #endif
 
 struct cost {
@@ -167,7 +172,8 @@ static void hold_a_crowd(enum transport_kind kind, const char *host, struct cost
     const struct cost worker = cost_of(crowd.worker);
     const struct cost mount = cost_of(getpid());
 
-    join(&crowd, crowd.members + 1, CROWD);
+    for (size_t joined = 0; joined < CROWD; joined += AT_ONCE)
+        join(&crowd, crowd.members + 1 + joined, AT_ONCE);
     check_growth("worker", worker, cost_of(crowd.worker), bound);
     check_growth("mount", mount, cost_of(getpid()), bound);
     for (size_t i = 0; i < ARRAY_SIZE(crowd.members); i++) {
