@@ -11,7 +11,7 @@ target_link_libraries(tests_support PUBLIC PkgConfig::criterion m)
 # ./check gives ctest five slots. Two suites run at once, or one that needs both processors, and
 # beside them one of those that mostly wait for a deadline.
 set(waiting "^e2e_(credentials|freshness|supervisor|web)$")
-set(heavy "rdma_pair|soak_rdma|fsbench")
+set(heavy "rdma_pair|soak_rdma|fsbench|e2e_cluster") # the last holds readers' pauses to a limit
 if(WARMFS_SANITIZE)
     string(APPEND heavy "|rdma") # an emulated sanitizer needs a whole processor to keep deadlines
 endif()

@@ -26,11 +26,11 @@ ssize_t __pread_chk(int fd, void *buffer, size_t size, off_t offset, size_t room
 int __open_2(const char *path, int flags);
 int __openat_2(int directory, const char *path, int flags);
 
-#define EACH_CALL(DO)                                                                   \
-    DO(read)                                                                            \
-    DO(pread)                                                                           \
-    DO(readv) DO(preadv) DO(preadv2) DO(__read_chk) DO(__pread_chk) DO(open) DO(openat) \
-        DO(__open_2) DO(__openat_2) DO(close) DO(fclose) DO(dup2) DO(dup3) DO(isatty)
+/* clang-format off */
+#define EACH_CALL(DO) \
+    DO(read) DO(pread) DO(readv) DO(preadv) DO(preadv2) DO(__read_chk) DO(__pread_chk) DO(isatty) \
+    DO(open) DO(openat) DO(__open_2) DO(__openat_2) DO(close) DO(fclose) DO(dup2) DO(dup3)
+/* clang-format on */
 
 #define DECLARE(name) static void *_Atomic next_##name;
 EACH_CALL(DECLARE)

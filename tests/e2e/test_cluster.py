@@ -22,7 +22,7 @@ from network import Network
 from odd_server import NarrowPath, OddServer, Relay, relayed
 from servers import Etcd, Port, Unavailable, wait_until
 
-PAUSE_LIMIT_S = 4  # twice the default --worker-timeout
+PAUSE_LIMIT_S = 3
 PATIENT = ["--worker-timeout", "1m"]  # where a worker that was taken for lost would spoil the count
 SMALL_FILES = {f"{number % 5}/{number}": pattern(number, 5000) for number in range(100)}
 
@@ -171,7 +171,7 @@ def test_readers_outlast_the_loss_of_a_worker(warmfs, network, running, new_orig
         back = mount.workers()[0]
         readers.go_on()
     print(f"the longest pause: {readers.longest_pause_s:.2f} s")
-    assert readers.longest_pause_s < PAUSE_LIMIT_S
+    assert readers.longest_pause_s <= PAUSE_LIMIT_S
     assert fault == "kill" or f"{workers[0].address}: no answer for 2.0 s" in mount.log()
     assert back["id"] == identity and mount.workers()[0]["hits"] > back["hits"]
     assert (mount.counters()["fallback"]["read_bytes"] > 0) == (count == 1)
@@ -399,12 +399,12 @@ def test_workers_that_are_lost_together_cost_one_pause(warmfs, directory):
     files = fill(directory, SMALL_FILES)
     workers = [warmfs.worker("--source", directory.url, "--cache-size", "32M") for _ in range(5)]
     mount = warmfs.mount(directory.url, "--workers", addresses(workers), "--transport", "tcp",
-                         "--direct-io", "--prefetch", "off", "--worker-timeout", "3s")
+                         "--direct-io", "--prefetch", "off")
     await_up(mount, 5)
     with Readers(mount.path, files, threads=1) as readers:
         with frozen(*workers[1:]):
             readers.go_on()
-    assert readers.paused_s < 2 * 3
+    assert readers.paused_s <= PAUSE_LIMIT_S
 
 
 def test_a_worker_that_cannot_reach_the_origin_is_passed_over(warmfs, running):
