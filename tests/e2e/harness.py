@@ -60,6 +60,20 @@ def parent_of(pid):
     return int(re.search(r"PPid:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
 
 
+def states(pid):
+    found = set()
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
+            found.add((thread / "stat").read_text().rpartition(") ")[2][0])
+    return found
+
+
+def suspend(pid):
+    """Its other threads run on after SIGSTOP until the one that takes the signal has had a turn."""
+    os.kill(pid, signal.SIGSTOP)
+    wait_until(lambda: not states(pid) & {"R", "S"}, "a process to stop")
+
+
 class Worker:
     def __init__(self, process, log):
         self.process, self.log = process, log
@@ -287,7 +301,8 @@ class Warmfs:
 
     def _end_in_order(self):
         for mount in self._mounts:
-            if {mount.pid, mount.supervisor} & self.processes():
+            is_running = {mount.pid, mount.supervisor} & self.processes()
+            if is_running and mount.path in self.mount_points():  # or else it is just ending
                 wait_until(lambda: not any(worker.get("pinned_blocks")
                                            for worker in mount.workers()), "pins to end")
                 mount.unmount()

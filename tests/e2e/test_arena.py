@@ -5,15 +5,14 @@ import shutil
 import signal
 import struct
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
 from arenas import (BLOCK_COUNT, EXACT, FILES, Service, await_worker, clear_roster, read_all,
                     scribble)
 from data import fill, pattern
-from harness import BLOCK, MIB, NOBODY, skip_unavailable
+from harness import BLOCK, MIB, NOBODY, skip_unavailable, states, suspend
 from orders import blocks, cached, order
 from servers import wait_until
 from test_metrics import meter
@@ -141,20 +140,11 @@ def test_what_was_pinned_or_freed_stays_so(warmfs, directory, arena_file, runnin
     assert mount.worker()["origin_bytes"] == 4 * BLOCK
 
 
-def states(pid):
-    found = set()
-    for thread in Path(f"/proc/{pid}/task").iterdir():
-        with suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
-            found.add((thread / "stat").read_text().rpartition(") ")[2][0])
-    return found
-
-
 @contextmanager
 def frozen(*pids):
     try:
         for pid in pids:
-            os.kill(pid, signal.SIGSTOP)
-            wait_until(lambda: states(pid) == {"T"}, "a process to stop")
+            suspend(pid)
         yield
     finally:
         for pid in reversed(pids):

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from agents import Agents
-from harness import KIB, MIB
+from harness import KIB, MIB, suspend
 from network import Network
 from servers import Port, wait_until
 
@@ -53,7 +53,7 @@ def error_of(result, agent):
 
 @contextmanager
 def frozen(pid):
-    os.kill(pid, signal.SIGSTOP)
+    suspend(pid)
     try:
         yield
     finally:

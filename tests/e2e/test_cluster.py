@@ -16,7 +16,7 @@ from datetime import datetime
 import pytest
 
 from data import assert_same_tree, errno_of, fill, in_parallel, pattern, write_pattern
-from harness import BLOCK, MIB, skip_unavailable
+from harness import BLOCK, MIB, skip_unavailable, suspend
 from load import Readers
 from network import Network
 from odd_server import NarrowPath, OddServer, Relay, relayed
@@ -58,7 +58,7 @@ def assert_fetched_once(relay, mounts, files):
 @contextmanager
 def frozen(*workers):
     for worker in workers:
-        worker.process.send_signal(signal.SIGSTOP)
+        suspend(worker.process.pid)
     try:
         yield
     finally:
@@ -326,7 +326,7 @@ def test_a_stalled_mount_holds_up_no_other(warmfs, directory, transport):
         for block in range(8):
             os.pread(file.fileno(), 1, block * BLOCK + BLOCK - 1)
         # Its calls reach the worker together, and it takes none of the replies.
-        worker.process.send_signal(signal.SIGSTOP)
+        suspend(worker.process.pid)
         reads = [pool.submit(os.pread, file.fileno(), MIB // 2, offset)
                  for offset in range(0, 8 * BLOCK, BLOCK // 4)]
         time.sleep(0.5)

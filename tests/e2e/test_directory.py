@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from data import drop_page_cache, pattern
-from harness import BLOCK, NOBODY, skip_unavailable
+from harness import BLOCK, NOBODY, skip_unavailable, suspend
 from servers import wait_until
 
 PROMPT_S = 10  # well short of the 30 s for which a request waits
@@ -41,7 +41,7 @@ def skip_leak_check(warmfs):
 
 @contextmanager
 def hung(server):
-    os.kill(server.pid, signal.SIGSTOP)
+    suspend(server.pid)
     try:
         yield
     finally:

@@ -1,6 +1,5 @@
 """The doctor's checks of sources and workers, against real ones."""
 
-import os
 import re
 import signal
 import socket
@@ -11,7 +10,7 @@ import pytest
 
 from aws import Keys, MockS3
 from doctor import Machine, doctor
-from harness import skip_unavailable
+from harness import skip_unavailable, suspend
 from origins import tree_of
 from servers import Etcd, Port, Unavailable, wait_until
 
@@ -29,8 +28,7 @@ def workers_flag(workers):
 @contextmanager
 def frozen(workers):
     for worker in workers:
-        worker.process.send_signal(signal.SIGSTOP)
-        os.waitid(os.P_PID, worker.process.pid, os.WSTOPPED)
+        suspend(worker.process.pid)
     try:
         yield
     finally:

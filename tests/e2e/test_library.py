@@ -3,7 +3,6 @@
 import errno
 import hashlib
 import re
-import signal
 import subprocess
 import sys
 from contextlib import closing
@@ -12,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from data import fill, pattern
-from harness import BLOCK, KIB
+from harness import BLOCK, KIB, suspend
 from library import BUILD, LIBRARY, SIZE_UNKNOWN, Connection, job
 from library_jobs import BYTES, FILES, fails
 from servers import Port, wait_until
@@ -131,7 +130,7 @@ def test_reads_outlast_their_workers_and_then_name_the_cause(warmfs, directory, 
           Connection(directory.url, *flags, "--origin-fallback=off",
                      "--worker-patience=1ms") as strict):
         for worker in workers:
-            worker.process.send_signal(signal.SIGSTOP)
+            suspend(worker.process.pid)
             batch = fs.submit(files)
             worker.process.kill()
             worker.process.wait()

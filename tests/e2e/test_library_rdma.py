@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from data import fill, pattern
-from harness import BLOCK, KIB, skip_unavailable
+from harness import BLOCK, KIB, skip_unavailable, suspend
 from library import Connection, job
 from library_jobs import BYTES, FILES, fails
 from servers import wait_until
@@ -40,8 +40,7 @@ def pinned_kib():
 
 
 def freeze(worker):
-    worker.process.send_signal(signal.SIGSTOP)
-    os.waitid(os.P_PID, worker.process.pid, os.WSTOPPED)
+    suspend(worker.process.pid)
 
 
 def test_registered_memory_is_written_directly_and_the_rest_is_copied(directory, serve):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from harness import suspend
 from servers import wait_until
 
 METRICS = ["--metrics", "127.0.0.1:0"]
@@ -163,7 +164,7 @@ def test_a_port_that_cannot_be_had_fails_the_start(warmfs, directory):
 
 def test_a_frozen_worker_is_named_and_not_waited_for(warmfs, directory):
     worker = warmfs.worker("--source", directory.url)
-    worker.process.send_signal(signal.SIGSTOP)
+    suspend(worker.process.pid)
     try:
         assert worker.address in warmfs.refused("log-level", worker.address)
     finally:

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from data import assert_same_tree, drop_page_cache, in_parallel, pattern, write_pattern
-from harness import BLOCK, KIB, MIB, NOBODY
+from harness import BLOCK, KIB, MIB, NOBODY, suspend
 from servers import wait_until
 
 
@@ -72,7 +72,7 @@ def test_cold_reads_that_hang_do_not_hold_up_cached_ones(mount_through, transpor
     reads = mount.fuse()["reads"]
 
     with ThreadPoolExecutor(len(names)) as pool:
-        minio.process.send_signal(signal.SIGSTOP)
+        suspend(minio.process.pid)
         try:
             cold = [pool.submit((mount / name).read_bytes) for name in names]
             wait_until(lambda: mount.fuse()["reads"] >= reads + len(names), "the cold reads")

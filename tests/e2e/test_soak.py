@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from data import fill, pattern
-from harness import BLOCK, KIB
+from harness import BLOCK, KIB, suspend
 from servers import wait_until
 from soaking import IS_SANITIZED, MINUTE, Soak, assert_clean
 
@@ -181,7 +181,7 @@ def test_failed_reads_end_the_run_with_their_cause(warmfs, directory, worker):
 def test_a_hang_ends_the_run(warmfs, directory, worker):
     soak = visit(warmfs, directory, worker, "--transport=tcp", "--worker-timeout=1m",
                  "--hang-limit=1s")
-    worker.process.send_signal(signal.SIGSTOP)
+    suspend(worker.process.pid)
     try:
         assert "HUNG" in soak.finish(1)["error"]
     finally:

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 import pytest
 
 from data import fill, pattern
-from harness import KIB
+from harness import KIB, suspend
 from servers import Port, wait_until
 from test_cluster import frozen
 from test_metrics import meter
@@ -92,7 +92,7 @@ def test_it_asks_a_worker_by_tcp_if_that_is_served(warmfs, origin):
 
 @contextmanager
 def stopped(pid):
-    os.kill(pid, signal.SIGSTOP)
+    suspend(pid)
     try:
         yield
     finally:

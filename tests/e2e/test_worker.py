@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from data import pattern
-from harness import BLOCK, NOBODY
+from harness import BLOCK, NOBODY, suspend
 from servers import Port, wait_until
 
 remote = pytest.mark.parametrize("transport", ["shm", "tcp"])
@@ -117,9 +117,8 @@ def test_over_shm_cached_reads_need_nothing_of_the_worker_also_after_its_restart
             file.seek(0)
             file.read()
             hits = mount.worker()["hits"]
-            worker.process.send_signal(signal.SIGSTOP)
+            suspend(worker.process.pid)
             try:
-                os.waitid(os.P_PID, worker.process.pid, os.WSTOPPED)
                 assert os.pread(file.fileno(), 2, BLOCK - 1) == pattern(5, BLOCK + 1)[-2:]
             finally:
                 worker.process.send_signal(signal.SIGCONT)
