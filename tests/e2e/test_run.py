@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from data import pattern
-from harness import BIN, COMMAND_LIMIT_S, MIB, NOBODY, Mount, parent_of, skip_unavailable
+from harness import BIN, COMMAND_LIMIT_S, MIB, NOBODY, Mount, parent_of, skip_unavailable, states
 from servers import Port, wait_until
 
 SHIM = (BIN.parent / "lib/warmfs/shim.so").resolve()
@@ -250,7 +250,7 @@ def test_signals_are_passed_on(warmfs, mounting, point):
 
 
 def await_stop(pid):
-    wait_until(lambda: "(stopped)" in Path(f"/proc/{pid}/status").read_text(), "it to stop")
+    wait_until(lambda: states(pid) == {"T"}, "it to stop")
 
 
 def test_the_terminals_signals_come_once_and_spare_the_mount(warmfs, mounting, point):

@@ -11,7 +11,7 @@ from collections import Counter
 from pathlib import Path
 
 from data import fill, in_parallel, pattern
-from harness import KIB, MIB, skip_unavailable
+from harness import KIB, MIB, skip_unavailable, states
 from odd_server import OddServer
 from servers import wait_until
 from test_metrics import EXACT, METRICS, meter
@@ -29,10 +29,6 @@ def read_at(path, offsets, size):
 def await_fills(mount):
     """A read is answered before its block is whole, and until then the tier is the origin."""
     wait_until(lambda: mount.worker()["filling_blocks"] == 0, "the block to be whole")
-
-
-def state_of(task):
-    return (task / "stat").read_text().rpartition(")")[2].split()[0]
 
 
 def pick(events, *keys):
@@ -223,8 +219,7 @@ def test_an_unmount_under_a_question_is_no_failure(warmfs, directory):
         skip_unavailable("this kernel does not tell where a process waits")
     os.kill(mount.pid, signal.SIGSTOP)
     try:
-        wait_until(lambda: {state_of(task) for task in Path(f"/proc/{mount.pid}/task").iterdir()}
-                   == {"T"}, "the daemon to stop")
+        wait_until(lambda: states(mount.pid) == {"T"}, "the daemon to stop")
         wait_until(lambda: re.search("request|fuse", waits_in.read_text()), "a question")
         warmfs.run("unmount", "--lazy", mount.path)
     finally:
