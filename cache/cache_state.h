@@ -67,11 +67,12 @@ static inline void cache_pin_locked(struct cache *cache, struct block *block)
         cache->pinned_blocks++;
 }
 
-/* cache.c. The first three are called under the lock, which two drop around callbacks. */
+/* cache.c */
 
-/* Lists the block on the roster, if it may be. */
+/* Under the lock. Lists the block on the roster, if it may be. */
 void cache_post(struct cache *cache, struct block *block);
 
+/* These two are called under the lock, and drop it around callbacks. */
 void cache_unpin_locked(struct cache *cache, struct block *block);
 void cache_resume_parked(struct cache *cache);
 

@@ -17,9 +17,9 @@
 #define VAULT_MAGIC "warmfs\0A"
 #define VAULT_FORMAT 1
 #define VAULT_LABEL_BYTES (64 * KIB)
-#define VAULT_SHIMS_BYTE                                                     \
-    (UINT32_MAX - 1) /* their read locks keep no block, only the file's size \
-                      */
+
+/* Shims hold read locks here, which keep no block, only the file's size. */
+#define VAULT_SHIMS_BYTE (UINT32_MAX - 1)
 
 /* A file of any other shape than the one that is wanted is begun again. */
 struct vault_shape {
