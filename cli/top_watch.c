@@ -14,6 +14,7 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -122,6 +123,8 @@ static void scout_stop(struct scout *scout)
     if (scout->pid > 0) {
         (void)kill(scout->pid, SIGKILL);
         close(scout->socket);
+        /* One whose question a frozen daemon has taken cannot end yet. */
+        (void)waitpid(scout->pid, NULL, scout->asked_ms != 0 ? WNOHANG : 0);
     }
     writer_free(&scout->line);
     json_decref(scout->reply);

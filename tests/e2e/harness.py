@@ -202,12 +202,15 @@ class Warmfs:
 
     def refused(self, *args, status=1, program="warmfs", **options):
         """Returns the one line with which a command fails, soon and without a trace."""
-        before = self.mount_points(), self.processes()
+        mount_points, processes = self.mount_points(), self.processes()
         result = self.execute(self.bin / program, *args, check=False, limit_s=REFUSAL_LIMIT_S,
                               **options)
         assert (result.returncode, result.stdout) == (status, ""), result.stderr
         assert len(result.stderr.splitlines()) == 1, result.stderr
-        assert (self.mount_points(), self.processes()) == before
+        assert self.mount_points() == mount_points
+        # A child that was killed, or has given the cause, may still be on its way out.
+        wait_until(lambda: self.processes() == processes, "the same processes as before",
+                   REFUSAL_LIMIT_S)
         return result.stderr
 
     def start(self, *args, env=None, under=()):
