@@ -9,7 +9,7 @@ import signal
 import subprocess
 import tempfile
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -72,6 +72,16 @@ def suspend(pid):
     """Its other threads run on after SIGSTOP until the one that takes the signal has had a turn."""
     os.kill(pid, signal.SIGSTOP)
     wait_until(lambda: not states(pid) & {"R", "S"}, "a process to stop")
+
+
+@contextmanager
+def frozen(*pids):
+    """Stops the processes in this order, and lets them go on in the reverse."""
+    with ExitStack() as stack:
+        for pid in pids:
+            stack.callback(os.kill, pid, signal.SIGCONT)
+            suspend(pid)
+        yield
 
 
 class Worker:
