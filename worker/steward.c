@@ -1,6 +1,7 @@
 /*
  * An order may wait for the disk, so none runs on the thread that brings it. Those that change the
- * ledger queue for one thread, which commits all that have come meanwhile together.
+ * ledger queue for one thread, which commits all that have come meanwhile together. Fetches have
+ * one thread too, so that they begin in the order of their list.
  */
 #include "worker/steward.h"
 
@@ -45,6 +46,7 @@ struct steward {
     struct restorer *restorer;
     struct fetcher *fetcher;
     struct crew *clerks;
+    struct crew *dispatcher; /* of fetches */
     struct task bookkeeping;
 
     pthread_mutex_t lock; /* over the rest; it also makes "not stopped, so post" one step */
@@ -300,7 +302,8 @@ static bool post(struct steward *steward, struct order *order)
             crew_post(steward->clerks, &steward->bookkeeping);
         steward->is_keeping_books = true;
     } else if (is_running) {
-        crew_post(steward->clerks, &order->task);
+        crew_post(order->call->op == OP_FETCH ? steward->dispatcher : steward->clerks,
+                  &order->task);
     }
     pthread_mutex_unlock(&steward->lock);
     return is_running;
@@ -365,6 +368,8 @@ static int start(struct steward *steward, const struct steward_config *config, s
     int rc = fetcher_start(&fetching, &steward->fetcher, err);
     if (rc == 0)
         rc = crew_start("warmfs-orders", CLERKS, &steward->clerks, err);
+    if (rc == 0)
+        rc = crew_start("warmfs-orders", 1, &steward->dispatcher, err);
     if (rc == 0 && steward->ledger)
         rc = restorer_start(&fetching, steward->fetcher, &steward->restorer, err);
     else if (rc == 0)
@@ -405,6 +410,7 @@ void steward_stop(struct steward *steward)
     if (was_stopped)
         return;
     crew_stop(steward->clerks);
+    crew_stop(steward->dispatcher);
     fetcher_stop(steward->fetcher);
     restorer_stop(steward->restorer);
 }
