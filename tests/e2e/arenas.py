@@ -8,7 +8,8 @@ import struct
 from contextlib import suppress
 from pathlib import Path
 
-from data import in_parallel, pattern
+import data
+from data import pattern
 from harness import BLOCK, KIB
 from servers import Port, wait_until
 
@@ -21,13 +22,13 @@ EXACT = ["--direct-io", "--prefetch", "off", "--metadata-ttl", "forever"]
 
 
 def read_all(mount, files=FILES):
-    return dict(zip(files, in_parallel(lambda name: (mount / name).read_bytes(), files)))
+    return data.read_all(mount, files)
 
 
-def scribble(path, data):
+def scribble(path, sample):
     """Flips a bit where a file first holds these bytes."""
     with open(path, "r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
-        at = memory.find(data)
+        at = memory.find(sample)
         assert at >= 0
         memory[at] ^= 1
 

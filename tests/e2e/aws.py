@@ -266,12 +266,15 @@ class Issuer(Mock):
     def __init__(self, s3):
         super().__init__()
         self.s3, self.granted, self.forms = s3, [], []
+        self.times = []  # of each grant, and of its expiry
 
     def grant(self):
         keys = Keys.named(f"issued-{len(self.granted)}")
         self.s3.accepted.append(keys)
+        expiry_s = int(time.time()) + self.lifetime_s
+        self.times.append((time.time(), expiry_s))
         self.granted.append(keys)
-        expiry = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() + self.lifetime_s))
+        expiry = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(expiry_s))
         return {"AccessKeyId": keys.key_id, "SecretAccessKey": keys.secret, "Expiration": expiry,
                 "Token": keys.token}
 

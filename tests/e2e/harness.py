@@ -68,6 +68,14 @@ def states(pid):
     return found
 
 
+def thread_names(pid):
+    names = []
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
+            names.append((thread / "comm").read_text().strip())
+    return names
+
+
 def suspend(pid):
     """Its other threads run on after SIGSTOP until the one that takes the signal has had a turn."""
     os.kill(pid, signal.SIGSTOP)
@@ -82,6 +90,13 @@ def frozen(*pids):
             stack.callback(os.kill, pid, signal.SIGCONT)
             suspend(pid)
         yield
+
+
+def patiently(args):
+    """A busy machine stalls a sound worker for longer than the default, and that spoils counts."""
+    flags = {str(arg).partition("=")[0] for arg in args}
+    is_due = "--workers" in flags and "--worker-timeout" not in flags
+    return [*args, "--worker-timeout=1m"] if is_due else args
 
 
 class Worker:
@@ -230,14 +245,14 @@ class Warmfs:
                      env=self.env | (env or {}), cwd=self.folder), log
 
     def worker(self, *args, listen="127.0.0.1:0", **options):
-        worker = Worker(*self.start("worker", "--listen", listen, *args, **options))
+        worker = Worker(*self.start("worker", "--listen", listen, *patiently(args), **options))
         self._workers.append(worker)
         return worker
 
-    def mount(self, *args, at=None, **options):
+    def mount(self, *args, at=None, patient=True, **options):
         """`args` are those of `warmfs mount` without the mount point."""
         path = at or self.new_folder()
-        self.run("mount", *args, path, **options)
+        self.run("mount", *(patiently(args) if patient else args), path, **options)
         mount = Mount(self, path)
         self._mounts.append(mount)
         return mount

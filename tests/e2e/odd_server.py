@@ -1,9 +1,11 @@
 """A web server on loopback with the faults that real ones will not produce on demand."""
 
 import http.client
+import itertools
 import random
 import re
 import socket
+import struct
 import threading
 import zlib
 from contextlib import suppress
@@ -13,6 +15,7 @@ from select import select
 from socketserver import TCPServer, ThreadingTCPServer
 from urllib.parse import quote, unquote, urlsplit
 
+from harness import KIB
 from origins import Origin
 
 
@@ -191,3 +194,46 @@ class NarrowPath(ThreadingTCPServer):
     def __exit__(self, *exception):
         self.shutdown()
         self.server_close()
+
+
+class Corrupter(ThreadingTCPServer):
+    """A context manager: a relay that flips a bit in every `period`th large reply of a worker."""
+
+    daemon_threads = True
+
+    def __init__(self, worker, period):
+        super().__init__(("127.0.0.1", 0), None)
+        self.address = "%s:%d" % self.server_address
+        self._target = ("127.0.0.1", int(worker.address.rpartition(":")[2]))
+        self.period, self._replies, self.flipped = period, itertools.count(1), []
+        self.large = 32 * KIB
+        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
+
+    def __exit__(self, *exception):
+        self.shutdown()
+        self.server_close()
+
+    def finish_request(self, mount, address):
+        with suppress(OSError), socket.create_connection(self._target) as worker:
+            for end in [mount, worker]:
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            threading.Thread(target=self._pass_calls, args=[mount, worker], daemon=True).start()
+            with worker.makefile("rb") as answers:
+                while len(prefix := answers.read(8)) == 8:
+                    frame_size, payload_size = struct.unpack("<II", prefix)
+                    frame, payload = answers.read(frame_size), answers.read(payload_size)
+                    mount.sendall(prefix + frame + self._spoil(bytearray(payload)))
+
+    @staticmethod
+    def _pass_calls(mount, worker):
+        with suppress(OSError):
+            while data := mount.recv(65536):
+                worker.sendall(data)
+            worker.shutdown(socket.SHUT_WR)
+
+    def _spoil(self, payload):
+        number = next(self._replies) if len(payload) >= self.large else None
+        if number and self.period and number % self.period == 0:
+            self.flipped.append(number)
+            payload[number * 7919 % len(payload)] ^= 1 << number % 8
+        return payload

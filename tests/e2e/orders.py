@@ -2,12 +2,11 @@
 
 import json
 import threading
-import time
 from contextlib import contextmanager
 
+from clusters import await_up, workers_flags
 from data import pattern
 from harness import BLOCK
-from servers import wait_until
 
 TREE = {"a/large": pattern(1, 2 * BLOCK + 5), "a/empty": b"", "ab/one block": pattern(2, BLOCK),
         **{f"a/{number % 3}/{number}": pattern(number, 3000) for number in range(60)}}
@@ -39,27 +38,6 @@ def cached(warmfs, *paths):
     return json.loads(warmfs.run("status", *paths, "--json").stdout)["cached_bytes"]
 
 
-def total(mount, counter):
-    return sum(worker[counter] for worker in mount.workers() if worker["up"])
-
-
-def await_up(mount, count):
-    wait_until(lambda: sum(worker["up"] for worker in mount.workers()) == count,
-               f"{count} workers to be up")
-
-
-def await_steady(measure, what):
-    """Returns the value once it has stayed the same for a second."""
-    seen = {}
-
-    def is_steady():
-        value = measure()
-        return time.monotonic() - seen.setdefault(value, time.monotonic()) > 1
-
-    wait_until(is_steady, what)
-    return measure()
-
-
 @contextmanager
 def holding_back(server, name):
     """Meanwhile no load that takes in this file can end."""
@@ -80,8 +58,7 @@ class Cluster:
         self._flags = ["--source", *origin.source, "--cache-size", cache_size, *flags]
         self._states = [warmfs.new_folder() for _ in range(count)]
         self.workers = [self._start(state, "127.0.0.1:0") for state in self._states]
-        self.addresses = ",".join(worker.address for worker in self.workers)
-        self.mount = warmfs.mount(*origin.source, "--workers", self.addresses,
+        self.mount = warmfs.mount(*origin.source, *workers_flags(self.workers),
                                   "--transport", transport, "--origin-fallback", "off")
 
     def _start(self, state, listen, *flags):

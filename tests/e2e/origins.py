@@ -1,11 +1,15 @@
 """Each kind of under-store, empty at first, behind one interface."""
 
 import itertools
+import json
 import os
 import shutil
 import time
 from pathlib import PurePosixPath
+from subprocess import PIPE, Popen
 from xml.etree import ElementTree
+
+from harness import BIN
 
 _versions = itertools.count()
 
@@ -131,3 +135,34 @@ class WebFolder(Directory):
         self.root.mkdir()
         self.url = f"{base_url}{self.root.name}/"
         self.downloads = server.downloads
+
+
+class SimulatedBucket(Origin):
+    """fsbench origin, which counts requests by kind."""
+
+    def __init__(self, *args):
+        self._process = Popen([BIN / "fsbench", "origin", *args], text=True,
+                              stdin=PIPE, stdout=PIPE)
+        state = json.loads(self._process.stdout.readline())
+        self.url = f"s3://{state['bucket']}/"
+        self.flags = ("--endpoint", state["url"], "--no-sign-request")
+
+    def __getitem__(self, counter):
+        print(file=self._process.stdin, flush=True)
+        return json.loads(self._process.stdout.readline())[counter]
+
+    def close(self):
+        self._process.communicate()
+        assert self._process.returncode == 0
+
+
+def small(mount, number):
+    """The path of a SimulatedBucket's file."""
+    return mount / f"files/{number // 1000:04}/{number:07}.bin"
+
+
+def write_sources(file, **origins):
+    file.write_text("".join(
+        f"[{name}]\nurl = {origin.url}\n" + "".join(
+            f"{key[2:]} = {value}\n" for key, value in zip(origin.flags[::2], origin.flags[1::2]))
+        for name, origin in origins.items()))

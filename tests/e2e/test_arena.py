@@ -5,25 +5,25 @@ import shutil
 import signal
 import struct
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 import pytest
 
 from arenas import (BLOCK_COUNT, EXACT, FILES, Service, await_worker, clear_roster, read_all,
                     scribble)
+from clusters import await_fills
 from data import fill, pattern
-from harness import BLOCK, MIB, NOBODY, skip_unavailable, states, suspend
+from harness import BLOCK, MIB, NOBODY, frozen, skip_unavailable, states
 from orders import blocks, cached, order
 from servers import wait_until
-from test_metrics import meter
-from watching import METRICS
+from watching import METRICS, meter
 
 FILES_BYTES = sum(map(len, FILES.values()))
 
 
 def load(mount, files=FILES):
     assert read_all(mount, files) == files
-    await_worker(mount, filling_blocks=0)
+    await_fills(mount)
 
 
 @pytest.mark.parametrize("transport", ["shm", "tcp"])
@@ -124,7 +124,7 @@ def test_what_was_pinned_or_freed_stays_so(warmfs, directory, arena_file, runnin
     mount = service.mount("tcp")
     order(warmfs, "pin", mount / "pinned")
     order(warmfs, "load", mount / "freed")
-    await_worker(mount, filling_blocks=0)
+    await_fills(mount)
     service.end()
     service.start()
     await_worker(mount, recovered_blocks=2)
@@ -140,17 +140,6 @@ def test_what_was_pinned_or_freed_stays_so(warmfs, directory, arena_file, runnin
     assert mount.worker()["origin_bytes"] == 4 * BLOCK
 
 
-@contextmanager
-def frozen(*pids):
-    try:
-        for pid in pids:
-            suspend(pid)
-        yield
-    finally:
-        for pid in reversed(pids):
-            os.kill(pid, signal.SIGCONT)
-
-
 @pytest.mark.parametrize("how", ["kill", "stop", "restart"])
 def test_a_frozen_mount_replies_with_the_right_bytes_after_its_worker_has_been_replaced(
         warmfs, directory, arena_file, running, how):
@@ -159,10 +148,11 @@ def test_a_frozen_mount_replies_with_the_right_bytes_after_its_worker_has_been_r
     fill(directory, {"file": data} | others)
     service = running(Service(warmfs, directory, "--cache-size", "12M", "--eviction", "lru",
                               *[] if how == "restart" else ["--arena-file", arena_file]))
-    other = service.mount("tcp", "--worker-timeout", "1m")
+    other = service.mount("tcp")
     load(other, {"file": data})
+    await_worker(other, pinned_blocks=0)
     clear_roster(service.worker.process.pid)
-    mount = service.mount("shm", "--worker-timeout", "1m", *METRICS)
+    mount = service.mount("shm", *METRICS)
     scrape = meter(mount.log())
     file = running(open(mount / "file", "rb", buffering=0))
     os.close(os.dup(file.fileno()))  # after which a child's close() sends it nothing to wait for

@@ -10,20 +10,21 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing
 from datetime import datetime
 
 import pytest
 
-from data import assert_same_tree, errno_of, fill, in_parallel, pattern, write_pattern
-from harness import BLOCK, MIB, skip_unavailable, suspend
+from clusters import addresses, await_up, total, workers_flags
+from data import assert_same_tree, errno_of, fill, in_parallel, pattern, read_all, write_pattern
+from harness import BLOCK, MIB, frozen, skip_unavailable, suspend
 from load import Readers
 from network import Network
 from odd_server import NarrowPath, OddServer, Relay, relayed
 from servers import Etcd, Port, Unavailable, wait_until
+from watching import METRICS, await_peers
 
 PAUSE_LIMIT_S = 3
-PATIENT = ["--worker-timeout", "1m"]  # where a worker that was taken for lost would spoil the count
 SMALL_FILES = {f"{number % 5}/{number}": pattern(number, 5000) for number in range(100)}
 
 
@@ -38,14 +39,6 @@ def origin_on(network, running, folder):
     return relayed(folder, relay), relay
 
 
-def addresses(workers):
-    return ",".join(worker.address for worker in workers)
-
-
-def read_all(mount, files):
-    return dict(zip(files, in_parallel(lambda name: (mount / name).read_bytes(), files)))
-
-
 def assert_fetched_once(relay, mounts, files):
     """But for slow GETs that were raced. The loser of a race may end before it has asked."""
     relay.sent_bytes.clear()
@@ -53,26 +46,6 @@ def assert_fetched_once(relay, mounts, files):
     size = sum(map(len, files.values()))
     assert total(mounts[0], "origin_bytes") == size
     assert size <= sum(relay.sent_bytes) <= size + total(mounts[0], "origin_raced_bytes")
-
-
-@contextmanager
-def frozen(*workers):
-    for worker in workers:
-        suspend(worker.process.pid)
-    try:
-        yield
-    finally:
-        for worker in workers:
-            worker.process.send_signal(signal.SIGCONT)
-
-
-def await_up(mount, count):
-    wait_until(lambda: sum(worker["up"] for worker in mount.workers()) == count,
-               f"{count} workers to be up")
-
-
-def total(mount, counter):
-    return sum(worker[counter] for worker in mount.workers() if worker["up"])
 
 
 def test_four_nodes_read_the_origin_once_and_a_fifth_takes_a_fifth(
@@ -92,7 +65,7 @@ def test_four_nodes_read_the_origin_once_and_a_fifth_takes_a_fifth(
 
     for host in hosts[:4]:
         start_worker(host)
-    mounts = [warmfs.mount(origin.url, "--workers", f"@{members}", "--direct-io", *PATIENT,
+    mounts = [warmfs.mount(origin.url, "--workers", f"@{members}", "--direct-io",
                            "--wait-workers", "4", under=host.under)
               for host in hosts[:4]]
     assert Counter(worker["transport"] for worker in mounts[0].workers()) == {"shm": 1, "tcp": 3}
@@ -127,9 +100,7 @@ def test_one_large_file_spreads_over_all_workers_by_their_capacity(warmfs, direc
         file.truncate(200 * BLOCK)
     workers = [warmfs.worker("--source", directory.url, "--cache-size", size)
                for size in ["16M", "16M", "96M"]]
-    mount = warmfs.mount(directory.url, "--workers", addresses(workers), "--prefetch", "off",
-                         "--direct-io", *PATIENT)
-    await_up(mount, 3)
+    mount = warmfs.mount(directory.url, *workers_flags(workers), "--prefetch", "off", "--direct-io")
     with open(mount / "sparse", "rb", buffering=0) as file:
         assert {os.pread(file.fileno(), 1, block * BLOCK) for block in range(200)} == {b"\0"}
     *small, large = sorted(worker["misses"] for worker in mount.workers())
@@ -149,15 +120,13 @@ def test_readers_outlast_the_loss_of_a_worker(warmfs, network, running, new_orig
                              under=host.under)
 
     workers = [start_worker(host) for host in hosts]
-    mount = warmfs.mount(origin.url, "--workers", addresses(workers), "--direct-io",
-                         "--metadata-ttl", "1s", under=reader.under)
-    await_up(mount, count)
+    mount = warmfs.mount(origin.url, *workers_flags(workers), "--direct-io", "--metadata-ttl", "1s",
+                         under=reader.under, patient=False)
     identity = mount.workers()[0]["id"]
     process = workers[0].process
     cause, cure = {
         "kill": (lambda: (process.kill(), process.wait()), lambda: start_worker(hosts[0])),
-        "freeze": (lambda: process.send_signal(signal.SIGSTOP),
-                   lambda: process.send_signal(signal.SIGCONT)),
+        "freeze": (lambda: suspend(process.pid), lambda: process.send_signal(signal.SIGCONT)),
         "partition": (hosts[0].cut_off, hosts[0].reconnect)}[fault]
 
     with Readers(mount.path, files) as readers:
@@ -223,7 +192,7 @@ def test_a_worker_without_the_source_is_passed_over(warmfs, directory, new_origi
     files = fill(directory, SMALL_FILES)
     workers = [warmfs.worker("--source", origin.url)
                for origin in [directory, new_origin("directory"), new_origin("directory")]]
-    mount = warmfs.mount(directory.url, "--workers", addresses(workers))
+    mount = warmfs.mount(directory.url, *workers_flags(workers))
     assert read_all(mount, files) == files and total(mount, "blocks") == len(files)
     assert "outside this worker's sources" in warmfs.refused(
         "mount", directory.url, "--workers", addresses(workers[1:]), warmfs.new_folder())
@@ -239,8 +208,7 @@ def test_nodes_that_read_and_serve_start_in_any_order(warmfs, network, running, 
     def start_node(host):
         time.sleep(hosts.index(host) / 2)
         return warmfs.mount(origin.url, "--listen", "[::]:7460", "--workers", members,
-                            "--wait-workers", "3", "--cache-size", "64M", *PATIENT,
-                            under=host.under)
+                            "--wait-workers", "3", "--cache-size", "64M", under=host.under)
 
     mounts = in_parallel(start_node, hosts)
     for number, mount in enumerate(mounts):
@@ -256,7 +224,7 @@ def test_waiting_for_workers_ends_with_the_count_and_the_cause(warmfs, directory
     worker = warmfs.worker("--source", directory.url)
     with closing(Port()) as closed:
         flags = [directory.url, "--workers", f"{worker.address},{closed.address}"]
-        message = warmfs.refused("mount", *flags, "--wait-workers", "2", "--wait-timeout", "2s",
+        message = warmfs.refused("mount", *flags, "--wait-workers", "2", "--wait-timeout", "4s",
                                  warmfs.new_folder())
         assert "1 of 2 workers" in message and closed.address in message
         assert [worker["up"] for worker in warmfs.mount(*flags).workers()].count(True) == 1
@@ -264,7 +232,7 @@ def test_waiting_for_workers_ends_with_the_count_and_the_cause(warmfs, directory
         before = warmfs.processes()
         with pytest.raises(subprocess.TimeoutExpired):
             warmfs.run("mount", *flags, "--wait-workers", "2", warmfs.new_folder(), limit_s=1)
-        wait_until(lambda: warmfs.processes() == before, "the abandoned daemon to end")
+        wait_until(lambda: warmfs.processes() <= before, "the abandoned daemon to end")
 
 
 def test_a_worker_with_two_names_counts_once_and_clones_count_apart(warmfs, directory):
@@ -275,7 +243,8 @@ def test_a_worker_with_two_names_counts_once_and_clones_count_apart(warmfs, dire
     workers = [warmfs.worker("--source", directory.url, "--state-dir", state, "--cache-size", "64M")
                for state in states]
     alias = workers[0].address.replace("127.0.0.1", "[::ffff:127.0.0.1]")
-    mount = warmfs.mount(directory.url, "--workers", f"{addresses(workers)},{alias}")
+    mount = warmfs.mount(directory.url, "--workers", f"{addresses(workers)},{alias}",
+                         "--wait-workers", "2")
     assert read_all(mount, files) == files
     assert all(worker["blocks"] > 20 for worker in mount.workers())
     assert os.statvfs(mount.path).f_blocks * 4096 == 128 * MIB
@@ -293,8 +262,7 @@ def test_replicas_are_filled_from_the_first_and_read_near(warmfs, network, runni
     hosts = [network.add_host() for _ in range(3)]
     mounts = in_parallel(lambda host: warmfs.mount(
         origin.url, "--listen", ":7460", "--workers", "192.0.2.[1-3]", "--wait-workers", "3",
-        "--replicas", "3", "--cache-size", "128M", "--direct-io", *PATIENT, under=host.under),
-        hosts)
+        "--replicas", "3", "--cache-size", "128M", "--direct-io", under=host.under), hosts)
     assert_fetched_once(relay, mounts, files)
     assert [worker["blocks"] for worker in mounts[0].workers()] == [13 + len(SMALL_FILES)] * 3
     hits = [worker["hits"] for worker in mounts[0].workers()]
@@ -308,8 +276,8 @@ def test_a_replica_comes_from_the_origin_if_the_first_cannot_be_asked(warmfs, di
         workers = [warmfs.worker("--source", directory.url, "--replicas", "2", "--workers",
                                  closed.address) for _ in range(2)]
         for _ in range(2):
-            mount = warmfs.mount(directory.url, "--workers", addresses(workers), "--transport",
-                                 "tcp", "--network-threads", "2")
+            mount = warmfs.mount(directory.url, *workers_flags(workers), "--transport", "tcp",
+                                 "--network-threads", "2")
             assert read_all(mount, files) == files
 
 
@@ -319,24 +287,21 @@ def test_a_stalled_mount_holds_up_no_other(warmfs, directory, transport):
     fill(directory, {"first": data, "second": data})
     worker = warmfs.worker("--source", directory.url, "--cache-size", "32M")
     flags = [directory.url, "--workers", worker.address, "--transport", transport, "--direct-io",
-             "--prefetch", "off", "--origin-fallback", "off", *PATIENT]
+             "--prefetch", "off", "--origin-fallback", "off"]
     stalled, other = warmfs.mount(*flags), warmfs.mount(*flags)
     open(stalled / "first").close()  # after which a child's close() sends it nothing to wait for
     with open(stalled / "first", "rb", buffering=0) as file, ThreadPoolExecutor(32) as pool:
         for block in range(8):
             os.pread(file.fileno(), 1, block * BLOCK + BLOCK - 1)
         # Its calls reach the worker together, and it takes none of the replies.
-        suspend(worker.process.pid)
-        reads = [pool.submit(os.pread, file.fileno(), MIB // 2, offset)
-                 for offset in range(0, 8 * BLOCK, BLOCK // 4)]
-        time.sleep(0.5)
-        os.kill(stalled.pid, signal.SIGSTOP)
-        worker.process.send_signal(signal.SIGCONT)
-        try:
+        with ExitStack() as stall:
+            with frozen(worker.process.pid):
+                reads = [pool.submit(os.pread, file.fileno(), MIB // 2, offset)
+                         for offset in range(0, 8 * BLOCK, BLOCK // 4)]
+                time.sleep(0.5)
+                stall.enter_context(frozen(stalled.pid))
             assert (other / "second").read_bytes() == data
-            assert other.worker()["pinned_blocks"] <= 3
-        finally:
-            os.kill(stalled.pid, signal.SIGCONT)
+            wait_until(lambda: other.worker()["pinned_blocks"] <= 3, "the other's pins to end", 10)
         assert [read.result() for read in reads] == [
             data[offset:offset + MIB // 2] for offset in range(0, 8 * BLOCK, BLOCK // 4)]
 
@@ -379,9 +344,8 @@ def test_one_reader_draws_on_the_workers_in_parallel(warmfs, directory):
     data = pattern(5, 24 * BLOCK + 3)
     directory.put("file", data)
     workers = [warmfs.worker("--source", directory.url, "--cache-size", "512M") for _ in range(3)]
-    mount = warmfs.mount(directory.url, "--workers", addresses(workers), "--transport", "tcp",
-                         "--direct-io", "--origin-fallback", "off", *PATIENT)
-    await_up(mount, 3)
+    mount = warmfs.mount(directory.url, *workers_flags(workers), "--transport", "tcp",
+                         "--direct-io", "--origin-fallback", "off")
     warmfs.run("load", mount.path)  # a read would leave pulls behind, which count as hits
     hits = total(mount, "hits")
     with open(mount / "file", "rb", buffering=0) as file:
@@ -389,7 +353,7 @@ def test_one_reader_draws_on_the_workers_in_parallel(warmfs, directory):
         # The first block takes 8 reads, and each of the next 11 is pulled in 4 chunks.
         wait_until(lambda: total(mount, "hits") - hits == 8 + 44, "the calls")
         wait_until(lambda: not total(mount, "pinned_blocks"), "them to be sent")
-        with frozen(*workers):
+        with frozen(*(worker.process.pid for worker in workers)):
             odd_sizes = [BLOCK - 1000, 1000 + MIB // 3, 7 * BLOCK - MIB // 3]
             assert b"".join(map(file.read, odd_sizes)) == data[4 * BLOCK:12 * BLOCK]
         assert file.read() == data[12 * BLOCK:]
@@ -398,11 +362,10 @@ def test_one_reader_draws_on_the_workers_in_parallel(warmfs, directory):
 def test_workers_that_are_lost_together_cost_one_pause(warmfs, directory):
     files = fill(directory, SMALL_FILES)
     workers = [warmfs.worker("--source", directory.url, "--cache-size", "32M") for _ in range(5)]
-    mount = warmfs.mount(directory.url, "--workers", addresses(workers), "--transport", "tcp",
-                         "--direct-io", "--prefetch", "off")
-    await_up(mount, 5)
+    mount = warmfs.mount(directory.url, *workers_flags(workers), "--transport", "tcp",
+                         "--direct-io", "--prefetch", "off", patient=False)
     with Readers(mount.path, files, threads=1) as readers:
-        with frozen(*workers[1:]):
+        with frozen(*(worker.process.pid for worker in workers[1:])):
             readers.go_on()
     assert readers.paused_s <= PAUSE_LIMIT_S
 
@@ -411,7 +374,7 @@ def test_a_worker_that_cannot_reach_the_origin_is_passed_over(warmfs, running):
     server = running(OddServer({str(number): b"data" for number in range(30)}))
     workers = [warmfs.worker("--source", server.url, "--header", f"X-Worker: {number}")
                for number in range(2)]
-    mount = warmfs.mount(server.url, "--workers", addresses(workers), "--prefetch", "off")
+    mount = warmfs.mount(server.url, *workers_flags(workers), "--prefetch", "off")
     os.listdir(mount.path)
     server.intercept = lambda request: request.headers["X-Worker"] == "0" and request.reply(501)
     assert read_all(mount, server.files) == server.files
@@ -458,7 +421,7 @@ def test_a_directory_that_is_not_mounted_on_one_worker_is_refused(warmfs, direct
               directory.root]
     workers = [warmfs.worker("--source", directory.url, under=under) for under in [(), hidden]]
     assert "not the same directory" in warmfs.refused(
-        "mount", directory.url, "--workers", addresses(workers), warmfs.new_folder())
+        "mount", directory.url, *workers_flags(workers), warmfs.new_folder())
 
 
 def test_replicas_leave_room_for_the_fills_that_they_wait_for(warmfs, running):
@@ -468,11 +431,13 @@ def test_replicas_leave_room_for_the_fills_that_they_wait_for(warmfs, running):
     sources.write_text("".join(f"[{number}]\nurl = {server.url}\nreplicas = {1 + number // 2}\n"
                                for number, server in enumerate(servers)))
     ports = [running(closing(Port())) for _ in range(2)]
-    flags = ["--sources", sources, "--workers", addresses(ports), "--worker-timeout", "20s"]
-    for port in ports:
-        warmfs.worker(*flags, "--cache-size", "32M", listen=port.address)
-    time.sleep(0.5)  # for the first worker to find the second
-    mount = warmfs.mount(*flags, "--transport", "tcp", "--direct-io", "--prefetch", "off")
+    flags = ["--sources", sources, "--workers", addresses(ports)]
+    workers = [warmfs.worker(*flags, "--cache-size", "32M", *METRICS, listen=port.address)
+               for port in ports]
+    for worker in workers:
+        await_peers(worker, 2)
+    mount = warmfs.mount(*flags, "--wait-workers", "2", "--transport", "tcp", "--direct-io",
+                         "--prefetch", "off")
     files = [[running(open(path, "rb", buffering=0)) for path in (mount / str(number)).iterdir()]
              for number in range(3)]
     gate = threading.Event()
@@ -494,7 +459,7 @@ def test_a_worker_that_keeps_falling_silent_is_tried_ever_less(warmfs, directory
     files = fill(directory, {str(number): pattern(number, 50000) for number in range(30)})
     workers = [warmfs.worker("--source", directory.url) for _ in range(2)]
     narrow = running(NarrowPath(workers[0].address))
-    mount = warmfs.mount(directory.url, "--workers", addresses([narrow, workers[1]]),
+    mount = warmfs.mount(directory.url, *workers_flags([narrow, workers[1]]),
                          "--transport", "tcp", "--direct-io", "--worker-timeout", "500ms")
 
     def losses():

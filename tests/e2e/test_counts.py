@@ -1,39 +1,23 @@
 """What speed rests on, as far as it can be counted: messages, requests, memory and wake-ups."""
 
-import json
 import os
 import random
 import re
 import time
 from contextlib import ExitStack
+from itertools import cycle
 from pathlib import Path
-from subprocess import PIPE, Popen
 
 import pytest
 
+from clusters import await_fills
 from data import drop_page_cache, file_sizes, in_parallel
-from harness import BIN, BLOCK, KIB, MIB
-from origins import Origin
+from harness import BLOCK, KIB, MIB, sanitizer
+from origins import SimulatedBucket, small
 from servers import wait_until
 
-
-class SimulatedBucket(Origin):
-    """fsbench origin, which counts requests by kind."""
-
-    def __init__(self, *args):
-        self._process = Popen([BIN / "fsbench", "origin", *args], text=True,
-                              stdin=PIPE, stdout=PIPE)
-        state = json.loads(self._process.stdout.readline())
-        self.url = f"s3://{state['bucket']}/"
-        self.flags = ("--endpoint", state["url"], "--no-sign-request")
-
-    def __getitem__(self, counter):
-        print(file=self._process.stdin, flush=True)
-        return json.loads(self._process.stdout.readline())[counter]
-
-    def close(self):
-        self._process.communicate()
-        assert self._process.returncode == 0
+unsanitized = pytest.mark.skipif(bool(sanitizer()),
+                                 reason="a sanitizer has memory and a thread of its own")
 
 
 @pytest.fixture
@@ -47,8 +31,10 @@ def simulate():
         yield start
 
 
-def small(mount, number):
-    return mount / f"files/{number // 1000:04}/{number:07}.bin"
+def read_past_the_page_cache(path):
+    with open(path, "rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        file.read()
 
 
 def test_a_small_file_costs_one_get_and_one_fuse_message(mount_through, transport, simulate):
@@ -73,8 +59,10 @@ def test_a_small_file_costs_one_get_and_one_fuse_message(mount_through, transpor
         return {kind: mount.fuse()[kind] - before[kind] for kind in ("reads", "lookups")}
 
     # Dropping pages is advice. A page that stays splits its file's read in two, now and then.
-    passes = [messages_of_a_pass() for _ in range(3)]
-    assert {"reads": 2500, "lookups": 0} in passes
+    passes, exact = [], {"reads": 2500, "lookups": 0}
+    while exact not in passes and len(passes) < 3:
+        passes.append(messages_of_a_pass())
+    assert exact in passes
     assert all(seen["reads"] <= 2505 and seen["lookups"] == 0 for seen in passes), passes
 
 
@@ -88,10 +76,11 @@ def test_reading_some_files_whole_fetches_the_rest_of_their_directory(
     for number in range(505, 520):
         small(mount, number).read_bytes()
 
+    # After a pause only new misses begin the prefetch again, and these are the last in its order.
+    numbers = cycle(reversed(range(500)))
+
     def is_fetched_as_the_job_reads_on():
-        with open(small(mount, 500), "rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-            file.read()
+        read_past_the_page_cache(small(mount, next(numbers)))
         return mount.worker()["blocks"] == 1000
 
     wait_until(is_fetched_as_the_job_reads_on, "the directory")
@@ -114,8 +103,13 @@ def test_neighbours_evict_nothing(mount_through, transport, simulate):
     mount = mount_through(transport, simulate("files=1000x64K"), cache_size="8M")
     for number in range(10):
         small(mount, number).read_bytes()
-    wait_until(lambda: mount.worker()["used_bytes"] == 8 * MIB, "the cache to fill")
-    wait_until(lambda: mount.worker()["filling_blocks"] == 0, "the fills to end")
+
+    def is_full_as_the_job_reads_on():
+        read_past_the_page_cache(small(mount, 9))
+        return mount.worker()["used_bytes"] == 8 * MIB
+
+    wait_until(is_full_as_the_job_reads_on, "the cache to fill")
+    await_fills(mount)
     assert mount.worker()["evictions"] <= 2  # by the last two reads themselves
 
 
@@ -123,12 +117,15 @@ def test_a_crowded_cache_fetches_nothing_twice(mount_through, transport, simulat
     bucket = simulate("files=128x512K", "--origin-delay=5ms")
     mount = mount_through(transport, bucket, "--prefetch", "off", "--direct-io", cache_size="8M")
 
-    def read(number):
+    def is_late(number):
+        """A worker keeps a block for a second, for the mount that has waited for it."""
         with open(small(mount, number), "rb", buffering=0) as file:
-            return len(file.read(512 * KIB))
+            began = time.monotonic()
+            assert len(file.read(512 * KIB)) == 512 * KIB
+            return time.monotonic() - began >= 1
 
-    assert set(in_parallel(read, range(128), threads=32)) == {512 * KIB}
-    assert mount.worker()["origin_bytes"] == 64 * MIB
+    late = sum(in_parallel(is_late, range(128), threads=32))
+    assert 128 <= mount.worker()["origin_bytes"] / (512 * KIB) <= 128 + late
 
 
 def test_a_walk_lists_the_next_directories_ahead(mount_through, transport, simulate):
@@ -136,8 +133,12 @@ def test_a_walk_lists_the_next_directories_ahead(mount_through, transport, simul
     mount = mount_through(transport, bucket)
     folders = sorted((mount / "files").iterdir())
     lists = bucket["lists"]
-    for folder in folders[:3]:
+    began = []
+    for folder in folders:
+        began.append(time.monotonic())
         os.listdir(folder)
+        if len(began) >= 3 and time.monotonic() - began[-3] < 2:  # a longer pause ends a walk
+            break
     wait_until(lambda: bucket["lists"] - lists == 20, "the siblings")
     assert len(file_sizes(mount / "files")) == 20000 and bucket["lists"] - lists == 20
 
@@ -167,15 +168,10 @@ def status_of(pid, field):
     return [int(value) for value in re.findall(rf"^{field}:\s*(\d+)", text, re.MULTILINE)]
 
 
-def skip_if_sanitized(mount):
-    if re.search(r"lib[at]san", Path(f"/proc/{mount.pid}/maps").read_text()):
-        pytest.skip("a sanitizer has memory and a thread of its own")
-
-
+@unsanitized
 def test_many_half_read_files_stay_within_the_buffers(mount_through, simulate):
     mount = mount_through("tcp", simulate("files=500x2M"), "--buffer-size", "8M", "--direct-io",
                           cache_size="64M")
-    skip_if_sanitized(mount)
     before = status_of(mount.pid, "RssAnon")[0] * KIB
     with ExitStack() as stack:
         files = [stack.enter_context(open(small(mount, number), "rb", buffering=0))
@@ -184,9 +180,9 @@ def test_many_half_read_files_stay_within_the_buffers(mount_through, simulate):
         assert status_of(mount.pid, "RssAnon")[0] * KIB - before <= 8 * MIB + 4 * MIB
 
 
+@unsanitized
 def test_an_idle_mount_does_not_wake(mount_through, transport, simulate):
-    mount = mount_through(transport, simulate("files=1x1M"))
-    skip_if_sanitized(mount)
+    mount = mount_through(transport, simulate("files=1x1M"), "--worker-timeout", "2s")
     small(mount, 0).read_bytes()
 
     def switches():

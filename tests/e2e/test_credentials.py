@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from aws import Issuer, Keys, Mock, MockS3, logs
+from data import errno_of
 from servers import wait_until
 
 FIRST, SECOND = Keys.named("first"), Keys.named("second")
@@ -78,12 +79,6 @@ def refusal(warmfs, s3, *flags, env=None):
 def read_at_once(mounted):
     with ThreadPoolExecutor(16) as pool:
         assert set(pool.map(lambda n: (mounted / f"{n}").read_bytes(), range(16))) == {b"content"}
-
-
-def errno_of(action):
-    with pytest.raises(OSError) as caught:
-        action()
-    return caught.value.errno
 
 
 def test_the_order_is_that_of_the_aws_cli(warmfs, s3, issuer, services):
@@ -219,13 +214,13 @@ def test_nearby_services_are_not_asked_through_a_proxy(warmfs, s3, issuer, servi
 
 @pytest.mark.parametrize("service", ["web identity", "container", "instance"])
 def test_renewal_comes_before_expiry(warmfs, s3, issuer, services, service):
-    issuer.lifetime_s = 4
-    began = time.monotonic()
+    issuer.lifetime_s = 10
     mounted = mount(warmfs, s3, env=services[service])
     issuer.password, issuer.lifetime_s = "hush-rotated", 3600
     write(warmfs, token=issuer.password)
     wait_until(lambda: len(issuer.granted) == 2, "a renewal")
-    assert time.monotonic() - began < 4
+    (_, expiry), (renewal, _) = issuer.times
+    assert renewal < expiry
     wait_until(lambda: (mounted / f"{time.time()}").exists() or s3.signers[-1] == issuer.granted[1],
                "the new keys to be used")
     assert set(s3.refusals) <= {"NoSuchKey"}
@@ -374,7 +369,7 @@ def test_a_process_starts_clean_and_is_ended_with_the_mount(warmfs, s3):
     began = time.monotonic()
     mounted.unmount()
     wait_until(lambda: not warmfs.processes(), "the process to end")
-    assert time.monotonic() - began < 5
+    assert time.monotonic() - began < 10  # it would be ended after 15 s in any case
 
 
 def test_a_process_that_hangs(warmfs, s3):

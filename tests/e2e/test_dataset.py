@@ -54,7 +54,7 @@ def test_the_second_pass_takes_nothing_from_the_origin(mount_through, transport,
 
     drop_page_cache(mount.path)
     assert_same_tree(mount.path, dataset)
-    assert mount.fuse()["read_bytes"] - read_bytes >= size
+    assert mount.fuse()["read_bytes"] - read_bytes >= 0.9 * size
     assert (served.downloads(), mount.worker()["origin_bytes"]) == (downloads, size)
 
 

@@ -3,16 +3,13 @@
 import fcntl
 import json
 import os
-import signal
 import subprocess
 import time
-from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
 from data import drop_page_cache, pattern
-from harness import BLOCK, NOBODY, skip_unavailable, suspend
+from harness import BLOCK, NOBODY, frozen, skip_unavailable, thread_names
 from servers import wait_until
 
 PROMPT_S = 10  # well short of the 30 s for which a request waits
@@ -39,15 +36,6 @@ def skip_leak_check(warmfs):
     warmfs.env["LSAN_OPTIONS"] = "detect_leaks=0"
 
 
-@contextmanager
-def hung(server):
-    suspend(server.pid)
-    try:
-        yield
-    finally:
-        os.kill(server.pid, signal.SIGCONT)
-
-
 @pytest.fixture
 def remote(warmfs, directory):
     """A mount that stands in for NFS. Every open and read of it goes to its daemon."""
@@ -70,11 +58,6 @@ def start_reading(warmfs):
             reader.kill()
 
 
-def directory_threads(pid):
-    return sum(path.read_text() == "warmfs-dir\n"
-               for path in Path(f"/proc/{pid}/task").glob("*/comm"))
-
-
 def test_a_hung_source_holds_up_only_its_own_cold_reads(warmfs, remote, new_origin, transport,
                                                         start_reading):
     healthy = new_origin("directory")
@@ -88,10 +71,10 @@ def test_a_hung_source_holds_up_only_its_own_cold_reads(warmfs, remote, new_orig
     cold = list((mount / "nfs/cold").iterdir())
     drop_page_cache(mount / "nfs")
 
-    with hung(remote):
+    with frozen(remote.pid):
         readers = [start_reading(path) for path in cold]
         serving = worker.process.pid if worker else mount.pid
-        wait_until(lambda: directory_threads(serving) >= 64, "every thread to be taken")
+        wait_until(lambda: thread_names(serving).count("warmfs-dir") >= 64, "all to be taken")
         start = time.monotonic()
         assert (mount / "nfs/cached").read_bytes() == pattern("cached", 1000)
         assert (mount / "disk/file").read_bytes() == b"healthy"
@@ -112,7 +95,7 @@ def test_stopping_does_not_wait_for_a_hung_source(warmfs, remote, start_reading,
     mount = warmfs.mount(remote.path, *(["--workers", worker.address] if worker else []))
     assert len(os.listdir(mount / "cold")) == 80
     requests = mount.worker()["origin_requests"]
-    with hung(remote):
+    with frozen(remote.pid):
         reader = start_reading(mount / "cold/0")
         wait_until(lambda: mount.worker()["origin_requests"] > requests, "the read to hang")
         start = time.monotonic()
@@ -129,7 +112,7 @@ def test_a_source_that_is_hung_at_the_start_is_refused(warmfs, remote):
     skip_leak_check(warmfs)
     point = warmfs.new_folder()
     os.listdir(remote.path)
-    with hung(remote):
+    with frozen(remote.pid):
         # The first path resolves from the kernel's cache, and the second does not.
         starts = [warmfs.start("mount", "-f", remote.path, point),
                   warmfs.start("worker", "--listen", "127.0.0.1:0", "--source", remote / "a/b")]

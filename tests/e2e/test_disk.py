@@ -5,6 +5,7 @@ import random
 import stat
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -16,6 +17,7 @@ from odd_server import OddServer
 from servers import wait_until
 
 LITTLE_RAM = ["--cache-size", "16M"]
+CHANCE = random.Random(1)
 
 
 def dataset(large=2, small=100, prefix=""):
@@ -31,7 +33,7 @@ def size_of(files):
 
 def check(mount, files):
     drop_page_cache(mount.path)
-    names = random.sample(sorted(files), len(files))
+    names = CHANCE.sample(sorted(files), len(files))
     same = in_parallel(lambda name: (mount / name).read_bytes() == files[name], names, threads=4)
     assert all(same), [name for name, is_same in zip(names, same) if not is_same]
 
@@ -50,6 +52,15 @@ def fetched(mount, files):
     before = settled(mount)["origin_bytes"]
     check(mount, files)
     return settled(mount)["origin_bytes"] - before
+
+
+def store(warmfs, mount, files):
+    """As fetched(), and they are then on the disk. It skips a write that has waited for 2 s."""
+    began = time.monotonic()
+    origin_bytes = fetched(mount, files)
+    if time.monotonic() - began >= 2 and mount.worker()["disk_skipped_writes"]:
+        warmfs.run("load", mount.path)
+    return origin_bytes
 
 
 def kill(warmfs, mount):
@@ -91,7 +102,7 @@ def test_what_does_not_fit_in_ram_is_read_from_the_disk(warmfs, web_folder, tran
         worker = warmfs.worker("--source", web_folder.url, *flags)
         mount = warmfs.mount(web_folder.url, "--workers", worker.address, "--transport", transport)
 
-    assert fetched(mount, files) == size_of(files)
+    assert store(warmfs, mount, files) == size_of(files)
     assert fetched(mount, files) == 0
     worker = settled(mount)
     assert worker["disk_read_bytes"] >= size_of(files) - 16 * MIB
@@ -105,11 +116,11 @@ def test_it_is_warm_after_a_restart_or_a_crash(warmfs, new_origin, kind, end):
     files = fill(origin, dataset())
     flags = [*origin.source, *LITTLE_RAM, *flags_for(warmfs.new_folder())]
     mount = warmfs.mount(*flags, env=origin.env)
-    check(mount, files)
     if end == "kill":
-        settled(mount)
+        store(warmfs, mount, files)
         kill(warmfs, mount)
     else:
+        check(mount, files)
         warmfs.run("unmount", mount.path)  # the next one waits for what this one still writes
 
     changed = fill(origin, {"small/0": pattern("new", len(files["small/0"]))})
@@ -127,7 +138,7 @@ def test_crashes_amid_writes_give_no_wrong_byte_and_no_damage(warmfs, web_folder
                               stderr=subprocess.DEVNULL) as reader:
             reader.stdout.read(BLOCK)
             wait_until(lambda: mount.worker()["disk_blocks"] > 0, "a block to be written")
-            reader.stdout.read(random.randrange(5 * BLOCK))
+            reader.stdout.read(CHANCE.randrange(5 * BLOCK))
             mount.kill()
             reader.kill()
         warmfs.run("unmount", mount.path)
@@ -158,7 +169,7 @@ def test_what_is_on_the_disk_is_read_while_the_origin_stalls(warmfs, running):
     mount = warmfs.mount(server.url, *LITTLE_RAM, "--prefetch", "off",
                          *flags_for(warmfs.new_folder()))
     files = {name.replace("/", "-"): data for name, data in files.items()}
-    check(mount, files)
+    store(warmfs, mount, files)
     before = settled(mount)["disk_read_bytes"]
 
     flowing = threading.Event()
@@ -216,7 +227,7 @@ def test_damage_is_a_miss_and_a_warning_and_heals(warmfs, web_folder, name, harm
     folder = warmfs.new_folder()
     flags = [web_folder.url, *LITTLE_RAM, *flags_for(folder)]
     mount = warmfs.mount(*flags)
-    check(mount, files)
+    store(warmfs, mount, files)
     mount.unmount()
 
     if not is_running:
@@ -224,7 +235,7 @@ def test_damage_is_a_miss_and_a_warning_and_heals(warmfs, web_folder, name, harm
     mount = warmfs.mount(*flags)
     if is_running:
         harm(folder / "warmfs-disk" / name)
-    assert fetched(mount, files) > 0
+    assert store(warmfs, mount, files) > 0
     warnings = [line for line in mount.log().splitlines()
                 if " warn: " in line and "no direct I/O" not in line]
     assert len(warnings) == 1 and str(folder) in warnings[0], warnings
@@ -237,8 +248,8 @@ def test_a_full_filesystem_keeps_what_fits(warmfs, web_folder, filesystem):
     flags = [web_folder.url, *LITTLE_RAM, *flags_for(filesystem("tmpfs", 40))]
     mount = warmfs.mount(*flags)
     check(mount, files)
-    assert "its filesystem is full" in mount.log()
     worker = settled(mount)
+    assert "its filesystem is full" in mount.log()
     assert worker["disk_capacity_bytes"] == 32 * MIB
     assert worker["disk_used_bytes"] >= 24 * MIB
 

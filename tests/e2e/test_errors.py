@@ -10,13 +10,12 @@ import time
 import pytest
 
 from data import errno_of, fill
-from harness import skip_unavailable
+from harness import frozen, skip_unavailable
 from odd_server import OddServer
 from orders import AS_NOBODY
 from servers import wait_until
-from test_cluster import frozen
-from test_metrics import METRICS, meter
 from tracing import Trace, errors
+from watching import METRICS, meter
 
 AS_STRANGER = ["setpriv", "--reuid=4321", "--regid=4321", "--clear-groups"]
 
@@ -111,7 +110,7 @@ def test_a_worker_tells_its_own_failures_and_a_mount_does_without_it(warmfs, dir
     assert (mount / "gone").stat().st_size == 1
     directory.delete("gone")
     assert errno_of((mount / "gone").read_bytes) in [errno.ESTALE, errno.ENOENT]
-    with frozen(worker):
+    with frozen(worker.process.pid):
         told = errors(warmfs, mount.path)
     assert told["read", "/gone"]["result"] == "ESTALE"
     assert worker.address in told["read", "/gone"]["cause"]

@@ -6,22 +6,21 @@ The fifth, a lossy RDMA link, is in test_rdma_pair.py.
 import errno
 import random
 import secrets
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 
+from clusters import workers_flags
 from data import errno_of, fill, pattern
-from harness import KIB, MIB
+from harness import KIB, MIB, frozen
 from odd_server import OddServer
-from origins import Bucket
+from origins import Bucket, SimulatedBucket, small
 from servers import MinIO
-from test_cluster import addresses, frozen
-from test_counts import SimulatedBucket, small
-from watching import Top, job, naming
+from watching import EXACT, Top, job, naming
 
-UNCACHED = ["--direct-io", "--prefetch", "off"]  # so each read reaches a worker, and only then
 DELAY_S = 0.3
 FILES = {f"{number}": pattern(number, 256 * KIB) for number in range(128)}
 
@@ -42,20 +41,20 @@ def causes(report):
 def cluster(warmfs, origin, count, *flags, cache_size="128M"):
     workers = [warmfs.worker("--source", *origin.source, "--cache-size", cache_size, env=origin.env)
                for _ in range(count)]
-    mount = warmfs.mount(*origin.source, "--workers", addresses(workers), "--transport", "tcp",
-                         "--wait-workers", count, *UNCACHED, *flags)
+    mount = warmfs.mount(*origin.source, *workers_flags(workers), "--transport", "tcp", *EXACT,
+                         *flags)
     return mount, *workers
 
 
 def test_a_healthy_mount_blames_the_application(warmfs, directory):
     fill(directory, FILES)
-    mount, *workers = cluster(warmfs, directory, 2, "--worker-timeout", "1m")
+    mount, *workers = cluster(warmfs, directory, 2)
     warmfs.run("load", mount.path)
     with Top(warmfs, mount.path) as top, Top(warmfs, workers[0].address) as of_worker:
         top.await_verdict("application", "idle")
         with job(read_any(mount, pause_s=0.1), threads=1):
-            assert top.await_verdict("application", "unhurried")["also"] == []
-            assert of_worker.await_verdict("application", "unhurried")["also"] == []
+            top.await_verdict("application", "unhurried", alone=True)
+            of_worker.await_verdict("application", "unhurried", alone=True)
         with job(read_any(mount)):
             top.await_report(lambda report: report["verdict"]["blame"] != "application",
                              "readers that never pause to be held back", in_a_row=3)
@@ -71,9 +70,9 @@ def test_a_slow_origin(warmfs, running):
             Top(warmfs, worker.address, interval="500ms") as of_worker, \
             job(lambda number: small(mount, number % 1000).read_bytes()):
         for view in [top, of_worker]:
-            view.await_verdict("origin", "slow")
+            view.await_verdict("origin", "slow", alone=True)
             report = view.await_report(lambda report: report["origin"]["first_byte_s"], "a fetch")
-            assert report["origin"]["first_byte_s"] >= 0.99 * DELAY_S and report["also"] == []
+            assert report["origin"]["first_byte_s"] >= 0.99 * DELAY_S
 
 
 def test_an_origin_that_answers_nothing_or_throttles(warmfs, running):
@@ -81,23 +80,18 @@ def test_an_origin_that_answers_nothing_or_throttles(warmfs, running):
     mount, _ = cluster(warmfs, origin, 1)
     assert len(list(mount.path.iterdir())) == len(FILES)
     (mount / "0").read_bytes()
-    fault = "silence"
-
-    def intercept(request):
-        while fault == "silence":
-            time.sleep(0.01)
-        return request.reply(429) if fault == "throttling" else False
-
-    origin.intercept = intercept
+    speaks, serves = threading.Event(), threading.Event()
+    origin.intercept = lambda request: speaks.wait() and not serves.is_set() and request.reply(429)
     with Top(warmfs, mount.path, interval="500ms") as top, job(read_any(mount), threads=16):
         try:
             report = top.await_verdict("origin", "silent")
             assert report["in_flight"] > 0 and report["oldest_s"] >= 2
-            fault = "throttling"
+            speaks.set()
             top.await_report(lambda report: naming(report["verdict"]) == ("origin", "throttled"),
                              "throttling")
         finally:
-            fault = None
+            serves.set()
+            speaks.set()
 
 
 @pytest.fixture
@@ -114,7 +108,7 @@ def test_a_close_that_waits_for_the_origin_is_not_stuck_in_the_mount(warmfs, own
         top.await_state("live")
         with open(mount / "checkpoint", "wb", buffering=0) as file:
             file.write(FILES["0"])
-            with frozen(own_minio):
+            with frozen(own_minio.process.pid):
                 closed = pool.submit(file.close)
                 top.await_report(lambda report: naming(report["verdict"]) == ("origin", "uploading")
                                  and report["oldest_s"] >= 2, "the upload")
@@ -136,7 +130,9 @@ def test_wrong_credentials(warmfs, own_minio):
 
     with Top(warmfs, mount.path) as top, Top(warmfs, worker.address) as of_worker, \
             job(fail_to_read, threads=1):
-        assert top.await_verdict("origin", "denied")["operations"]["read"]["errors_per_s"] > 0
+        top.await_verdict("origin", "denied")
+        top.await_report(lambda report: "read" in report["operations"]
+                         and report["operations"]["read"]["errors_per_s"] > 0, "failed reads")
         of_worker.await_verdict("origin", "denied")
 
 
@@ -146,7 +142,7 @@ def test_a_frozen_worker(warmfs, directory, timeout):
     mount, well, sick = cluster(warmfs, directory, 2, "--worker-timeout", timeout)
     with Top(warmfs, mount.path) as top, job(read_any(mount, pause_s=0.05), threads=2):
         top.await_state("live")
-        with frozen(sick):
+        with frozen(sick.process.pid):
             top.await_report(lambda report: naming(report["verdict"]) == ("worker", "frozen")
                              and report["verdict"]["subject"] == sick.address
                              and report["workers"][sick.address]["up"] == (timeout == "1m")
@@ -169,8 +165,8 @@ def test_a_killed_worker_is_down_and_not_frozen(warmfs, directory):
 def test_a_cache_that_is_too_small(warmfs, running, kind):
     origin = running(closing(SimulatedBucket("--origin-delay=20ms", "files=128x256K")))
     mount = (cluster(warmfs, origin, 1, cache_size="8M")[0] if kind == "remote" else
-             warmfs.mount(*origin.source, "--cache-size", "8M", *UNCACHED))
+             warmfs.mount(*origin.source, "--cache-size", "8M", *EXACT))
     with Top(warmfs, mount.path) as top, \
             job(lambda number: small(mount, random.Random(number).randrange(128)).read_bytes(), 8):
-        report = top.await_verdict("cache", "too_small")
-        assert report["cache"]["capacity_bytes"] == 8 * MIB and report["also"] == []
+        report = top.await_verdict("cache", "too_small", alone=True)
+        assert report["cache"]["capacity_bytes"] == 8 * MIB

@@ -14,10 +14,12 @@ import pytest
 from data import drop_page_cache, errno_of, fill, pattern
 from harness import BLOCK
 from odd_server import OddServer, Relay, relayed
+from orders import cached
 from servers import wait_until
 
 either_worker = pytest.mark.parametrize("transport", ["embedded", "shm"])
 KERNEL_TICKS_S = 0.02
+RENEWED_TTL = "16s"  # whose last quarter outlasts a stall
 
 
 @pytest.fixture
@@ -91,7 +93,7 @@ def test_refresh_reaches_past_a_shared_worker_and_says_what_it_cannot_do(warmfs,
     fill(bucket, {"d/file": b"old", "e/file": b"old"})
     relay, origin = relay_for(bucket)
     worker = warmfs.worker("--source", *origin.source, env=origin.env)
-    first, second = (warmfs.mount(origin.url, "--workers", worker.address) for _ in range(2))
+    first, second = (warmfs.mount(*origin.source, "--workers", worker.address) for _ in range(2))
     tree_of(first)
     assert (second / "e/file").read_bytes() == b"old"
     bucket.put("d/file", b"newer")
@@ -113,8 +115,10 @@ def test_revalidating_costs_a_listing(mount_through, new_origin, relay_for, tran
     os.listdir(mount.path)
     time.sleep(0.5 + KERNEL_TICKS_S)
     relay.requests.clear()
+    began = time.monotonic()
     assert len(os.listdir(mount.path)) == 100
-    assert len(relay.requests) == 1
+    probes = 4 * int(time.monotonic() - began)  # of a listing that takes over a second
+    assert 1 <= len(relay.requests) <= 1 + probes
 
 
 @either_worker
@@ -122,7 +126,7 @@ def test_names_in_use_are_renewed_without_a_reader_waiting(
         mount_through, bucket, relay_for, transport):
     files = fill(bucket, {f"d/{number}": b"data" for number in range(50)})
     relay, origin = relay_for(bucket)
-    mount = mount_through(transport, origin, "--metadata-ttl", "8s")
+    mount = mount_through(transport, origin, "--metadata-ttl", RENEWED_TTL)
     assert tree_of(mount) == files
     relay.requests.clear()
     relay.open.clear()
@@ -141,7 +145,7 @@ def test_names_in_use_are_renewed_without_a_reader_waiting(
 def test_a_lone_name_in_use_is_renewed_too(mount_through, web_folder, relay_for):
     web_folder.put("file", b"data")
     relay, origin = relay_for(web_folder)
-    mount = mount_through("embedded", origin, "--metadata-ttl", "8s")
+    mount = mount_through("embedded", origin, "--metadata-ttl", RENEWED_TTL)
     (mount / "file").read_bytes()
     relay.requests.clear()
     relay.open.clear()
@@ -152,7 +156,7 @@ def test_a_lone_name_in_use_is_renewed_too(mount_through, web_folder, relay_for)
 @either_worker
 @pytest.mark.parametrize("kind", ["s3", "html"])
 def test_an_open_by_name_after_the_ttl_costs_little_and_sees_a_change(
-        mount_through, new_origin, relay_for, transport, kind):
+        warmfs, mount_through, new_origin, relay_for, transport, kind):
     origin = new_origin(kind)
     files = fill(origin, {f"{number:03}": b"old" for number in range(100)})
     relay, through = relay_for(origin)
@@ -163,6 +167,12 @@ def test_an_open_by_name_after_the_ttl_costs_little_and_sees_a_change(
     relay.requests.clear()
     assert (mount / "000").read_bytes() == b"newer"
     assert len(relay.requests) <= 3
+
+    # Names are asked about by themselves for as long as the listing takes, so it is waited for.
+    assert all((mount / name).read_bytes() == files[name] for name in list(files)[:5])
+    wait_until(lambda: any("max-keys=1000" in request or request.endswith("/")
+                           for request in relay.requests), "the listing to begin")
+    cached(warmfs, mount.path)
     assert {name: (mount / name).read_bytes() for name in files} == files
     assert len(relay.requests) < 60
 
@@ -231,10 +241,10 @@ def test_a_new_mount_reads_what_its_worker_has_during_an_outage(warmfs, bucket, 
     files = fill(bucket, {"d/file": b"data"})
     relay, origin = relay_for(bucket)
     worker = warmfs.worker("--source", *origin.source, "--metadata-ttl", "200ms", env=origin.env)
-    assert tree_of(warmfs.mount(origin.url, "--workers", worker.address)) == files
+    assert tree_of(warmfs.mount(*origin.source, "--workers", worker.address)) == files
     relay.refused_share = 1
     time.sleep(0.3)
-    assert tree_of(warmfs.mount(origin.url, "--workers", worker.address)) == files
+    assert tree_of(warmfs.mount(*origin.source, "--workers", worker.address)) == files
 
 
 @either_worker

@@ -14,8 +14,8 @@ from data import fill, pattern
 from harness import BLOCK, KIB, suspend
 from library import BUILD, LIBRARY, SIZE_UNKNOWN, Connection, job
 from library_jobs import BYTES, FILES, fails
+from odd_server import Corrupter
 from servers import Port, wait_until
-from test_verify import Corrupter
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "docs" / "examples"

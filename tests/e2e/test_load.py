@@ -12,12 +12,14 @@ from contextlib import suppress
 
 import pytest
 
+from clusters import addresses, await_fills, await_total, await_up, total, workers_flags
 from data import fill, pattern
-from harness import BLOCK, MIB, skip_unavailable
+from harness import BLOCK, MIB, skip_unavailable, thread_names
 from odd_server import OddServer, Relay, relayed
-from orders import (AS_NOBODY, TREE, TREE_BYTES, Cluster, await_steady, await_up, blocks, cached,
-                    failures, holding_back, order, total)
+from orders import (AS_NOBODY, TREE, TREE_BYTES, Cluster, blocks, cached, failures, holding_back,
+                    order)
 from servers import wait_until
+from watching import METRICS, await_peers
 
 
 def small_files(count):
@@ -26,6 +28,11 @@ def small_files(count):
 
 def is_download(request):
     return request.command == "GET" and request.path != "/"
+
+
+def await_end_of_load(mount):
+    """Its command has gone. A load's thread lasts until its fetches have all been answered."""
+    wait_until(lambda: "warmfs-job" not in thread_names(mount.pid), "the load to end")
 
 
 def test_load_fetches_each_byte_once_and_none_to_the_mount(warmfs, mount_through, transport,
@@ -55,7 +62,8 @@ def test_free_empties_the_workers_and_the_kernel_and_load_resumes(warmfs, mount_
 
     report = order(warmfs, "free", mount / "a")
     assert (report["files"], report["freed_bytes"]) == (len(TREE) - 1, TREE_BYTES - BLOCK)
-    assert (cached(warmfs, mount / "a"), mount.worker()["used_bytes"]) == (0, BLOCK)
+    assert cached(warmfs, mount / "a") == 0
+    await_total(mount, "used_bytes", BLOCK)
     assert warmfs.run("free", mount / "a/0").stdout == "freed 0 B of 20 files\n"
     assert order(warmfs, "load", mount.path)["fetched_bytes"] == TREE_BYTES - BLOCK
 
@@ -98,6 +106,7 @@ def test_load_displaces_other_data_and_not_its_own(warmfs, mount_through, direct
     mount = mount_through("embedded", directory, cache_size="32M")
     order(warmfs, "load", *(mount / f"new/{number:02}" for number in [4, 5, 6]))
     order(warmfs, "load", mount / "old")
+    await_fills(mount)
     assert order(warmfs, "load", mount / "new")["fetched_bytes"] == 4 * BLOCK
 
 
@@ -106,6 +115,7 @@ def test_what_is_cached_already_counts_as_just_loaded(warmfs, mount_through, dir
     mount = mount_through("embedded", directory, cache_size="16M")
     for name in ["first", "second", "first", "third"]:
         order(warmfs, "load", mount / name)
+        await_fills(mount)
     assert cached(warmfs, mount / "first") == 2 * BLOCK
 
 
@@ -125,20 +135,16 @@ def test_a_list_that_cannot_fit_is_gone_through_in_order(warmfs, running):
     listed = warmfs.folder / "list"
     listed.write_text("".join(f"{mount / name}\n" for name in names + ["03"]))
     warmfs.run("status", mount.path)
-    served, turn = [], threading.Condition()
+    served = []
 
-    def serve_in_turn(request):
-        """Two GETs that are sent together may arrive either way round. Any other would time out."""
-        name = request.path[1:]
-        if request.command != "GET" or name not in names:
-            return False
-        with turn:
-            turn.wait_for(lambda: len(served) >= names.index(name), 5)
-            served.append(name)
-            server.send_file(request, files[name])
-            turn.notify_all()
+    def serve_alone(request):
+        """A block that its fill still held would be spared, and the next evicted in its place."""
+        if is_download(request):
+            served.append(request.path[1:])
+            await_total(mount, "filling_blocks", 1)
+        return False
 
-    server.intercept = serve_in_turn
+    server.intercept = serve_alone
     report = order(warmfs, "load", "--from", listed, status=1)
     assert report["stderr"].startswith("warmfs: the data cannot fit")
     assert served == names
@@ -156,6 +162,7 @@ def test_a_sampler_is_served_as_it_writes(warmfs, mount_through, directory, coun
         for name in names[:-1]:
             process.stdin.write(f"/{name}\n{mount.path}".encode())
             wait_until(lambda: cached(warmfs, mount / name), "a file that has been named")
+            await_fills(mount)
         report = json.loads(process.communicate(f"/{names[-1]}".encode(), 60)[0])
     assert (process.returncode, report["fits"]) == ((0, True) if count == 2 else (1, False))
     assert report["fetched_bytes"] == mount.worker()["origin_bytes"] == count * BLOCK
@@ -250,7 +257,7 @@ def test_max_rate_and_the_progress_on_a_terminal_and_off(warmfs, mount_through, 
     wait_until(lambda: re.search(line, log.read_text(), re.MULTILINE), "a line of progress")
     process.terminate()
     process.wait(60)
-    await_steady(lambda: mount.worker()["blocks"], "the load to end")
+    await_end_of_load(mount)
 
     order(warmfs, "free", mount.path)
     ours, theirs = pty.openpty()
@@ -275,7 +282,8 @@ def test_the_load_ends_with_its_command_and_resumes(warmfs, mount_through, direc
     wait_until(lambda: mount.worker()["blocks"] > 0, "the load to begin")
     process.send_signal(ending)
     assert process.wait(10) == -ending
-    loaded = await_steady(lambda: mount.worker()["blocks"], "the load to end")
+    await_end_of_load(mount)
+    loaded = mount.worker()["blocks"]
     assert loaded < 600
     assert order(warmfs, "load", mount.path)["fetched_bytes"] == (600 - loaded) * 1000
 
@@ -316,13 +324,14 @@ def test_a_worker_lost_in_a_load_fails_over_and_free_names_it(warmfs, running):
 
     report = order(warmfs, "free", mount.path, status=1)
     assert list(failures(report)) == [cluster.workers[1].address]
-    assert (report["freed_bytes"], total(mount, "blocks")) == (300000, 0)
+    assert report["freed_bytes"] == 300000
+    await_total(mount, "blocks", 0)
 
     assert "1 worker down" in order(warmfs, "load", mount.path)["stderr"]
     cluster.revive(1)
     assert 0 < order(warmfs, "load", mount.path)["fetched_bytes"] < 200000
     assert order(warmfs, "free", mount.path)["freed_bytes"] > 300000
-    assert total(mount, "blocks") == 0
+    await_total(mount, "blocks", 0)
 
 
 def test_a_worker_that_is_stopped_with_fetches_in_flight_fails_over(warmfs, running):
@@ -357,13 +366,16 @@ def test_replicas_are_all_loaded_and_copied_from_each_other(warmfs, web_folder):
     fill(web_folder, TREE)
     members = warmfs.folder / "members"
     members.write_text("127.0.0.1:1\n")
-    cluster = Cluster(warmfs, web_folder, 3, "--replicas", "2", "--workers", f"@{members}")
-    members.write_text(cluster.addresses)
+    cluster = Cluster(warmfs, web_folder, 3, "--replicas", "2", "--workers", f"@{members}",
+                      *METRICS)
+    members.write_text(addresses(cluster.workers))
     for worker in cluster.workers:
         warmfs.run("reload", worker.address)
+        await_peers(worker, 3)
     report = order(warmfs, "load", cluster.mount.path)
     assert (report["cached_bytes"], report["fetched_bytes"]) == (TREE_BYTES, 2 * TREE_BYTES)
 
+    await_total(cluster.mount, "pinned_blocks", 0)
     order(warmfs, "free", cluster.mount / "a/large")
     before = total(cluster.mount, "origin_bytes")
     order(warmfs, "load", cluster.mount.path)
@@ -379,7 +391,7 @@ def test_a_worker_without_the_source_is_passed_over(warmfs, new_origin):
     ours, other = new_origin("directory"), new_origin("directory")
     fill(ours, small_files(40))
     workers = [warmfs.worker("--source", origin.url) for origin in [ours, other]]
-    mount = warmfs.mount(ours.url, "--workers", ",".join(worker.address for worker in workers))
+    mount = warmfs.mount(ours.url, *workers_flags(workers))
     assert order(warmfs, "load", mount.path)["cached_bytes"] == 40000
     assert sorted(worker["blocks"] for worker in mount.workers()) == [0, 40]
 

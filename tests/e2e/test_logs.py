@@ -2,7 +2,6 @@
 
 import json
 import re
-import signal
 import socket
 from contextlib import ExitStack
 from http.client import HTTPConnection
@@ -10,10 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from harness import suspend
+from clusters import await_fills
+from harness import frozen
 from servers import wait_until
+from watching import METRICS
 
-METRICS = ["--metrics", "127.0.0.1:0"]
 ODD_NAME = 'a"b\\c\nforged \x1b[31m'
 
 
@@ -93,7 +93,9 @@ def test_a_name_stays_text_in_the_log(warmfs, directory, form):
         directory.delete(ODD_NAME)
         file.read()
 
-    lines = (warmfs.folder / "my log").read_text().splitlines()
+    log = warmfs.folder / "my log"
+    wait_until(lambda: "forged" in log.read_text(), "the failure's line")
+    lines = log.read_text().splitlines()
     if form == "json":
         lines = ["{time} {module} {level}: {message}".format(**json.loads(line)) for line in lines]
     assert all(re.match(r"\d{4}-\S+Z \w+ \w+: ", line) for line in lines)
@@ -107,6 +109,7 @@ def test_a_mounts_log_is_turned_over_while_it_runs(warmfs, web_folder):
     mount = warmfs.mount(*web_folder.source, "--log-level", "debug", "--log-size", "64K")
     for name in names:
         (mount / name).read_bytes()
+    await_fills(mount)  # whose last lines might turn it over just now
     logs = list(Path(mount.counters()["mounts"][0]["state_dir"]).glob("log*"))
     assert sorted(log.name for log in logs) == ["log", "log.old"]
     assert all(log.stat().st_size < 100_000 for log in logs)
@@ -164,8 +167,5 @@ def test_a_port_that_cannot_be_had_fails_the_start(warmfs, directory):
 
 def test_a_frozen_worker_is_named_and_not_waited_for(warmfs, directory):
     worker = warmfs.worker("--source", directory.url)
-    suspend(worker.process.pid)
-    try:
+    with frozen(worker.process.pid):
         assert worker.address in warmfs.refused("log-level", worker.address)
-    finally:
-        worker.process.send_signal(signal.SIGCONT)

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import pytest
 
-from data import errno_of, file_sizes, pattern
+from data import errno_of, file_sizes, fill, pattern
 from harness import BLOCK
 from odd_server import OddServer
 from origins import WebFolder
@@ -84,11 +84,6 @@ def mount_with(mount_through):
         return mount_through(transport, origin)
 
     return mount
-
-
-def fill(origin, files):
-    for name, data in files.items():
-        origin.put(name, data)
 
 
 def publish(origin, files, name="list.csv"):

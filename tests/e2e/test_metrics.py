@@ -7,55 +7,20 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
-from data import errno_of, fill, pattern
-from harness import BLOCK, KIB, MIB
+from clusters import addresses, await_fills
+from data import errno_of, fill, pattern, read_all
+from harness import BLOCK, KIB, MIB, frozen
 from odd_server import OddServer, Relay, relayed
 from servers import Port, wait_until
-from test_cluster import addresses, frozen, read_all
+from watching import EXACT, METRICS, meter
 
-METRICS = ("--metrics", "127.0.0.1:0")
-EXACT = ("--direct-io", "--prefetch", "off")  # each read() is one request, and there are no others
 PARTS = ["network", "queue", "service", "origin"]
 FILES = {f"{number}": pattern(number, 5000 + number) for number in range(12)}
 FILES_BYTES = sum(map(len, FILES.values()))
 DELAY_S = 0.25
-
-
-class Reading:
-    """reading("name", label="value") adds up the series that match, of which there must be one."""
-
-    def __init__(self, values):
-        self._values = values
-
-    def __call__(self, name, **labels):
-        found = [value for (other, have), value in self._values.items()
-                 if other == name and labels.items() <= have]
-        assert found, f"no {name} with {labels}"
-        return sum(found)
-
-    def __sub__(self, earlier):
-        return Reading({series: value - earlier._values.get(series, 0)
-                        for series, value in self._values.items()})
-
-    def labels(self, name, label):
-        return {dict(have)[label] for other, have in self._values if other == name}
-
-
-def meter(log):
-    """Returns a function that scrapes the process with this log."""
-    url = re.search(r"serving metrics at (http://127\.0\.0\.1:\d+/metrics)", log)[1]
-
-    def scrape():
-        with build_opener(ProxyHandler({})).open(url, timeout=30) as reply:
-            rows = re.findall(r"^warmfs_(\w+)(\S*) (\S+)$", reply.read().decode(), re.MULTILINE)
-        return Reading({(name, frozenset(re.findall(r'(\w+)="([^"]*)"', labels))): float(value)
-                        for name, labels, value in rows})
-
-    return scrape
 
 
 class Metered:
@@ -204,7 +169,7 @@ def test_a_wait_for_room_is_the_workers_queue(warmfs, running):
     with ThreadPoolExecutor(2) as pool:
         reads = [pool.submit(path.read, {name: data[:KIB]}) for name, data in files.items()]
         wait_until(lambda: path.of_mount()("peer_requests_in_flight") == 2, "the reads to wait")
-        time.sleep(4 * DELAY_S)  # in which the second reaches the worker
+        time.sleep(4)  # in which the second reaches the worker, which does not show it
         released.set()
         assert [read.result() for read in reads] == [None] * 2
     worker = path.of_worker()
@@ -256,7 +221,7 @@ def test_refills_tell_a_small_cache_from_a_cold_one(warmfs, directory, policy):
 
     def epoch():
         path.read(files)
-        wait_until(lambda: path.mount.worker()["filling_blocks"] == 0, "the fills to end")
+        await_fills(path.mount)
 
     _, cold = path.during(epoch)
     assert (cold("cache_filled_bytes_total"), cold("cache_refilled_bytes_total")) == (size, 0)
@@ -273,7 +238,7 @@ def test_the_disk_is_a_tier_and_its_time_is_service(warmfs, directory):
         "--disk-cache-size", "128M"))
     for name, data in files.items():
         path.read({name: data})
-        wait_until(lambda: path.mount.worker()["filling_blocks"] == 0, "the disk to have it")
+        await_fills(path.mount)
     mount, worker = path.during(lambda: path.read(files))
     assert tiers(mount, "tier_bytes_total") == {"disk": 16 * MIB}
     assert mount("peer_request_seconds_total", part="origin") == 0
@@ -295,15 +260,15 @@ def test_what_was_read_ahead_counts_once_when_it_is_read(warmfs, directory):
 
 def test_a_frozen_worker_shows_and_its_reads_fall_back(warmfs, directory):
     fill(directory, FILES)
-    path = Metered(warmfs, "tcp", directory, flags=[*EXACT, "--worker-timeout", "1s"])
+    path = Metered(warmfs, "tcp", directory, flags=[*EXACT, "--worker-timeout", "4s"])
     path.look_up(FILES)
     before = path.of_mount()
-    with frozen(path.worker):
+    with frozen(path.worker.process.pid):
         path.read(FILES)
         assert path.of_mount()("peer_up", peer=path.peer) == 0
         mount = path.of_mount() - before
     assert mount("peer_losses_total") == mount("peer_errors_total") == 1
-    assert mount("peer_request_seconds_total", peer=path.peer, part="network") >= 0.5
+    assert mount("peer_request_seconds_total", peer=path.peer, part="network") >= 2
     assert mount("fallback_reads_total") == len(FILES)
     assert mount("fallback_bytes_total") == mount("origin_bytes_total") == FILES_BYTES
     assert mount.labels("peer_up", "peer") == {path.peer}

@@ -7,7 +7,6 @@ import json
 import re
 import shutil
 import subprocess
-from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
@@ -15,7 +14,7 @@ from data import fill, pattern
 from harness import KIB, skip_unavailable
 from servers import CACHE, wait_until
 from watching import (METRICS, MONITORING, Prometheus, Top, dashboard_queries, job,
-                      metrics_address)
+                      metrics_address, scrape)
 
 FILES = {f"{number}": pattern(number, 256 * KIB) for number in range(64)}
 NEED_VERBS = {"warmfs_rdma_registered_bytes", "warmfs_rdma_connections"}
@@ -37,11 +36,6 @@ def promtool(*args, text=None):
     result = subprocess.run([program, *args], input=text, cwd=MONITORING, text=True, timeout=120,
                             stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     assert result.returncode == 0, result.stdout
-
-
-def scrape(address):
-    with build_opener(ProxyHandler({})).open(f"http://{address}/metrics", timeout=30) as reply:
-        return reply.read().decode()
 
 
 def documented_metrics():
@@ -125,7 +119,8 @@ def test_prometheus_has_data_for_every_panel_and_sees_a_worker_go(warmfs, site):
             prometheus.await_data(queries)
         instances = prometheus.ask(f"label/{label}/values", **{"match[]": series})
         assert instances == sorted(site.targets)
-        assert prometheus.ask("alerts")["alerts"] == []
+        # A scrape that has timed out makes an alert pending, until the next.
+        wait_until(lambda: prometheus.ask("alerts")["alerts"] == [], "no alert")
 
         site.worker.stop()
         prometheus.await_data([f'ALERTS{{alertname="WarmfsWorkerDown", peer="{peer}"}}'

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from arenas import Service, await_worker
+from arenas import Service
+from clusters import await_fills
 from data import drop_page_cache, errno_of, fill, pattern
 from killing import Ambush
-from origins import WebFolder
+from origins import WebFolder, write_sources
 from servers import Nginx, wait_until
-from test_reload import write_sources
 
 FILES = {f"d{number % 3}/{number}": pattern(number, 20000) for number in range(12)}
 SMALL = ["--cache-size", "64M"]
@@ -40,11 +40,6 @@ def web_source(nginx, has_manifest):
 
 def read_all(folder, names=FILES):
     return {name: (folder / name).read_bytes() for name in names}
-
-
-def await_fills(mount):
-    """A reader is answered before its block is on record, and a kill in between loses that."""
-    return await_worker(mount, filling_blocks=0)
 
 
 def inodes(folder):
@@ -161,7 +156,8 @@ def test_a_worker_that_comes_back_serves_a_new_mount_without_the_origin(
                              *flags)
         assert {path.name for path in inodes(mount.path)} >= {"d0", "11"}
         assert read_all(mount.path) == FILES
-        fetched = await_fills(mount)["filled_bytes"]
+        await_fills(mount)
+        fetched = mount.worker()["filled_bytes"]
         mount.unmount()
         return fetched
 

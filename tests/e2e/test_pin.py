@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from clusters import await_total, await_up, total, workers_flags
 from data import fill, pattern
 from harness import BLOCK, KIB, MIB, skip_unavailable
 from odd_server import OddServer
-from orders import (TREE, TREE_BYTES, Cluster, await_up, blocks, cached, failures, holding_back,
-                    order, total)
+from orders import TREE, TREE_BYTES, Cluster, blocks, cached, failures, holding_back, order
 from servers import wait_until
 
 
@@ -23,7 +23,7 @@ def pinned(mount):
 def test_pins_withstand_readers_loads_and_free_until_they_are_released(warmfs, mount_through,
                                                                        transport, directory):
     files = fill(directory, blocks("kept", 3) | blocks("kept too", 1, 1) | blocks("other", 10, 2))
-    mount = mount_through(transport, directory, cache_size="32M")
+    mount = mount_through(transport, directory, "--prefetch", "off", cache_size="32M")
     order(warmfs, "load", mount / "kept/00")
     report = order(warmfs, "pin", mount / "kept", mount / "kept too")
     assert (report["cached_bytes"], report["fetched_bytes"]) == (4 * BLOCK, 3 * BLOCK)
@@ -70,7 +70,7 @@ def test_one_full_worker_refuses_for_the_whole_cluster(warmfs, directory):
     fill(directory, {str(number): pattern(number, 100000) for number in range(200)})
     workers = [warmfs.worker("--source", directory.url, "--cache-size", size)
                for size in ["64M", "8M"]]
-    mount = warmfs.mount(directory.url, "--workers", ",".join(each.address for each in workers))
+    mount = warmfs.mount(directory.url, *workers_flags(workers))
     assert f"worker {workers[1].address} would have to hold" in warmfs.refused("pin", mount.path)
     assert (pinned(mount), total(mount, "origin_bytes")) == (0, 0)
 
@@ -99,7 +99,8 @@ def test_a_worker_retries_while_the_origin_fails_and_drops_what_has_changed(warm
     cluster.revive(0)
     wait_until(lambda: "will keep trying" in cluster.workers[0].log.read_text(), "a failure")
     assert "released the pins of 2 blocks" in cluster.workers[0].log.read_text()
-    assert (pinned(cluster.mount), total(cluster.mount, "blocks")) == (8, 0)
+    assert pinned(cluster.mount) == 8
+    await_total(cluster.mount, "blocks", 0)  # each retry has one for a moment
     server.intercept = lambda request: False
     wait_until(lambda: cached(warmfs, cluster.mount / "stays") == 8, "the retry")
 
@@ -148,7 +149,7 @@ def test_an_interrupted_pin_takes_back_its_own_pins_only(warmfs, mount_through, 
     assert process.wait(20) == -ending
     wait_until(lambda: pinned(mount) == 500, "the pins to be taken back")
     assert order(warmfs, "free", mount.path)["pinned_files"] == 1
-    assert mount.worker()["blocks"] == 1
+    await_total(mount, "blocks", 1)
 
 
 def test_a_pin_that_ends_after_an_unpin_stands(warmfs, running):

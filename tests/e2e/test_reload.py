@@ -5,23 +5,18 @@ import signal
 
 import pytest
 
+from clusters import total, workers_flags
 from data import fill, pattern
 from load import Readers
 from odd_server import OddServer
+from origins import write_sources
 from servers import wait_until
 
 FILES = {str(number): pattern(number, 50000) for number in range(20)}
 
 
-def write_sources(file, **origins):
-    file.write_text("".join(
-        f"[{name}]\nurl = {origin.url}\n" + "".join(
-            f"{key[2:]} = {value}\n" for key, value in zip(origin.flags[::2], origin.flags[1::2]))
-        for name, origin in origins.items()))
-
-
 def fetched(mount):
-    return sum(worker["origin_bytes"] for worker in mount.workers())
+    return total(mount, "origin_bytes")
 
 
 @pytest.mark.parametrize("separate", [True, False], ids=["workers", "embedded"])
@@ -33,7 +28,7 @@ def test_sources_come_and_go_under_load_and_no_block_is_lost(warmfs, new_origin,
     file = warmfs.folder / "sources.ini"
     write_sources(file, old=old)
     workers = [warmfs.worker("--sources", file.name, env=old.env) for _ in range(2 * separate)]
-    flags = ["--workers", ",".join(worker.address for worker in workers)] * separate
+    flags = workers_flags(workers) * separate
     mount = warmfs.mount("--sources", file.name, "--direct-io", *flags, env=old.env)
     assert {name: (mount / "old" / name).read_bytes() for name in FILES} == FILES
     before, inode = fetched(mount), (mount / "old/0").stat().st_ino

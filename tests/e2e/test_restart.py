@@ -2,10 +2,12 @@
 
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
+from clusters import await_fills
 from data import fill, pattern
 from harness import BIN, BLOCK
 from readers import Readers
@@ -73,6 +75,7 @@ def test_it_moves_to_the_new_program_under_its_readers(warmfs, installed, target
 def test_the_cache_stays(warmfs, target):
     mount, name, _ = target
     warmfs.run("load", mount.path)
+    await_fills(mount)
     warmfs.run("restart", name)
     assert {name: (mount / name).read_bytes() for name in FILES} == FILES
     assert mount.worker()["origin_bytes"] == 0
@@ -130,9 +133,11 @@ def test_restarts_leave_no_descriptors_behind(warmfs, directory):
     worker = warmfs.worker("--source", directory.url, "--cache-size=64M")
 
     def inheritable():
-        return sum(not int(path.read_text().split()[3], 8) & os.O_CLOEXEC
-                   for path in Path(f"/proc/{worker.process.pid}/fdinfo").iterdir()
-                   if path.exists())
+        count = 0
+        for path in Path(f"/proc/{worker.process.pid}/fdinfo").iterdir():
+            with suppress(FileNotFoundError):  # the command's link has just closed
+                count += not int(path.read_text().split()[3], 8) & os.O_CLOEXEC
+        return count
 
     before = inheritable()
     for _ in range(3):

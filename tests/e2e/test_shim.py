@@ -9,13 +9,11 @@ import pytest
 
 from arenas import FILES, Service, await_worker
 from data import fill, pattern
-from harness import BIN, BLOCK, KIB, MIB, NOBODY, skip_unavailable
+from harness import BIN, BLOCK, KIB, MIB, NOBODY, skip_unavailable, frozen
 from orders import blocks, cached
 from servers import wait_until
 from shimmed import Shimmed
-from test_arena import frozen
-from test_metrics import meter
-from watching import METRICS
+from watching import METRICS, meter
 
 PROBE = BIN / "shim_probe"
 OFFSETS = range(0, 2 * BLOCK + 24, 8)

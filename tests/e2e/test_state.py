@@ -15,7 +15,7 @@ from orders import order
 from origins import tree_of
 from servers import Port, wait_until
 from test_disk import filesystem  # noqa: F401
-from test_monitoring import scrape
+from watching import scrape
 
 SMALL = ["--cache-size", "64M"]
 

@@ -3,9 +3,9 @@
 import json
 import os
 
+from clusters import await_fills, workers_flags
 from data import fill, pattern
 from harness import BLOCK
-from servers import wait_until
 
 
 def status(warmfs, path, *flags):
@@ -45,13 +45,13 @@ def test_an_answer_may_be_longer_than_an_ioctl(warmfs, directory):
 def test_a_files_blocks_are_shown_at_their_workers(warmfs, web_folder):
     web_folder.put("large", pattern(1, 12 * BLOCK + 5))
     workers = [warmfs.worker("--source", web_folder.url, "--cache-size", "128M") for _ in range(3)]
-    mount = warmfs.mount(web_folder.url, "--prefetch", "off", "--direct-io", "--wait-workers", 3,
-                         "--workers", ",".join(worker.address for worker in workers))
+    mount = warmfs.mount(web_folder.url, "--prefetch", "off", "--direct-io",
+                         *workers_flags(workers))
     wanted = [0, 3, 4, 7, 12]
     with open(mount / "large", "rb") as file:
         for index in wanted:
             os.pread(file.fileno(), 1, index * BLOCK)
-    wait_until(lambda: not any(worker["filling_blocks"] for worker in mount.workers()), "the fills")
+    await_fills(mount)
 
     report = status(warmfs, mount / "large")
     blocks = report["blocks"]

@@ -13,11 +13,9 @@ from contextlib import contextmanager
 import pytest
 
 from data import fill, pattern
-from harness import KIB, suspend
+from harness import KIB, frozen, suspend
 from servers import Port, wait_until
-from test_cluster import frozen
-from test_metrics import meter
-from watching import METRICS, Top, job
+from watching import METRICS, Top, job, meter
 
 SIZE = 64 * KIB
 LEAVE = "\033[?25h\033[?1049l"
@@ -123,7 +121,7 @@ def test_it_outlasts_a_worker_that_freezes_and_is_replaced(warmfs, origin):
     worker = warmfs.worker("--source", *origin.source, listen=port.address)
     with Top(warmfs, worker.address) as top:
         assert top.await_state("live")["role"] == "worker"
-        with frozen(worker):
+        with frozen(worker.process.pid):
             top.await_verdict("worker", "frozen")
         top.await_state("live")
         since = len(top.reports())

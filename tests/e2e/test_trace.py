@@ -10,12 +10,13 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from clusters import await_fills
 from data import fill, in_parallel, pattern
-from harness import KIB, MIB, skip_unavailable, states
+from harness import KIB, MIB, skip_unavailable, suspend
 from odd_server import OddServer
 from servers import wait_until
-from test_metrics import EXACT, METRICS, meter
 from tracing import Trace
+from watching import EXACT, METRICS, meter
 
 SMALL = {f"small/{number}": pattern(number, 5000) for number in range(40)}
 
@@ -24,11 +25,6 @@ def read_at(path, offsets, size):
     with open(path, "rb", buffering=0) as file:
         for offset in offsets:
             assert len(os.pread(file.fileno(), size, offset)) == size
-
-
-def await_fills(mount):
-    """A read is answered before its block is whole, and until then the tier is the origin."""
-    wait_until(lambda: mount.worker()["filling_blocks"] == 0, "the block to be whole")
 
 
 def pick(events, *keys):
@@ -76,8 +72,13 @@ def test_every_change_is_traced_and_counted_alike(warmfs, mount_rw, directory):
     assert os.listdir(mount / "d") == ["g"] and os.statvfs(mount.path).f_blocks
     (mount / "d/g").unlink()
     (mount / "d").rmdir()
-    wait_until(lambda: (scrape() - before)("fuse_request_seconds_count", op="releasedir"),
-               "the last release")
+
+    def releases():
+        """No program waits for these."""
+        moved = scrape() - before
+        return [moved("fuse_request_seconds_count", op=op) for op in ["release", "releasedir"]]
+
+    wait_until(lambda: releases() == [2, 1] and not scrape()("fuse_requests_in_flight"), "releases")
 
     events, moved = trace.events(), scrape() - before
     assert set(pick(events, "op", "path")) >= {
@@ -217,9 +218,8 @@ def test_an_unmount_under_a_question_is_no_failure(warmfs, directory):
     waits_in = Path(f"/proc/{trace.process.pid}/wchan")
     if not waits_in.exists():
         skip_unavailable("this kernel does not tell where a process waits")
-    os.kill(mount.pid, signal.SIGSTOP)
     try:
-        wait_until(lambda: states(mount.pid) == {"T"}, "the daemon to stop")
+        suspend(mount.pid)
         wait_until(lambda: re.search("request|fuse", waits_in.read_text()), "a question")
         warmfs.run("unmount", "--lazy", mount.path)
     finally:

@@ -1,65 +1,17 @@
 """--verify, against a network that changes bytes and against an arena that does."""
 
 import errno
-import itertools
 import signal
-import socket
-import socketserver
-import struct
-import threading
-from contextlib import closing, suppress
+from contextlib import closing
 
 import pytest
 
 from arenas import EXACT, FILES, Service, await_worker, causes, read_all, scribble
 from data import errno_of, fill, pattern
 from harness import BLOCK, KIB
+from odd_server import Corrupter
 from servers import Port
-from test_metrics import meter
-from watching import METRICS
-
-
-class Corrupter(socketserver.ThreadingTCPServer):
-    """A context manager: a relay that flips a bit in every `period`th large reply of a worker."""
-
-    daemon_threads = True
-
-    def __init__(self, worker, period):
-        super().__init__(("127.0.0.1", 0), None)
-        self.address = "%s:%d" % self.server_address
-        self._target = ("127.0.0.1", int(worker.address.rpartition(":")[2]))
-        self.period, self._replies, self.flipped = period, itertools.count(1), []
-        self.large = 32 * KIB
-        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
-
-    def __exit__(self, *exception):
-        self.shutdown()
-        self.server_close()
-
-    def finish_request(self, mount, address):
-        with suppress(OSError), socket.create_connection(self._target) as worker:
-            for end in [mount, worker]:
-                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            threading.Thread(target=self._pass_calls, args=[mount, worker], daemon=True).start()
-            with worker.makefile("rb") as answers:
-                while len(prefix := answers.read(8)) == 8:
-                    frame_size, payload_size = struct.unpack("<II", prefix)
-                    frame, payload = answers.read(frame_size), answers.read(payload_size)
-                    mount.sendall(prefix + frame + self._spoil(bytearray(payload)))
-
-    @staticmethod
-    def _pass_calls(mount, worker):
-        with suppress(OSError):
-            while data := mount.recv(65536):
-                worker.sendall(data)
-            worker.shutdown(socket.SHUT_WR)
-
-    def _spoil(self, payload):
-        number = next(self._replies) if len(payload) >= self.large else None
-        if number and self.period and number % self.period == 0:
-            self.flipped.append(number)
-            payload[number * 7919 % len(payload)] ^= 1 << number % 8
-        return payload
+from watching import METRICS, meter
 
 
 def read_in_turn(mount, files=FILES):
@@ -76,7 +28,7 @@ def relay(warmfs, directory, running):
 
 def mount_behind(warmfs, directory, relay, *flags):
     return warmfs.mount(directory.url, "--workers", relay.address, "--transport", "tcp",
-                        "--worker-timeout", "1m", "--origin-fallback", "off", *flags, *METRICS)
+                        "--origin-fallback", "off", *flags, *METRICS)
 
 
 def test_bytes_that_the_network_changes_are_counted_and_never_delivered(warmfs, directory, relay):
@@ -113,7 +65,7 @@ def test_replicas_are_checked_whatever_the_mount_asks(warmfs, directory, relay, 
     relay.period = 2
     mount = warmfs.mount(directory.url, "--listen", own, "--workers", f"{relay.address},{own}",
                          "--wait-workers", "2", "--replicas", "2", "--transport", "tcp",
-                         "--worker-timeout", "1m", "--cache-size", "64M", *EXACT, *METRICS)
+                         "--cache-size", "64M", *EXACT, *METRICS)
     assert read_in_turn(mount, files) == files
     assert meter(mount.log())()("peer_mismatches_total") == len(relay.flipped) > 0
 

@@ -39,18 +39,24 @@ def test_a_tree_of_awkward_names_reads_back_whole(warmfs, mount_through, new_ori
         assert (by_name / name / "inner").read_bytes() == (tree / name / "inner").read_bytes()
 
 
-@pytest.mark.parametrize("kind", ["s3", "html"])
-def test_a_gigabyte_is_exact_through_refusals_and_cut_bodies(
-        warmfs, mount_through, new_origin, running, kind):
-    tree, origin = warmfs.new_folder(), new_origin(kind)
+@pytest.fixture(scope="module")
+def gigabyte(scratch):
+    tree = scratch / "gigabyte"
     write_pattern(tree / "large", 1, 1000 * MIB + 1)
     for number in range(200):
         write_pattern(tree / f"small/{number}", number, 1000)
-    origin.upload(tree)
+    return tree
+
+
+@pytest.mark.parametrize("kind", ["s3", "html"])
+def test_a_gigabyte_is_exact_through_refusals_and_cut_bodies(
+        mount_through, new_origin, running, gigabyte, kind):
+    origin = new_origin(kind)
+    origin.upload(gigabyte)
     relay = running(Relay(origin.flags[1] if origin.flags else origin.url))
     mount = mount_through("embedded", relayed(origin, relay))
     relay.refused_share, relay.cut_share = 0.2, 0.1
-    assert_same_tree(mount.path, tree)
+    assert_same_tree(mount.path, gigabyte)
     assert relay.refusals > 50 and relay.cuts > 20 and mount.fuse()["read_errors"] == 0
     origin.delete("large")
 

@@ -11,8 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from clusters import await_total
 from data import pattern
-from harness import BLOCK, NOBODY, suspend
+from harness import BLOCK, NOBODY, frozen
 from servers import Port, wait_until
 
 remote = pytest.mark.parametrize("transport", ["shm", "tcp"])
@@ -66,7 +67,8 @@ def test_without_its_worker_a_mount_gives_eio_until_one_has_been_back(warmfs, di
     with pytest.raises(OSError) as raised:
         (mount / "anything").stat()
     assert raised.value.errno == errno.EIO
-    assert f"a look-up failed: worker {worker.address}" in (state / "log").read_text()
+    wait_until(lambda: f"a look-up failed: worker {worker.address}" in (state / "log").read_text(),
+               "the cause")
     waits_no_more = warmfs.execute("cat", mount / "another", check=False, limit_s=15)
     assert "Input/output error" in waits_no_more.stderr
 
@@ -109,19 +111,17 @@ def test_a_mount_that_is_killed_leaves_no_pins(warmfs, directory, transport):
 def test_over_shm_cached_reads_need_nothing_of_the_worker_also_after_its_restart(warmfs, bucket):
     bucket.put("file", pattern(5, BLOCK + 1))
     worker = warmfs.worker("--source", *bucket.source, env=bucket.env)
-    mount = warmfs.mount(bucket.url, "--workers", worker.address, "--direct-io")
+    mount = warmfs.mount(*bucket.source, "--workers", worker.address, "--direct-io")
     for _ in range(2):
         with open(mount / "file", "rb", buffering=0) as file:
             file.read()
-            wait_until(lambda: mount.worker()["pinned_blocks"] == 0, "the fills to end")
+            await_total(mount, "roster_seats", 1)
+            await_total(mount, "pinned_blocks", 0)
             file.seek(0)
             file.read()
             hits = mount.worker()["hits"]
-            suspend(worker.process.pid)
-            try:
+            with frozen(worker.process.pid):
                 assert os.pread(file.fileno(), 2, BLOCK - 1) == pattern(5, BLOCK + 1)[-2:]
-            finally:
-                worker.process.send_signal(signal.SIGCONT)
             assert mount.worker()["hits"] >= hits + 2
         worker.stop()
         wait_until(lambda: "warmfs-arena" not in Path(f"/proc/{mount.pid}/maps").read_text(),

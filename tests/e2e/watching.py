@@ -9,17 +9,63 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from urllib.parse import urlencode
+from urllib.request import ProxyHandler, build_opener
 
 from harness import skip_unavailable
 from servers import WAIT_LIMIT_S, Server, Unavailable, spawn, wait_until
 
 MONITORING = Path(__file__).parents[2] / "deploy" / "monitoring"
 METRICS = ["--metrics", "127.0.0.1:0"]
+EXACT = ("--direct-io", "--prefetch", "off")  # each read() is one request, and there are no others
 STEADY_REPORTS = 3
 
 
 def metrics_address(log):
     return re.search(r"serving metrics at http://(\S+)/metrics", log)[1]
+
+
+def scrape(address):
+    with build_opener(ProxyHandler({})).open(f"http://{address}/metrics", timeout=30) as reply:
+        return reply.read().decode()
+
+
+class Reading:
+    """reading("name", label="value") adds up the series that match, of which there must be one."""
+
+    def __init__(self, values):
+        self._values = values
+
+    def __call__(self, name, **labels):
+        found = [value for (other, have), value in self._values.items()
+                 if other == name and labels.items() <= have]
+        assert found, f"no {name} with {labels}"
+        return sum(found)
+
+    def __sub__(self, earlier):
+        return Reading({series: value - earlier._values.get(series, 0)
+                        for series, value in self._values.items()})
+
+    def labels(self, name, label):
+        return {dict(have)[label] for other, have in self._values if other == name}
+
+
+def meter(log):
+    """Returns a function that scrapes the process with this log."""
+    address = metrics_address(log)
+
+    def read():
+        rows = re.findall(r"^warmfs_(\w+)(\S*) (\S+)$", scrape(address), re.MULTILINE)
+        return Reading({(name, frozenset(re.findall(r'(\w+)="([^"]*)"', labels))): float(value)
+                        for name, labels, value in rows})
+
+    return read
+
+
+def await_peers(worker, count):
+    """Until a worker that has METRICS reaches so many, itself among them."""
+    read = meter(worker.log.read_text())
+    wait_until(lambda: len(read().labels("peer_up", "peer")) == count == read()("peer_up"),
+               "the workers to find each other")
 
 
 @contextmanager
@@ -51,7 +97,7 @@ class Top:
     def __init__(self, warmfs, target, *flags, interval="300ms", limit_s=WAIT_LIMIT_S):
         self.process, self._log = warmfs.start("top", target, "--json", "--interval", interval,
                                                *flags)
-        self._limit_s = limit_s
+        self._limit_s, self._reports = limit_s, []
 
     def __enter__(self):
         return self
@@ -63,7 +109,8 @@ class Top:
     def reports(self):
         text = self._log.read_text()
         assert self.process.poll() is None, text
-        return [json.loads(line) for line in text.split("\n")[:-1]]
+        self._reports += map(json.loads, text.split("\n")[len(self._reports):-1])
+        return list(self._reports)
 
     def await_report(self, holds, what, in_a_row=1, since=None):
         """Looks at the reports from number `since` on, or else at those that are still to come."""
@@ -82,10 +129,12 @@ class Top:
     def await_state(self, state, since=None):
         return self.await_report(lambda report: report["state"] == state, state, since=since)
 
-    def await_verdict(self, blame, cause):
-        """Returns the last of several reports in a row that give it."""
-        return self.await_report(lambda report: naming(report["verdict"]) == (blame, cause),
-                                 f"the verdict {blame} {cause}", STEADY_REPORTS)
+    def await_verdict(self, blame, cause, alone=False):
+        """Returns the last of several reports in a row that give it; `alone`, and nothing else."""
+        def gives_it(report):
+            return naming(report["verdict"]) == (blame, cause) and not (alone and report["also"])
+
+        return self.await_report(gives_it, f"the verdict {blame} {cause}", STEADY_REPORTS)
 
 
 def dashboard_queries():
