@@ -4,6 +4,7 @@
  * or the cache's parked requests. The first to wait for a check is also queued for that.
  */
 #include <assert.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "cache/cache_state.h"
@@ -348,6 +349,18 @@ void cache_complete_all(struct cache_request *first, struct block *block, struct
         request->supply = supply;
         request->done(request, block, err);
     }
+}
+
+void cache_fill(struct cache *cache, struct block *block, const void *bytes, uint32_t size,
+                struct supply supply)
+{
+    uint64_t offset = block->extent->offset + block->filled; /* only the filler changes that */
+
+    assert(size <= block->size - block->filled);
+    if (cache->runway)
+        runway_reach(cache->runway, offset, size);
+    memcpy(cache->region.base + offset, bytes, size);
+    cache_fill_advance(cache, block, size, supply);
 }
 
 void cache_fill_advance(struct cache *cache, struct block *block, uint32_t size,

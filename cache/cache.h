@@ -160,7 +160,11 @@ bool cache_lend(struct cache *cache, struct block *block);
 uint64_t cache_checksum(struct cache *cache, struct block *block, uint32_t offset, uint32_t length,
                         bool looks_again);
 
-/* The next `size` bytes are in place. */
+/* Copies the block's next `size` bytes into place. It may wait for the kernel to give memory. */
+void cache_fill(struct cache *cache, struct block *block, const void *bytes, uint32_t size,
+                struct supply supply);
+
+/* As that, for bytes that the filler has put in place itself. */
 void cache_fill_advance(struct cache *cache, struct block *block, uint32_t size,
                         struct supply supply);
 

@@ -1,6 +1,7 @@
 /*
- * Commits a shared arena a little ahead of its use, on a thread of its own. Left to page faults, it
- * would come in small pages, which are slower to fill and to copy from.
+ * Commits a shared arena a little ahead of its use, on a thread of its own; a writer that gets
+ * there first commits its own page. Left to page faults, the arena would come in small pages, which
+ * take several times as long to fill and are slower to copy from.
  */
 #pragma once
 
@@ -14,5 +15,8 @@ int runway_start(const struct region *arena, uint64_t capacity, struct runway **
 /* NULL is allowed. */
 void runway_stop(struct runway *runway);
 
-/* The bytes up to `end` are about to be used. Any thread; never waits. */
+/* The bytes up to `end` will be used soon. Any thread; never waits. */
 void runway_extend(struct runway *runway, uint64_t end);
+
+/* Returns once these bytes are committed, for a thread that is about to write them. */
+void runway_reach(struct runway *runway, uint64_t offset, uint64_t size);

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/thread.h"
 #include "base/units.h"
+#include "ufs/fetch.h"
 
 #define LISTINGS_MAX 16 /* in the search for a file to read */
 #define SAMPLE_BYTES (64 * KIB)
@@ -32,19 +33,9 @@ struct awaited_query {
     struct latch done;
 };
 
-struct awaited_read {
-    struct ufs_read read;
-    struct latch done;
-};
-
 static void on_answer(struct query *query)
 {
     latch_open(&CONTAINER_OF(query, struct awaited_query, query)->done);
-}
-
-static void on_read(struct ufs_read *read)
-{
-    latch_open(&CONTAINER_OF(read, struct awaited_read, read)->done);
 }
 
 /* Gives the first page. On failure too, `entries` needs freeing. */
@@ -127,19 +118,14 @@ static int find_sample(struct ufs *ufs, const struct source *source, struct samp
 
 static int read_sample(struct ufs *ufs, const char *store, struct sample *sample, struct error *err)
 {
-    uint8_t bytes[SAMPLE_BYTES];
-    struct awaited_read awaited = {{.file = {store, sample->path, sample->version, sample->size},
-                                    .length = MIN(sample->size, sizeof bytes),
-                                    .buffer = bytes,
-                                    .done = on_read},
-                                   LATCH_INIT};
+    struct file_ref file = {store, sample->path, sample->version, sample->size};
+    struct writer bytes = {0};
 
     int64_t began_ms = clock_now_ms();
-    ufs_read(ufs, &awaited.read);
-    latch_wait(&awaited.done);
+    int rc = ufs_fetch(ufs, ufs_read, file, MIN(sample->size, SAMPLE_BYTES), &bytes, err);
     sample->read_ms = clock_now_ms() - began_ms;
-    *err = awaited.read.error;
-    return err->code;
+    writer_free(&bytes);
+    return rc;
 }
 
 static void blame(const struct source_checkup *checkup, struct check check, const struct error *err)

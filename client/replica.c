@@ -22,16 +22,13 @@ static void take_piece(struct piece *piece)
     struct copying *copying = CONTAINER_OF(piece, struct copying, piece);
     const struct call *call = &piece->trip.call;
     struct ufs_read *read = copying->read;
-    void *place = (char *)read->buffer + copying->copied;
 
     read->error = call->error;
-    if (call->error.code == 0)
-        memcpy(place, call->data, piece->length);
-    trip_end(&piece->trip);
     if (read->error.code == 0) {
         copying->copied += piece->length;
-        read->progress(read, place, piece->length);
+        read->progress(read, call->data, piece->length);
     }
+    trip_end(&piece->trip);
     if (read->error.code == 0 && copying->copied < read->length) {
         ask_for_next(copying);
         return;

@@ -67,7 +67,7 @@ void ufs_list_hide(const struct ufs *ufs, const struct query *query, const char 
 void ufs_query_done(const struct ufs *ufs, struct query *query, const struct error *outcome);
 void ufs_read_done(const struct ufs *ufs, struct ufs_read *read, const struct error *outcome);
 
-/* Counts the next bytes of a read and reports them. They are already in its buffer, if any. */
+/* Counts the next bytes of a read and gives them to its reader. */
 void ufs_read_advance(const struct ufs *ufs, struct ufs_read *read, const void *bytes, size_t size);
 
 /*

@@ -108,8 +108,6 @@ static void serve(struct convoy *convoy, const char *bytes, uint64_t first, uint
         size_t count = MIN(end, read_end) - rider->next;
         const char *wanted = bytes + (rider->next - first);
 
-        if (read->buffer)
-            wanted = memcpy((char *)read->buffer + (rider->next - read->offset), wanted, count);
         rider->next += count;
         ufs_read_advance(convoy->quarry.ufs, read, wanted, count);
         if (rider->next == read_end) {

@@ -215,16 +215,13 @@ static int check_unchanged(const struct job *job, int fd, struct error *err)
     return 0;
 }
 
-static int deliver(struct job *job, uint64_t done, const char *chunk, size_t size,
-                   struct error *err)
+static int deliver(struct job *job, const char *chunk, size_t size, struct error *err)
 {
     int rc = lane_hold(&job->base, err);
 
     if (rc < 0)
         return rc;
     job->read->placed_ms = job->base.began_ns / NS_PER_MS;
-    if (job->read->buffer)
-        chunk = memcpy((char *)job->read->buffer + done, chunk, size);
     ufs_read_advance(job->ufs, job->read, chunk, size);
     lane_release(&job->base);
     return 0;
@@ -244,7 +241,7 @@ static int read_chunks(struct job *job, int fd, char *chunk, struct error *err)
         if (rc == 0 && size == 0)
             rc = error_set(err, -EIO, "it is shorter than its size says");
         if (rc == 0)
-            rc = deliver(job, done, chunk, (size_t)size, err);
+            rc = deliver(job, chunk, (size_t)size, err);
         done += (uint64_t)size;
     }
     return rc;

@@ -13,6 +13,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "ufs/fetch.h"
 #include "ufs/manifest_parse.h"
 #include "ufs/url.h"
 
@@ -105,19 +106,9 @@ struct awaited_query {
     struct latch done;
 };
 
-struct awaited_read {
-    struct ufs_read read;
-    struct latch done;
-};
-
 static void query_done(struct query *query)
 {
     latch_open(&CONTAINER_OF(query, struct awaited_query, query)->done);
-}
-
-static void read_done(struct ufs_read *read)
-{
-    latch_open(&CONTAINER_OF(read, struct awaited_read, read)->done);
 }
 
 int manifest_stat_file(struct ufs *ufs, const char *path, struct entry *entry,
@@ -145,24 +136,14 @@ static int read_stored(const struct manifest_origin *origin, const struct entry 
                        struct error *err)
 {
     struct ufs *ufs = origin->ufs;
-    struct writer raw = {malloc(entry->size + 1), entry->size, entry->size + 1};
-    struct awaited_read whole = {
-        {.file = {ufs->source->store, origin->path, entry->version, entry->size},
-         .length = entry->size,
-         .buffer = raw.data,
-         .done = read_done},
-        LATCH_INIT};
+    struct file_ref file = {ufs->source->store, origin->path, entry->version, entry->size};
+    struct writer raw = {malloc(entry->size + 1), 0, entry->size + 1};
 
     if (!raw.data)
         return error_no_memory(err);
-    if (entry->size > 0) {
-        ufs->ops->read(ufs, &whole.read);
-        latch_wait(&whole.done);
-    }
-    if (whole.read.error.code == 0)
+    if (ufs_fetch(ufs, ufs->ops->read, file, entry->size, &raw, err) == 0)
         return text_decode("it", &raw, text, err);
     writer_free(&raw);
-    *err = whole.read.error;
     return err->code;
 }
 

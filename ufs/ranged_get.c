@@ -117,8 +117,6 @@ static int receive(struct http_exchange *exchange, const void *bytes, size_t siz
     if (end > get->next) {
         const char *wanted = (const char *)bytes + (get->next - first);
         size_t count = end - get->next;
-        if (read->buffer)
-            wanted = memcpy((char *)read->buffer + (get->next - read->offset), wanted, count);
         get->next = end;
         exchange->advanced = true;
         ufs_read_advance(get->quarry.ufs, read, wanted, count);

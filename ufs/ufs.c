@@ -434,8 +434,7 @@ void ufs_read(struct ufs *ufs, struct ufs_read *read)
 void ufs_read_advance(const struct ufs *ufs, struct ufs_read *read, const void *bytes, size_t size)
 {
     ufs->engine->meter.bytes += size;
-    if (read->progress)
-        read->progress(read, bytes, size);
+    read->progress(read, bytes, size);
 }
 
 void ufs_read_done(const struct ufs *ufs, struct ufs_read *read, const struct error *outcome)

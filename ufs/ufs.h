@@ -59,10 +59,9 @@ struct ufs_read {
     struct file_ref file; /* its path lies under the source's prefix */
     uint64_t offset;
     uint64_t length; /* within the file; all of it makes one plain GET */
-    void *buffer;    /* `length` bytes to fill, or NULL to stream through `progress` alone */
     /*
-     * The next `size` bytes have arrived and are known to be of this version. Each byte is reported
-     * once, in order, and is never written again. Without a buffer they last only for the call.
+     * The next `size` bytes have arrived and are known to be of this version. Each byte is given
+     * once, in order, and lasts only for the call.
      */
     void (*progress)(struct ufs_read *read, const void *bytes, size_t size);
     void (*done)(struct ufs_read *read);

@@ -86,7 +86,7 @@ static void bytes_arrived(struct ufs_read *read, const void *bytes, size_t size)
     struct fill *fill = CONTAINER_OF(read, struct fill, read);
 
     fill->arrived += (uint32_t)size;
-    cache_fill_advance(fill->order.cache, fill->order.block, (uint32_t)size, supply_of(fill));
+    cache_fill(fill->order.cache, fill->order.block, bytes, (uint32_t)size, supply_of(fill));
 }
 
 static void log_outcome(const struct fill *fill)
@@ -147,7 +147,6 @@ static void relay_ended(struct ufs_read *read)
     log_outcome(fill);
     read->offset += fill->arrived;
     read->length -= fill->arrived;
-    read->buffer = (char *)read->buffer + fill->arrived;
     ask_store(fill);
 }
 
@@ -191,7 +190,6 @@ void fill_start(const struct fill_order *order)
         .file = file_ref_copy(order->file, fill->strings),
         .offset = block_start(&order->id),
         .length = size,
-        .buffer = cache_data(order->cache, order->block),
         .progress = bytes_arrived,
         .done = relay_ended,
         .passing = catch_passing,
@@ -201,7 +199,8 @@ void fill_start(const struct fill_order *order)
     fill->opening = NULL;
     fill->arrived = 0;
     fill->from = FROM_DISK;
-    fill->recall = (struct disk_read){order->id, size, fill->read.buffer, recalled};
+    fill->recall =
+        (struct disk_read){order->id, size, cache_data(order->cache, order->block), recalled};
     if (!order->disk || !disk_read(order->disk, &fill->recall))
         ask_afar(fill);
 }

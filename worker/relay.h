@@ -4,6 +4,6 @@
 #include "ufs/ufs.h"
 
 struct relay {
-    /* As ufs_read() with a buffer, within one block. It fails at once if no worker ranks higher. */
+    /* As ufs_read(), within one block. It fails at once if no worker ranks higher. */
     void (*fetch)(struct relay *relay, struct ufs_read *read);
 };

@@ -62,7 +62,6 @@ ON_EVERY_STORE(any_range_reads_back)
     const uint64_t size = BLOCK_BYTES + 1;
     const uint64_t ranges[][2] = {{0, size},        {0, 1},           {1, size - 1},
                                   {BLOCK_BYTES, 1}, {0, BLOCK_BYTES}, {77, 0}};
-    struct reading streamed;
     struct found file;
     struct error err;
 
@@ -73,8 +72,7 @@ ON_EVERY_STORE(any_range_reads_back)
         assert_ok(store_read(store, "file", &file, 5, ranges[i][0], ranges[i][1], &err), err);
         bytes += ranges[i][1];
     }
-    reading_start(&streamed, store, "file", &file, 5, 0, size, NULL);
-    assert_ok(reading_finish(&streamed, &err), err);
+    assert_ok(store_read(store, "file", &file, 5, 0, size, &err), err);
     cr_assert_eq(ufs_engine_counters(store->engine).bytes, bytes);
     assert_error(store_read(store, "file", &file, 5, size, 1, &err), err, -EIO, "beyond the end");
 }
@@ -130,7 +128,7 @@ ON_EVERY_STORE(a_folder_of_several_pages_is_listed_and_read_at_once)
     cr_assert_eq(store_list(store, "many", listed, count, &err), (int)count);
     for (size_t i = 0; i < count; i++)
         reading_start(&readings[i], store, path_in("many", "%s", listed[i].name), &listed[i], i, 0,
-                      10, NULL);
+                      10);
     for (size_t i = 0; i < count; i++)
         assert_ok(reading_finish(&readings[i], &err), err);
     free(listed);

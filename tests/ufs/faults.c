@@ -238,7 +238,7 @@ Test(faults, a_straggler_is_raced_from_where_it_has_got_to)
     SCRIPT(STORE_HTML, 10 * WAIT_LIMIT_MS,
            {"200 OK\r\nContent-Length: 1000\r\n" TAG, 0, 300, .stays_open = true},
            {RANGE(0, 9, 10) TAG, 0, 10}, {RANGE(300, 999, 700) TAG, 300, 700});
-    reading_start(&straggler, &mock.store, "f", &file, SEED, 0, 1000, NULL);
+    reading_start(&straggler, &mock.store, "f", &file, SEED, 0, 1000);
     wait_until(ufs_engine_counters(mock.store.engine).bytes == 300);
     clock_sleep_ms(600);
     cr_assert_eq(mock.served, 1, "it was raced with no fellow to compare it with");
@@ -282,7 +282,7 @@ Test(faults, stopping_cancels_what_runs_and_what_waits)
 
     SCRIPT(STORE_HTML, 0, {"..."});
     for (size_t i = 0; i < ARRAY_SIZE(readings); i++)
-        reading_start(&readings[i], &mock.store, "f", &file, SEED, 0, 10, NULL);
+        reading_start(&readings[i], &mock.store, "f", &file, SEED, 0, 10);
     wait_until(mock.served == 1);
     ufs_engine_stop(mock.store.engine);
     for (size_t i = 0; i < ARRAY_SIZE(readings); i++)

@@ -208,7 +208,7 @@ Test(local, a_read_waits_for_a_lease_to_be_given_up)
     int holder = open(path_in(store.folder, "file"), O_RDONLY);
     if (fcntl(holder, F_SETLEASE, F_WRLCK) < 0)
         skip_unavailable("the temporary folder's filesystem has no leases");
-    reading_start(&reading, &store, "file", &file, 1, 0, 100, NULL);
+    reading_start(&reading, &store, "file", &file, 1, 0, 100);
     wait_until(fcntl(holder, F_GETLEASE) != F_WRLCK);
     cr_assert_not(latch_wait_ms(&reading.done, 200), "%s", reading.read.error.text);
     close(holder);
@@ -330,7 +330,6 @@ Test(hung, requests_end_by_the_deadline_and_their_threads_leave_them_alone)
 {
     const struct ufs_limits limits = {.transfers = 2, .deadline_ms = 500};
     struct reading readings[5];
-    char *buffers = calloc(ARRAY_SIZE(readings), FILE_BYTES);
     struct store store;
     struct found file;
     struct error err;
@@ -338,8 +337,7 @@ Test(hung, requests_end_by_the_deadline_and_their_threads_leave_them_alone)
     open_hung(&store, limits, &file);
     int64_t start_ms = clock_now_ms();
     for (size_t i = 0; i < ARRAY_SIZE(readings); i++)
-        reading_start(&readings[i], &store, "file", &file, 1, 0, FILE_BYTES,
-                      buffers + i * FILE_BYTES);
+        reading_start(&readings[i], &store, "file", &file, 1, 0, FILE_BYTES);
     for (size_t i = 0; i < ARRAY_SIZE(readings); i++)
         assert_error(reading_finish(&readings[i], &err), err, -EIO, "no answer for 0.5 s");
     cr_assert_geq(clock_now_ms() - start_ms, limits.deadline_ms);
@@ -350,10 +348,7 @@ Test(hung, requests_end_by_the_deadline_and_their_threads_leave_them_alone)
     wait_until(count_descriptors(store.folder) == 0);
     for (size_t i = 0; i < ARRAY_SIZE(readings); i++)
         cr_assert_eq(readings[i].received, 0);
-    cr_assert(buffers[0] == 0 &&
-              memcmp(buffers, buffers + 1, ARRAY_SIZE(readings) * FILE_BYTES - 1) == 0);
     store_finish(&store);
-    free(buffers);
 }
 
 Test(hung, it_holds_up_neither_another_source_nor_a_stop)
@@ -366,7 +361,7 @@ Test(hung, it_holds_up_neither_another_source_nor_a_stop)
 
     open_hung(&store, limits, &file);
     for (size_t i = 0; i < ARRAY_SIZE(readings); i++)
-        reading_start(&readings[i], &store, "file", &file, 1, 0, FILE_BYTES, NULL);
+        reading_start(&readings[i], &store, "file", &file, 1, 0, FILE_BYTES);
     struct store other = {.kind = STORE_LOCAL, .folder = temp_folder()};
     store_put(&other, "file", 1, 100);
     assert_ok(sources_add(&other.sources, NULL, other.folder, NULL, &err), err);

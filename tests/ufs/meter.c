@@ -28,7 +28,7 @@ static void expect_to_queue(void (*release)(void))
     struct reading second;
     struct error err;
 
-    reading_start(&second, &store, "file", &file, SEED, 1, FILE_BYTES - 1, NULL);
+    reading_start(&second, &store, "file", &file, SEED, 1, FILE_BYTES - 1);
     clock_sleep_ms(HELD_MS);
     cr_assert_eq(metric_total("origin_requests_in_flight", NULL), 1);
 
@@ -47,7 +47,7 @@ Test(meter, a_get_waits_for_a_transfer)
     struct error err;
 
     prepare(STORE_S3, relay_start(rules));
-    reading_start(&first, &store, "file", &file, SEED, 0, 10, NULL);
+    reading_start(&first, &store, "file", &file, SEED, 0, 10);
     wait_until(rules[0].seen == 1);
     expect_to_queue(relay_release);
     assert_ok(reading_finish(&first, &err), err);

@@ -235,15 +235,13 @@ static void on_done(struct ufs_read *read)
 }
 
 void reading_start(struct reading *reading, struct store *store, const char *name,
-                   const struct found *file, uint64_t seed, uint64_t offset, uint64_t length,
-                   void *buffer)
+                   const struct found *file, uint64_t seed, uint64_t offset, uint64_t length)
 {
     const struct source *source = store->sources.items;
 
     *reading = (struct reading){.read = {{source->store, reading->path, file->version, file->size},
                                          offset,
                                          length,
-                                         buffer,
                                          on_progress,
                                          on_done},
                                 .seed = seed,
@@ -265,12 +263,8 @@ int reading_finish(struct reading *reading, struct error *err)
 int store_read(struct store *store, const char *name, const struct found *file, uint64_t seed,
                uint64_t offset, uint64_t length, struct error *err)
 {
-    void *buffer = malloc(MAX(length, 1U));
     struct reading reading;
 
-    reading_start(&reading, store, name, file, seed, offset, length, buffer);
-    int rc = reading_finish(&reading, err);
-    cr_assert(pattern_matches(seed, offset, buffer, reading.received));
-    free(buffer);
-    return rc;
+    reading_start(&reading, store, name, file, seed, offset, length);
+    return reading_finish(&reading, err);
 }

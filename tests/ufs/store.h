@@ -68,12 +68,11 @@ int store_stat(struct store *store, const char *name, struct found *out, struct 
 int store_list(struct store *store, const char *name, struct found *out, size_t capacity,
                struct error *err);
 
-/* Checks each byte against the pattern of `seed` as it is reported. `buffer` may be NULL. */
+/* Checks each byte against the pattern of `seed` as it is reported. */
 void reading_start(struct reading *reading, struct store *store, const char *name,
-                   const struct found *file, uint64_t seed, uint64_t offset, uint64_t length,
-                   void *buffer);
+                   const struct found *file, uint64_t seed, uint64_t offset, uint64_t length);
 int reading_finish(struct reading *reading, struct error *err);
 
-/* Both in one, into a buffer that is checked too. */
+/* Both in one. */
 int store_read(struct store *store, const char *name, const struct found *file, uint64_t seed,
                uint64_t offset, uint64_t length, struct error *err);

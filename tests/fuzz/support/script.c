@@ -233,14 +233,13 @@ static void on_read(struct ufs_read *read)
 
 static bool read_stretch(struct ufs *ufs, struct file_ref file, uint64_t offset, uint64_t length)
 {
-    struct reading reading = {{file, offset, length, malloc(length), on_bytes, on_read}, offset};
+    struct reading reading = {{file, offset, length, on_bytes, on_read}, offset};
     const struct error *outcome = &reading.read.error;
 
     completions = 0;
     ufs_read(ufs, &reading.read);
     require(completions == 1 && outcome->code != -ENOENT);
     require(outcome->code < 0 || reading.next == offset + length);
-    free(reading.read.buffer);
     return succeeded(outcome->code, outcome);
 }
 
