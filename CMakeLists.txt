@@ -106,6 +106,7 @@ add_executable(fsbench bench/main.c)
 target_link_libraries(fsbench warmfs_bench)
 add_dependencies(fsbench warmfs)
 add_subdirectory(client/shim)
+add_subdirectory(deploy/systemd)
 
 if(WARMFS_TESTS)
     enable_testing()

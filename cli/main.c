@@ -3,6 +3,7 @@
 
 #include "cli/command.h"
 #include "cli/daemon.h"
+#include "cli/mount_helper.h"
 #include "cli/run_janitor.h"
 
 static const struct command *const commands[] = {
@@ -78,5 +79,7 @@ static int run(int count, char **words)
 int main(int count, char **words)
 {
     daemon_guard_descriptors();
+    if (mount_helper_is_called(count, words))
+        return mount_helper_run(count, words);
     return finish_output(run(count, words));
 }

@@ -9,6 +9,8 @@
 #include "cli/formats.h"
 #include "cli/host.h"
 #include "fs/mount_point.h"
+#include "fs/premount.h"
+#include "fs/readiness.h"
 #include "fs/supervisor.h"
 
 #define MOUNT_POINT_IN_ESTATE "mount-point"
@@ -21,7 +23,7 @@ struct mounting {
     struct launcher launcher;
     struct ward *ward;
     struct host host;
-    struct state_dir staging; /* only if the host writes */
+    struct state_dir staging; /* only if it takes writes */
     char mount_point[PATH_MAX];
     char label[SOURCE_URL_MAX];
 };
@@ -64,6 +66,20 @@ static int make_flags_absolute(struct settings *settings, const char *working_di
     return 0;
 }
 
+static bool takes_writes(const struct mounting *mounting)
+{
+    return mounting->host.writes && !mounting->settings.read_only;
+}
+
+static int claim_mount_point(const char *given, struct estate *estate, char real[PATH_MAX],
+                             struct error *err)
+{
+    if (!premount_is_named(given))
+        return mount_point_check(given, real, err);
+    (void)snprintf(real, PATH_MAX, "%s", given);
+    return premount_adopt(given, estate, err);
+}
+
 /* An heir must not look at its mount point, since nobody answers there yet. */
 static int find_mount_point(struct mounting *mounting, struct error *err)
 {
@@ -74,7 +90,7 @@ static int find_mount_point(struct mounting *mounting, struct error *err)
     size_t size;
 
     if (!estate_is_inherited(estate)) {
-        int rc = mount_point_check(operands->items[operands->count - 1], real, err);
+        int rc = claim_mount_point(operands->items[operands->count - 1], estate, real, err);
         return rc < 0 ? rc
                       : estate_put_bytes(estate, MOUNT_POINT_IN_ESTATE, real, strlen(real), err);
     }
@@ -117,7 +133,7 @@ static int start_fs(struct mounting *mounting, const char *state_dir, struct fs 
         .state_dir = state_dir,
         .prefetch = settings->prefetch == PREFETCH_AUTO,
         .origin_fallback = settings->origin_fallback == FALLBACK_ON,
-        .writes = mounting->host.writes,
+        .writes = takes_writes(mounting),
         .salt = settings->cache_salt,
         .estate = mounting->host.estate,
     };
@@ -128,10 +144,11 @@ static int start_fs(struct mounting *mounting, const char *state_dir, struct fs 
         .hang_ms = settings->hang_ms,
         .state_dir = state_dir,
         .mount_point = mounting->mount_point,
-        .label = mounting->label,
+        .label = settings->fsname ?: mounting->label,
         .allow_other = settings->allow_other,
+        .noexec = settings->noexec,
         .direct_io = settings->direct_io,
-        .staging.folder = mounting->host.writes ? mounting->staging.path : NULL,
+        .staging.folder = takes_writes(mounting) ? mounting->staging.path : NULL,
         .warms_writes = settings->warm_writes,
         .ownership = {(uid_t)settings->uid, (gid_t)settings->gid,
                       (mode_t)settings_mode(settings->file_mode),
@@ -219,7 +236,7 @@ static int claim_folders(struct mounting *mounting, struct state_dir *state, str
         rc = state_dir_keep(state, estate, STATE_IN_ESTATE, err);
     if (rc == 0)
         rc = formats_check_state(&mounting->host, state, err);
-    if (rc < 0 || !mounting->host.writes)
+    if (rc < 0 || !takes_writes(mounting))
         return rc;
     rc = is_heir ? state_dir_take(estate, STAGING_IN_ESTATE, staging, err)
                  : state_claim_staging(settings->staging_dir, state, mounting->mount_point, staging,
@@ -341,7 +358,9 @@ static int start(struct mounting *mounting)
                                              &mounting->launcher};
     struct error err = {0};
 
-    int status = prepare(mounting, &err) < 0 ? fail(&err) : COMMAND_CONTINUE;
+    /* One that goes into the background is a part of somebody's job, and not the service. */
+    int rc = readiness_adopt(mounting->settings.foreground ? config.succession->estate : NULL, &err);
+    int status = rc < 0 || prepare(mounting, &err) < 0 ? fail(&err) : COMMAND_CONTINUE;
     if (status == COMMAND_CONTINUE && !mounting->settings.foreground)
         status = daemon_fork(&mounting->launcher, mounting->succession.estate);
     if (status == COMMAND_CONTINUE) {

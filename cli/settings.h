@@ -53,7 +53,8 @@ struct settings {
     const char *metrics;
     bool foreground;
     int64_t hang_ms;
-    bool allow_other;
+    bool allow_other, read_only, noexec;
+    const char *fsname;
     uint64_t uid, gid;
     const char *file_mode, *directory_mode;
     const char *staging_dir, *staging_size;

@@ -2,6 +2,7 @@
 #include "cli/command.h"
 #include "cli/formats.h"
 #include "cli/host.h"
+#include "fs/readiness.h"
 
 static int check_usage(const struct settings *settings, const struct strings *operands)
 {
@@ -24,6 +25,16 @@ static int claim_state(const struct host *host, struct state_dir *state, struct 
     return rc < 0 ? rc : state_dir_keep(state, host->estate, STATE_IN_ESTATE, err);
 }
 
+static void reign(struct host *host)
+{
+    host_begin(host, NULL);
+    readiness_tell(host->estate, READINESS_SERVING, "");
+    bool is_passing = host_run(host) == DAEMON_MAKE_WAY;
+    readiness_tell(host->estate, is_passing ? READINESS_RESTARTING : READINESS_STOPPING, "");
+    if (is_passing)
+        estate_begin_passing(host->estate);
+}
+
 static int serve(struct settings *settings, struct succession *succession, struct error *err)
 {
     struct host host = {settings, .succession = succession, .estate = succession->estate};
@@ -31,7 +42,9 @@ static int serve(struct settings *settings, struct succession *succession, struc
 
     daemon_prepare();
     log_set_format(settings->log_format);
-    int rc = host_read(&host, err);
+    int rc = readiness_adopt(host.estate, err);
+    if (rc == 0)
+        rc = host_read(&host, err);
     if (rc == 0)
         rc = daemon_start_log(settings, host.working_dir, NULL, err);
     if (rc == 0)
@@ -40,11 +53,8 @@ static int serve(struct settings *settings, struct succession *succession, struc
         rc = formats_check_state(&host, &state, err);
     if (rc == 0)
         rc = host_start(&host, &state, err);
-    if (rc == 0) {
-        host_begin(&host, NULL);
-        if (host_run(&host) == DAEMON_MAKE_WAY)
-            estate_begin_passing(host.estate);
-    }
+    if (rc == 0)
+        reign(&host);
     host_close(&host);
     state_dir_release(&state);
     return rc;

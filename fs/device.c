@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <linux/fuse.h>
 #include <poll.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -17,10 +18,20 @@
 
 #define NOTIFY_RESEND 7 /* from Linux 6.9 */
 
+/* A container that is given a premount may have no /dev/fuse. */
+static int open_device(int anchor)
+{
+    char link[32];
+    int fd = open("/dev/fuse", O_RDWR | O_CLOEXEC);
+
+    (void)snprintf(link, sizeof link, "/proc/self/fd/%d", anchor);
+    return fd < 0 && errno == ENOENT ? open(link, O_RDWR | O_CLOEXEC) : fd;
+}
+
 static int open_line(int anchor, struct error *err)
 {
     uint32_t original = (uint32_t)anchor;
-    int line = open("/dev/fuse", O_RDWR | O_CLOEXEC);
+    int line = open_device(anchor);
 
     if (line >= 0 && ioctl(line, FUSE_DEV_IOC_CLONE, &original) == 0)
         return line;

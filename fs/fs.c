@@ -5,6 +5,8 @@
 #include "fs/control.h"
 #include "fs/device.h"
 #include "fs/internal.h"
+#include "fs/premount.h"
+#include "fs/refusals.h"
 
 #define CHORE_THREADS 8
 #define WALKER_THREADS 8
@@ -61,6 +63,7 @@ static int start(struct fs *fs, struct error *err)
         .label = fs->config.label,
         .mount_point = fs->config.mount_point,
         .allow_other = fs->config.allow_other,
+        .noexec = fs->config.noexec,
         .writes = writes,
         .taken_over = take_over,
         .estate = fs->config.estate,
@@ -70,6 +73,8 @@ static int start(struct fs *fs, struct error *err)
                    .write_bytes = writes ? GATEWAY_READ_BYTES_MAX : 0}};
 
     fs->operations = fs_operations(writes);
+    if (!writes && premount_is_named(fs->config.mount_point))
+        refusals_add_operations(&fs->operations);
     fs->watched_operations = watched_operations(&fs->operations);
     fs->watch = watch_create(fs->client);
     if (!fs->watch)
@@ -125,6 +130,8 @@ int fs_mount(const struct fs_config *config, struct client *client, struct fs **
         return rc;
     if (config->ward)
         ward_set_check(config->ward, is_well, fs);
+    if (config->succession && !gateway_is_kept(fs->gateway))
+        config->succession->veto = "its connection to the kernel cannot be cloned";
     *out = fs;
     return 0;
 }

@@ -24,9 +24,9 @@ struct fs_config {
     struct ward *ward;             /* or NULL */
     int64_t hang_ms;               /* as the supervisor has it */
     const char *state_dir;
-    const char *mount_point; /* as mount_point_check() gave it */
+    const char *mount_point; /* as mount_point_check() gave it, or a premount's name */
     const char *label;       /* what df and the mount table show as the device */
-    bool allow_other;
+    bool allow_other, noexec;
     bool direct_io;
     struct staging_config staging; /* without a folder, the mount is read-only */
     bool warms_writes;

@@ -14,6 +14,7 @@
 #include "fs/device.h"
 #include "fs/mount_point.h"
 #include "fs/page_dropper.h"
+#include "fs/premount.h"
 
 /* At the kernel's default of 12, a few cold reads would hold up every cached one. */
 #define BACKGROUND_REQUESTS 4096
@@ -25,6 +26,7 @@ struct gateway {
     struct intake *intake;
     struct device device;
     _Atomic dev_t number; /* 0 until the mount has answered */
+    bool is_kept;
 };
 
 void gateway_tune(void *userdata, struct fuse_conn_info *connection)
@@ -44,10 +46,10 @@ static int create_session(struct gateway *gateway, struct error *err)
     char label[256] = "fsname=";
     char *options = NULL;
 
-    (void)snprintf(fixed, sizeof fixed, "%s,default_permissions,subtype=%s,max_read=%u%s",
+    (void)snprintf(fixed, sizeof fixed, "%s,default_permissions,subtype=%s,max_read=%u%s%s",
                    gateway->config.writes ? "rw" : "ro", gateway->config.type,
                    (unsigned)GATEWAY_READ_BYTES_MAX,
-                   gateway->config.allow_other ? ",allow_other" : "");
+                   gateway->config.allow_other ? ",allow_other" : "", gateway->config.noexec ? ",noexec" : "");
     text_escape(label + strlen(label), sizeof label - strlen(label), gateway->config.label);
     if (fuse_opt_add_opt(&options, fixed) == 0 && fuse_opt_add_opt_escaped(&options, label) == 0) {
         char *words[] = {"warmfs", "-o", options};
@@ -116,17 +118,50 @@ static int mount_anew(struct gateway *gateway, struct error *err)
     return device_keep(&gateway->device, config->estate, err);
 }
 
+/* libfuse takes `fd`, even on failure, and unmounts nothing later. */
+static int attach_descriptor(struct gateway *gateway, int fd, struct error *err)
+{
+    char name[32];
+
+    (void)snprintf(name, sizeof name, "/dev/fd/%d", fd);
+    if (fuse_session_mount(gateway->session, name) == 0)
+        return 0;
+    close(fd);
+    return error_set(err, -EIO, "libfuse does not take %s", name);
+}
+
+/* Before Linux 6.2, a connection from another user namespace cannot be cloned. */
+static int serve_premount(struct gateway *gateway, struct error *err)
+{
+    struct device *device = &gateway->device;
+    int fd = premount_take(gateway->config.estate, err);
+
+    if (fd < 0 || attach_descriptor(gateway, fd, err) < 0 ||
+        greeting_answer(gateway->session, &device->greeting, err) < 0)
+        return err->code;
+    gateway->number = device->number = premount_number(fd);
+    if (device->number != 0)
+        raise_kernel_readahead(device->number);
+    gateway->is_kept = device_split(device, fd, err) == 0;
+    if (!gateway->is_kept) {
+        log_warn("a crash would end this mount, and it cannot be restarted: %s", err->text);
+        if (device->anchor < 0)
+            device->anchor = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    }
+    if (intake_start(&gateway->config.intake, gateway->session, &gateway->intake, err) < 0)
+        return err->code;
+    return gateway->is_kept ? device_keep(device, gateway->config.estate, err) : 0;
+}
+
 /* An heir never touches its own mount: killed while it waited for itself, it could not end. */
 static int take_over(struct gateway *gateway, struct error *err)
 {
     struct device *device = &gateway->device;
-    char name[32];
 
     int rc = device_take_over(device, gateway->config.estate, err);
-    (void)snprintf(name, sizeof name, "/dev/fd/%d", device->line);
-    if (rc == 0 && fuse_session_mount(gateway->session, name) < 0)
-        rc = error_set(err, -EIO, "libfuse does not take %s", name);
-    if (rc < 0 && device->line >= 0)
+    if (rc == 0)
+        rc = attach_descriptor(gateway, device->line, err);
+    else if (device->line >= 0)
         close(device->line);
     if (rc < 0 || greeting_replay(gateway->session, &device->greeting, err) < 0)
         return err->code;
@@ -144,11 +179,14 @@ int gateway_open(const struct gateway_config *config, struct gateway **out, stru
         return error_no_memory(err);
     gateway->config = *config;
     gateway->device = DEVICE_NONE;
+    gateway->is_kept = true;
     *out = gateway;
     int rc = create_session(gateway, err);
     if (rc < 0)
         return rc;
-    return estate_is_inherited(config->estate) ? take_over(gateway, err) : mount_anew(gateway, err);
+    if (estate_is_inherited(config->estate))
+        return take_over(gateway, err);
+    return (premount_is_named(config->mount_point) ? serve_premount : mount_anew)(gateway, err);
 }
 
 void gateway_stop(struct gateway *gateway)
@@ -160,6 +198,11 @@ void gateway_stop(struct gateway *gateway)
 bool gateway_is_stuck(struct gateway *gateway)
 {
     return intake_is_stuck(gateway->intake);
+}
+
+bool gateway_is_kept(const struct gateway *gateway)
+{
+    return gateway->is_kept;
 }
 
 bool gateway_can_resend(const struct gateway *gateway)
@@ -180,13 +223,14 @@ void gateway_close(struct gateway *gateway)
 {
     if (!gateway)
         return;
-    bool is_heir = estate_is_inherited(gateway->config.estate);
-    if (gateway->session && !is_heir)
+    bool has_mounted = !estate_is_inherited(gateway->config.estate) &&
+                       !premount_is_named(gateway->config.mount_point);
+    if (gateway->session && has_mounted)
         end_own_mount(gateway);
     if (gateway->session)
         fuse_session_destroy(gateway->session);
     device_let_go(&gateway->device, NULL);
-    if (is_heir)
+    if (!has_mounted)
         device_unmount(gateway->config.estate, gateway->config.mount_point);
     intake_free(gateway->intake);
     free(gateway);

@@ -13,12 +13,12 @@ struct gateway;
 
 /* All that it points to outlives the gateway. */
 struct gateway_config {
-    const struct fuse_lowlevel_ops *operations; /* its `init` is gateway_tune() */
+    const struct fuse_lowlevel_ops *operations; /* its `init` calls gateway_tune() */
     void *userdata;
     const char *type; /* the mount table shows "fuse.TYPE" */
     const char *label;
-    const char *mount_point; /* a real path */
-    bool allow_other;
+    const char *mount_point; /* a real path, or a premount's name */
+    bool allow_other, noexec;
     bool writes;
     struct intake_config intake;
     void (*taken_over)(void *userdata); /* optional: it may notify, and no request is taken yet */
@@ -34,6 +34,9 @@ void gateway_stop(struct gateway *gateway);
 /* As intake_is_stuck(). */
 bool gateway_is_stuck(struct gateway *gateway);
 
+/* Whether the mount outlives this process. Only a premount may not. */
+bool gateway_is_kept(const struct gateway *gateway);
+
 /* Whether an heir would be sent the requests that are in flight. */
 bool gateway_can_resend(const struct gateway *gateway);
 
@@ -45,7 +48,7 @@ bool gateway_is_cut_off(const struct gateway *gateway);
 
 struct fuse_session *gateway_session(const struct gateway *gateway);
 
-/* 0 until the mount has answered. */
+/* 0 until the mount has answered, and for good if it is a premount on an older kernel. */
 dev_t gateway_device(const struct gateway *gateway);
 
 void gateway_tune(void *userdata, struct fuse_conn_info *connection);

@@ -76,6 +76,8 @@ int greeting_answer(struct fuse_session *session, struct greeting *out, struct e
     do
         rc = fuse_session_receive_buf(session, &buffer);
     while (rc == -EINTR);
+    if (rc > 0 && ((const struct fuse_in_header *)buffer.mem)->opcode != FUSE_INIT)
+        rc = -EPROTO; /* a premount that another daemon has served */
     if (rc > 0) {
         memcpy(&request, buffer.mem, MIN((size_t)rc, sizeof request));
         out->size = MIN((size_t)rc, sizeof out->request);

@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "client/reports.h"
 #include "fs/internal.h"
+#include "fs/premount.h"
 
 #define KERNEL_CACHE_MS_MAX (INT64_C(365) * 24 * 3600 * 1000)
 #define STATFS_BLOCK_BYTES 4096
@@ -326,18 +327,26 @@ static void on_statfs(fuse_req_t request, fuse_ino_t ino)
     fs_hand_over(fs_of(request)->chores, request, ino, report_space);
 }
 
-/* With ASYNC_DIO, all the pieces of a large O_DIRECT write would come at once, and wait in memory.
- */
-static void tune_for_writes(void *fs, struct fuse_conn_info *connection)
+static void on_init(void *arg, struct fuse_conn_info *connection)
 {
-    gateway_tune(fs, connection);
-    connection->want &= ~(unsigned)FUSE_CAP_ASYNC_DIO;
+    const struct fs *fs = arg;
+
+    gateway_tune(arg, connection);
+    /* All the pieces of a large O_DIRECT write would come at once, and wait in memory. */
+    if (fs->config.staging.folder)
+        connection->want &= ~(unsigned)FUSE_CAP_ASYNC_DIO;
+    /*
+     * This turns default_permissions on, which a premount may lack. Without it nobody checks modes,
+     * and an open does not ask about a stale inode. No file has an ACL.
+     */
+    if (premount_is_named(fs->config.mount_point))
+        connection->want |= connection->capable & FUSE_CAP_POSIX_ACL;
 }
 
 struct fuse_lowlevel_ops fs_operations(bool writes)
 {
     struct fuse_lowlevel_ops operations = {
-        .init = writes ? tune_for_writes : gateway_tune,
+        .init = on_init,
         .lookup = on_lookup,
         .getattr = on_getattr,
         .open = on_open,

@@ -23,6 +23,7 @@
 #include "fs/cord.h"
 #include "fs/device.h"
 #include "fs/page_dropper.h"
+#include "fs/readiness.h"
 
 #define PINGS_MISSED_MAX 4
 #define STARTING_PINGS_MAX (20 * PINGS_MISSED_MAX) /* of an heir, which may register an arena */
@@ -122,6 +123,13 @@ static void start_dropper(const struct supervisor *supervisor, int socket)
     _exit(EXIT_SUCCESS);
 }
 
+static void begin_stopping(struct supervisor *supervisor)
+{
+    if (!supervisor->is_stopping)
+        readiness_tell(supervisor->estate, READINESS_STOPPING, "");
+    supervisor->is_stopping = true;
+}
+
 static void heed(struct supervisor *supervisor, const struct note *note)
 {
     struct reign *reign = &supervisor->reign;
@@ -140,15 +148,19 @@ static void heed(struct supervisor *supervisor, const struct note *note)
         reign->has_served = true;
         if (!estate_is_inherited(supervisor->estate))
             supervisor->config.serving(supervisor->config.owner);
+        if (!supervisor->is_stopping)
+            readiness_tell(supervisor->estate, READINESS_SERVING, "");
         break;
     case NOTE_FAILED:
         memcpy(reign->failure, note->text, sizeof reign->failure);
         break;
     case NOTE_PASSING:
         reign->is_passing = true;
+        if (!supervisor->is_stopping)
+            readiness_tell(supervisor->estate, READINESS_RESTARTING, "");
         break;
     case NOTE_STOPPING:
-        supervisor->is_stopping = true;
+        begin_stopping(supervisor);
         break;
     case NOTE_DROPPER:
         start_dropper(supervisor, note->fd);
@@ -187,7 +199,7 @@ static void take_signals(struct supervisor *supervisor)
 
     while (read(supervisor->signals, &info, sizeof info) == sizeof info) {
         if (info.ssi_signo == SIGTERM || info.ssi_signo == SIGINT)
-            supervisor->is_stopping = true;
+            begin_stopping(supervisor);
         if (info.ssi_signo != SIGCHLD && reign->pid > 0)
             kill(reign->pid, info.ssi_signo == SIGHUP ? SIGHUP : SIGTERM);
     }
@@ -337,8 +349,10 @@ static int judge(struct supervisor *supervisor, pid_t pid, struct error *err)
     }
     if (supervisor->crashes >= SUPERVISOR_SUSPICIOUS_CRASHES && may_have_died_of_a_request(reign))
         device_fail_requests(supervisor->estate);
-    if (!reign->is_passing)
+    if (!reign->is_passing) {
+        readiness_tell(supervisor->estate, READINESS_RECOVERING, end.text);
         (void)succession_fall_back(succession, end.text);
+    }
     succession_advance(succession, reign->is_passing ? "" : end.text);
     return GO_ON;
 }

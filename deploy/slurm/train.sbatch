@@ -1,0 +1,33 @@
+#!/bin/bash
+# sbatch train.sbatch SOURCE COMMAND...
+#
+# Runs COMMAND once on each node, with SOURCE mounted on $DATA. The job's nodes pool their RAM, so
+# SOURCE is read once for all of them. It needs no root, and the mounts end with the job.
+# Set any flag by its variable, as in WARMFS_CACHE_SIZE=200G. Submit from a folder that all nodes see.
+#
+#SBATCH --job-name=train
+#SBATCH --nodes=4
+#SBATCH --ntasks-per-node=1
+# Two jobs on one node would both want port 7460.
+#SBATCH --exclusive
+#SBATCH --mem=0
+set -euo pipefail
+
+if (($# < 2)); then
+    echo "usage: sbatch train.sbatch SOURCE COMMAND..." >&2
+    exit 2
+fi
+source=$1
+shift
+
+export DATA=/tmp/warmfs-job-$SLURM_JOB_ID
+key=$PWD/.warmfs-key-$SLURM_JOB_ID
+rm -f "$key" # of a job that has been requeued
+warmfs keygen "$key"
+trap 'rm -f "$key"; srun rmdir "$DATA"' EXIT
+srun mkdir -p "$DATA"
+
+# The login node's memlock limit, which Slurm would pass on, is too low for RDMA.
+srun --propagate=NONE --kill-on-bad-exit \
+    warmfs run --mount "$source=$DATA" --key-file "$key" --listen :7460 \
+    --workers "$SLURM_JOB_NODELIST" --wait-workers "$SLURM_JOB_NUM_NODES" -- "$@"

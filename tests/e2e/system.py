@@ -1,0 +1,66 @@
+"""A machine on which warmfs is installed, as far as mount(8) and systemd can tell."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from harness import BIN, skip_unavailable
+from servers import wait_until
+
+DEPLOY = Path(__file__).parents[2] / "deploy"
+
+
+class System:
+    """A context manager: a mount namespace with the helper, and an /etc and a /run of its own.
+
+    `system / path` is how this process reaches a path of that namespace.
+    """
+
+    def __init__(self, warmfs):
+        self._warmfs = warmfs
+
+    def __enter__(self):
+        layers = self._warmfs.new_folder()
+        script = """
+            cd "$0" && mount -t tmpfs layers . && cd "$0" && mkdir bin sbin etc work
+            cp "$1/warmfs" bin && ln -s ../local/bin/warmfs sbin/mount.warmfs
+            cp -a /dev/fuse . && chmod 666 fuse && mount --bind fuse /dev/fuse
+            mount --bind bin /usr/local/bin && mount -t tmpfs run /run
+            mount -t overlay sbin -o lowerdir=sbin:/usr/sbin /usr/sbin
+            mount -t overlay etc -o lowerdir=/etc,upperdir=etc,workdir=work /etc
+            echo ready && exec cat"""
+        self._holder = subprocess.Popen(["unshare", "--mount", "sh", "-ec", script, layers, BIN],
+                                        stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        if self._holder.stdout.readline() != b"ready\n":
+            self._holder.communicate()
+            skip_unavailable("only root can make a mount namespace with overlays")
+        self.pid = self._holder.pid
+        self.under = [shutil.which("nsenter"), f"--mount=/proc/{self.pid}/ns/mnt"]
+        return self
+
+    def __truediv__(self, path):
+        return Path(f"/proc/{self.pid}/root{path}")
+
+    def run(self, *command, under=(), **options):
+        return self._warmfs.execute(*command, under=[*self.under, *under], **options)
+
+    def mounts(self):
+        """What findmnt says of the FUSE mounts below the test's folder."""
+        table = self.run("findmnt", "--json", "--list", "--nofsroot").stdout
+        return [row for row in json.loads(table)["filesystems"]
+                if row["fstype"].startswith("fuse")
+                and row["target"].startswith(str(self._warmfs.folder))]
+
+    def __exit__(self, *exception):
+        self._holder.communicate()  # and the mounts go with their namespace
+
+
+def await_no_processes(warmfs):
+    wait_until(lambda: not warmfs.processes(), "the daemon to end")
+
+
+def environment_of(pid):
+    words = Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+    return dict(os.fsdecode(word).split("=", 1) for word in words if word)
