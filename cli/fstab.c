@@ -15,12 +15,12 @@
  * `rw` whenever it is not told `ro`, so that cannot be taken as leave to change a bucket.
  */
 static const char *const passed_over[] = {
-    "",         "defaults",   "auto",       "noauto",      "nofail",    "_netdev",
-    "user",     "user=*",     "nouser",     "users",       "nousers",   "owner",
-    "noowner",  "group",      "nogroup",    "comment=*",   "[xX]-*",    "helper=*",
-    "uhelper=*", "rw",        "suid",       "nosuid",      "dev",       "nodev",
-    "async",    "*atime",     "lazytime",   "nolazytime",  "iversion",  "noiversion",
-    "silent",   "loud",       "symfollow",  "nosymfollow", "nomand",    "default_permissions",
+    "",          "defaults", "auto",      "noauto",      "nofail",   "_netdev",
+    "user",      "user=*",   "nouser",    "users",       "nousers",  "owner",
+    "noowner",   "group",    "nogroup",   "comment=*",   "[xX]-*",   "helper=*",
+    "uhelper=*", "rw",       "suid",      "nosuid",      "dev",      "nodev",
+    "async",     "*atime",   "lazytime",  "nolazytime",  "iversion", "noiversion",
+    "silent",    "loud",     "symfollow", "nosymfollow", "nomand",   "default_permissions",
 };
 
 static const struct {

@@ -359,7 +359,8 @@ static int start(struct mounting *mounting)
     struct error err = {0};
 
     /* One that goes into the background is a part of somebody's job, and not the service. */
-    int rc = readiness_adopt(mounting->settings.foreground ? config.succession->estate : NULL, &err);
+    int rc =
+        readiness_adopt(mounting->settings.foreground ? config.succession->estate : NULL, &err);
     int status = rc < 0 || prepare(mounting, &err) < 0 ? fail(&err) : COMMAND_CONTINUE;
     if (status == COMMAND_CONTINUE && !mounting->settings.foreground)
         status = daemon_fork(&mounting->launcher, mounting->succession.estate);

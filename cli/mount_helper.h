@@ -1,4 +1,5 @@
-/* warmfs as mount(8)'s helper. It turns fstab's words into those of `warmfs mount`, and runs that. */
+/* warmfs as mount(8)'s helper. It turns fstab's words into those of `warmfs mount`, and runs that.
+ */
 #pragma once
 
 #include <stdbool.h>

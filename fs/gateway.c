@@ -49,7 +49,8 @@ static int create_session(struct gateway *gateway, struct error *err)
     (void)snprintf(fixed, sizeof fixed, "%s,default_permissions,subtype=%s,max_read=%u%s%s",
                    gateway->config.writes ? "rw" : "ro", gateway->config.type,
                    (unsigned)GATEWAY_READ_BYTES_MAX,
-                   gateway->config.allow_other ? ",allow_other" : "", gateway->config.noexec ? ",noexec" : "");
+                   gateway->config.allow_other ? ",allow_other" : "",
+                   gateway->config.noexec ? ",noexec" : "");
     text_escape(label + strlen(label), sizeof label - strlen(label), gateway->config.label);
     if (fuse_opt_add_opt(&options, fixed) == 0 && fuse_opt_add_opt_escaped(&options, label) == 0) {
         char *words[] = {"warmfs", "-o", options};

@@ -54,7 +54,11 @@ class System:
                 and row["target"].startswith(str(self._warmfs.folder))]
 
     def __exit__(self, *exception):
-        self._holder.communicate()  # and the mounts go with their namespace
+        try:
+            for row in self.mounts():  # their daemons would keep the namespace, and it them
+                self.run("umount", "--lazy", row["target"])
+        finally:
+            self._holder.communicate()
 
 
 def await_no_processes(warmfs):
