@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "base/thread.h"
 #include "base/units.h"
-#include "ufs/fetch.h"
+#include "ufs/await.h"
 
 #define LISTINGS_MAX 16 /* in the search for a file to read */
 #define SAMPLE_BYTES (64 * KIB)
@@ -28,43 +28,18 @@ struct sample {
     int64_t read_ms;
 };
 
-struct awaited_query {
-    struct query query;
-    struct latch done;
-};
-
-static void on_answer(struct query *query)
-{
-    latch_open(&CONTAINER_OF(query, struct awaited_query, query)->done);
-}
-
-/* Gives the first page. On failure too, `entries` needs freeing. */
-static int ask(struct ufs *ufs, enum query_kind kind, const char *store, const char *path,
-               struct writer *entries, struct error *err)
-{
-    struct awaited_query awaited = {{kind, store, path, "", .done = on_answer}, LATCH_INIT};
-
-    ufs_query(ufs, &awaited.query);
-    latch_wait(&awaited.done);
-    *entries = awaited.query.entries;
-    *err = awaited.query.error;
-    awaited.query.entries = (struct writer){0};
-    query_clear(&awaited.query);
-    return err->code;
-}
-
 static void take(struct sample *sample, const struct entry *entry)
 {
     (void)snprintf(sample->version, sizeof sample->version, "%s", entry->version);
     sample->size = S_ISREG(entry->mode) ? entry->size : 0;
 }
 
-static int complete(struct ufs *ufs, const char *store, struct sample *sample, struct error *err)
+static int complete(struct ufs *ufs, struct sample *sample, struct error *err)
 {
     struct writer entries;
     struct entry entry;
 
-    int rc = ask(ufs, QUERY_STAT, store, sample->path, &entries, err);
+    int rc = ufs_await_query(ufs, ufs_query, QUERY_STAT, sample->path, &entries, err);
     struct reader reader = reader_over(entries.data, entries.size);
     if (rc == 0 && entry_get(&reader, &entry))
         take(sample, &entry);
@@ -73,13 +48,13 @@ static int complete(struct ufs *ufs, const char *store, struct sample *sample, s
 }
 
 /* Takes a file of `folder`, and notes its subfolders. */
-static int search(struct ufs *ufs, const char *store, const char *folder, struct strings *folders,
+static int search(struct ufs *ufs, const char *folder, struct strings *folders,
                   struct sample *sample, struct error *err)
 {
     struct writer entries;
     struct entry entry;
 
-    int rc = ask(ufs, QUERY_LIST, store, folder, &entries, err);
+    int rc = ufs_await_query(ufs, ufs_query, QUERY_LIST, folder, &entries, err);
     struct reader reader = reader_over(entries.data, entries.size);
     while (rc == 0 && sample->size == 0 && entry_get(&reader, &entry)) {
         if (path_join(sample->path, folder, entry.name) < 0)
@@ -88,7 +63,7 @@ static int search(struct ufs *ufs, const char *store, const char *folder, struct
             rc = folders->count < 2 * LISTINGS_MAX ? strings_add(folders, err, "%s", sample->path)
                                                    : 0;
         else if (entry_is_bare(&entry))
-            rc = complete(ufs, store, sample, err);
+            rc = complete(ufs, sample, err);
         else
             take(sample, &entry);
     }
@@ -103,13 +78,13 @@ static int find_sample(struct ufs *ufs, const struct source *source, struct samp
     struct strings folders = {0};
 
     int64_t began_ms = clock_now_ms();
-    int rc = search(ufs, source->store, source->prefix, &folders, sample, err);
+    int rc = search(ufs, source->prefix, &folders, sample, err);
     sample->listing_ms = clock_now_ms() - began_ms;
     for (int i = 1; i < LISTINGS_MAX && sample->size == 0 && folders.count > 0; i++) {
         char *folder = folders.items[--folders.count];
 
         folders.items[folders.count] = NULL;
-        rc = search(ufs, source->store, folder, &folders, sample, err);
+        rc = search(ufs, folder, &folders, sample, err);
         free(folder);
     }
     strings_free(&folders);
@@ -122,7 +97,7 @@ static int read_sample(struct ufs *ufs, const char *store, struct sample *sample
     struct writer bytes = {0};
 
     int64_t began_ms = clock_now_ms();
-    int rc = ufs_fetch(ufs, ufs_read, file, MIN(sample->size, SAMPLE_BYTES), &bytes, err);
+    int rc = ufs_await_read(ufs, ufs_read, file, MIN(sample->size, SAMPLE_BYTES), &bytes, err);
     sample->read_ms = clock_now_ms() - began_ms;
     writer_free(&bytes);
     return rc;

@@ -79,6 +79,10 @@ void ufs_issue_version(const struct ufs *ufs, char out[VERSION_LENGTH_MAX + 1]);
 /* Starts an exchange with the source's site, unless it has one of its own. */
 void ufs_http_start(const struct ufs *ufs, struct http_exchange *exchange);
 
+/* Each starts the threads that it takes, the first time. */
+int ufs_engine_allow_changes(struct ufs_engine *engine, struct error *err);
+int ufs_engine_allow_late_opens(struct ufs_engine *engine, struct error *err);
+
 /* For a source with `rw`. Changes have threads and connections of their own, so no read waits. */
 void ufs_http_start_change(const struct ufs *ufs, struct http_exchange *exchange);
 

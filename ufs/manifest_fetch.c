@@ -13,7 +13,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "ufs/fetch.h"
+#include "ufs/await.h"
 #include "ufs/manifest_parse.h"
 #include "ufs/url.h"
 
@@ -101,26 +101,13 @@ static int fetch_file(struct manifest_origin *origin, struct manifest_stamp *sta
 
 /* A file of the source's own store. */
 
-struct awaited_query {
-    struct query query;
-    struct latch done;
-};
-
-static void query_done(struct query *query)
-{
-    latch_open(&CONTAINER_OF(query, struct awaited_query, query)->done);
-}
-
 int manifest_stat_file(struct ufs *ufs, const char *path, struct entry *entry,
                        char version[VERSION_LENGTH_MAX + 1], struct error *err)
 {
-    struct awaited_query stat = {{QUERY_STAT, ufs->source->store, path, "", 0, query_done},
-                                 LATCH_INIT};
+    struct writer entries;
 
-    ufs->ops->stat_file(ufs, &stat.query);
-    latch_wait(&stat.done);
-    struct reader answer = reader_over(stat.query.entries.data, stat.query.entries.size);
-    *err = stat.query.error;
+    ufs_await_query(ufs, ufs->ops->stat_file, QUERY_STAT, path, &entries, err);
+    struct reader answer = reader_over(entries.data, entries.size);
     if (err->code == 0 && !entry_get(&answer, entry))
         error_set(err, -EIO, "the store says nothing of it");
     if (err->code == 0) {
@@ -128,7 +115,7 @@ int manifest_stat_file(struct ufs *ufs, const char *path, struct entry *entry,
         entry->name = "";
         entry->version = version;
     }
-    query_clear(&stat.query);
+    writer_free(&entries);
     return err->code;
 }
 
@@ -141,7 +128,7 @@ static int read_stored(const struct manifest_origin *origin, const struct entry 
 
     if (!raw.data)
         return error_no_memory(err);
-    if (ufs_fetch(ufs, ufs->ops->read, file, entry->size, &raw, err) == 0)
+    if (ufs_await_read(ufs, ufs->ops->read, file, entry->size, &raw, err) == 0)
         return text_decode("it", &raw, text, err);
     writer_free(&raw);
     return err->code;
