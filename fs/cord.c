@@ -1,17 +1,11 @@
 #include "fs/cord.h"
 
 #include <stdio.h>
-#include <string.h>
-#include <sys/socket.h>
 
 #include "base/bytes.h"
+#include "base/unix_socket.h"
 
 #define NOTE_BYTES_MAX (ERROR_TEXT_MAX + 8)
-
-union control {
-    struct cmsghdr header;
-    char room[CMSG_SPACE(sizeof(int))];
-};
 
 int cord_create(int ends[2])
 {
@@ -22,7 +16,7 @@ int cord_send(int cord, enum note_kind kind, const char *text, int fd)
 {
     uint8_t memory[NOTE_BYTES_MAX];
     struct writer note = writer_over(memory, sizeof memory);
-    union control control = {.room = {0}};
+    union enclosure enclosure;
 
     put_u8(&note, CORD_VERSION);
     put_u8(&note, (uint8_t)kind);
@@ -30,14 +24,8 @@ int cord_send(int cord, enum note_kind kind, const char *text, int fd)
     if (note.failed)
         return -EMSGSIZE;
     struct msghdr message = {.msg_iov = &(struct iovec){memory, note.size}, .msg_iovlen = 1};
-    if (fd >= 0) {
-        control.header.cmsg_len = CMSG_LEN(sizeof fd);
-        control.header.cmsg_level = SOL_SOCKET;
-        control.header.cmsg_type = SCM_RIGHTS;
-        memcpy(CMSG_DATA(&control.header), &fd, sizeof fd);
-        message.msg_control = &control;
-        message.msg_controllen = sizeof control;
-    }
+    if (fd >= 0)
+        enclosure_put(&message, &enclosure, &fd, 1);
     if (TEMP_FAILURE_RETRY(sendmsg(cord, &message, MSG_NOSIGNAL)) >= 0)
         return 0;
     return errno == ECONNRESET || errno == ENOTCONN ? -EPIPE : -errno;
@@ -46,24 +34,19 @@ int cord_send(int cord, enum note_kind kind, const char *text, int fd)
 int cord_receive(int cord, struct note *out)
 {
     uint8_t memory[NOTE_BYTES_MAX];
-    union control control;
-    struct msghdr message = {.msg_iov = &(struct iovec){memory, sizeof memory},
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = sizeof control};
+    struct msghdr message = {.msg_iov = &(struct iovec){memory, sizeof memory}, .msg_iovlen = 1};
+    union enclosure enclosure;
     ssize_t size;
 
+    enclosure_expect(&message, &enclosure, 1);
     /* A peer that died with a note unread shows as ECONNRESET once, ahead of its last notes. */
     do
         size = recvmsg(cord, &message, MSG_CMSG_CLOEXEC);
     while (size < 0 && (errno == EINTR || errno == ECONNRESET));
     if (size <= 0)
         return size == 0 ? -EPIPE : -errno;
-
-    const struct cmsghdr *header = CMSG_FIRSTHDR(&message);
-    out->fd = -1;
-    if (header && header->cmsg_type == SCM_RIGHTS)
-        memcpy(&out->fd, CMSG_DATA(header), sizeof out->fd);
+    if (enclosure_get(&message, &out->fd) == 0)
+        out->fd = -1;
 
     struct reader note = reader_over(memory, (size_t)size);
     bool is_known = get_u8(&note) == CORD_VERSION;

@@ -2,19 +2,15 @@
 
 #include <stdlib.h>
 #include <sys/random.h>
-#include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/loop.h"
-#include "base/text.h"
+#include "base/unix_socket.h"
 #include "client/local_arenas.h"
 #include "fs/control.h"
 
-#define NAME_PREFIX "warmfs-"
-#define NAME_RANDOM_BYTES 16
 #define REST_MS 100
 
 struct shims {
@@ -80,17 +76,11 @@ static bool may_have(const struct arena_loan *loan, uid_t user)
 /* A new socket has room for it, so this never waits. If it fails, the shim asks again later. */
 static void send_with(int line, struct shim_handover *handover, const int *fds, size_t count)
 {
-    union {
-        struct cmsghdr header;
-        char room[CMSG_SPACE((1 + SHIM_ARENAS_MAX) * sizeof(int))];
-    } control = {.room = {0}};
-    const struct msghdr message = {.msg_iov = &(struct iovec){handover, sizeof *handover},
-                                   .msg_iovlen = 1,
-                                   .msg_control = &control,
-                                   .msg_controllen = CMSG_SPACE(count * sizeof *fds)};
+    struct msghdr message = {.msg_iov = &(struct iovec){handover, sizeof *handover},
+                             .msg_iovlen = 1};
+    union enclosure enclosure;
 
-    control.header = (struct cmsghdr){CMSG_LEN(count * sizeof *fds), SOL_SOCKET, SCM_RIGHTS};
-    memcpy(CMSG_DATA(&control.header), fds, count * sizeof *fds);
+    enclosure_put(&message, &enclosure, fds, count);
     (void)sendmsg(line, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
@@ -117,36 +107,27 @@ static void hand_over(struct shims *shims, int line, uid_t user)
 static void on_incoming(evutil_socket_t listener, short what, void *shims)
 {
     int line = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
-    struct ucred peer;
 
     if (line < 0) {
         if (errno != EAGAIN) /* it stays in the backlog, and this loop has nothing more urgent */
             clock_sleep_ms(REST_MS);
         return;
     }
-    if (getsockopt(line, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0)
-        hand_over(shims, line, peer.uid);
+    hand_over(shims, line, unix_peer(line).uid);
     close(line);
 }
 
-/* Its name is abstract, so a daemon that dies leaves no file behind. */
 static int open_listener(struct shims *shims, struct error *err)
 {
     struct shim_invitation *invitation = &shims->invitation;
-    struct sockaddr_un address = {AF_UNIX};
-    uint8_t random[NAME_RANDOM_BYTES];
 
-    _Static_assert(sizeof NAME_PREFIX + 2 * sizeof random <= sizeof invitation->socket, "it fits");
-    if (getentropy(random, sizeof random) < 0 ||
-        getentropy(invitation->token, sizeof invitation->token) < 0)
+    if (getentropy(invitation->token, sizeof invitation->token) < 0)
         return error_sys(err, -errno, "cannot get random bytes");
     invitation->version = SHIM_VERSION;
-    text_hex(stpcpy(invitation->socket, NAME_PREFIX), random, sizeof random);
-    const char *end = stpcpy(address.sun_path + 1, invitation->socket);
-    shims->listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (shims->listener < 0 ||
-        bind(shims->listener, (void *)&address, (socklen_t)(end - (char *)&address)) < 0 ||
-        listen(shims->listener, SOMAXCONN) < 0)
+    shims->listener = unix_bind_anywhere(SOCK_SEQPACKET, invitation->socket, err);
+    if (shims->listener < 0)
+        return err->code;
+    if (listen(shims->listener, SOMAXCONN) < 0)
         return error_sys(err, -errno, "cannot listen on a Unix socket");
     return 0;
 }

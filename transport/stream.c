@@ -1,5 +1,6 @@
 #include "transport/stream.h"
 
+#include "base/unix_socket.h"
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,11 +9,6 @@
 #define STREAM_CREDITS 1024
 #define VECTORS_MAX 64
 #define READS_PER_TURN 16 /* so that one busy link does not starve the loop's others */
-
-union fd_message {
-    struct cmsghdr header;
-    char room[CMSG_SPACE(sizeof(int))];
-};
 
 static struct stream *stream_of(struct link *link)
 {
@@ -50,7 +46,7 @@ static ssize_t send_batch(struct stream *stream)
 {
     struct iovec vectors[VECTORS_MAX];
     struct msghdr message = {.msg_iov = vectors};
-    union fd_message control = {0};
+    union enclosure enclosure;
     size_t skip = stream->sent;
 
     for (const struct outgoing *at = STAILQ_FIRST(&stream->link.queue);
@@ -59,14 +55,8 @@ static ssize_t send_batch(struct stream *stream)
         if (at->payload)
             add_vector(&message, at->payload->data, at->payload->size, &skip);
     }
-    if (stream->fd_to_pass >= 0) {
-        control.header.cmsg_len = CMSG_LEN(sizeof(int));
-        control.header.cmsg_level = SOL_SOCKET;
-        control.header.cmsg_type = SCM_RIGHTS;
-        memcpy(CMSG_DATA(&control.header), &stream->fd_to_pass, sizeof(int));
-        message.msg_control = &control;
-        message.msg_controllen = sizeof control;
-    }
+    if (stream->fd_to_pass >= 0)
+        enclosure_put(&message, &enclosure, &stream->fd_to_pass, 1);
     return sendmsg(stream->fd, &message, MSG_NOSIGNAL);
 }
 
@@ -172,17 +162,14 @@ static ssize_t receive_some(struct stream *stream, bool *filled)
         {stream->input + stream->input_size, sizeof stream->input - stream->input_size},
     };
     struct msghdr message = {.msg_iov = vectors, .msg_iovlen = ARRAY_SIZE(vectors)};
-    union fd_message control;
+    union enclosure enclosure;
 
     if (stream->link.kind == TRANSPORT_SHM && !stream->lent && !stream->link.arena &&
-        stream->passed_fd < 0) {
-        message.msg_control = &control;
-        message.msg_controllen = CMSG_LEN(sizeof(int)); /* the kernel drops any more than one */
-    }
+        stream->passed_fd < 0)
+        enclosure_expect(&message, &enclosure, 1);
     ssize_t size = recvmsg(stream->fd, &message, MSG_CMSG_CLOEXEC);
-    const struct cmsghdr *header = size > 0 ? CMSG_FIRSTHDR(&message) : NULL;
-    if (header && header->cmsg_type == SCM_RIGHTS && header->cmsg_len == CMSG_LEN(sizeof(int)))
-        memcpy(&stream->passed_fd, CMSG_DATA(header), sizeof(int));
+    if (size > 0)
+        enclosure_get(&message, &stream->passed_fd);
     *filled = (size_t)size == vectors[0].iov_len + vectors[1].iov_len;
     return size;
 }

@@ -6,18 +6,18 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/un.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
 #include "base/region.h"
+#include "base/unix_socket.h"
 #include "client/shim/shim.h"
 
 #define PATIENCE_S 10
 #define DESCRIPTORS_MAX (1 + SHIM_ARENAS_MAX)
+_Static_assert(DESCRIPTORS_MAX <= ENCLOSED_MAX, "one message holds them");
 
 struct delivery {
     struct shim_handover handover;
@@ -28,33 +28,24 @@ struct delivery {
 static bool dial(int line, const struct shim_invitation *invitation)
 {
     const struct timeval patience = {PATIENCE_S};
-    struct sockaddr_un address = {AF_UNIX};
-    size_t length = strnlen(invitation->socket, sizeof invitation->socket);
+    struct unix_address daemon = unix_address_of(invitation->socket, sizeof invitation->socket);
 
-    memcpy(address.sun_path + 1, invitation->socket, length);
     return setsockopt(line, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) == 0 &&
            setsockopt(line, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience) == 0 &&
-           TEMP_FAILURE_RETRY(syscall(SYS_connect, line, &address,
-                                      offsetof(struct sockaddr_un, sun_path) + 1 + length)) == 0;
+           TEMP_FAILURE_RETRY(syscall(SYS_connect, line, &daemon.address, daemon.size)) == 0;
 }
 
 /* Even if it fails, the descriptors that it has got are in `out`. */
 static bool receive(int line, struct delivery *out)
 {
-    union {
-        struct cmsghdr header;
-        char room[CMSG_SPACE(sizeof out->fds)];
-    } control;
     struct msghdr message = {.msg_iov = &(struct iovec){&out->handover, sizeof out->handover},
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = CMSG_LEN(sizeof out->fds)};
+                             .msg_iovlen = 1};
+    union enclosure enclosure;
 
+    enclosure_expect(&message, &enclosure, DESCRIPTORS_MAX);
     long size = TEMP_FAILURE_RETRY(syscall(SYS_recvmsg, line, &message, MSG_CMSG_CLOEXEC));
-    if (size > 0 && CMSG_FIRSTHDR(&message) && control.header.cmsg_type == SCM_RIGHTS) {
-        out->fd_count = (control.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
-        memcpy(out->fds, CMSG_DATA(&control.header), out->fd_count * sizeof(int));
-    }
+    if (size > 0)
+        out->fd_count = enclosure_get(&message, out->fds);
     return size == sizeof out->handover && out->fd_count > 0 &&
            out->fd_count - 1 == out->handover.arena_count;
 }
