@@ -8,10 +8,11 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/spelling.h"
 #include "base/units.h"
 
-#define NAME_MAX_LENGTH 63
 #define HELP_COLUMN 30
+#define HELP_WIDTH 100
 
 struct match {
     const struct option_group *group;
@@ -151,51 +152,22 @@ void options_preset(const struct option_group *group)
     }
 }
 
-static size_t edit_distance(const char *typed, const char *known)
-{
-    size_t length = strlen(typed);
-    size_t row[NAME_MAX_LENGTH + 1];
-
-    for (size_t i = 0; i <= length; i++)
-        row[i] = i;
-    for (; *known; known++) {
-        size_t diagonal = row[0]++;
-
-        for (size_t i = 1; i <= length; i++) {
-            size_t replaced = diagonal + (typed[i - 1] != *known);
-
-            diagonal = row[i];
-            row[i] = MIN(replaced, MIN(row[i], row[i - 1]) + 1);
-        }
-    }
-    return row[length];
-}
-
 /* `dashes` is how the user writes an option's name here: "--" or "". */
 static int find(const struct option_group *groups, const char *dashes, const char *name,
                 size_t length, struct match *match, struct error *err)
 {
-    char typed[NAME_MAX_LENGTH + 1] = "";
-    size_t best = SIZE_MAX;
+    struct spelling spelling = spelling_of(name, length);
 
-    for (size_t i = 0; i < MIN(length, NAME_MAX_LENGTH); i++)
-        typed[i] = (char)(name[i] == '_' ? '-' : tolower((unsigned char)name[i]));
-    for (const struct option_group *group = groups; group->specs; group++) {
-        for (const struct option_spec *spec = group->specs; spec->name; spec++) {
-            size_t distance = edit_distance(typed, spec->name);
-
-            if (distance < best) {
-                best = distance;
+    for (const struct option_group *group = groups; group->specs; group++)
+        for (const struct option_spec *spec = group->specs; spec->name; spec++)
+            if (spelling_offer(&spelling, spec->name))
                 *match = (struct match){group, spec};
-            }
-        }
-    }
-    if (best == 0)
+    if (spelling.distance == 0)
         return 0;
     length = MIN(length, strcspn(name, ": ")); /* a value in the same word may be a secret */
-    if (best != SIZE_MAX && best <= length / 3 + 1)
+    if (spelling_is_near(&spelling))
         return error_set(err, -ENOENT, "unknown option %s%.*s; did you mean %s%s?", dashes,
-                         (int)length, name, dashes, match->spec->name);
+                         (int)length, name, dashes, spelling.nearest);
     return error_set(err, -ENOENT, "unknown option %s%.*s", dashes, (int)length, name);
 }
 
@@ -235,7 +207,7 @@ static int apply(struct match match, const char *dashes, const char *value, stru
 int options_set(const struct option_group *groups, const char *name, const char *value,
                 struct error *err)
 {
-    struct match match;
+    struct match match = {0};
     int rc = find(groups, "", name, strlen(name), &match, err);
 
     if (rc < 0)
@@ -251,7 +223,7 @@ static int parse_option(const struct option_group *groups, char *const *args, st
 {
     const char *equals = strchrnul(args[0], '=');
     const char *value = *equals ? equals + 1 : "on";
-    struct match match;
+    struct match match = {0};
     int taken = 1;
     int rc = args[0][1] == '-'
                  ? find(groups, "--", args[0] + 2, (size_t)(equals - args[0] - 2), &match, err)
@@ -293,16 +265,33 @@ int options_parse(const struct option_group *groups, char *const *args, struct s
     return 0;
 }
 
+/* Goes on from `column`, and wraps to that of the help. Returns the new column. */
+static int print_word(const char *word, int length, int column, FILE *out)
+{
+    if (column + 1 + length > HELP_WIDTH)
+        column = fprintf(out, "\n%*s", HELP_COLUMN - 1, "") - 1;
+    return column + fprintf(out, " %.*s", length, word);
+}
+
 static void print_spec(const struct option_spec *spec, FILE *out)
 {
-    int width = spec->letter ? fprintf(out, "  -%c, --%s", spec->letter, spec->name)
-                             : fprintf(out, "  --%s", spec->name);
+    int column = spec->letter ? fprintf(out, "  -%c, --%s", spec->letter, spec->name)
+                              : fprintf(out, "  --%s", spec->name);
+    char preset[HELP_WIDTH];
 
     if (spec->value_name)
-        width += fprintf(out, " %s", spec->value_name);
-    (void)fprintf(out, "%*s%s", MAX(HELP_COLUMN - width, 2), "", spec->help);
-    if (spec->preset)
-        (void)fprintf(out, " (default: %s)", spec->preset);
+        column += fprintf(out, " %s", spec->value_name);
+    column += fprintf(out, "%*s", MAX(HELP_COLUMN - column, 2) - 1, "");
+    for (const char *word = spec->help; *word; word += strspn(word, " ")) {
+        int length = (int)strcspn(word, " ");
+
+        column = print_word(word, length, column, out);
+        word += length;
+    }
+    if (spec->preset) {
+        (void)snprintf(preset, sizeof preset, "(default: %s)", spec->preset);
+        print_word(preset, (int)strlen(preset), column, out);
+    }
     (void)fputc('\n', out);
 }
 

@@ -339,10 +339,13 @@ static int run_layers(const struct command *command, char *const *args)
 
 const struct command layers_command = {
     .name = "layers",
+    .purpose = "find what each layer costs",
     .usage = "  fsbench layers\n",
     .summary =
         "Runs one warm workload through tmpfs, a FUSE filesystem that does nothing (the floor), a\n"
         "pass-through, warmfs's client without FUSE, a mount on each transport, warmfs run's shim\n"
         "and libwarmfs.",
+    .examples = "  fsbench layers\n"
+                "  fsbench layers --workload small --repeat 3\n",
     .run = run_layers,
 };

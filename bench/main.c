@@ -8,11 +8,6 @@
 #include "bench/shim_reader.h"
 #include "cli/daemon.h"
 
-static const struct command *const commands[] = {
-    &cloud_command,       &write_command,  &read_command,     &epochs_command,  &meta_command,
-    &net_command,         &soak_command,   &agent_command,    &compare_command, &layers_command,
-    &passthrough_command, &origin_command, &placement_command};
-
 #ifdef __SANITIZE_ADDRESS__
 /* The shim's reader has that library ahead of the sanitizer's. */
 const char *__asan_default_options(void);
@@ -44,21 +39,21 @@ static int run_default(char *const *args)
         error_no_memory(&err);
         return fail(&err);
     }
-    for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
-        (void)fputs(commands[i]->usage, out);
-    (void)fputs("\nEach mode has its own --help.\n", out);
+    for (const struct command *const *command = fsbench_commands.commands; *command; command++)
+        (void)fputs((*command)->usage, out);
+    (void)fprintf(out, "\n%s", fsbench_commands.notes);
     if (fclose(out) == 0)
         whole.usage = usage;
-    int status = whole.run(&whole, args);
+    int status = command_run(&fsbench_commands, &whole, args);
     free(usage);
     return status;
 }
 
 static int run(char *const *args)
 {
-    for (size_t i = 0; *args && i < ARRAY_SIZE(commands); i++)
-        if (strcmp(*args, commands[i]->name) == 0)
-            return commands[i]->run(commands[i], args + 1);
+    for (const struct command *const *command = fsbench_commands.commands; *command; command++)
+        if (*args && strcmp(*args, (*command)->name) == 0)
+            return command_run(&fsbench_commands, *command, args + 1);
     return run_default(args);
 }
 

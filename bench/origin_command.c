@@ -91,10 +91,12 @@ static int run(const struct command *command, char *const *args)
 
 const struct command origin_command = {
     .name = "origin",
+    .purpose = "serve a simulated cloud",
     .usage = "  fsbench origin NAME=COUNTxSIZE...\n",
     .summary =
         "Serves computed files from a simulated cloud on loopback, as a web folder and as the S3\n"
         "bucket \"" ORIGIN_BUCKET "\". It prints its address and counters as a line of JSON, and\n"
         "again for each line of input. It ends with its input.",
+    .examples = "  fsbench origin small=1000x16K large=4x1G --origin-delay 50ms\n",
     .run = run,
 };

@@ -242,9 +242,11 @@ static int run(const struct command *command, char *const *args)
 
 const struct command passthrough_command = {
     .name = "passthrough",
+    .purpose = "show a directory through FUSE alone",
     .usage = "  fsbench passthrough DIR MOUNTPOINT\n",
     .summary =
         "Shows DIR, as it is now, through a read-only FUSE mount with no cache. Run a job on\n"
         "both to see what FUSE alone costs it.",
+    .examples = "  fsbench passthrough /data/train /mnt/plain\n",
     .run = run,
 };

@@ -158,7 +158,9 @@ static int run(const struct command *command, char *const *args)
 
 const struct command placement_command = {
     .name = "placement",
+    .purpose = "show how evenly blocks are placed",
     .usage = "  fsbench placement [--workers N] [--blocks N]\n",
     .summary = "Places a dataset on a cluster, by arithmetic alone, and shows how even that is.",
+    .examples = "  fsbench placement --workers 64\n",
     .run = run,
 };

@@ -18,10 +18,11 @@ START_LIMIT_S = 60
 
 Sign = TypeVar("Sign")
 
-# No product is to find a cloud account, a proxy or an instance role.
+# No product is to find a cloud account, a proxy, an instance role or this machine's settings.
 ENVIRONMENT = {name: value for name, value in os.environ.items()
-               if not name.startswith(("AWS", "RCLONE")) and not name.lower().endswith("_proxy")}
-ENVIRONMENT["AWS_EC2_METADATA_DISABLED"] = "true"
+               if not name.startswith(("AWS", "RCLONE", "WARMFS_"))
+               and not name.lower().endswith("_proxy") or name == "WARMFS_STATE_ROOT"}
+ENVIRONMENT |= {"AWS_EC2_METADATA_DISABLED": "true", "WARMFS_CONFIG": ""}
 
 
 class Failure(Exception):

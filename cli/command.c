@@ -1,10 +1,38 @@
 #include "cli/command.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdarg.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "base/estate.h"
 #include "base/text.h"
+#include "cli/config.h"
+
+#define SETTINGS_IN_ESTATE "settings"
+
+struct common {
+    const char *config_file;
+    bool wants_version;
+};
+
+/* Of the command that runs. It changes only within command_parse(), so say() needs no lock. */
+static struct {
+    struct config config;
+    bool is_read;
+    struct common common;
+} running;
+
+const struct option_spec command_common_options[] = {
+    {"config", OPTION_TEXT, offsetof(struct common, config_file), "FILE", NULL,
+     "take the settings that no flag or WARMFS_* variable gives from this file (default: "
+     "$WARMFS_CONFIG, ~/.config/warmfs/warmfs.conf or " CONFIG_SYSTEM_FILE ")",
+     .letter = 'c'},
+    {"version", OPTION_SWITCH, offsetof(struct common, wants_version), NULL, NULL,
+     "print the version", .letter = 'V'},
+    {0},
+};
 
 const struct option_spec command_key_options[] = {
     {"key-file", OPTION_TEXT, 0, "FILE", NULL, "the mount's key, if it is another user's"},
@@ -27,9 +55,12 @@ void command_hold_ending_signals(sigset_t *held)
 static void say_list(const char *format, va_list args)
 {
     char text[2048];
+    char origins[1024];
     char escaped[4 * sizeof text];
 
     (void)vsnprintf(text, sizeof text, format, args);
+    config_explain(&running.config, text, origins, sizeof origins);
+    (void)snprintf(text + strlen(text), sizeof text - strlen(text), "%s", origins);
     text_escape(escaped, sizeof escaped, text);
     (void)fprintf(stderr, "%s: %s\n", program_invocation_short_name, escaped);
 }
@@ -59,19 +90,177 @@ int misused(const char *format, ...)
     return EXIT_USAGE;
 }
 
+int command_run(const struct command_set *set, const struct command *command, char *const *args)
+{
+    running.config.set = set;
+    int status = command->run(command, args);
+    config_free(&running.config);
+    memset(&running, 0, sizeof running);
+    return status;
+}
+
+/* Returns the number of groups. There is room for one more. */
+static size_t draw_outline(const struct command *command, const struct option_group *groups,
+                           struct outline *out)
+{
+    size_t count = 0;
+
+    *out = (struct outline){command};
+    for (; groups[count].specs; count++) {
+        assert(count + 2 < COMMAND_GROUPS_MAX);
+        out->groups[count] = (struct option_group){groups[count].title, groups[count].specs};
+    }
+    return count;
+}
+
+int command_outline(const struct command *command, struct outline *out, struct error *err)
+{
+    struct command asked = *command;
+
+    asked.outline = out;
+    int status = asked.run(&asked, (char *[]){NULL});
+    out->command = command;
+    return status == EXIT_DONE
+               ? 0
+               : error_set(err, -EIO, "cannot list the options of %s", command->name);
+}
+
+static void print_help(const struct command *command, const struct option_group *groups)
+{
+    (void)printf("Usage:\n%s\n%s\n", command->usage, command->summary);
+    options_print_help(groups, stdout);
+    (void)printf("\nExamples:\n%s", command->examples);
+}
+
+/* The parser has told us of each flag in the place of the group's owner. */
+static int pass_flags_on(const struct option_group *groups, const struct strings *flags,
+                         struct error *err)
+{
+    const struct config *config = &running.config;
+    const struct setting *noted = config->settings + config->count - flags->count;
+
+    for (size_t i = 0; i < flags->count; i++) {
+        const struct option_group *group = groups;
+
+        while (!options_find(group->specs, noted[i].spec->name))
+            group++;
+        if (group->given && strings_add(group->given, err, "%s", flags->items[i]) < 0)
+            return err->code;
+    }
+    return 0;
+}
+
+/* A benchmark's figures depend on its settings, so none of those comes silently. */
+static void announce_settings(const struct config *config)
+{
+    for (size_t i = 0; config->set->host && i < config->count; i++)
+        if (config->settings[i].is_applied)
+            say("takes %s from %s", config->settings[i].spec->name, config->settings[i].origin);
+}
+
+static int read_config(struct config *config, struct error *err)
+{
+    struct strings warnings = {0};
+
+    int rc = running.is_read ? 0 : config_read(config, running.common.config_file, &warnings, err);
+    for (size_t i = 0; i < warnings.count; i++)
+        say("%s", warnings.items[i]);
+    strings_free(&warnings);
+    return rc;
+}
+
+static int leave_settings(const struct config *config, struct estate *estate, struct error *err)
+{
+    struct writer record = {0};
+
+    config_put(&record, config);
+    int rc = record.failed
+                 ? error_set(err, -ENOMEM, "cannot keep the settings for a restart")
+                 : estate_put_bytes(estate, SETTINGS_IN_ESTATE, record.data, record.size, err);
+    writer_free(&record);
+    return rc;
+}
+
+static int take_settings(struct config *config, const struct option_group *groups,
+                         struct estate *estate, struct error *err)
+{
+    char *bytes;
+    size_t size;
+
+    if (estate_get_bytes(estate, SETTINGS_IN_ESTATE, &bytes, &size, err) < 0)
+        return err->code;
+    struct reader record = reader_over(bytes, size);
+    int rc = config_get(&record, config, groups, err);
+    free(bytes);
+    return rc;
+}
+
+static int settle(const struct option_group *groups, const struct strings *flags,
+                  const struct strings *operands, struct estate *estate, struct error *err)
+{
+    struct config *config = &running.config;
+    const bool is_heir = estate_is_inherited(estate);
+
+    if ((!is_heir && read_config(config, err) < 0) || config_note_flags(config, flags, err) < 0 ||
+        (flags->count > 0 && pass_flags_on(groups, flags, err) < 0))
+        return err->code;
+    if (is_heir)
+        return take_settings(config, groups, estate, err);
+    if (config_apply(config, groups, operands, err) < 0)
+        return err->code;
+    if (!running.is_read)
+        announce_settings(config);
+    running.is_read = true;
+    return estate ? leave_settings(config, estate, err) : 0;
+}
+
+int command_parse_for_heirs(const struct command *command, const struct option_group *groups,
+                            char *const *args, struct strings *operands, struct estate *estate)
+{
+    struct option_group all[COMMAND_GROUPS_MAX] = {0};
+    struct strings flags = {0};
+    struct error err;
+
+    size_t count = draw_outline(command, groups, command->outline ?: &running.config.outline);
+    if (command->outline)
+        return EXIT_DONE;
+    for (size_t i = 0; i < count; i++)
+        all[i] = (struct option_group){groups[i].title, groups[i].specs, groups[i].values, &flags};
+    all[count] = (struct option_group){"Every command", command_common_options, &running.common};
+
+    int rc = options_parse(all, args, operands, &err);
+    int status = EXIT_DONE;
+    if (rc == OPTIONS_HELP)
+        print_help(command, all);
+    else if (rc == 0 && running.common.wants_version)
+        (void)printf("%s " WARMFS_VERSION "\n", running.config.set->name);
+    else if (rc < 0 || settle(groups, &flags, operands, estate, &err) < 0)
+        status = misused("%s", err.text);
+    else
+        status = COMMAND_CONTINUE;
+    strings_free(&flags);
+    return status;
+}
+
 int command_parse(const struct command *command, const struct option_group *groups,
                   char *const *args, struct strings *operands)
 {
-    struct error err;
+    return command_parse_for_heirs(command, groups, args, operands, NULL);
+}
 
-    int rc = options_parse(groups, args, operands, &err);
-    if (rc < 0)
-        return misused("%s", err.text);
-    if (rc != OPTIONS_HELP)
-        return COMMAND_CONTINUE;
-    (void)printf("Usage:\n%s\n%s\n", command->usage, command->summary);
-    options_print_help(groups, stdout);
-    return EXIT_DONE;
+bool command_flag_is_configured(const char *flag)
+{
+    const struct config *config = &running.config;
+
+    for (size_t i = 0; i < config->count; i++)
+        if (config->settings[i].is_applied && strcmp(config->settings[i].flag, flag) == 0)
+            return true;
+    return false;
+}
+
+const char *command_config_file(void)
+{
+    return running.common.config_file;
 }
 
 int finish_output(int status)

@@ -226,11 +226,16 @@ static int run(const struct command *command, char *const *args)
 
 const struct command doctor_command = {
     .name = "doctor",
+    .purpose = "check this machine, a source and the workers",
     .usage = "  warmfs doctor [--workers LIST] [--json] [SOURCE]\n",
     .summary = "Checks this machine, its RDMA, the source and each worker, and gives the cure for "
                "what is\n"
                "wrong. It changes nothing. Give it the flags of the mount that you have in mind; "
                "those that\n"
                "no check needs are passed over.",
+    .examples =
+        "  warmfs doctor\n"
+        "  warmfs doctor s3://datasets/imagenet --workers 'gpu[01-16]' --key-file cluster.key\n",
     .run = run,
+    .also_reads = "mount",
 };

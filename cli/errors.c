@@ -134,8 +134,11 @@ static int run(const struct command *command, char *const *args)
 
 const struct command errors_command = {
     .name = "errors",
+    .purpose = "show recent failures with their causes",
     .usage = "  warmfs errors TARGET\n",
     .summary = "Shows the recent failures at or under a path in a mount, or of the worker at\n"
                "HOST:PORT, each with its cause. The latest comes last.",
+    .examples = "  warmfs errors /mnt/data\n"
+                "  warmfs errors gpu01:7460 --key-file cluster.key\n",
     .run = run,
 };

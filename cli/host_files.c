@@ -128,7 +128,7 @@ int host_read(struct host *host, struct error *err)
     if (rc == 0 && (settings->members.workers || settings->listen || settings->key_file))
         rc = read_keys(host, err);
     if (rc == 0)
-        sources_note_idle_flags(&host->edition->sources, &settings->source_flags);
+        settings_note_idle_flags(settings, &host->edition->sources);
     return rc < 0 ? rc : leave_bequest(host, err);
 }
 

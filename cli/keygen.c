@@ -18,7 +18,9 @@ static int run(const struct command *command, char *const *args)
 
 const struct command keygen_command = {
     .name = "keygen",
+    .purpose = "create a key file",
     .usage = "  warmfs keygen FILE\n",
     .summary = "Creates a key file, for the --key-file of workers and their mounts.",
+    .examples = "  warmfs keygen cluster.key\n",
     .run = run,
 };

@@ -261,45 +261,56 @@ static int run_kind(const struct command *command, char *const *args, enum job_k
 
 static int run(const struct command *command, char *const *args)
 {
-    enum job_kind kind = command == &load_command    ? JOB_LOAD
-                         : command == &pin_command   ? JOB_PIN
-                         : command == &unpin_command ? JOB_UNPIN
-                                                     : JOB_FREE;
+    enum job_kind kind = strcmp(command->name, "load") == 0    ? JOB_LOAD
+                         : strcmp(command->name, "pin") == 0   ? JOB_PIN
+                         : strcmp(command->name, "unpin") == 0 ? JOB_UNPIN
+                                                               : JOB_FREE;
 
     return run_kind(command, args, kind);
 }
 
 const struct command load_command = {
     .name = "load",
+    .purpose = "fetch files into the cache",
     .usage = "  warmfs load PATH... | --from FILE\n",
     .summary = "Has the workers fetch each path and all below it; a list is loaded in its order.\n"
                "Exits with 0 only if all of it is then cached. Run it again to resume.",
+    .examples = "  warmfs load /mnt/data/train /mnt/data/val\n"
+                "  # In a sampler's order, at 500 MB/s\n"
+                "  warmfs load --from epoch-3.txt --max-rate 500\n",
     .run = run,
 };
 
 const struct command pin_command = {
     .name = "pin",
+    .purpose = "fetch files and keep them cached",
     .usage = "  warmfs pin PATH... | --from FILE\n",
     .summary =
         "Loads each path and all below it, and keeps that cached until it is unpinned, across\n"
         "restarts too. More than fits is refused. Run it again to follow changes at the origin.",
+    .examples = "  warmfs pin /mnt/data/val\n"
+                "  warmfs pin --from shards.txt\n",
     .run = run,
 };
 
 const struct command unpin_command = {
     .name = "unpin",
+    .purpose = "release pinned files",
     .usage = "  warmfs unpin PATH... | --from FILE\n",
     .summary =
         "Releases the pins under each path, on every worker, even of files that have changed or\n"
         "gone. The data stays cached until something takes its place.",
+    .examples = "  warmfs unpin /mnt/data/val\n",
     .run = run,
 };
 
 const struct command free_command = {
     .name = "free",
+    .purpose = "drop files from the cache",
     .usage = "  warmfs free PATH... | --from FILE\n",
     .summary =
         "Drops each path and all below it from every worker, and from this mount's page cache.\n"
         "Pinned files stay in the workers.",
+    .examples = "  warmfs free /mnt/data/old\n",
     .run = run,
 };

@@ -90,10 +90,13 @@ static int run(const struct command *command, char *const *args)
 
 const struct command log_level_command = {
     .name = "log-level",
+    .purpose = "change what a mount or a worker logs",
     .usage = "  warmfs log-level TARGET [[MODULE=]LEVEL...]\n",
     .summary =
         "Changes what a running mount, or the worker at HOST:PORT, logs, and shows the levels.\n"
         "LEVEL is error, warn, info or debug. MODULE is base, ufs, cache, transport, worker,\n"
         "client, fs or cli; without one, all change.",
+    .examples = "  warmfs log-level /mnt/data ufs=debug\n"
+                "  warmfs log-level /mnt/data info\n",
     .run = run,
 };

@@ -1,17 +1,11 @@
 /* The program warmfs: finds the command and runs it. */
 #include <string.h>
 
+#include "base/spelling.h"
 #include "cli/command.h"
 #include "cli/daemon.h"
 #include "cli/mount_helper.h"
 #include "cli/run_janitor.h"
-
-static const struct command *const commands[] = {
-    &mount_command,     &unmount_command, &worker_command, &status_command,  &load_command,
-    &pin_command,       &unpin_command,   &free_command,   &refresh_command, &reload_command,
-    &restart_command,   &keygen_command,  &top_command,    &errors_command,  &trace_command,
-    &log_level_command, &doctor_command,  &run_command,
-};
 
 #ifdef __SANITIZE_ADDRESS__
 /* libfuse keeps its copy of the mount point's name if the mount was detached under it. */
@@ -30,24 +24,30 @@ const char *__lsan_default_options(void)
 
 static void print_help(FILE *out)
 {
-    (void)fputs("warmfs mounts a bucket, web folder or directory, and keeps its data in RAM.\n\n"
-                "Usage:\n",
-                out);
-    for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
-        (void)fputs(commands[i]->usage, out);
-    (void)fputs("\nSOURCE is s3://BUCKET/PREFIX, http(s)://HOST/FOLDER/ or a directory.\n"
-                "warmfs COMMAND --help shows a command's options.\n",
-                out);
+    const struct command_set *set = &warmfs_commands;
+
+    (void)fprintf(out, "warmfs: %s.\n\nUsage:\n", set->purpose);
+    for (const struct command *const *command = set->commands; *command; command++)
+        (void)fputs((*command)->usage, out);
+    (void)fprintf(out, "  warmfs [COMMAND] --help | --version\n\n%s\nExamples:\n%s", set->notes,
+                  set->examples);
 }
 
-static const struct command *find_command(const char *name)
+static int start(const char *name, char *const *args)
 {
-    if (strcmp(name, "umount") == 0)
-        return &unmount_command;
-    for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
-        if (strcmp(name, commands[i]->name) == 0)
-            return commands[i];
-    return NULL;
+    struct spelling spelling = spelling_of(name, strlen(name));
+
+    for (const struct command *const *command = warmfs_commands.commands; *command; command++) {
+        if (strcmp(strcmp(name, "umount") == 0 ? "unmount" : name, (*command)->name) == 0)
+            return command_run(&warmfs_commands, *command, args);
+        (void)spelling_offer(&spelling, (*command)->name);
+    }
+    if (*name == '-')
+        return misused("flags go after the command; warmfs --help lists them");
+    if (spelling_is_near(&spelling))
+        return misused("there is no command \"%s\"; did you mean %s? warmfs --help lists them",
+                       name, spelling.nearest);
+    return misused("there is no command \"%s\"; warmfs --help lists them", name);
 }
 
 static int run(int count, char **words)
@@ -57,21 +57,16 @@ static int run(int count, char **words)
         return EXIT_USAGE;
     }
     const char *name = words[1];
-    const struct command *command = find_command(name);
-    if (command)
-        return command->run(command, words + 2);
-
     if (strcmp(name, JANITOR_WORD) == 0)
         return janitor_serve(count, words);
-    if (strcmp(name, "--version") == 0 || strcmp(name, "version") == 0) {
+    if (strcmp(name, "--version") == 0 || strcmp(name, "-V") == 0 || strcmp(name, "version") == 0) {
         (void)puts("warmfs " WARMFS_VERSION);
         return EXIT_DONE;
     }
     if (strcmp(name, "--help") != 0 && strcmp(name, "-h") != 0 && strcmp(name, "help") != 0)
-        return misused("there is no command \"%s\"; warmfs --help lists them", name);
-    command = count > 2 ? find_command(words[2]) : NULL;
-    if (command)
-        return command->run(command, (char *[]){"--help", NULL});
+        return start(name, words + 2);
+    if (count > 2)
+        return start(words[2], (char *[]){"--help", NULL});
     print_help(stdout);
     return EXIT_DONE;
 }

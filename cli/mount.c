@@ -396,7 +396,8 @@ static int run(const struct command *command, char *const *args)
     settings_for_mount(&mounting.settings, groups);
     int status = succession_begin(&mounting.succession, command->name, args, &err) < 0
                      ? fail(&err)
-                     : command_parse(command, groups, args, &mounting.operands);
+                     : command_parse_for_heirs(command, groups, args, &mounting.operands,
+                                               mounting.succession.estate);
     if (status == COMMAND_CONTINUE)
         status = check_usage(&mounting);
     if (status == COMMAND_CONTINUE)
@@ -412,8 +413,18 @@ static int run(const struct command *command, char *const *args)
 
 const struct command mount_command = {
     .name = "mount",
+    .purpose = "mount a bucket, web folder or directory",
     .usage = "  warmfs mount SOURCE MOUNTPOINT\n"
              "  warmfs mount --sources FILE MOUNTPOINT\n",
     .summary = "Mounts a source, read-only unless it has --rw, and returns once the mount answers.",
+    .examples =
+        "  # A public bucket, with a cache in this process\n"
+        "  warmfs mount s3://datasets/imagenet /mnt/data --no-sign-request --cache-size 64G\n"
+        "  # Through a cluster's workers\n"
+        "  warmfs mount s3://datasets/imagenet /mnt/data --workers 'gpu[01-16]' --key-file "
+        "cluster.key\n"
+        "  # For checkpoints, on another S3 server\n"
+        "  warmfs mount s3://runs/exp7 /mnt/runs --rw --endpoint https://s3.example.com\n",
     .run = run,
+    .other_operands = 1,
 };

@@ -50,9 +50,11 @@ static int run(const struct command *command, char *const *args)
 
 const struct command refresh_command = {
     .name = "refresh",
+    .purpose = "ask the origin again about files",
     .usage = "  warmfs refresh PATH...\n",
     .summary =
         "Asks the origin again about each path and all below it, without waiting for the TTL.\n"
         "Files that have not changed stay cached.",
+    .examples = "  warmfs refresh /mnt/data/train\n",
     .run = run,
 };

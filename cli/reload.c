@@ -20,9 +20,12 @@ static int run(const struct command *command, char *const *args)
 
 const struct command reload_command = {
     .name = "reload",
+    .purpose = "have a mount or a worker read its sources and keys again",
     .usage = "  warmfs reload TARGET...\n",
     .summary =
         "Has a mount, or the worker at HOST:PORT, read its sources, keys, tokens and list of\n"
         "workers again, as SIGHUP does. If a file is bad, the old settings stay.",
+    .examples = "  warmfs reload /mnt/data\n"
+                "  warmfs reload gpu01:7460 gpu02:7460 --key-file cluster.key\n",
     .run = run,
 };

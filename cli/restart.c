@@ -90,9 +90,12 @@ static int run(const struct command *command, char *const *args)
 
 const struct command restart_command = {
     .name = "restart",
+    .purpose = "move a mount or a worker to a newly installed program",
     .usage = "  warmfs restart TARGET...\n",
     .summary =
         "Moves a mount, or the worker at HOST:PORT, to the program that is now installed where\n"
         "it was started from. Open files and the cache stay. Targets go one at a time.",
+    .examples = "  warmfs restart /mnt/data\n"
+                "  warmfs restart gpu01:7460 gpu02:7460 --key-file cluster.key\n",
     .run = run,
 };

@@ -4,7 +4,8 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-#include "cli/command.h"
+#include "base/text.h"
+#include "cli/config.h"
 #include "cli/run_janitor.h"
 #include "cli/run_notice.h"
 #include "cli/run_preload.h"
@@ -18,7 +19,7 @@ struct running {
     struct settings settings;
     struct strings mounts;       /* as given */
     struct strings flags;        /* for each of them */
-    struct strings sources;      /* of each, or none with --sources */
+    struct strings sources;      /* of each, or "" with --sources */
     struct strings mount_points; /* of each */
     struct janitor janitors[MOUNTS_MAX];
     size_t janitor_count;
@@ -53,37 +54,64 @@ static int parse(const struct command *command, char *const *args, struct runnin
     return status;
 }
 
+static int pass_file(struct running *running, const char *flag, const char *file, struct error *err)
+{
+    return file ? strings_add(&running->flags, err, "%s=%s", flag, file) : 0;
+}
+
+static bool is_pipe(const char *file)
+{
+    struct stat status;
+
+    return file && stat(file, &status) == 0 && !S_ISREG(status.st_mode) &&
+           strcmp(file, "/dev/null") != 0;
+}
+
+/* Each mount reads the variables and the config file for itself, which keeps secrets from ps. */
 static int gather_flags(struct running *running, struct error *err)
 {
     const struct settings *settings = &running->settings;
     const struct strings *lists[] = {&settings->source_flags, &settings->mount_flags,
                                      &settings->process_flags};
-    const char *file = settings->source_flags_file;
-    struct stat status;
 
     for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
         for (size_t k = 0; k < lists[i]->count; k++)
-            if (strings_add(&running->flags, err, "%s", lists[i]->items[k]) < 0)
+            if (!command_flag_is_configured(lists[i]->items[k]) &&
+                strings_add(&running->flags, err, "%s", lists[i]->items[k]) < 0)
                 return err->code;
-    if (!file)
-        return 0;
-    if (running->mounts.count > 1 && stat(file, &status) == 0 && !S_ISREG(status.st_mode))
+    if (running->mounts.count > 1 && is_pipe(settings->source_flags_file))
         return error_set(err, -EINVAL, "each --mount reads --source-flags, so it must be a file");
-    return strings_add(&running->flags, err, "--source-flags=%s", file);
+    if (pass_file(running, "--source-flags", settings->source_flags_file, err) < 0)
+        return err->code;
+    if (running->mounts.count == 0)
+        return 0;
+    if (is_pipe(command_config_file() ?: getenv(CONFIG_VARIABLE)))
+        return error_set(err, -EINVAL,
+                         "each --mount reads the config file, so it cannot be a pipe");
+    return pass_file(running, "--config", command_config_file(), err);
+}
+
+/* Configured sources give way to a SOURCE, as they do in a mount. */
+static bool names_no_source(const struct running *running, const char *given)
+{
+    const char *file = running->settings.sources_file;
+
+    for (size_t i = 0; i < running->flags.count; i++)
+        if (text_starts_with(running->flags.items[i], "--sources="))
+            return true;
+    return file && !strchr(given, '=');
 }
 
 /* A URL may hold "=", as in s3://bucket/date=2031, so the last one counts. It may hold a secret. */
 static int split_mount(struct running *running, const char *given, struct error *err)
 {
-    const char *equals = strrchr(given, '=');
+    const char *equals = names_no_source(running, given) ? NULL : strrchr(given, '=');
 
-    if (running->settings.sources_file)
-        return strings_add(&running->mount_points, err, "%s", given);
-    if (!equals || equals == given || !equals[1])
+    if (!names_no_source(running, given) && (!equals || equals == given || !equals[1]))
         return error_set(err, -EINVAL, "--mount takes SOURCE=DIR, or with --sources only DIR");
-    if (strings_add(&running->sources, err, "%.*s", (int)(equals - given), given) < 0)
+    if (strings_add(&running->sources, err, "%.*s", equals ? (int)(equals - given) : 0, given) < 0)
         return err->code;
-    return strings_add(&running->mount_points, err, "%s", equals + 1);
+    return strings_add(&running->mount_points, err, "%s", equals ? equals + 1 : given);
 }
 
 static int plan_mounts(struct running *running, struct error *err)
@@ -117,7 +145,7 @@ static int start_mounts(struct running *running)
 
     while (status == EXIT_DONE && running->janitor_count < running->mounts.count) {
         const size_t i = running->janitor_count++;
-        const char *source = running->sources.items ? running->sources.items[i] : NULL;
+        const char *source = *running->sources.items[i] ? running->sources.items[i] : NULL;
 
         if (janitor_start(&running->janitors[i], &running->flags, source,
                           running->mount_points.items[i], &err) < 0)
@@ -194,8 +222,15 @@ static int run(const struct command *command, char *const *args)
 
 const struct command run_command = {
     .name = "run",
+    .purpose = "run a program whose reads bypass FUSE",
     .usage = "  warmfs run [--mount SOURCE=DIR] -- PROGRAM [ARG...]\n",
     .summary = "Runs a program whose reads of warmfs files come straight from the local worker's\n"
                "memory, and returns its status.",
+    .examples = "  warmfs run -- python train.py /mnt/data\n"
+                "  # With a mount that lasts as long as the job\n"
+                "  warmfs run --mount s3://datasets/imagenet=/mnt/data --cache-size 64G -- python "
+                "train.py\n",
     .run = run,
+    .also_reads = "mount",
+    .has_no_section = true,
 };

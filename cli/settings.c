@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "cache/disk.h"
+#include "cli/command.h"
 #include "client/cluster.h"
 
 #define FIELD(member) .offset = offsetof(struct settings, member)
@@ -236,6 +237,15 @@ int settings_read_source_flags(struct settings *settings, struct error *err)
             return error_wrap(err, "%s:%zu", file, number);
     }
     return 0;
+}
+
+void settings_note_idle_flags(const struct settings *settings, const struct sources *sources)
+{
+    const struct strings *flags = &settings->source_flags;
+
+    for (size_t i = 0; i < flags->count; i++)
+        if (!command_flag_is_configured(flags->items[i]))
+            sources_note_idle_flags(sources, &(struct strings){&flags->items[i], 1});
 }
 
 int settings_mode(const char *text)

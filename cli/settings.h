@@ -73,6 +73,9 @@ size_t settings_for_worker(struct settings *settings, struct option_group groups
 /* After the command line: adds the flags in the file that --source-flags names, if it is given. */
 int settings_read_source_flags(struct settings *settings, struct error *err);
 
+/* As sources_note_idle_flags(). Variables and the config file serve all sources, so they pass. */
+void settings_note_idle_flags(const struct settings *settings, const struct sources *sources);
+
 /* Permissions in octal, or -EINVAL. */
 int settings_mode(const char *text);
 

@@ -172,7 +172,11 @@ static int run(const struct command *command, char *const *args)
 
 const struct command status_command = {
     .name = "status",
+    .purpose = "show what is cached, and how the workers are",
     .usage = "  warmfs status PATH...\n",
     .summary = "Shows how much of each path is cached and where, and how the workers are.",
+    .examples = "  warmfs status /mnt/data/train\n"
+                "  # Only the counters, for a script\n"
+                "  warmfs status /mnt/data --no-walk --json\n",
     .run = run,
 };

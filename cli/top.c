@@ -179,8 +179,12 @@ static int run(const struct command *command, char *const *args)
 
 const struct command top_command = {
     .name = "top",
+    .purpose = "watch a mount or a worker",
     .usage = "  warmfs top TARGET\n",
     .summary = "Shows what a mount, or the worker at HOST:PORT, is doing, and names what holds it\n"
                "back. On a terminal it redraws in place, until q is pressed.",
+    .examples = "  warmfs top /mnt/data\n"
+                "  # One report on a worker, for a script\n"
+                "  warmfs top gpu01:7460 --key-file cluster.key --count 1 --json\n",
     .run = run,
 };

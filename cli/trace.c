@@ -279,9 +279,13 @@ static int run(const struct command *command, char *const *args)
 
 const struct command trace_command = {
     .name = "trace",
+    .purpose = "show each operation as it ends",
     .usage = "  warmfs trace TARGET\n",
     .summary =
         "Shows each operation at or under a path in a mount, or of the worker at HOST:PORT,\n"
         "as it ends. What the kernel answers from its own caches is not seen.",
+    .examples = "  warmfs trace /mnt/data --op read --slower-than 100ms\n"
+                "  # How a job reads\n"
+                "  warmfs trace /mnt/data --summary --duration 30s\n",
     .run = run,
 };

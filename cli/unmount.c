@@ -26,7 +26,11 @@ static int run(const struct command *command, char *const *args)
 
 const struct command unmount_command = {
     .name = "unmount",
+    .purpose = "unmount a mount, alive or dead",
     .usage = "  warmfs unmount MOUNTPOINT\n",
     .summary = "Unmounts a mount, also one whose daemon has died. The daemon then exits.",
+    .examples = "  warmfs unmount /mnt/data\n"
+                "  # While a program still uses it\n"
+                "  warmfs unmount --lazy /mnt/data\n",
     .run = run,
 };

@@ -77,7 +77,7 @@ static int start(const struct command *command, char *const *args, struct succes
 
     error_set(&err, -EINVAL, "it does not take the same flags");
     settings_for_worker(&settings, groups);
-    int status = command_parse(command, groups, args, &operands);
+    int status = command_parse_for_heirs(command, groups, args, &operands, succession->estate);
     if (status == COMMAND_CONTINUE)
         status = check_usage(&settings, &operands);
     if (status == COMMAND_CONTINUE)
@@ -104,9 +104,15 @@ static int run(const struct command *command, char *const *args)
 
 const struct command worker_command = {
     .name = "worker",
+    .purpose = "cache sources for mounts",
     .usage = "  warmfs worker --source SOURCE [--source SOURCE...]\n"
              "  warmfs worker --sources FILE\n",
     .summary =
         "Caches sources for mounts. It stays in front, and SIGHUP reloads it, and SIGTERM ends it.",
+    .examples = "  # For the mounts on this host\n"
+                "  warmfs worker --source s3://datasets --cache-size 200G\n"
+                "  # For a cluster, with a tier on a local disk\n"
+                "  warmfs worker --sources sources.ini --listen :7460 --key-file cluster.key "
+                "--disk-cache /nvme\n",
     .run = run,
 };

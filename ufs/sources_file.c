@@ -10,12 +10,12 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/ini.h"
 #include "base/text.h"
 #include "ufs/source_flags.h"
 
 #define FILE_BYTES_LIMIT (16 * MIB)
 #define HEADER_FLAG "--header="
-#define NO_BREAK_SPACE "\xc2\xa0"
 
 struct parser {
     struct sources *sources;
@@ -111,75 +111,9 @@ static int end_section(struct parser *parser, struct error *err)
     return rc;
 }
 
-/* A comment begins the text or follows a blank. Without one, this is the text's end. */
-static char *find_comment(char *text)
+static int begin_section(struct parser *parser, const char *name, struct error *err)
 {
-    char *at = text + strcspn(text, "#;");
-
-    while (*at && at > text && at[-1] != ' ' && at[-1] != '\t' &&
-           !(at - text >= 2 && text_starts_with(at - 2, NO_BREAK_SPACE)))
-        at += 1 + strcspn(at + 1, "#;");
-    return at;
-}
-
-static bool is_only_comment(char *text)
-{
-    text = text_trim(text);
-    return find_comment(text) == text;
-}
-
-static int unquote(char **value, const char *quote, bool is_header, struct error *err)
-{
-    char *closing = strstr(*value, quote);
-
-    if (!closing)
-        return error_set(err, -EINVAL, "a quote is not closed");
-    char *rest = closing + strlen(quote);
-    if (!is_only_comment(rest) || (is_header && strstr(rest, quote)))
-        return error_set(err, -EINVAL,
-                         "it is unclear where the quoted value ends; there are no escapes, so use "
-                         "a kind of quote that the value does not hold, or none");
-    *closing = '\0';
-    return 0;
-}
-
-/* Takes off blanks, quotes and a comment. A header's value may well look like the last. */
-static int clean_value(char **value, bool is_header, struct error *err)
-{
-    static const char *const quotes[][2] = {
-        {"\"", "\""}, {"'", "'"}, {"\u201c", "\u201d"}, {"\u2018", "\u2019"}};
-
-    *value = text_trim(*value);
-    for (size_t i = 0; i < ARRAY_SIZE(quotes); i++) {
-        if (text_starts_with(*value, quotes[i][0])) {
-            *value += strlen(quotes[i][0]);
-            return unquote(value, quotes[i][1], is_header, err);
-        }
-    }
-    char *comment = find_comment(*value);
-    if (*comment && is_header)
-        return error_set(err, -EINVAL,
-                         "the %c may begin a comment or be part of the header; put the header in "
-                         "quotes, with any comment after them",
-                         *comment);
-    *comment = '\0';
-    *value = text_trim(*value);
-    return 0;
-}
-
-static int begin_section(struct parser *parser, char *line, struct error *err)
-{
-    char *closing = strchr(line, ']');
-    char *name = line + 1;
-
-    int rc = end_section(parser, err);
-    if (rc < 0)
-        return rc;
-    if (!closing || !is_only_comment(closing + 1))
-        return error_set(err, -EINVAL, "a section's line is [NAME] and nothing more");
-    *closing = '\0';
-    name = text_trim(name);
-    if (strchr("\"'", *name) && clean_value(&name, false, err) < 0)
+    if (end_section(parser, err) < 0)
         return err->code;
     if (!path_name_is_valid(name))
         return error_set(err, -EINVAL,
@@ -244,41 +178,29 @@ static int set_flag(struct parser *parser, const char *key, const char *value, s
     return rc;
 }
 
-/* "key = value", "key: value", or a switch by its name alone. */
-static int read_setting(struct parser *parser, char *line, struct error *err)
+static int take_entry(struct parser *parser, const struct ini_entry *entry, struct error *err)
 {
-    char *separator = line + strcspn(line, "=:#;");
-    char *value = *separator == '=' || *separator == ':' ? separator + 1 : NULL;
-
-    if (text_starts_with(separator, "://"))
-        return error_set(err, -EINVAL, "a URL needs its key: url = ...");
-    *separator = '\0';
-    const char *key = text_trim(line + strspn(line, "-"));
-    if (strpbrk(key, " \t"))
-        return error_set(err, -EINVAL,
-                         "write KEY = VALUE, with no blank in the key, or # before a comment");
-    bool is_header = strcasecmp(key, "header") == 0;
-    if (value && clean_value(&value, is_header, err) < 0)
-        return err->code;
-    if (value && is_header && strstr(value, NO_BREAK_SPACE))
-        return error_set(err, -EINVAL, "the header holds a no-break space; type a plain one");
-    if (strcasecmp(key, "url") == 0)
-        return set_url(parser, value, err);
-    return set_flag(parser, key, value, err);
+    if (entry->section)
+        return begin_section(parser, entry->section, err);
+    if (strcasecmp(entry->key, "url") == 0)
+        return set_url(parser, entry->value, err);
+    return set_flag(parser, entry->key, entry->value, err);
 }
 
 static int read_lines(struct parser *parser, char *text, struct error *err)
 {
-    for (char *line; (line = strsep(&text, "\n"));) {
-        parser->line++;
-        line = text_trim(line);
-        if (*line == '\0' || *line == '#' || *line == ';')
-            continue;
-        int rc = *line == '[' ? begin_section(parser, line, err) : read_setting(parser, line, err);
-        if (rc < 0)
-            return rc;
+    struct ini ini = {text};
+    struct ini_entry entry;
+
+    for (;;) {
+        int rc = ini_next(&ini, &entry, err);
+
+        parser->line = ini.line;
+        if (rc <= 0)
+            return rc < 0 ? rc : end_section(parser, err);
+        if (take_entry(parser, &entry, err) < 0)
+            return err->code;
     }
-    return end_section(parser, err);
 }
 
 int sources_read_file(struct sources *sources, const char *file, const struct strings *flags,

@@ -78,8 +78,10 @@ static int run(const struct command *command, char *const *args)
 
 const struct command compare_command = {
     .name = "compare",
+    .purpose = "tell regressions from noise",
     .usage = "  fsbench compare BASELINE.json [BASELINE.json...] NEW.json\n",
     .summary = "Tells regressions in throughput and p99 from noise, in results saved from --json.\n"
                "Exits with 1 on a regression, and with 2 if it cannot compare them.",
+    .examples = "  fsbench compare before.json after.json --tolerance 10\n",
     .run = run,
 };

@@ -47,11 +47,16 @@ static int run(const struct command *command, char *const *args)
 
 const struct command cloud_command = {
     .name = "cloud",
+    .purpose = "measure the cloud against the cache",
     .usage = "  fsbench [SOURCE]\n",
     .summary = "With no mode it reads the same files from the origin, and through a new warmfs "
                "mount when\n"
                "cold, warm and hot. SOURCE is s3://BUCKET/PREFIX, http(s)://HOST/FOLDER/, a "
                "directory, or\n"
                "a folder in a warmfs mount. With no SOURCE it uses a simulated cloud.",
+    .examples = "  # A simulated cloud\n"
+                "  fsbench\n"
+                "  # A bucket, with a page of charts\n"
+                "  fsbench s3://datasets/imagenet --threads 32 --limit 8G --report bucket.html\n",
     .run = run,
 };

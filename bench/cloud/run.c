@@ -83,7 +83,7 @@ static int find_sources(struct run *run, struct error *err)
                  : sources_read_file(&run->sources, settings->sources_file, &settings->source_flags,
                                      err);
     if (rc == 0)
-        sources_note_idle_flags(&run->sources, &settings->source_flags);
+        settings_note_idle_flags(settings, &run->sources);
     for (size_t i = 0; rc == 0 && i < run->sources.count; i++)
         rc = refuse_mounted(&run->sources.items[i], err);
     return rc;

@@ -174,8 +174,10 @@ static int run(const struct command *command, char *const *args)
 
 const struct command epochs_command = {
     .name = "epochs",
+    .purpose = "read as a training job would",
     .usage = "  fsbench epochs DIR [--preset NAME] [--accelerators N]\n",
     .summary = "Reads the files under any directory as a training job would, and says how many\n"
                "accelerators the storage can feed. fsbench write --preset NAME makes such files.",
+    .examples = "  fsbench epochs /mnt/scratch/unet --preset unet3d --shrink 10 --accelerators 8\n",
     .run = run,
 };

@@ -174,8 +174,11 @@ static int run(const struct command *command, char *const *args)
 
 const struct command read_command = {
     .name = "read",
+    .purpose = "time the reading of any directory",
     .usage = "  fsbench read DIR\n",
     .summary = "Reads the files under any directory, with the kernel's page cache kept out, and\n"
                "says what served the bytes.",
+    .examples = "  fsbench read /mnt/data/train --threads 32\n"
+                "  fsbench read /mnt/data/train --order random --block-size 4K --duration 30s\n",
     .run = run,
 };

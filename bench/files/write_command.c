@@ -108,9 +108,13 @@ static int run(const struct command *command, char *const *args)
 
 const struct command write_command = {
     .name = "write",
+    .purpose = "time the writing of new files",
     .usage = "  fsbench write DIR [--dirs N] [--files N] [--size SIZE]\n"
              "  fsbench write DIR --preset NAME [--shrink N]\n",
     .summary = "Writes new files under any directory, and times that. fsbench read --verify can\n"
                "check every byte of them. A failure or Ctrl-C removes what was written.",
+    .examples = "  fsbench write /mnt/scratch/bench --dirs 4 --files 100 --size 64M\n"
+                "  # A dataset for fsbench epochs\n"
+                "  fsbench write /mnt/scratch/unet --preset unet3d --shrink 10\n",
     .run = run,
 };

@@ -92,9 +92,12 @@ static int run(const struct command *command, char *const *args)
 
 const struct command meta_command = {
     .name = "meta",
+    .purpose = "time operations on names",
     .usage = "  fsbench meta DIR\n",
     .summary =
         "Times create, stat, open, list, rename and delete, in a folder that it makes in DIR and\n"
         "removes again. If DIR is read-only, it lists, stats and opens what is there.",
+    .examples = "  fsbench meta /mnt/scratch --files 100000\n"
+                "  fsbench meta /mnt/data --read-only\n",
     .run = run,
 };

@@ -138,8 +138,11 @@ static int run(const struct command *command, char *const *args)
 
 const struct command net_command = {
     .name = "net",
+    .purpose = "measure the network, and recommend flags",
     .usage = "  fsbench net --workers LIST [--nodes LIST]\n  fsbench net --nodes LIST\n",
     .summary = "Measures the network by warmfs's own transports, and recommends flags. No cached "
                "data is touched.",
+    .examples = "  fsbench net --workers 'gpu[01-04]' --key-file cluster.key\n"
+                "  fsbench net --nodes 'gpu[01-04]' --key-file cluster.key --sweeps pairs\n",
     .run = run,
 };

@@ -135,7 +135,9 @@ static int run(const struct command *command, char *const *args)
 
 const struct command agent_command = {
     .name = "agent",
+    .purpose = "do a node's part in runs on several",
     .usage = "  fsbench agent DIR --key-file FILE [--listen HOST:PORT]\n",
     .summary = "Does this node's part in runs with --nodes, within DIR. SIGTERM ends it.",
+    .examples = "  fsbench agent /mnt/data --key-file cluster.key --listen :7470\n",
     .run = run,
 };

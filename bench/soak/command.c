@@ -40,6 +40,7 @@ static int run(const struct command *command, char *const *args)
 
 const struct command soak_command = {
     .name = "soak",
+    .purpose = "check every byte for a long time, under faults",
     .usage = "  fsbench soak [SOURCE --workers LIST]\n",
     .summary =
         "Reads and writes, checking every byte, while it kills, freezes and restarts workers "
@@ -47,5 +48,9 @@ const struct command soak_command = {
         "of its own, and breaks its own origin. Each cache is 64M unless --cache-size is "
         "given.\n"
         "With --workers it loads those instead, injects nothing, and writes only with --rw.",
+    .examples =
+        "  fsbench soak --duration 10m\n"
+        "  # A cluster that is in place, with no faults\n"
+        "  fsbench soak s3://datasets/imagenet --workers 'gpu[01-16]' --key-file cluster.key\n",
     .run = run,
 };

@@ -19,6 +19,8 @@ static bool is_users_setting(const char *variable)
 
     if (minio_key && getenv("WARMFS_TEST_S3_ENDPOINT"))
         return false;
+    if (fnmatch("WARMFS_*", variable, 0) == 0)
+        return fnmatch("WARMFS_TEST_*", variable, 0) != 0;
     return fnmatch("AWS_*", variable, 0) == 0 || fnmatch("*_proxy=*", variable, FNM_CASEFOLD) == 0;
 }
 
@@ -32,7 +34,8 @@ static bool isolate_environment(void)
             *kept++ = *variable;
     }
     *kept = NULL;
-    return setenv("AWS_EC2_METADATA_DISABLED", "true", 1) == 0 &&
+    return setenv("WARMFS_CONFIG", "", 1) == 0 &&
+           setenv("AWS_EC2_METADATA_DISABLED", "true", 1) == 0 &&
            setenv("AWS_CONFIG_FILE", "/dev/null", 1) == 0 &&
            setenv("AWS_SHARED_CREDENTIALS_FILE", "/dev/null", 1) == 0;
 }

@@ -30,11 +30,12 @@ class Unavailable(Exception):
 
 
 def isolated_environment():
-    """This process's environment, less the user's cloud account and proxies."""
+    """This process's environment, less the user's cloud account, proxies and settings."""
+    dropped = r"(AWS|MINIO|WARMFS_TEST_S3)_.*|.*_PROXY|WARMFS_(?!TEST_|STATE_ROOT).*"
     kept = {name: value for name, value in os.environ.items()
-            if not re.fullmatch(r"(AWS|MINIO|WARMFS_TEST_S3)_.*|.*_PROXY", name.upper())}
+            if not re.fullmatch(dropped, name.upper())}
     return kept | {"AWS_EC2_METADATA_DISABLED": "true", "AWS_CONFIG_FILE": os.devnull,
-                   "AWS_SHARED_CREDENTIALS_FILE": os.devnull}
+                   "AWS_SHARED_CREDENTIALS_FILE": os.devnull, "WARMFS_CONFIG": ""}
 
 
 def wait_until(condition, what, limit_s=WAIT_LIMIT_S):
