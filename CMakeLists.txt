@@ -107,6 +107,7 @@ target_link_libraries(fsbench warmfs_bench)
 add_dependencies(fsbench warmfs)
 add_subdirectory(client/shim)
 add_subdirectory(deploy/systemd)
+include(cli/manual.cmake)
 
 if(WARMFS_TESTS)
     enable_testing()
