@@ -132,7 +132,7 @@ static void print_help(const struct command *command, const struct option_group 
     (void)printf("\nExamples:\n%s", command->examples);
 }
 
-/* The parser has told us of each flag in the place of the group's owner. */
+/* Gives each group the `given` that the parser would have. `flags` are the last of the settings. */
 static int pass_flags_on(const struct option_group *groups, const struct strings *flags,
                          struct error *err)
 {
@@ -151,13 +151,18 @@ static int pass_flags_on(const struct option_group *groups, const struct strings
 }
 
 /* A benchmark's figures depend on its settings, so none of those comes silently. */
-static void announce_settings(const struct config *config)
+static void announce_settings(struct config *config)
 {
-    for (size_t i = 0; config->set->host && i < config->count; i++)
-        if (config->settings[i].is_applied)
-            say("takes %s from %s", config->settings[i].spec->name, config->settings[i].origin);
+    for (size_t i = 0; config->set->host && i < config->count; i++) {
+        struct setting *setting = &config->settings[i];
+
+        if (setting->is_applied && !setting->is_announced)
+            say("takes %s from %s", setting->spec->name, setting->origin);
+        setting->is_announced |= setting->is_applied;
+    }
 }
 
+/* fsbench may parse twice, and the file may be a pipe. */
 static int read_config(struct config *config, struct error *err)
 {
     struct strings warnings = {0};
@@ -166,6 +171,7 @@ static int read_config(struct config *config, struct error *err)
     for (size_t i = 0; i < warnings.count; i++)
         say("%s", warnings.items[i]);
     strings_free(&warnings);
+    running.is_read = true;
     return rc;
 }
 
@@ -208,9 +214,7 @@ static int settle(const struct option_group *groups, const struct strings *flags
         return take_settings(config, groups, estate, err);
     if (config_apply(config, groups, operands, err) < 0)
         return err->code;
-    if (!running.is_read)
-        announce_settings(config);
-    running.is_read = true;
+    announce_settings(config);
     return estate ? leave_settings(config, estate, err) : 0;
 }
 

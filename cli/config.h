@@ -28,6 +28,7 @@ struct setting {
     const char *value; /* in `flag`; if empty, it only hides those of lower rank */
     char *origin;      /* "FILE, line 3", or a variable's name */
     bool is_applied;   /* never of a flag, which the parser has applied */
+    bool is_announced;
 };
 
 /* Starts zeroed but for the first two fields. Options borrow their text from it. */

@@ -1,6 +1,8 @@
 /* The files that users write, and the credentials that programs and services give. */
 #include <stdlib.h>
 
+#include "bench/commands.h"
+#include "cli/config.h"
 #include "cli/settings.h"
 #include "tests/fuzz/support/fuzz.h"
 #include "ufs/credentials_provider.h"
@@ -44,6 +46,125 @@ static bool try_source_flags(struct input input)
     }
     settings_free(&settings);
     return is_taken;
+}
+
+/* An heir gets the same flags, from the record alone. */
+static void check_heir(const struct config *config, const struct settings *settings)
+{
+    struct option_group groups[SETTINGS_GROUPS_MAX];
+    struct config inherited = {config->set};
+    struct writer record = {0};
+    struct writer flags[2] = {0};
+    struct settings heirs;
+    struct error err;
+
+    config_put(&record, config);
+    struct reader reader = reader_over(record.data, record.size);
+    settings_for_mount(&heirs, groups);
+    if (!record.failed) { /* as for a value of over 64 KiB */
+        require(config_get(&reader, &inherited, groups, &err) == 0);
+        for (size_t i = 0; i < ARRAY_SIZE(flags); i++) {
+            const struct settings *side = i == 0 ? settings : &heirs;
+
+            strings_put(&flags[i], &side->source_flags);
+            strings_put(&flags[i], &side->mount_flags);
+            strings_put(&flags[i], &side->process_flags);
+        }
+        require(writers_equal(&flags[0], &flags[1]));
+    }
+    writer_free(&flags[0]);
+    writer_free(&flags[1]);
+    writer_free(&record);
+    settings_free(&heirs);
+    config_free(&inherited);
+}
+
+/* For a mount, or for a benchmark that has only a mount's options. */
+static bool try_settings(const struct command_set *set, const char *file)
+{
+    struct config config = {set, {*set->commands}};
+    struct strings operands = {0};
+    struct strings warnings = {0};
+    struct settings settings;
+    struct error err;
+
+    settings_for_mount(&settings, config.outline.groups);
+    int rc = config_read(&config, file, &warnings, &err)
+                 ?: config_apply(&config, config.outline.groups, &operands, &err);
+    if (succeeded(rc, &err))
+        check_heir(&config, &settings);
+    else
+        require(strstr(err.text, file) || strstr(err.text, "WARMFS_"));
+    for (size_t i = 0; set->host && i < config.count; i++)
+        require(config.settings[i].rank != RANK_TOP ||
+                config_is_for_access(config.settings[i].spec));
+    strings_free(&warnings);
+    settings_free(&settings);
+    config_free(&config);
+    return rc == 0;
+}
+
+static bool try_config(struct input input)
+{
+    return try_settings(&warmfs_commands, fuzz_file("warmfs.conf", input.bytes, input.size));
+}
+
+static bool try_guest_config(struct input input)
+{
+    return try_settings(&fsbench_commands, fuzz_file("warmfs.conf", input.bytes, input.size));
+}
+
+/* A variable a line. */
+static bool try_variables(struct input input)
+{
+    char *variables[16] = {0};
+    char **usual = environ;
+
+    for (size_t i = 0; i + 1 < ARRAY_SIZE(variables); i++)
+        variables[i] = strsep(&input.text, "\n");
+    for (char **variable = variables; *variable; variable++)
+        if (strstr(*variable, "ESTATE")) /* which a program has consumed by then */
+            return false;
+    environ = variables;
+    bool is_taken = try_settings(&warmfs_commands, "/dev/null");
+    environ = usual;
+    return is_taken;
+}
+
+static bool try_inherited_settings(struct input input)
+{
+    struct option_group groups[SETTINGS_GROUPS_MAX];
+    struct reader reader = reader_over(input.bytes, input.size);
+    struct config config = {&warmfs_commands};
+    struct settings settings;
+    struct error err;
+
+    settings_for_mount(&settings, groups);
+    bool is_taken = succeeded(config_get(&reader, &config, groups, &err), &err);
+    if (is_taken)
+        check_heir(&config, &settings);
+    settings_free(&settings);
+    config_free(&config);
+    return is_taken;
+}
+
+static void sow_settings(void)
+{
+    struct writer record = {0};
+
+    seed_text(try_config,
+              "key-file = ~/k\nworkers = @w\n[Mount]\nno_auth\nlisten: ':0'\n"
+              "disk-cache = a, b\nheader = A: b\n[warmfs top]\ncount =\n[fsbench x]\ny\n");
+    seed_text(try_guest_config,
+              "listen = :0\nregion = r\n[fsbench]\nsources = s\n[fsbench read]\nseed=1\n");
+    seed_text(try_variables,
+              "WARMFS_CACHE_SIZE='1G'\nWARMFS_WORKER=a\nWARMFS_RW=\nWARMFS_PORT=tcp://a");
+    put_u8(&record, 1);
+    put_u32(&record, 1);
+    put_string(&record, "cache-size");
+    put_string(&record, "1G");
+    put_string(&record, "WARMFS_CACHE_SIZE");
+    seed(try_inherited_settings, &record);
 }
 
 static void check_section(const struct strings *section)
@@ -138,11 +259,13 @@ static bool try_keys(struct input input)
     return true;
 }
 
-fuzz_part *const fuzz_parts[] = {try_sources, try_source_flags, try_profile, try_credentials,
-                                 try_command, try_keys,         NULL};
+fuzz_part *const fuzz_parts[] = {
+    try_sources, try_source_flags, try_profile,   try_credentials,        try_command, try_keys,
+    try_config,  try_guest_config, try_variables, try_inherited_settings, NULL};
 
 void fuzz_sow(void)
 {
+    sow_settings();
     seed_text(try_sources, "metadata-ttl = 5m ; all\nheader = A: b\n[images] # one\n"
                            "url = s3://bucket/top\nendpoint: 'http://127.0.0.1:9/'\n"
                            "no_sign_request\n--replicas=2\naddressing-style = path\n"
