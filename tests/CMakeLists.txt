@@ -6,7 +6,7 @@ set(pytest env PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 /usr/bin/python3 -B -m pytest -q
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
 add_library(tests_support OBJECT ${support_sources})
-target_link_libraries(tests_support PUBLIC PkgConfig::criterion m)
+target_link_libraries(tests_support PUBLIC PkgConfig::criterion m ${CMAKE_DL_LIBS})
 
 # ./check gives ctest five slots. Two suites run at once, or one that needs both processors, and
 # beside them one of those that mostly wait for a deadline.

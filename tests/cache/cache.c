@@ -471,9 +471,7 @@ Test(roster, a_block_that_goes_between_being_found_and_being_claimed_is_a_miss)
 {
     const uint8_t *data;
 
-#ifdef __SANITIZE_THREAD__
-    cr_skip_test("its signal handler allocates, which ThreadSanitizer forbids");
-#endif
+    skip_under_tsan("its signal handler allocates, which ThreadSanitizer forbids");
     create_shared(BLOCK_BYTES);
     struct mount mount = join();
     cache_unpin(cache, get(1, BLOCK_BYTES));

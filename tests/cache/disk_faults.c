@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "cache/disk_format.h"
+#include "cache/disk_state.h"
 #include "tests/cache/disk_rig.h"
 
 #define SIZE ((uint32_t)(64 * KIB))
@@ -173,13 +174,17 @@ Test(disk_faults, a_link_in_place_of_a_file_is_not_followed)
     cr_expect(stat(precious, &status) == 0 && status.st_size == 4);
 }
 
-/* A real flush can outlast the short deadline, and the stop would then abandon the tier. */
-static void start_impatient(uint32_t count)
+/* The restart leaves nothing under way, which a skip of the clock would make a hang. */
+static void start_at_rest(uint32_t count)
 {
     start_with(count);
-    flushes_are_instant = true;
-    disk_config.deadline_ms = disk_config.rest_ms = SHORT_MS;
+    disk_config.rest_ms = SHORT_MS;
     disk_rig_restart();
+}
+
+static void outlast_deadline(void)
+{
+    clock_skip_ms(disk_config.deadline_ms);
 }
 
 Test(disk_faults, a_disk_that_keeps_failing_reads_is_left_alone_and_keeps_the_rest)
@@ -196,9 +201,7 @@ Test(disk_faults, a_disk_that_keeps_failing_reads_is_left_alone_and_keeps_the_re
 
 Test(disk_faults, a_disk_that_fails_writes_is_still_read_and_is_tried_again_later)
 {
-    start_with(10);
-    disk_config.rest_ms = SHORT_MS;
-    disk_rig_restart();
+    start_at_rest(10);
     write_fault = FAULT_EIO;
     cr_expect_eq(store(10, SIZE, AS_ORDER), -EIO);
     cr_expect_eq(count_recalled(0, 11, SIZE), 10);
@@ -252,16 +255,18 @@ static void count_call(struct disk_read *read, bool is_good)
 
 Test(disk_faults, hung_reads_are_misses_and_a_late_answer_touches_no_buffer)
 {
-    static struct watched_read reads[40]; /* more than it has readers */
+    static struct watched_read reads[DISK_READERS + 8];
     static const uint8_t zeros[SIZE];
 
-    start_impatient(ARRAY_SIZE(reads));
+    start_at_rest(ARRAY_SIZE(reads));
     read_fault = FAULT_HANG;
     for (uint32_t n = 0; n < ARRAY_SIZE(reads); n++) {
         reads[n].read = (struct disk_read){id_of(n), SIZE, reads[n].buffer, count_call};
         if (!disk_read(disk, &reads[n].read))
             count_call(&reads[n].read, false);
     }
+    wait_until(hanging_calls == DISK_READERS);
+    outlast_deadline();
     for (uint32_t n = 0; n < ARRAY_SIZE(reads); n++)
         wait_until(reads[n].calls > 0);
     cr_expect_not(disk_read(disk, &reads[0].read));
@@ -277,12 +282,13 @@ Test(disk_faults, hung_writes_let_go_of_their_blocks_while_reads_go_on)
 {
     struct pending_write pending[3];
 
-    start_impatient(1);
+    start_at_rest(1);
     write_fault = FAULT_HANG;
     begin_write(&pending[0], 1, SIZE, AS_MISS);
     wait_until(hanging_calls > 0);
     begin_write(&pending[1], 2, SIZE, AS_MISS);
     begin_write(&pending[2], 3, SIZE, AS_ORDER);
+    outlast_deadline();
     for (size_t i = 0; i < ARRAY_SIZE(pending); i++)
         cr_expect_neq(end_write(&pending[i]), 0);
     cr_expect_eq(store(4, SIZE, AS_ORDER), REFUSED);
@@ -295,13 +301,16 @@ Test(disk_faults, hung_writes_let_go_of_their_blocks_while_reads_go_on)
 
 Test(disk_faults, a_late_write_does_not_take_a_block_from_the_folder_that_stood_in)
 {
+    struct pending_write pending;
+
     disk_rig_prepare(2, 32 * MIB);
-    flushes_are_instant = true;
-    disk_config.deadline_ms = 2000; /* which the other folder must meet */
     disk_rig_start();
     faulty_files = disk_rig_file("data-");
     write_fault = FAULT_HANG;
-    cr_assert_eq(store(0, SIZE, AS_ORDER), 0);
+    begin_write(&pending, 0, SIZE, AS_ORDER);
+    wait_until(hanging_calls > 0);
+    outlast_deadline();
+    cr_assert_eq(end_write(&pending), 0);
     cr_assert_eq(hanging_calls, 1);
 
     write_fault = FAULT_NONE;
@@ -335,10 +344,11 @@ Test(disk_abandoned, a_stop_does_not_wait_for_a_hung_disk)
 {
     struct pending_write pending;
 
-    start_impatient(0);
+    start_at_rest(0);
     write_fault = FAULT_HANG;
     begin_write(&pending, 0, SIZE, AS_MISS);
     wait_until(hanging_calls > 0);
+    outlast_deadline();
     disk_stop(disk);
     disk_free(disk);
     cr_expect_eq(end_write(&pending), -EIO);

@@ -14,7 +14,6 @@ _Atomic enum fault read_fault;
 _Atomic enum fault write_fault;
 _Atomic unsigned hanging_calls;
 const char *_Atomic faulty_files = "warmfs-disk/data-";
-_Atomic bool flushes_are_instant;
 
 static char *folders[4];
 
@@ -57,9 +56,10 @@ ssize_t pwrite(int fd, const void *buffer, size_t size, off_t offset)
     return fails(fd, &write_fault) ? -1 : syscall(SYS_pwrite64, fd, buffer, size, offset);
 }
 
+/* No test can cut the power, and a real flush waits for whatever other suites have written. */
 int fdatasync(int fd)
 {
-    return flushes_are_instant ? 0 : (int)syscall(SYS_fdatasync, fd);
+    return 0;
 }
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
 

@@ -51,4 +51,3 @@ extern _Atomic enum fault read_fault;
 extern _Atomic enum fault write_fault;
 extern _Atomic unsigned hanging_calls;
 extern const char *_Atomic faulty_files; /* a part of their paths; at first, all data files */
-extern _Atomic bool flushes_are_instant;

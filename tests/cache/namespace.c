@@ -163,6 +163,7 @@ Test(namespace, after_a_flipped_bit_it_is_whole_or_rebuilt)
     unsigned verdicts[WRONG + 1] = {0};
     uint64_t random = 1;
 
+    skip_lone_thread_under_tsan();
     assert_ok(log_set_levels("error", &err), err);
     for (int i = 0; i < FLIPS; i++) {
         start_over();

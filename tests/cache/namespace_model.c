@@ -379,6 +379,7 @@ static void run_seed(uint64_t seed)
 
 Test(namespace_model, an_heir_finds_every_step_whole_or_not_at_all)
 {
+    skip_lone_thread_under_tsan();
     shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     cr_assert(shared != MAP_FAILED);
     for (uint64_t seed = 1; seed <= SEEDS; seed++)

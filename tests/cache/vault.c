@@ -263,9 +263,7 @@ Test(vault, a_kill_at_any_instant_leaves_right_blocks_and_spoils_one_at_most, .t
     uint64_t recovered = 0;
     int status;
 
-#ifdef __SANITIZE_THREAD__
-    cr_skip_test("ThreadSanitizer forbids threads after a fork");
-#endif
+    skip_under_tsan("ThreadSanitizer forbids threads after a fork");
     for (int round = 0; round < 30; round++) {
         uint64_t goal = *steps + random_next(&random) % 2000;
         pid_t child = fork_when_quiet();

@@ -119,10 +119,19 @@ static void start_name_server(void)
 static void stop_name_server(int threads_at_start)
 {
     server.holding = false;
-    wait_until(count_threads() <= threads_at_start);
+    wait_until(count_threads("") <= threads_at_start);
     server.stopping = true;
     pthread_join(server.thread, NULL);
     close(server.fd);
+}
+
+/* The node's own thread ends, so it has not been left behind with the look-up. */
+static void stop_during_a_look_up(struct node *node)
+{
+    cr_assert_eq(count_threads("members"), 1);
+    node_stop(node);
+    wait_until(count_threads("members") == 0);
+    cr_assert_gt(count_threads("resolver"), 0);
 }
 
 Test(members_dns, names_are_looked_up_together_and_a_dead_one_holds_up_nothing)
@@ -131,13 +140,13 @@ Test(members_dns, names_are_looked_up_together_and_a_dead_one_holds_up_nothing)
 
     server.quorum = 100;
     start_name_server();
-    const int threads = count_threads();
+    const int threads = count_threads("");
     node_start(&node);
     wait_until(node_count_resolved(&node) == 1000);
     cr_assert(node_resolves(&node, "n258:7460", "127.1.1.2:7460"));
     cr_assert(node_resolves(&node, "slow:7460", ""));
     wait_until(node_has_trouble(&node, "cannot find the host \"slow\""));
-    cr_assert_lt(node_stop(&node), 900);
+    stop_during_a_look_up(&node);
     stop_name_server(threads);
 }
 
@@ -148,7 +157,7 @@ Test(members_dns, a_name_is_tried_until_it_is_found_and_then_keeps_its_address)
 
     server.failing = true;
     start_name_server();
-    const int threads = count_threads();
+    const int threads = count_threads("");
     node_start(&node);
     cr_assert(node_resolves(&node, "n1:5", "") && node_has_trouble(&node, "\"n1\""));
     server.failing = false;
@@ -169,9 +178,10 @@ Test(members_dns, every_record_is_a_member_and_a_failure_keeps_them)
     struct node node = {{"dns://pool:5"}};
     struct error err;
 
+    clock_hold(true); /* so that no look-up is overdue, and none is made unasked */
     server.pool_size = 1000;
     start_name_server();
-    const int threads = count_threads();
+    const int threads = count_threads("");
     node_start(&node);
     wait_until(node_count_resolved(&node) == 1001);
     assert_ok(members_reload(node.members, &err), err);
@@ -182,6 +192,7 @@ Test(members_dns, every_record_is_a_member_and_a_failure_keeps_them)
 
     server.pool_size = 2;
     server.failing = false;
+    clock_hold(false);
     wait_until(node_sees(&node, "127.1.0.1:5 127.1.0.2:5 [::1]:5"));
     server.pool_size = 1;
     wait_until(node_sees(&node, "127.1.0.1:5 [::1]:5"));
@@ -195,10 +206,10 @@ Test(members_dns, the_names_of_etcd_are_looked_up_without_holding_anything_up)
     struct node found = {{"etcd://n1/p"}};
 
     start_name_server();
-    const int threads = count_threads();
+    const int threads = count_threads("");
     node_start(&node);
     cr_assert(node_has_trouble(&node, "etcd: cannot find the host \"slow\""));
-    cr_assert_lt(node_stop(&node), 900);
+    stop_during_a_look_up(&node);
     node_start(&found);
     cr_assert(node_has_trouble(&found, "etcd n1:2379: Failed to connect to 127.1.0.1"));
     node_stop(&found);
@@ -217,5 +228,5 @@ Test(members_dns, advertise_takes_a_name)
     cr_assert_eq(strcmp(address_format(&out).text, "127.1.0.7:5"), 0);
     assert_error(members_advertised("ib9", &listening, &out, &err), err, -EHOSTUNREACH,
                  "--advertise ib9");
-    stop_name_server(count_threads());
+    stop_name_server(count_threads(""));
 }

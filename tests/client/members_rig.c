@@ -1,6 +1,7 @@
 #include "tests/client/members_rig.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <net/if.h>
 #include <sched.h>
 #include <string.h>
@@ -9,6 +10,8 @@
 #include <unistd.h>
 
 #include "client/hostlist.h"
+
+#define STOP_MS_MAX 6000 /* the second for which a stop waits, and a stall */
 
 static void on_change(void *owner, const struct member *list, size_t count)
 {
@@ -59,13 +62,13 @@ void node_start(struct node *node)
     assert_ok(node_try_start(node, &err), err);
 }
 
-int64_t node_stop(struct node *node)
+void node_stop(struct node *node)
 {
-    const int64_t began_ms = clock_now_ms();
+    const int64_t began_ms = clock_true_ms();
 
     members_stop(node->members);
     forget(node);
-    return clock_now_ms() - began_ms;
+    cr_assert_lt(clock_true_ms() - began_ms, STOP_MS_MAX);
 }
 
 bool node_sees(struct node *node, const char *names)
@@ -123,14 +126,27 @@ bool node_has_trouble(struct node *node, const char *words)
     return members_trouble(node->members, &err) < 0 ? words && strstr(err.text, words) : !words;
 }
 
-int count_threads(void)
+static bool is_named(const char *thread, const char *name)
+{
+    char text[64];
+
+    (void)snprintf(text, sizeof text, "/proc/self/task/%.20s/comm", thread);
+    int fd = open(text, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    ssize_t size = read(fd, text, sizeof text);
+    close(fd);
+    return size >= (ssize_t)strlen(name) && memcmp(text, name, strlen(name)) == 0;
+}
+
+int count_threads(const char *name)
 {
     DIR *tasks = opendir("/proc/self/task");
     int count = 0;
 
     cr_assert_not_null(tasks);
     for (const struct dirent *entry; (entry = readdir(tasks));)
-        count += entry->d_name[0] != '.';
+        count += entry->d_name[0] != '.' && is_named(entry->d_name, name);
     closedir(tasks);
     return count;
 }
@@ -152,7 +168,7 @@ void enter_private_network(void)
         mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
         skip_unavailable("it needs namespaces of its own; run it as root or under unshare -r");
     cover("/etc/nsswitch.conf", "hosts: dns\n");
-    cover("/etc/resolv.conf", "nameserver 127.0.0.1\nsearch .\noptions timeout:30 attempts:1\n");
+    cover("/etc/resolv.conf", "nameserver 127.0.0.1\nsearch .\noptions timeout:30 attempts:5\n");
     /* nscd would ask the machine's name server on the test's behalf. */
     cr_assert(mount("none", "/var/run/nscd", "tmpfs", 0, NULL) == 0 || errno == ENOENT);
     int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);

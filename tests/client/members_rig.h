@@ -24,8 +24,8 @@ struct node {
 int node_try_start(struct node *node, struct error *err);
 void node_start(struct node *node);
 
-/* Returns how many milliseconds members_stop() took. */
-int64_t node_stop(struct node *node);
+/* Checks that it does not wait for what hangs. */
+void node_stop(struct node *node);
 
 /* Whether the members are `names`, with a space between each two. */
 bool node_sees(struct node *node, const char *names);
@@ -39,7 +39,8 @@ unsigned node_changes(struct node *node);
 /* Whether members_trouble() holds `words`; with NULL, whether there is none. */
 bool node_has_trouble(struct node *node, const char *words);
 
-int count_threads(void);
+/* How many of this process's threads have a name that begins with `name`. */
+int count_threads(const char *name);
 
 /*
  * Moves the test to a network of its own, with only a loopback, where 127.0.0.1 is the name server.

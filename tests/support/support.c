@@ -12,6 +12,9 @@
 #include <unistd.h>
 
 #define GOLDEN_RATIO UINT64_C(0x9e3779b97f4a7c15)
+#define PATTERN_WORDS 512 /* that are made at a time */
+#define PATTERN_BYTES (PATTERN_WORDS * sizeof(uint64_t))
+#define WAIT_PAUSE_MS_MAX 50
 
 struct kept_path {
     SLIST_ENTRY(kept_path) link;
@@ -96,45 +99,66 @@ void write_pattern(const char *path, uint64_t seed, uint64_t size)
 }
 
 /* SplitMix64, whose state is a counter, so any place in its sequence is one step away. */
+static inline __attribute__((always_inline)) uint64_t mix(uint64_t state)
+{
+    state = (state ^ state >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+    state = (state ^ state >> 27) * UINT64_C(0x94d049bb133111eb);
+    return state ^ state >> 31;
+}
+
 uint64_t random_next(uint64_t *state)
 {
-    uint64_t mixed = *state += GOLDEN_RATIO;
+    return mix(*state += GOLDEN_RATIO);
+}
 
-    mixed = (mixed ^ mixed >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
-    mixed = (mixed ^ mixed >> 27) * UINT64_C(0x94d049bb133111eb);
-    return mixed ^ mixed >> 31;
+/* A sanitizer would spend most of a test on these stores. It sees the copy or the comparison. */
+__attribute__((no_sanitize("address", "thread", "undefined"))) static const uint8_t *
+make_pattern(uint64_t seed, uint64_t offset, size_t size, uint64_t words[PATTERN_WORDS + 1])
+{
+    uint64_t state = mix(seed + GOLDEN_RATIO) + offset / 8 * GOLDEN_RATIO;
+
+    for (size_t i = 0; 8 * i < offset % 8 + size; i++)
+        words[i] = mix(state += GOLDEN_RATIO);
+    return (const uint8_t *)words + offset % 8;
 }
 
 void pattern_fill(uint64_t seed, uint64_t offset, void *out, size_t size)
 {
-    uint64_t state = random_next(&seed) + offset / 8 * GOLDEN_RATIO;
-    uint8_t *next = out;
+    uint64_t words[PATTERN_WORDS + 1];
 
-    for (size_t skip = offset % 8; size > 0; skip = 0) {
-        uint64_t word = random_next(&state);
-        size_t length = MIN(8 - skip, size);
+    for (size_t done = 0; done < size; done += PATTERN_BYTES) {
+        size_t length = MIN(PATTERN_BYTES, size - done);
 
-        if (length == 8) /* a constant size makes the usual case one store */
-            memcpy(next, &word, 8);
-        else
-            memcpy(next, (uint8_t *)&word + skip, length);
-        next += length;
-        size -= length;
+        memcpy((uint8_t *)out + done, make_pattern(seed, offset + done, length, words), length);
     }
 }
 
 bool pattern_matches(uint64_t seed, uint64_t offset, const void *data, size_t size)
 {
-    uint8_t expected[4096];
+    uint64_t words[PATTERN_WORDS + 1];
 
-    for (size_t done = 0; done < size; done += sizeof expected) {
-        size_t length = MIN(sizeof expected, size - done);
+    for (size_t done = 0; done < size; done += PATTERN_BYTES) {
+        size_t length = MIN(PATTERN_BYTES, size - done);
+        const uint8_t *expected = make_pattern(seed, offset + done, length, words);
 
-        pattern_fill(seed, offset + done, expected, length);
         if (memcmp(expected, (const uint8_t *)data + done, length) != 0)
             return false;
     }
     return true;
+}
+
+void wait_a_little(int64_t began_ms)
+{
+    clock_sleep_ms(MIN(1 + (clock_true_ms() - began_ms) / 8, WAIT_PAUSE_MS_MAX));
+}
+
+static _Noreturn void skip(const char *reason)
+{
+    /* Criterion shows a skip's own message only when it is verbose. */
+    (void)fprintf(stderr, "[SKIP] %s::%s: %s\n", criterion_current_suite->name,
+                  criterion_current_test->name, reason);
+    cr_skip_test("%s", reason);
+    abort();
 }
 
 void skip_unavailable(const char *reason)
@@ -142,11 +166,19 @@ void skip_unavailable(const char *reason)
     const char *ci = getenv("CI");
 
     cr_assert(!ci || strcmp(ci, "true") != 0, "must not be skipped in CI: %s", reason);
-    /* Criterion shows a skip's own message only when it is verbose. */
-    (void)fprintf(stderr, "[SKIP] %s::%s: %s\n", criterion_current_suite->name,
-                  criterion_current_test->name, reason);
-    cr_skip_test("%s", reason);
-    abort();
+    skip(reason);
+}
+
+void skip_under_tsan(const char *reason)
+{
+#ifdef __SANITIZE_THREAD__
+    skip(reason);
+#endif
+}
+
+void skip_lone_thread_under_tsan(void)
+{
+    skip_under_tsan("it has no threads for ThreadSanitizer to check");
 }
 
 const char *require_env(const char *name)
@@ -215,8 +247,8 @@ static int count_awake_threads(void)
 /* Not by wait_until(), whose assertions may wake Criterion's thread. */
 pid_t fork_when_quiet(void)
 {
-    for (int64_t end_ms = clock_now_ms() + WAIT_LIMIT_MS;
-         count_awake_threads() > 1 && clock_now_ms() < end_ms;)
+    for (int64_t end_ms = clock_true_ms() + WAIT_LIMIT_MS;
+         count_awake_threads() > 1 && clock_true_ms() < end_ms;)
         clock_sleep_ms(1);
     return fork();
 }

@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "tests/support/clocks.h"
 
 /* A new empty folder. It goes when the run ends, with all that is in it, after a crash too. */
 const char *temp_folder(void);
@@ -32,11 +33,21 @@ uint64_t random_next(uint64_t *state);
 /* Long enough for a sanitizer build in an emulated guest on a busy machine. */
 #define WAIT_LIMIT_MS 30000
 
-/* Evaluates `condition` again and again until it holds, and fails the test after WAIT_LIMIT_MS. */
-#define wait_until(condition)                                                    \
-    for (const int64_t deadline_ = clock_now_ms() + WAIT_LIMIT_MS; !(condition); \
-         clock_sleep_ms(1))                                                      \
-    cr_assert(clock_now_ms() < deadline_, "gave up waiting for %s", #condition)
+/* Evaluates `condition` again and again until it holds, and fails the test after `limit_ms`. */
+#define wait_within(limit_ms, condition)                                              \
+    for (const int64_t began_ = clock_true_ms(); !(condition); wait_a_little(began_)) \
+    cr_assert(clock_true_ms() < began_ + (limit_ms), "gave up waiting for %s", #condition)
+
+#define wait_until(condition) wait_within(WAIT_LIMIT_MS, condition)
+
+/* Sleeps for longer as a wait goes on, since a condition may be dear to evaluate. */
+void wait_a_little(int64_t began_ms);
+
+/* Under ThreadSanitizer, ends the test with a skip that says why. */
+void skip_under_tsan(const char *reason);
+
+/* As that, for a long test in which no threads meet. It may be a suite's `.init`. */
+void skip_lone_thread_under_tsan(void);
 
 /* Ends the test for want of FUSE, a server or RDMA: a skip that says why, or with CI=true a
  * failure. */

@@ -1,6 +1,6 @@
 file(GLOB sweep_sources CONFIGURE_DEPENDS *.c)
 add_executable(test_sweep ${sweep_sources} ../ufs/store.c)
-target_link_libraries(test_sweep warmfs_client tests_support ${CMAKE_DL_LIBS})
+target_link_libraries(test_sweep warmfs_client tests_support)
 
 # The linker sends warmfs's calls of each function that calls.c names to that file.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS calls.c)

@@ -5,7 +5,6 @@
  */
 #include <curl/curl.h>
 #include <dirent.h>
-#include <dlfcn.h>
 #include <errno.h>
 #include <event2/event.h>
 #include <fcntl.h>
@@ -15,17 +14,14 @@
 #include <openssl/sha.h>
 #include <pthread.h>
 #include <stdarg.h>
-#include <stdatomic.h>
 #include <string.h>
-#include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/timerfd.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/util.h"
+#include "tests/support/interpose.h"
 #include "tests/sweep/faults.h"
 
 /* NOLINTBEGIN(bugprone-reserved-identifier, bugprone-macro-parentheses) */
@@ -155,14 +151,6 @@ long __wrap_syscall(long number, ...)
 }
 
 /* What follows stands in for libc's function in every library. */
-#define NEXT(name)                              \
-    ({                                          \
-        static __typeof__(name) *_Atomic next_; \
-        if (!next_)                             \
-            next_ = dlsym(RTLD_NEXT, #name);    \
-        (__typeof__(name) *)next_;              \
-    })
-
 int socket(int domain, int type, int protocol)
 {
     return faults_strike("socket") ? FAIL(EMFILE) : NEXT(socket)(domain, type, protocol);
@@ -176,48 +164,6 @@ ssize_t send(int fd, const void *bytes, size_t size, int flags)
 ssize_t recv(int fd, void *bytes, size_t size, int flags)
 {
     return faults_strike("recv") ? FAIL(ECONNRESET) : NEXT(recv)(fd, bytes, size, flags);
-}
-
-static _Atomic int64_t skipped_ns;
-
-void clock_skip_ms(int64_t ms)
-{
-    skipped_ns += ms * NS_PER_MS;
-}
-
-static struct timespec timespec_of(int64_t ns)
-{
-    return (struct timespec){ns / NS_PER_S, ns % NS_PER_S};
-}
-
-WRAPPED(timerfd_settime);
-
-/* The kernel has not skipped. */
-int __wrap_timerfd_settime(int fd, int flags, const struct itimerspec *setting,
-                           struct itimerspec *old)
-{
-    struct itimerspec due = *setting;
-    bool is_never = due.it_value.tv_sec == 0 || due.it_value.tv_sec > INT32_MAX;
-
-    if (flags & TFD_TIMER_ABSTIME && !is_never)
-        due.it_value = timespec_of(MAX(timespec_to_ns(due.it_value) - skipped_ns, 1));
-    return __real_timerfd_settime(fd, flags, &due, old);
-}
-
-/* CLOCK_MONOTONIC stays true, because the kernel is given deadlines by it. */
-int clock_gettime(clockid_t clock, struct timespec *now)
-{
-    int rc = NEXT(clock_gettime)(clock, now);
-
-    if (rc == 0 && (clock == CLOCK_BOOTTIME || clock == CLOCK_MONOTONIC_COARSE))
-        *now = timespec_of(timespec_to_ns(*now) + skipped_ns);
-    return rc;
-}
-
-/* So that a loop notices a skip. */
-int epoll_wait(int fd, struct epoll_event *events, int count, int timeout_ms)
-{
-    return NEXT(epoll_wait)(fd, events, count, MIN(timeout_ms, 2));
 }
 
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

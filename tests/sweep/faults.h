@@ -2,7 +2,6 @@
 #pragma once
 
 #include <stdbool.h>
-#include <stdint.h>
 
 /* Counts calls anew, on every thread. If the fault `lasts`, all after the nth fail too. */
 void faults_plan(unsigned nth, bool lasts);
@@ -21,6 +20,3 @@ bool faults_have_met(const char *function);
 
 /* For calls.c: counts a call, and returns whether it is to fail. */
 bool faults_strike(const char *function);
-
-/* Moves warmfs's and libevent's clocks ahead, so that pauses and deadlines cost little. */
-void clock_skip_ms(int64_t ms);

@@ -78,7 +78,8 @@ static void start(void)
         .cache_bytes = rig.scene.file_bytes + BLOCK_BYTES,
         .state_dir = is_embedded ? NULL : temp_folder(),
         .shares_arena = rig.scene.transport == TRANSPORT_SHM,
-        .disk = {&rig.disk, rig.scene.has_disk, 4 * DISK_FOLDER_BYTES_MIN, .index_dir = rig.index}};
+        .disk = {&rig.disk, rig.scene.has_disk, 4 * DISK_FOLDER_BYTES_MIN, .index_dir = rig.index,
+ .deadline_ms = FOREVER_MS /* or a skip would make a hang of any write */}};
     struct error err;
 
     assert_ok(worker_start(&worker, &rig.worker, &err), err);
@@ -283,6 +284,7 @@ static void sweep(struct scene scene)
 {
     struct error err;
 
+    clock_expect_skips();
     rig.scene = scene;
     rig.disk = (char *)temp_folder();
     rig.index = temp_folder();

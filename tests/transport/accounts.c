@@ -35,10 +35,6 @@ ON_EVERY_TRANSPORT(an_answer_brings_the_workers_account)
     lease_release(probe.call.lease);
 }
 
-static void do_nothing(void *arg)
-{
-}
-
 /* Makes one call more than `holders` leave room for, which waits until the first is released. */
 static void expect_wait(struct rig *rig, size_t holders, uint64_t size, const char *resource)
 {
@@ -52,7 +48,7 @@ static void expect_wait(struct rig *rig, size_t holders, uint64_t size, const ch
     }
     cr_assert_eq(metric_total("waits_total", resource), 0);
     probe_send(rig, last, FROM_ARENA, (struct order){0, size}, CALL_PROMPT);
-    loop_call(rig->loop, do_nothing, NULL); /* it has been queued */
+    rig_rouse_channel(rig); /* it has been queued */
     clock_sleep_ms(HELD_MS);
 
     int64_t released_ns = clock_now_ns();

@@ -83,12 +83,13 @@ ON_EVERY_TRANSPORT(slow_and_background_calls_leave_room_for_prompt_ones)
 
 ON_EVERY_TRANSPORT(a_slow_call_outlasts_the_silence_limit_while_pings_are_answered)
 {
+    const int64_t silence_ms = 4000; /* of true time, as nothing shows when a ping is answered */
     struct probe slow;
 
-    rig_connect(rig, 1000, 0);
+    rig_connect(rig, silence_ms, 0);
     probe_send(rig, &slow, HOLD, (struct order){5, 5000}, CALL_PROMPT);
     wait_until(rig->held_count == 1);
-    clock_sleep_ms(2500);
+    clock_sleep_ms(silence_ms * 3 / 2);
     cr_assert_eq(rig->held_count, 1, "the call was sent again");
     rig_answer_held(rig);
     probe_check(&slow);
@@ -117,11 +118,15 @@ ON_EVERY_TRANSPORT(calls_ride_out_a_restart_and_leases_outlive_it)
 
 ON_EVERY_TRANSPORT(calls_fail_with_the_cause_once_the_worker_has_been_gone_too_long)
 {
+    const int64_t patience_ms = 4 * PATIENT_MS;
     struct probe probe;
 
-    rig_connect(rig, 1000, 500);
+    rig_connect(rig, RIG_SILENCE_MS, patience_ms);
     rig_stop_server(rig);
     probe_send(rig, &probe, FROM_ARENA, (struct order){0, 10}, CALL_PROMPT);
+    wait_until(rig_has_trouble(rig, "Connection refused"));
+    cr_assert_not(probe.done);
+    clock_skip_ms(patience_ms);
     wait_until(probe.done);
     assert_error(probe.call.error.code, probe.call.error, -ENOTCONN, "Connection refused");
 }
@@ -131,10 +136,8 @@ ON_EVERY_TRANSPORT(a_late_reply_from_a_stalled_worker_lands_in_no_buffer)
     struct pool_waiter waiter = {0};
     struct probe stalled;
 
-    rig_connect(rig, 1000, 1);
-    probe_send(rig, &stalled, STALL_FIRST, (struct order){0, MIB}, CALL_PROMPT);
-    wait_until(stalled.done);
-    assert_error(stalled.call.error.code, stalled.call.error, -ENOTCONN, "no answer");
+    rig_connect(rig, RIG_SILENCE_MS, 1);
+    rig_time_out(rig, &stalled, MIB);
 
     struct pool_buffer all = pool_take(rig->pool, POOL_BYTES_MIN, false, &waiter);
     cr_assert_not_null(all.data);

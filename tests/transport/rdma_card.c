@@ -1,7 +1,7 @@
 /* What a card needs of a queue pair and Soft-RoCE does not, seen by standing in for librdmacm. */
-#include <dlfcn.h>
 #include <rdma/rdma_cma.h>
 
+#include "tests/support/interpose.h"
 #include "tests/transport/rig.h"
 
 #define RNR_FOR_EVER 7
@@ -13,11 +13,10 @@ static _Atomic unsigned made;
 
 int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
 {
-    __typeof__(rdma_create_qp) *create = dlsym(RTLD_NEXT, "rdma_create_qp");
     uint32_t granted_max = inline_max;
 
     qp_init_attr->cap.max_inline_data = MIN(qp_init_attr->cap.max_inline_data, granted_max);
-    int rc = create(id, pd, qp_init_attr);
+    int rc = NEXT(rdma_create_qp)(id, pd, qp_init_attr);
     if (rc == 0)
         latest[made++ % ARRAY_SIZE(latest)] = id->qp;
     return rc;

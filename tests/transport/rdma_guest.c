@@ -11,7 +11,6 @@
 
 #include "tests/transport/rig.h"
 
-#define SILENCE_MS 2000
 #define PATIENCE_MS 100
 #define PACKET_BYTES 4096
 
@@ -106,7 +105,7 @@ static void connect_by(struct traffic *traffic, enum transport_kind kind,
     const struct channel_config config = {.transport = {rig->address, kind, rig->keys},
                                           .changed = count_downs,
                                           .owner = traffic,
-                                          .silence_ms = SILENCE_MS,
+                                          .silence_ms = RIG_SILENCE_MS,
                                           .patience_ms = PATIENCE_MS};
     *traffic = (struct traffic){.rig = rig};
     assert_ok(rig_try_connect(rig, config, &err), err);
@@ -234,7 +233,7 @@ Test(rdma_guest, rdma_by_name_goes_down_with_its_device_and_never_falls_back)
     connect_by(&traffic, TRANSPORT_RDMA, (struct rig_options){.host = "10.0.4.1"});
     struct rig *rig = traffic.rig;
     remove_device(4, NULL);
-    wait_until(traffic.downs > 1);
+    wait_until(traffic.downs > 1 && rig_has_trouble(rig, "the worker says"));
     probe_send(rig, &probe, FROM_ARENA, (struct order){0, 10}, CALL_PROMPT);
     wait_until(probe.done);
     assert_error(probe.call.error.code, probe.call.error, -ENOTCONN, "no rdma: the worker says");
@@ -291,9 +290,7 @@ Test(rdma_guest, a_write_that_arrives_after_its_call_timed_out_damages_nothing)
         .silence_ms = 100 * WAIT_LIMIT_MS};
     assert_ok(channel_open(&config, &bystander, &err), err);
 
-    probe_send(rig, &stalled, STALL_FIRST, (struct order){0, 64 * KIB}, CALL_PROMPT);
-    wait_until(stalled.done);
-    assert_error(stalled.call.error.code, stalled.call.error, -ENOTCONN, "no answer");
+    rig_time_out(rig, &stalled, 64 * KIB);
     struct pool_buffer reused = pool_take(rig->pool, POOL_BYTES_MIN, false, &waiter);
     cr_assert_not_null(reused.data);
     pattern_fill(99, 0, reused.data, POOL_BYTES_MIN);

@@ -142,6 +142,13 @@ void rig_connect(struct rig *rig, int64_t silence_ms, int64_t patience_ms)
     cr_assert_eq(channel_state(rig->channel).kind, rig->kind);
 }
 
+bool rig_has_trouble(struct rig *rig, const char *words)
+{
+    const struct channel_state state = channel_state(rig->channel);
+
+    return !state.up && strstr(state.trouble.text, words);
+}
+
 void rig_finish(struct rig *rig)
 {
     struct pool_waiter waiter = {0};
@@ -190,6 +197,23 @@ void probe_check(struct probe *probe)
     cr_assert_eq(call->size, probe->order.size);
     cr_assert(pattern_matches(call->op == FROM_HEAP ? HEAP_SEED : ARENA_SEED, probe->order.offset,
                               call->data, call->size));
+}
+
+static void do_nothing(void *arg)
+{
+}
+
+void rig_rouse_channel(struct rig *rig)
+{
+    loop_call(rig->loop, do_nothing, NULL);
+}
+
+void rig_time_out(struct rig *rig, struct probe *probe, uint64_t size)
+{
+    probe_send(rig, probe, STALL_FIRST, (struct order){0, size}, CALL_PROMPT);
+    wait_until(rig->has_stalled);
+    wait_until((clock_skip_ms(RIG_SILENCE_MS / 10), rig_rouse_channel(rig), probe->done));
+    assert_error(probe->call.error.code, probe->call.error, -ENOTCONN, "no answer");
 }
 
 void rig_round_trip(struct rig *rig, enum rig_op op, struct order order)

@@ -11,6 +11,7 @@
 #define ARENA_SEED 7
 #define HEAP_SEED 8
 #define HELD_MAX 2048
+#define RIG_SILENCE_MS 10000 /* beyond any stall, and well short of what a worker bears */
 
 /* Each takes a struct order as its body. */
 enum rig_op {
@@ -92,6 +93,9 @@ void rig_stop_server(struct rig *rig);
 int rig_try_connect(struct rig *rig, struct channel_config config, struct error *err);
 void rig_connect(struct rig *rig, int64_t silence_ms, int64_t patience_ms);
 
+/* Whether `words` are in why the channel is down. */
+bool rig_has_trouble(struct rig *rig, const char *words);
+
 /* Checks that no lease, buffer or descriptor is left. */
 void rig_finish(struct rig *rig);
 
@@ -104,6 +108,15 @@ void probe_send(struct rig *rig, struct probe *probe, enum rig_op op, struct ord
 
 /* Waits for the reply, and checks its bytes. It is still leased. */
 void probe_check(struct probe *probe);
+
+/*
+ * Sends a STALL_FIRST on a channel with RIG_SILENCE_MS and hardly any patience, and skips the clock
+ * until the call has failed for want of an answer.
+ */
+void rig_time_out(struct rig *rig, struct probe *probe, uint64_t size);
+
+/* Returns once the channel's thread has run what was posted, and is awake to the time. */
+void rig_rouse_channel(struct rig *rig);
 
 /* One call, checked and released. */
 void rig_round_trip(struct rig *rig, enum rig_op op, struct order order);

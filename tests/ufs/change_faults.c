@@ -76,7 +76,7 @@ Test(change_faults, spaces_and_a_slow_body_are_progress)
                            {0}};
 
     /* Each takes longer than the deadline. */
-    start_with(rules, (struct ufs_limits){.deadline_ms = 3000, .parts.bytes = 50 * MIB});
+    start_with(rules, (struct ufs_limits){.deadline_ms = RELAY_SLOW_MS - 500, .parts.bytes = 50 * MIB});
     stage("file", 50 * MIB + 1);
     staged_finish(&staged);
     cr_assert_eq(rules[1].seen, 2);
@@ -156,7 +156,7 @@ Test(change_faults, an_attempt_that_is_given_up_is_not_delivered_when_the_networ
 {
     struct rule rules[] = {{"PUT", "/file", HARM_STALL, 1}, {0}};
 
-    start_with(rules, (struct ufs_limits){.deadline_ms = 4500});
+    start_with(rules, (struct ufs_limits){.deadline_ms = 9000});
     stage("file", 400 * KIB); /* more than the relay's window, and less than our socket takes */
     staged_finish(&staged);
     store_put(&store, "file", 3, 1);

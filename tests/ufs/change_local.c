@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -142,13 +143,27 @@ Test(change_local, a_full_disk_or_a_failed_sync_leaves_the_old_file)
     store_finish(&store);
 }
 
+#define DEADLINE_MS (4 * WAIT_LIMIT_MS)
+
+static void *skip_once_it_hangs(void *hang)
+{
+    if (poll(&(struct pollfd){*(int *)hang, POLLIN}, 1, WAIT_LIMIT_MS) == 1)
+        clock_skip_ms(DEADLINE_MS);
+    return NULL;
+}
+
 Test(change_local, a_publish_that_hangs_fails_and_is_not_carried_out_later)
 {
-    store_create_with(&store, STORE_LOCAL, "--rw", (struct ufs_limits){.deadline_ms = 1000}, NULL);
+    const struct ufs_limits limits = {.deadline_ms = DEADLINE_MS};
+    pthread_t skipper;
+
+    store_create_with(&store, STORE_LOCAL, "--rw", limits, NULL);
     int hang = hang_call(SYS_fchownat);
+    assert_ok(thread_start(&skipper, "skipper", skip_once_it_hangs, &hang, &err), err);
     staged_open(&staged, &store, "first");
     staged_write(&staged, 2, 0, 10);
     assert_error(staged_publish(&staged, NO_ATTRIBUTES, &err), err, -EIO, "may be hung");
+    pthread_join(skipper, NULL);
     close(hang); /* an owner that cannot be given would not stop it */
     wait_until(count_descriptors(store.folder) == 2); /* the temporary's, and its folder's */
     staged_close(&staged);

@@ -12,6 +12,7 @@
 
 #define SEED 3
 #define STEPS_MAX 16
+#define DEADLINE_MS (20 * WAIT_LIMIT_MS)
 #define TAG "ETag: \"v1\"\r\n"
 #define RANGE(first, last, length)                                                              \
     "206 Partial\r\nContent-Range: bytes " #first "-" #last "/1000\r\nContent-Length: " #length \
@@ -32,6 +33,7 @@ struct step {
     size_t size;
     const char *text; /* or else this */
     bool stays_open;  /* and silent, while the server goes on to the next */
+    int64_t takes_ms; /* by which the clock skips first */
 };
 
 static const struct found file = {.version = "v1", .size = 1000};
@@ -51,6 +53,7 @@ static void play(int fd, const struct step *step)
 {
     char body[2048];
 
+    clock_skip_ms(step->takes_ms);
     if (strcmp(step->head, "...") == 0) {
         while (read(fd, body, sizeof body) > 0)
             continue;
@@ -207,25 +210,49 @@ Test(faults, a_reply_that_may_hold_other_bytes_is_refused)
     }
 }
 
+#define OOPS(ms)                                                               \
+    {                                                                          \
+        "500 Oops\r\n", .text = "<Code>InternalError</Code>", .takes_ms = (ms) \
+    }
+
 Test(faults, lasting_trouble_ends_at_the_deadline_with_its_cause)
 {
     struct found found;
     struct error err;
 
-    SCRIPT(STORE_S3, 1000, {"500 Oops\r\n", .text = "<Code>InternalError</Code>"});
-    assert_error(read_range(0, 10, &err), err, -EIO, "attempts: HTTP 500 InternalError");
-    cr_assert_leq(mock.served, 8, "there was no back-off");
+    SCRIPT(STORE_S3, DEADLINE_MS, OOPS(0), OOPS(0), OOPS(0), OOPS(DEADLINE_MS - WAIT_LIMIT_MS),
+           OOPS(WAIT_LIMIT_MS), OOPS(DEADLINE_MS));
+    int64_t start_ms = clock_true_ms();
+    assert_error(read_range(0, 10, &err), err, -EIO, "5 attempts: HTTP 500 InternalError");
+    /* The four pauses are of at least 25, 50, 100 and 200 ms, by a coarse clock. */
+    cr_assert_geq(clock_true_ms() - start_ms, 300, "there was no back-off");
     assert_error(store_stat(&mock.store, "f", &found, &err), err, -EIO, "s3://bucket/f");
     finish();
 }
 
+/* Lets a third of the deadline go by on the read's first connection. */
+static void begin_silent_read(struct reading *reading)
+{
+    size_t served = mock.served;
+
+    reading_start(reading, &mock.store, "f", &file, SEED, 0, 10);
+    wait_until(mock.served == served + 1);
+    clock_skip_ms(DEADLINE_MS / 3);
+    wait_until(mock.served == served + 2);
+}
+
 Test(faults, a_silent_connection_is_given_up_for_a_new_one)
 {
+    struct reading reading;
     struct error err;
 
-    SCRIPT(STORE_HTML, 3000, {"..."}, {RANGE(0, 9, 10) TAG, 0, 10}, {"..."});
-    assert_ok(read_range(0, 10, &err), err);
-    assert_error(read_range(0, 10, &err), err, -EIO, "no answer");
+    clock_expect_skips();
+    SCRIPT(STORE_HTML, DEADLINE_MS, {"..."}, {RANGE(0, 9, 10) TAG, 0, 10}, {"..."});
+    begin_silent_read(&reading);
+    assert_ok(reading_finish(&reading, &err), err);
+    begin_silent_read(&reading);
+    clock_skip_ms(DEADLINE_MS - DEADLINE_MS / 3);
+    assert_error(reading_finish(&reading, &err), err, -EIO, "no answer");
     finish();
 }
 
@@ -235,7 +262,7 @@ Test(faults, a_straggler_is_raced_from_where_it_has_got_to)
     struct error err;
 
     mock.transfers = 4;
-    SCRIPT(STORE_HTML, 10 * WAIT_LIMIT_MS,
+    SCRIPT(STORE_HTML, DEADLINE_MS,
            {"200 OK\r\nContent-Length: 1000\r\n" TAG, 0, 300, .stays_open = true},
            {RANGE(0, 9, 10) TAG, 0, 10}, {RANGE(300, 999, 700) TAG, 300, 700});
     reading_start(&straggler, &mock.store, "f", &file, SEED, 0, 1000);

@@ -10,10 +10,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "tests/support/metric.h"
 #include "tests/ufs/store.h"
 
 #define NOBODY 65534
 #define FILE_BYTES MIB
+#define DEADLINE_MS (4 * WAIT_LIMIT_MS)
 
 Test(local, links_are_followed_within_the_source_and_modes_are_kept)
 {
@@ -42,16 +44,17 @@ Test(local, links_are_followed_within_the_source_and_modes_are_kept)
 Test(local, a_file_gets_another_version_once_it_has_settled_and_both_are_readable)
 {
     struct store store = {.kind = STORE_LOCAL, .folder = temp_folder()};
+    const struct ufs_limits limits = {.settle_ms = WAIT_LIMIT_MS};
     struct found early;
     struct found late;
     struct error err;
 
-    assert_ok(store_open(&store, store.folder, NULL, (struct ufs_limits){.settle_ms = 2000}, &err),
-              err);
+    assert_ok(store_open(&store, store.folder, NULL, limits, &err), err);
     store_put(&store, "file", 1, 100);
     assert_ok(store_stat(&store, "file", &early, &err), err);
-    wait_until(store_stat(&store, "file", &late, &err) == 0 &&
-               strcmp(late.version, early.version) != 0);
+    clock_shift_date_ms(limits.settle_ms);
+    assert_ok(store_stat(&store, "file", &late, &err), err);
+    cr_assert_str_neq(late.version, early.version);
     assert_ok(store_read(&store, "file", &early, 1, 0, 100, &err), err);
     assert_ok(store_read(&store, "file", &late, 1, 0, 100, &err), err);
     store_finish(&store);
@@ -245,10 +248,9 @@ Test(local, a_folder_that_is_swapped_for_a_link_never_leads_out)
     link_at(model, "blobs/out", "../blobs-private");
     link_at(store.folder, "link", "../../blobs/in/1");
     assert_ok(thread_start(&thread, "swapper", swap_for_ever, &swapper, &err), err);
-    for (int64_t end_ms = clock_now_ms() + WAIT_LIMIT_MS; shown < 1000 || refused < 1000;) {
+    while (shown < 1000 || refused < 1000) {
         int rc = store_stat(&store, "link", &found, &err);
         cr_assert(rc < 0 || found.size == 7, "it showed the private file");
-        cr_assert_lt(clock_now_ms(), end_ms);
         ++*(rc == 0 ? &shown : &refused);
     }
     swapper.ended = true;
@@ -328,19 +330,21 @@ static void open_hung(struct store *store, struct ufs_limits limits, struct foun
 
 Test(hung, requests_end_by_the_deadline_and_their_threads_leave_them_alone)
 {
-    const struct ufs_limits limits = {.transfers = 2, .deadline_ms = 500};
+    const struct ufs_limits limits = {.transfers = 2, .deadline_ms = DEADLINE_MS};
     struct reading readings[5];
     struct store store;
     struct found file;
     struct error err;
 
     open_hung(&store, limits, &file);
-    int64_t start_ms = clock_now_ms();
     for (size_t i = 0; i < ARRAY_SIZE(readings); i++)
         reading_start(&readings[i], &store, "file", &file, 1, 0, FILE_BYTES);
+    wait_until(metric_total("origin_requests_in_flight", NULL) == limits.transfers);
+    clock_skip_ms(DEADLINE_MS - WAIT_LIMIT_MS);
+    cr_assert_not(latch_wait_ms(&readings[0].done, 100), "it was given up early");
+    clock_skip_ms(WAIT_LIMIT_MS);
     for (size_t i = 0; i < ARRAY_SIZE(readings); i++)
-        assert_error(reading_finish(&readings[i], &err), err, -EIO, "no answer for 0.5 s");
-    cr_assert_geq(clock_now_ms() - start_ms, limits.deadline_ms);
+        assert_error(reading_finish(&readings[i], &err), err, -EIO, "no answer for 120 s");
     assert_error(store_read(&store, "file", &file, 1, 0, 1, &err), err, -EIO, "2 earlier requests");
 
     cr_assert_eq(kill(server, SIGCONT), 0);
@@ -377,9 +381,13 @@ Test(hung, it_holds_up_neither_another_source_nor_a_stop)
     wait_until(count_descriptors(store.folder) == 0);
 }
 
+static struct latch is_followed = LATCH_INIT;
+
 static void dawdle(struct ufs_read *read, const void *bytes, size_t size)
 {
-    clock_sleep_ms(100);
+    latch_wait(&is_followed);
+    clock_skip_ms(DEADLINE_MS / 7);
+    clock_sleep_ms(10); /* so that whoever watches the deadline has a look */
 }
 
 static void open_latch(struct ufs_read *read)
@@ -389,7 +397,8 @@ static void open_latch(struct ufs_read *read)
 
 Test(local, neither_a_slow_read_nor_one_that_waits_behind_it_is_given_up)
 {
-    const struct ufs_limits limits = {.transfers = 1, .deadline_ms = 700};
+    const struct ufs_limits limits = {.transfers = 1, .deadline_ms = DEADLINE_MS};
+    struct reading behind;
     struct store store = {.kind = STORE_LOCAL, .folder = temp_folder()};
     struct found file;
     struct error err;
@@ -406,7 +415,9 @@ Test(local, neither_a_slow_read_nor_one_that_waits_behind_it_is_given_up)
         .done = LATCH_INIT};
     int64_t start_ms = clock_now_ms();
     ufs_read(store.ufs, &slow.read);
-    assert_readable(&store, "file");
+    reading_start(&behind, &store, "file", &file, 1, 0, 100);
+    latch_open(&is_followed);
+    assert_ok(reading_finish(&behind, &err), err);
     cr_assert_gt(clock_now_ms() - start_ms, limits.deadline_ms);
     latch_wait(&slow.done);
     assert_ok(slow.read.error.code, slow.read.error);

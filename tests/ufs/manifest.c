@@ -83,7 +83,9 @@ Test(manifest, a_file_that_is_being_rewritten_is_not_taken_half_written)
     struct found found;
     struct error err;
 
+    clock_shift_date_ms(-WAIT_LIMIT_MS); /* so that it is new however late the load begins */
     open_with("a\n");
+    clock_shift_date_ms(0);
     FILE *file = fopen(manifest, "we");
     cr_assert(file && fputs("b\n", file) >= 0 && fflush(file) == 0);
     assert_error(store_stat(&store, "a", &found, &err), err, -EIO, "still being written");
@@ -103,6 +105,8 @@ Test(manifest, one_reload_serves_all_who_wait)
 
     open_with("a\n");
     write_text(manifest, "b\n");
+    clock_skip_ms(1000);
+    clock_hold(true);
     uint64_t before = ufs_engine_counters(store.engine).requests;
     for (size_t i = 0; i < ARRAY_SIZE(questions); i++)
         ask(&questions[i], "a", 500);

@@ -65,14 +65,15 @@ static bool read_request(int fd, char *head, bool crawls, struct writer *out)
     }
     put_bytes(out, head, strlen(head) - 2);
     put_bytes(out, CLOSING, strlen(CLOSING));
-    for (size_t left = length ? strtoull(strchr(length, ' '), NULL, 10) : 0; left > 0;) {
+    const size_t total = length ? strtoull(strchr(length, ' '), NULL, 10) : 0;
+    for (size_t left = total; left > 0;) {
         ssize_t size = recv(fd, chunk, MIN(left, sizeof chunk), MSG_WAITALL);
         if (size <= 0)
             return false;
         put_bytes(out, chunk, (size_t)size);
         left -= (size_t)size;
         if (crawls)
-            clock_sleep_ms(5);
+            clock_sleep_ms((int64_t)howmany(RELAY_SLOW_MS * (size_t)size, total));
     }
     return true;
 }
@@ -100,7 +101,7 @@ static void answer(int fd, const char *status, int spaces, const char *body)
     send_text(fd, head);
     for (int i = 0; i < spaces; i++) {
         send_text(fd, " ");
-        clock_sleep_ms(50);
+        clock_sleep_ms(RELAY_SLOW_MS / spaces);
     }
     send_text(fd, body);
 }
@@ -125,7 +126,7 @@ static void treat(int fd, const struct rule *rule, struct writer *request)
     else if (rule->status)
         answer(fd, rule->status, 0, rule->body);
     else if (rule->harm == HARM_TRICKLE)
-        answer(fd, "200 OK", 70, rule->body);
+        answer(fd, "200 OK", 60, rule->body);
     else
         forward(request, rule->harm == HARM_LOSE_REPLY ? -1 : fd);
     free_request(request);

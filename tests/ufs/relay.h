@@ -3,16 +3,18 @@
 
 #include <stdbool.h>
 
+#define RELAY_SLOW_MS 6000
+
 enum harm {
     HARM_NONE,       /* it only counts */
     HARM_ANSWER,     /* with `status` and `body`; MinIO never hears of it */
-    HARM_TRICKLE,    /* a 200 with 3.5 s of spaces and then `body`; likewise */
+    HARM_TRICKLE,    /* a 200 with spaces for RELAY_SLOW_MS and then `body`; likewise */
     HARM_LOSE_REPLY, /* MinIO carries it out, and the relay hangs up */
     HARM_CORRUPT,    /* one bit of its body */
     HARM_DELAY,      /* it hangs up, and passes the request on just before the next completion */
     HARM_HOLD,       /* until relay_release(); then as HARM_ANSWER if it has a `status` */
     HARM_STALL,      /* its body is not taken until relay_release() */
-    HARM_CRAWL,      /* its body is taken slowly */
+    HARM_CRAWL,      /* taking its body lasts RELAY_SLOW_MS */
 };
 
 struct rule {
