@@ -13,7 +13,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "tests/cache/vault_rig.h"
+#include "tests/cache/rig.h"
 
 #define CAPACITY (3 * BLOCK_BYTES)
 #define BLOCKS 120

@@ -339,8 +339,10 @@ static void live_and_die(const struct namespace_config *config, uint64_t *random
     if (child == 0)
         live(config);
     pid_t ended = 0;
-    while (may_begin && (!shared->has_begun || shared->steps < last_step) && ended == 0)
+    while (may_begin && (!shared->has_begun || shared->steps < last_step) && ended == 0) {
+        (void)usleep(50);
         ended = waitpid(child, &status, WNOHANG);
+    }
     if (ended == 0) {
         (void)usleep((useconds_t)(may_begin ? 0 : random_next(random) % 1000));
         cr_assert(kill(child, SIGKILL) == 0 && waitpid(child, &status, 0) == child);

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "cache/checksum.h"
-#include "tests/cache/vault_rig.h"
+#include "tests/cache/rig.h"
 
 #define SMALL 100000
 

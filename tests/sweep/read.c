@@ -79,7 +79,7 @@ static void start(void)
         .state_dir = is_embedded ? NULL : temp_folder(),
         .shares_arena = rig.scene.transport == TRANSPORT_SHM,
         .disk = {&rig.disk, rig.scene.has_disk, 4 * DISK_FOLDER_BYTES_MIN, .index_dir = rig.index,
- .deadline_ms = FOREVER_MS /* or a skip would make a hang of any write */}};
+                 .deadline_ms = FOREVER_MS /* or a skip would make a hang of any write */}};
     struct error err;
 
     assert_ok(worker_start(&worker, &rig.worker, &err), err);

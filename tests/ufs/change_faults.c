@@ -76,7 +76,8 @@ Test(change_faults, spaces_and_a_slow_body_are_progress)
                            {0}};
 
     /* Each takes longer than the deadline. */
-    start_with(rules, (struct ufs_limits){.deadline_ms = RELAY_SLOW_MS - 500, .parts.bytes = 50 * MIB});
+    start_with(rules,
+               (struct ufs_limits){.deadline_ms = RELAY_SLOW_MS - 500, .parts.bytes = 50 * MIB});
     stage("file", 50 * MIB + 1);
     staged_finish(&staged);
     cr_assert_eq(rules[1].seen, 2);
