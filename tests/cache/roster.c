@@ -57,9 +57,9 @@ Test(roster, it_lists_whole_blocks_only_and_unlisted_ones_again_at_their_next_hi
 }
 
 /* Numbers in a row would spread over the buckets more evenly than keys do. */
-static uint32_t scattered(uint32_t number)
+static struct block_id scattered(uint32_t number)
 {
-    return number * number * 977 + number;
+    return (struct block_id){.index = number * number * 977 + number};
 }
 
 Test(roster, it_lists_next_to_all_of_a_cache_that_small_files_have_filled)
@@ -70,17 +70,25 @@ Test(roster, it_lists_next_to_all_of_a_cache_that_small_files_have_filled)
 
     cache =
         rig_open(&(struct cache_config){FILES * cache_cost(SIZE) + 64 * KIB, true, &policy_auto});
-    for (uint32_t number = 1; number <= FILES; number++)
-        rig_read(cache, scattered(number), SIZE);
+    for (uint32_t number = 1; number <= FILES; number++) {
+        struct asker asker = rig_asker(number, SIZE, SIZE);
+
+        asker.request.id = scattered(number);
+        asker.request.length = SIZE;
+        cache_get(cache, &asker.request);
+        rig_fill_whole(cache, asker.to_fill, number, SIZE);
+        cache_unpin(cache, asker.block);
+    }
     struct borrower mount = rig_borrow(cache);
     for (uint32_t number = 1; number <= FILES; number++) {
-        int held = claim(&mount, scattered(number), SIZE, &data);
+        const struct block_id id = scattered(number);
+        int held = roster_view_claim(&mount.view, &id, SIZE, &data);
 
         if (held >= 0)
             roster_view_release(&mount.view, held);
         unlisted += held < 0;
     }
-    cr_assert_leq(unlisted, 2);
+    cr_assert_leq(unlisted, 2, "%d are not listed", unlisted);
     leave(&mount);
     rig_close(cache);
 }

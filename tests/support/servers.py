@@ -403,6 +403,7 @@ class Etcd(Server):
                       "--advertise-client-urls", url, "--listen-peer-urls", peer,
                       "--initial-advertise-peer-urls", peer, "--initial-cluster", f"default={peer}",
                       "--heartbeat-interval", 10, "--election-timeout", 100, "--bcrypt-cost", 4,
+                      "--unsafe-no-fsync",  # a flush would wait for what other suites write
                       *tls], log, env=environment | self._architecture())
 
     @staticmethod
