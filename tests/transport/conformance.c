@@ -83,13 +83,12 @@ ON_EVERY_TRANSPORT(slow_and_background_calls_leave_room_for_prompt_ones)
 
 ON_EVERY_TRANSPORT(a_slow_call_outlasts_the_silence_limit_while_pings_are_answered)
 {
-    const int64_t silence_ms = 4000; /* of true time, as nothing shows when a ping is answered */
     struct probe slow;
 
-    rig_connect(rig, silence_ms, 0);
+    rig_connect(rig, RIG_SILENCE_MS, 0);
     probe_send(rig, &slow, HOLD, (struct order){5, 5000}, CALL_PROMPT);
     wait_until(rig->held_count == 1);
-    clock_sleep_ms(silence_ms * 3 / 2);
+    clock_sleep_ms(RIG_SILENCE_MS * 3 / 2); /* no skip, as nothing shows when a ping is answered */
     cr_assert_eq(rig->held_count, 1, "the call was sent again");
     rig_answer_held(rig);
     probe_check(&slow);

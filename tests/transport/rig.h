@@ -11,7 +11,7 @@
 #define ARENA_SEED 7
 #define HEAP_SEED 8
 #define HELD_MAX 2048
-#define RIG_SILENCE_MS 10000 /* beyond any stall, and well short of what a worker bears */
+#define RIG_SILENCE_MS 4000 /* short, yet longer than a busy machine stalls a thread */
 
 /* Each takes a struct order as its body. */
 enum rig_op {
