@@ -29,6 +29,9 @@ struct host {
     struct estate *estate; /* the succession's */
     bool is_guest; /* the library's: it has neither of those, no mount point and no state folder */
 
+    /* A mount's is fs_set_sources(). Calling that by name would bring libfuse into libwarmfs. */
+    int (*show_sources)(struct fs *fs, const struct sources *sources, struct error *err);
+
     char working_dir[PATH_MAX]; /* at the start, which is where relative paths begin */
     bool writes;                /* a mount that began with a source that has `rw` */
     struct keyring *keys;

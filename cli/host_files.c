@@ -160,7 +160,7 @@ static int serve_sources(struct host *host, const struct sources *sources, struc
 
     if (host->worker && worker_set_sources(host->worker, sources, err) < 0)
         return err->code;
-    int rc = host->fs ? fs_set_sources(host->fs, sources, err) : 0;
+    int rc = host->fs ? host->show_sources(host->fs, sources, err) : 0;
     if (rc < 0 && host->worker)
         (void)worker_set_sources(host->worker, &host->edition->sources, &ignored);
     return rc;

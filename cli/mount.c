@@ -110,6 +110,7 @@ static int prepare(struct mounting *mounting, struct error *err)
     *host =
         (struct host){&mounting->settings, file ? NULL : operands->items[0], mounting->mount_point,
                       &mounting->succession, mounting->succession.estate};
+    host->show_sources = fs_set_sources;
     int rc = host_read(host, err);
     if (rc == 0)
         rc = find_mount_point(mounting, err);
