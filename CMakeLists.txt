@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.21)
-project(warmfs VERSION 0.1.0 LANGUAGES C)
+project(warmfs VERSION 0.1.0 LANGUAGES C
+    DESCRIPTION "caching filesystem for machine learning data")
 
 option(WARMFS_TESTS "Build the tests" OFF)
 option(WARMFS_FUZZ "Build the fuzzers; needs clang" OFF)
@@ -15,6 +16,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON) # the folders are parts of libwarmfs too
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON) # for libraries that are not the system's
 
 # Release builds keep symbols and frame pointers for profiling, and assertions because stopping is
 # better than a wrong byte.
@@ -24,7 +26,11 @@ add_compile_options(-g -fno-omit-frame-pointer -fstack-protector-strong -fno-sem
     -Wno-unused-parameter -Wno-missing-field-initializers -Wno-format-nonliteral
     $<$<C_COMPILER_ID:GNU>:-Wno-format-truncation> $<$<BOOL:${WARMFS_WERROR}>:-Werror>)
 add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 WARMFS_VERSION="${PROJECT_VERSION}")
-if(WARMFS_SANITIZE)
+add_link_options(LINKER:-z,relro,-z,now,--as-needed)
+if(NOT WARMFS_SANITIZE)
+    # Some compilers define it already. A sanitizer does not see into the functions that it calls.
+    string(APPEND CMAKE_C_FLAGS_RELEASE " -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2")
+else()
     # A report needs only the line numbers, and the rest is a fifth of the time to compile.
     add_compile_options(-fsanitize=${WARMFS_SANITIZE} -fno-sanitize-recover=all -g1)
     add_link_options(-fsanitize=${WARMFS_SANITIZE})
@@ -108,6 +114,8 @@ add_dependencies(fsbench warmfs)
 add_subdirectory(client/shim)
 add_subdirectory(deploy/systemd)
 include(cli/manual.cmake)
+install(TARGETS warmfs fsbench)
+add_subdirectory(deploy/package)
 
 if(WARMFS_TESTS)
     enable_testing()

@@ -162,7 +162,7 @@ int cluster_start(const struct cluster_config *config, struct cluster **out, str
     pthread_mutex_init(&cluster->change_lock, NULL);
     pthread_mutex_init(&cluster->lock, NULL);
     TAILQ_INIT(&cluster->waiters);
-    (void)getentropy(&cluster->seed, sizeof cluster->seed); /* it only spreads the load */
+    (void)!getentropy(&cluster->seed, sizeof cluster->seed); /* it only spreads the load */
 
     int rc = config->has_members
                  ? start_network(cluster, err)

@@ -93,7 +93,7 @@ static int reopen_file(struct staged *staged)
     staged->size = (uint64_t)status.st_size;
     staged->is_read_only = !(status.st_mode & S_IWUSR);
     if (staged->is_read_only)
-        (void)fchmodat(folder, staged->id, S_IRUSR | S_IWUSR, 0);
+        (void)!fchmodat(folder, staged->id, S_IRUSR | S_IWUSR, 0);
     staged->fd = openat(folder, staged->id, O_RDWR | O_CLOEXEC);
     if (staged->fd < 0)
         return -errno;

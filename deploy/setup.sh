@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What ./quickstart, ./check and the RDMA rig share: getting Debian's packages, and building.
+# What ./quickstart, ./check and the other scripts share: getting Debian's packages, and building.
 # Everything here reports on standard error, which leaves standard output to results.
 
 root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
@@ -65,6 +65,15 @@ unpack_package() {
     mkdir -p "$2" &&
         (cd "$2" && apt-get -qq -o APT::Sandbox::User=root download "$1" >&2 &&
             dpkg-deb --extract ./*.deb . && rm ./*.deb)
+}
+
+# fetch_from_conda PACKAGE FOLDER: fails if there is neither micromamba nor conda.
+fetch_from_conda() {
+    local conda
+    conda=$(type -P micromamba || type -P conda) || return
+    say "fetching $1 from conda-forge"
+    rm -rf "$2"
+    "$conda" create --yes --quiet --prefix "$2" --override-channels -c conda-forge "$1" >&2
 }
 
 install_build_packages() {

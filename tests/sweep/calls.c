@@ -125,6 +125,23 @@ int __wrap_asprintf(char **out, const char *format, ...)
     return length;
 }
 
+/* What _FORTIFY_SOURCE makes of some of those calls. */
+#if __USE_FORTIFY_LEVEL > 0
+FALLIBLE(__vasprintf_chk, FAIL(ENOMEM), char **, int, const char *, va_list)
+FALLIBLE(__realpath_chk, NO_MEMORY, const char *, char *, size_t)
+WRAPPED(__asprintf_chk);
+
+int __wrap___asprintf_chk(char **out, int level, const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    int length = __wrap___vasprintf_chk(out, level, format, args);
+    va_end(args);
+    return length;
+}
+#endif
+
 int __wrap_open64(const char *path, int flags, ...)
 {
     va_list args;
