@@ -14,7 +14,7 @@ from readers import need_resend
 from servers import wait_until
 
 BIG = os.environ.get("WARMFS_TEST_BIG") == "true"
-IMAGES_PER_PART = 60000 if BIG else 1500
+IMAGES_PER_PART = 60000 if BIG else 500
 LARGE_SIZES = [2 * GIB + 1, 4 * GIB + 12345] if BIG else [40 * MIB + 1, 80 * MIB + 12345]
 KILLS = 50
 

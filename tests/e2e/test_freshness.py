@@ -160,10 +160,12 @@ def test_an_open_by_name_after_the_ttl_costs_little_and_sees_a_change(
     origin = new_origin(kind)
     files = fill(origin, {f"{number:03}": b"old" for number in range(100)})
     relay, through = relay_for(origin)
-    mount = mount_through(transport, through, "--metadata-ttl", "3s")
-    assert tree_of(mount) == files
+    mount = mount_through(transport, through, "--metadata-ttl", "6s")
+    # No name is opened yet: a slow pass would leave misses behind, which count towards a listing.
+    warmfs.run("load", mount.path)
+    assert sorted(os.listdir(mount.path)) == list(files)
     files |= fill(origin, {"000": b"newer"})
-    time.sleep(3 + KERNEL_TICKS_S)
+    time.sleep(6 + KERNEL_TICKS_S)
     relay.requests.clear()
     assert (mount / "000").read_bytes() == b"newer"
     assert len(relay.requests) <= 3
