@@ -1,7 +1,7 @@
 #!/bin/bash
 # sbatch train.sbatch SOURCE COMMAND...
 #
-# Runs COMMAND once on each node, with SOURCE mounted on $DATA. The job's nodes pool their RAM, so
+# Runs COMMAND once on each node, with SOURCE mounted on $DATA. The nodes pool their RAM, so
 # SOURCE is read once for all of them. It needs no root, and the mounts end with the job.
 # Set any flag by its variable, as in WARMFS_CACHE_SIZE=200G. Submit from a folder that all nodes see.
 #
@@ -21,6 +21,7 @@ source=$1
 shift
 
 export DATA=/tmp/warmfs-job-$SLURM_JOB_ID
+export MASTER_ADDR=$HOSTNAME # the first node, on which this script runs
 key=$PWD/.warmfs-key-$SLURM_JOB_ID
 rm -f "$key" # of a job that has been requeued
 warmfs keygen "$key"
