@@ -5,6 +5,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/text.h"
 #include "cli/settings.h"
 
 /* No option's name has one of these. */
@@ -14,14 +15,49 @@
  * mount(8)'s own, and what holds for every warmfs mount or makes no difference to it. mount(8) says
  * `rw` whenever it is not told `ro`, so that cannot be taken as leave to change a bucket.
  */
-static const char *const passed_over[] = {
-    "",          "defaults", "auto",      "noauto",      "nofail",   "_netdev",
-    "user",      "user=*",   "nouser",    "users",       "nousers",  "owner",
-    "noowner",   "group",    "nogroup",   "comment=*",   "[xX]-*",   "helper=*",
-    "uhelper=*", "rw",       "suid",      "nosuid",      "dev",      "nodev",
-    "async",     "*atime",   "lazytime",  "nolazytime",  "iversion", "noiversion",
-    "silent",    "loud",     "symfollow", "nosymfollow", "nomand",   "default_permissions",
-};
+static const char *const passed_over[] = {"",
+                                          "defaults",
+                                          "auto",
+                                          "noauto",
+                                          "nofail",
+                                          "_netdev",
+                                          "user",
+                                          "user=*",
+                                          "nouser",
+                                          "users",
+                                          "nousers",
+                                          "owner",
+                                          "noowner",
+                                          "group",
+                                          "nogroup",
+                                          "comment=*",
+                                          "[xX]-*",
+                                          "helper=*",
+                                          "uhelper=*",
+                                          "rw",
+                                          "suid",
+                                          "nosuid",
+                                          "dev",
+                                          "nodev",
+                                          "async",
+                                          "atime",
+                                          "noatime",
+                                          "diratime",
+                                          "nodiratime",
+                                          "relatime",
+                                          "norelatime",
+                                          "strictatime",
+                                          "nostrictatime",
+                                          "lazytime",
+                                          "nolazytime",
+                                          "iversion",
+                                          "noiversion",
+                                          "silent",
+                                          "loud",
+                                          "symfollow",
+                                          "nosymfollow",
+                                          "nomand",
+                                          "default_permissions"};
 
 static const struct {
     const char *option, *flag;
@@ -91,7 +127,7 @@ static int add_flag(struct strings *flags, const char *option, bool is_sloppy, s
         if (strcmp(option, synonyms[i].option) == 0)
             option = synonyms[i].flag;
 
-    int rc = check(option, err);
+    int rc = text_starts_with(option, "config=") ? 0 : check(option, err);
     if (rc == -ENOENT && is_sloppy)
         return 0;
     return rc < 0 ? rc : strings_add(flags, err, "--%s", option);

@@ -151,8 +151,9 @@ static int s3_probe(struct ufs *ufs, struct error *err)
     if (rc < 0)
         return rc;
     if (is_empty && *prefix)
-        return error_set(err, -ENOENT, "no key begins with \"%s/\"; name a folder that exists",
-                         prefix);
+        return error_set(err, -ENOENT, "no key begins with \"%s/\"; name a folder that exists%s",
+                         prefix,
+                         ufs->source->settings.rw ? ", or mount its parent and mkdir it" : "");
     return 0;
 }
 

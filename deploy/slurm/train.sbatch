@@ -23,12 +23,28 @@ shift
 export DATA=/tmp/warmfs-job-$SLURM_JOB_ID
 export MASTER_ADDR=$HOSTNAME # the first node, on which this script runs
 key=$PWD/.warmfs-key-$SLURM_JOB_ID
-rm -f "$key" # of a job that has been requeued
-warmfs keygen "$key"
-trap 'rm -f "$key"; srun rmdir "$DATA"' EXIT
-srun mkdir -p "$DATA"
 
 # The login node's memlock limit, which Slurm would pass on, is too low for RDMA.
-srun --propagate=NONE --kill-on-bad-exit \
-    warmfs run --mount "$source=$DATA" --key-file "$key" --listen :7460 \
-    --workers "$SLURM_JOB_NODELIST" --wait-workers "$SLURM_JOB_NUM_NODES" -- "$@"
+on_each_node() {
+    srun --overlap --propagate=NONE "$@"
+}
+
+finish() {
+    rm -f "$key"
+    # shellcheck disable=SC2016 # each node expands it
+    on_each_node sh -c '! mountpoint -q "$DATA" || warmfs unmount --lazy "$DATA"; rmdir "$DATA"' || true
+}
+
+rm -f "$key" # of a job that has been requeued
+warmfs keygen "$key"
+trap finish EXIT
+on_each_node mkdir -p "$DATA"
+
+# The mounts are a step of their own, so that a node which is done early goes on serving the others.
+on_each_node --kill-on-bad-exit warmfs mount --foreground "$source" "$DATA" --key-file "$key" \
+    --listen :7460 --workers "$SLURM_JOB_NODELIST" --wait-workers "$SLURM_JOB_NUM_NODES" &
+# shellcheck disable=SC2016
+on_each_node sh -c 'until mountpoint -q "$DATA"; do sleep 0.2; done' &
+wait -n # for the second, unless the first fails
+
+on_each_node --kill-on-bad-exit warmfs run -- "$@"

@@ -42,7 +42,7 @@ def main(folder: Path) -> None:
     sampler: DistributedSampler[int] = DistributedSampler(files)
     loader = DataLoader(files, batch_size=32, sampler=sampler, num_workers=2)
     model = DistributedDataParallel(nn.Linear(FEATURES, len(files.classes)).to(device))
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 
     for epoch in range(EPOCHS):
         sampler.set_epoch(epoch)

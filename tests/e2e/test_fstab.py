@@ -38,7 +38,9 @@ def test_fstab_mounts_a_bucket_once_however_often_it_is_asked(warmfs, system, bu
     fill(bucket, FILES)
     point = warmfs.new_folder() / "my data"
     point.mkdir()
-    options = f"{GENERIC},endpoint={bucket.flags[1]},cache_size=32M,allow_other,noexec"
+    config = warmfs.folder / "warmfs.conf"
+    config.write_text("file-mode = 440\ncache-size = 8M\n")
+    options = f"{GENERIC},config={config},endpoint={bucket.flags[1]},cache_size=32M,allow_other,noexec"
     write_fstab(system, (bucket.url, point, kind, options),
                 (bucket.url, warmfs.new_folder(), kind, f"noauto,{options}"))
     for _ in range(2):
@@ -50,9 +52,9 @@ def test_fstab_mounts_a_bucket_once_however_often_it_is_asked(warmfs, system, bu
     assert {"ro", "nosuid", "nodev", "noexec", "allow_other"} <= set(row["options"].split(","))
     assert (system / point / "a").read_bytes() == FILES["a"]
     assert Mount(warmfs, system / point).worker()["capacity_bytes"] == 32 << 20
+    assert (system / point / "a").stat().st_mode & 0o777 == 0o440
     again = system.run("mount", point, env=bucket.env, check=False)
-    assert again.returncode == 32 or kind == "fuse.warmfs" and again.returncode
-    assert "already a warmfs mount" in again.stderr
+    assert again.returncode == 32 and "already a warmfs mount" in again.stderr
     system.run("umount", point)
     await_no_processes(warmfs)
 
