@@ -408,9 +408,8 @@ static int take_variable(struct gathering *gathering, char *name, const char *va
     else if (model.spec)
         rc = add_variable(config, model, value, err);
     else if (spec && *value)
-        rc =
-            strings_add(gathering->warnings, err, "%s is for warmfs, and passed over; %s is for %s",
-                        name, config_variable_name(true, spec->name).text, GUEST_NAME);
+        rc = strings_add(gathering->warnings, err, "%s is passed over; " GUEST_NAME " reads %s",
+                         name, config_variable_name(true, spec->name).text);
     else if (spelling.distance > 0)
         return doubt_variable(gathering, name, of_guest, &spelling, err);
     return rc < 0 ? rc : 1;

@@ -87,7 +87,7 @@ def test_heirs_keep_the_settings_whatever_becomes_of_the_file(warmfs, directory)
     mount = warmfs.mount(directory.url, "--config", config)
     worker = warmfs.worker("--config", config)
     config.write_text("half edited")
-    for change in [mount.crash, mount.restart, lambda: warmfs.run("reload", mount.path)]:
+    for change in [lambda: warmfs.run("reload", mount.path), mount.restart, mount.crash]:
         change()
         assert capacity(mount) == 16
     warmfs.run("restart", worker.address)
@@ -198,8 +198,8 @@ def test_fsbench_says_what_it_takes_and_what_it_does_not(warmfs):
                                                              "WARMFS_WORKERS": "gpu02"})
     assert (parameters["workers"], parameters["blocks"]) == (5, 4)
     assert sorted(messages.splitlines()) == [
-        "fsbench: WARMFS_WORKERS is for warmfs, and passed over; WARMFS_FSBENCH_WORKERS is for "
-        "fsbench", f"fsbench: takes blocks from {config}, line 6",
+        "fsbench: WARMFS_WORKERS is passed over; fsbench reads WARMFS_FSBENCH_WORKERS",
+        f"fsbench: takes blocks from {config}, line 6",
         "fsbench: takes workers from WARMFS_FSBENCH_WORKERS"]
     assert "in [fsbench]; did you mean threads?" in warmfs.refused(
         "placement", "-c", write(warmfs, "[fsbench]\nthread = 1"), program="fsbench", status=2)
