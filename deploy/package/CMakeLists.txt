@@ -3,7 +3,7 @@
 # They lie as they do in the source, so that the links between them hold.
 set(top ${PROJECT_SOURCE_DIR})
 install(FILES ${top}/README.md ${top}/LICENSE TYPE DOC)
-install(DIRECTORY ${top}/docs TYPE DOC PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY ${top}/docs TYPE DOC REGEX "/(__pycache__|docs/manual)$" EXCLUDE)
 install(DIRECTORY ${top}/deploy/ DESTINATION ${CMAKE_INSTALL_DOCDIR}/deploy USE_SOURCE_PERMISSIONS
     REGEX "/deploy/(package|systemd|setup\\.sh)$" EXCLUDE)
 
@@ -23,9 +23,13 @@ its header. It starts and enables no service.")
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_MAINTAINER "The warmfs authors" CACHE STRING "Who answers for the .deb")
 set(CPACK_DEBIAN_PACKAGE_SECTION utils)
-set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
-set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
+
+# For packages that link libwarmfs. CPack would write this itself, but warn of the shim.
+get_target_property(soversion libwarmfs SOVERSION)
+set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${CMAKE_CURRENT_BINARY_DIR}/shlibs)
+file(WRITE ${CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA}
+    "libwarmfs ${soversion} warmfs (>= ${PROJECT_VERSION})\n")
 
 # dpkg-shlibdeps finds the libraries. It cannot see fusermount3, the roots of trust for HTTPS, or
 # the drivers that libibverbs loads.
