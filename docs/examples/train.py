@@ -1,4 +1,4 @@
-"""Trains a small model on several nodes, as a stand-in for your own job. It knows nothing of warmfs.
+"""Trains a small model on several nodes, in place of your own job. It knows nothing of warmfs.
 
     torchrun ... train.py FOLDER
 
@@ -53,7 +53,7 @@ def main(folder: Path) -> None:
             torch.autograd.backward(loss)
             optimizer.step()
             total += loss.item()
-        print(f"rank {os.environ['RANK']}, epoch {epoch}: loss {total / len(loader):.3f}", flush=True)
+        print(f"rank {os.environ['RANK']}, epoch {epoch}: loss {total / len(loader):.3f}")
     distributed.destroy_process_group()
 
 

@@ -48,6 +48,7 @@ def test_a_source_that_is_not_there(warmfs, point, bucket, web_folder, closed_po
         (["/no/such\ndirectory"], "No such file"),
         (["s3://no-such-bucket", *bucket.flags], "no such bucket; check its name"),
         ([f"{bucket.url}typo", *bucket.flags], "name a folder that exists"),
+        ([f"{bucket.url}new", *bucket.flags, "--rw"], "mount its parent and mkdir it"),
         ([bucket.url, "--endpoint", f"http://{closed_port}"], "check --endpoint"),
         ([bucket.url, "--endpoint", web_folder.url], "check --endpoint"),
         ([f"{web_folder.url}typo/"], "check the URL"),

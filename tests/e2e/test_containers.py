@@ -176,7 +176,7 @@ def test_a_descriptor_that_is_no_premount_is_refused(warmfs, directory):
 @pytest.mark.parametrize("is_premount", [False, True])
 def test_commands_work_in_a_container_that_has_only_the_mount(warmfs, container, directory,
                                                               is_premount):
-    """It lies at another path there. The state folder, the daemon and the network are out of sight."""
+    """At another path, and with the state folder, the daemon and the network out of sight."""
     fill(directory, FILES)
     if is_premount:
         inside = container()
@@ -186,8 +186,8 @@ def test_commands_work_in_a_container_that_has_only_the_mount(warmfs, container,
         mount = warmfs.mount(directory.url, "--cache-size=32M")
         point, enter = mount.path, []
     data = warmfs.new_folder()
-    script = ('mount --bind "$0" "$1" && umount -l "$0" && mount -t tmpfs none "$WARMFS_STATE_ROOT" '
-              '&& cd "$1" && shift && "$@"')
+    script = ('mount --bind "$0" "$1" && umount -l "$0" && '
+              'mount -t tmpfs none "$WARMFS_STATE_ROOT" && cd "$1" && shift && "$@"')
     under = [*enter, "unshare", "--mount", "--net", "--ipc", "--pid", "--fork", "--mount-proc",
              "sh", "-c", script, point, data]
 

@@ -13,6 +13,7 @@ from servers import wait_until
 from system import DEPLOY, System
 
 FILES = {"a": pattern(1, BLOCK + 1), "d/b": b"b"}
+SRUN_HERE = '#!/bin/sh\nwhile [ "${1#-}" != "$1" ]; do shift; done\nexec "$@"\n'
 
 
 def manifests(name):
@@ -75,7 +76,7 @@ def test_the_daemon_set_finds_its_fellows_by_dns_and_a_job_sees_the_mount(warmfs
 def test_the_batch_script_mounts_for_its_job_and_leaves_nothing(warmfs, directory):
     fill(directory, FILES)
     tools, host = warmfs.new_folder(), Namespace()
-    (tools / "srun").write_text('#!/bin/sh\nwhile [ "${1#-}" != "$1" ]; do shift; done\nexec "$@"\n')
+    (tools / "srun").write_text(SRUN_HERE)
     (tools / "srun").chmod(0o755)
     job = warmfs.folder.name
     try:

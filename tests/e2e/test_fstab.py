@@ -40,7 +40,8 @@ def test_fstab_mounts_a_bucket_once_however_often_it_is_asked(warmfs, system, bu
     point.mkdir()
     config = warmfs.folder / "warmfs.conf"
     config.write_text("file-mode = 440\ncache-size = 8M\n")
-    options = f"{GENERIC},config={config},endpoint={bucket.flags[1]},cache_size=32M,allow_other,noexec"
+    options = (f"{GENERIC},config={config},endpoint={bucket.flags[1]},cache_size=32M,"
+               "allow_other,noexec")
     write_fstab(system, (bucket.url, point, kind, options),
                 (bucket.url, warmfs.new_folder(), kind, f"noauto,{options}"))
     for _ in range(2):
