@@ -20,6 +20,7 @@ enum { NO_DIRECTORY = 0, OTHER = UINT16_MAX };
 
 static _Atomic uint16_t descriptors[DESCRIPTORS];
 static _Atomic uint8_t others_in_a_row[DIRECTORIES];
+static _Atomic uint32_t holders[DIRECTORIES]; /* the sum of the directory that has the number */
 static _Atomic uint64_t missed_ends[STREAMS]; /* each a place() */
 static _Atomic unsigned streams_begun;
 
@@ -31,7 +32,7 @@ static bool has_hint(int fd)
     return fd >= 0 && fd < DESCRIPTORS;
 }
 
-static uint16_t directory_number(int directory_fd, const char *path)
+static uint32_t directory_sum(int directory_fd, const char *path)
 {
     const char *end = strrchr(path, '/') ?: path;
     uint64_t sum = *path == '/' ? 0 : (uint64_t)directory_fd;
@@ -44,7 +45,20 @@ static uint16_t directory_number(int directory_fd, const char *path)
     for (; path < end; path++)
         sum = sum * 257 + (uint8_t)*path;
     sum = (sum ^ sum >> 32) * UINT64_C(0x9e3779b97f4a7c15);
-    return (uint16_t)(1 + (sum >> 32) % (DIRECTORIES - 1));
+    return (uint32_t)(sum >> 32);
+}
+
+/* One that takes a number from another starts afresh, or a mount's could be dismissed unseen. */
+static uint16_t directory_number(int directory_fd, const char *path)
+{
+    uint32_t sum = directory_sum(directory_fd, path);
+    uint16_t number = (uint16_t)(1 + sum % (DIRECTORIES - 1));
+
+    if (GET(holders[number]) != sum) {
+        SET(holders[number], sum);
+        SET(others_in_a_row[number], 0);
+    }
+    return number;
 }
 
 void hints_note_open(int fd, int directory_fd, const char *path, int flags)

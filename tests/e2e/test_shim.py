@@ -8,6 +8,7 @@ from array import array
 import pytest
 
 from arenas import FILES, Service, await_worker
+from clusters import await_fills
 from data import fill, pattern
 from harness import BIN, BLOCK, KIB, MIB, NOBODY, skip_unavailable, frozen
 from orders import blocks, cached
@@ -24,6 +25,7 @@ FOREVER = ["--metadata-ttl", "forever"]
 
 def loaded(warmfs, mount):
     warmfs.run("load", mount.path)
+    await_fills(mount)
     return mount
 
 
@@ -79,6 +81,7 @@ def test_a_crowd_shares_a_position_through_misses_too(warmfs, directory):
     mount = warmfs.mount(directory.url, "--prefetch", "off")
     with open(mount / "file", "rb", buffering=0) as file:
         os.pread(file.fileno(), 1, 2 * BLOCK)
+    await_fills(mount)
     warmfs.run("run", "--", PROBE, "crowd", mount / "file")
     assert mount.worker()["shim_hits"] > 0
 
@@ -90,6 +93,7 @@ def test_a_copy_that_is_overtaken_is_read_again_and_holds_nothing(warmfs, direct
     fill(directory, {"file": COUNTED["file"][:BLOCK]} | others)
     mount = warmfs.mount(directory.url, "--cache-size", "12M", "--eviction", "lru", *FOREVER)
     warmfs.run("load", mount / "file")
+    await_fills(mount)
     reader = running(subprocess.Popen(
         [warmfs.bin / "warmfs", "run", "--", PROBE, "interrupted_copy", mount / "file"],
         env=warmfs.env, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
@@ -102,6 +106,7 @@ def test_a_copy_that_is_overtaken_is_read_again_and_holds_nothing(warmfs, direct
     for name, data in 2 * [*others.items()]:
         with open(mount / name, "rb") as file:
             assert file.read() == data
+            await_fills(mount)
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     assert cached(warmfs, mount / "file") == 0
     reader.communicate(b"\n")
@@ -113,8 +118,10 @@ def test_eviction_spares_what_the_shim_has_read(warmfs, directory, shimmed):
     mount = warmfs.mount(directory.url, "--cache-size", "12M", "--eviction", "lru", *FOREVER)
     for name in "abc":
         (mount / name).read_bytes()
+        await_fills(mount)
     assert_bypasses_fuse(mount, shimmed(mount), {"a": files["a"]})
     (mount / "d").read_bytes()
+    await_fills(mount)
     assert [cached(warmfs, mount / name) for name in "abcd"] == [BLOCK, 0, BLOCK, BLOCK]
 
 
@@ -150,6 +157,16 @@ def test_a_mount_is_found_among_other_files_and_behind_a_link(warmfs, directory,
     link.symlink_to(mount.path)
     assert job(read_often) == 1
     assert mount.worker()["shim_hits"] > 200 - 64
+
+
+def test_a_mounts_folder_is_not_taken_for_one_of_many_others(warmfs, directory, shimmed):
+    """The shim knows a folder by its spelling, and has only so many places to remember them in."""
+    data = fill(directory, {"file": pattern(1, KIB)})["file"]
+    mount = loaded(warmfs, warmfs.mount(directory.url, *FOREVER))
+    names = [f"{number:b}".replace("0", "//").replace("1", "./") + "file" for number in range(2000)]
+    job = shimmed(mount)
+    job(f"len([load('{directory.url}' + name) for name in {names} for _ in range(8)])")
+    assert_bypasses_fuse(mount, job, dict.fromkeys(names[:40], data))
 
 
 def test_a_file_that_changes_at_the_origin_is_another_file(warmfs, directory, shimmed):
