@@ -7,6 +7,7 @@
 #include <xxhash.h>
 
 #include "base/clock.h"
+#include "bench/files/pages.h"
 #include "bench/interrupt.h"
 #include "bench/run/meter.h"
 #include "bench/team.h"
@@ -162,7 +163,10 @@ static bool drop_file(void *arg, unsigned thread, size_t item)
     int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     if (fd < 0)
         return errno != EIO;
-    posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
+    if (pass->mount)
+        pages_drop_surely(fd, file->length);
+    else
+        posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
     close(fd);
     return true;
 }

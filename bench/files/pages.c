@@ -7,11 +7,15 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "bench/files/dealer.h"
+#include "bench/interrupt.h"
 
 /* The kernel keeps a folio that a range only partly covers, so this is a multiple of any. */
 #define STRETCH_BYTES (32 * MIB)
 #define PAGE_BYTES_MIN 4096
+#define IN_USE_MS_MAX 5000
+#define IN_USE_POLL_MS 5
 
 struct sweep {
     const struct fileset *set;
@@ -54,6 +58,16 @@ static uint64_t resident_bytes(int fd, struct block_of_file stretch)
     if (geteuid() != 0 && (fstat(fd, &status) < 0 || status.st_uid != geteuid()))
         return 0;
     return (uint64_t)MAX(pages_resident(fd, stretch.offset, stretch.size), 0);
+}
+
+void pages_drop_surely(int fd, uint64_t size)
+{
+    for (int64_t end_ms = clock_now_ms() + IN_USE_MS_MAX;; clock_sleep_ms(IN_USE_POLL_MS)) {
+        (void)posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
+        if (resident_bytes(fd, (struct block_of_file){.size = size}) == 0 ||
+            clock_now_ms() >= end_ms || interrupt_pending())
+            return;
+    }
 }
 
 /* On a FUSE mount of a bucket, an fsync may upload the whole file. Only the pages matter here. */

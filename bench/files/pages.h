@@ -9,6 +9,12 @@
  */
 int64_t pages_resident(int fd, uint64_t offset, uint64_t size);
 
+/*
+ * For a file that nobody maps or writes. The kernel passes over a page that is in use, as by a
+ * daemon that has just filled it, so this tries for some seconds until none is left.
+ */
+void pages_drop_surely(int fd, uint64_t size);
+
 /* Quick, but it misses pages that are dirty. A file that cannot be opened is left to its reader. */
 int pages_drop(const struct fileset *set, unsigned threads, struct error *err);
 
