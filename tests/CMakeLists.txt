@@ -72,25 +72,30 @@ target_compile_options(shim_probe PRIVATE -fno-sanitize=all)
 target_link_options(shim_probe PRIVATE -fno-sanitize=all)
 target_link_libraries(shim_probe Threads::Threads)
 
+# Since pytest takes many seconds to start in a guest, these files share a run.
+set(in_pair bench_net_rdma_pair rdma_pair)
+set(in_guest arena_rdma write_old_kernel supervisor_guest library_rdma)
+list(TRANSFORM in_pair REPLACE ".+" "${e2e}/test_\\0.py")
+list(TRANSFORM in_guest REPLACE ".+" "${e2e}/test_\\0.py")
+warmfs_test(e2e_rdma_pair ${support}/rdma-vm --pair ${pytest} ${in_pair})
+if(NOT WARMFS_SANITIZE) # these are about its kernel, or load the library into Python
+    warmfs_test(e2e_guest ${support}/rdma-vm ${pytest} ${in_guest})
+endif()
+
 set(wrapper_e2e_rdma ${support}/with-rdma)
-set(wrapper_e2e_arena_rdma ${support}/rdma-vm) # it sets huge pages aside
-set(wrapper_e2e_library_rdma ${support}/rdma-vm)
 set(wrapper_e2e_soak_rdma ${support}/with-rdma)
-set(wrapper_e2e_write_old_kernel ${support}/rdma-vm)
-set(wrapper_e2e_rdma_pair ${support}/rdma-vm --pair)
-set(wrapper_e2e_supervisor_guest ${support}/rdma-vm)
-set(wrapper_e2e_bench_net_rdma_pair ${support}/rdma-vm --pair)
-# These are about the guest's kernel, which an emulated sanitizer would take minutes to reach.
-set(kernel_tests "arena_rdma|old_kernel|soak_rdma|supervisor_guest")
+# This is about the guest's kernel, which an emulated sanitizer would take minutes to reach.
+set(kernel_tests "soak_rdma")
 set(loaded_into_python "e2e_library") # which has no sanitizer
 file(GLOB e2e_files CONFIGURE_DEPENDS e2e/test_*.py)
+list(REMOVE_ITEM e2e_files ${in_pair} ${in_guest})
 foreach(file ${e2e_files})
     string(REGEX REPLACE ".*/test_(.*)\\.py" "e2e_\\1" name ${file})
     if(WARMFS_SANITIZE AND name MATCHES "${kernel_tests}|${loaded_into_python}")
         continue()
     endif()
     warmfs_test(${name} ${wrapper_${name}} ${pytest} ${file})
-    if(NOT name MATCHES "bad_input|dataset|rdma_pair")
+    if(NOT name MATCHES "bad_input|dataset")
         set_tests_properties(${name} PROPERTIES LABELS concurrent)
     endif()
 endforeach()

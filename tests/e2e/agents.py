@@ -1,25 +1,14 @@
 """fsbench's agents, and runs on them."""
 
-import json
-import subprocess
-from contextlib import suppress
-from pathlib import Path
-
-from harness import COMMAND_LIMIT_S, Worker
+from benching import finish, is_measuring, start
+from harness import Worker, children
 from servers import spawn, wait_until
 
 
 class Agent(Worker):
     def deputy(self):
         """The id of the process that does its run, if there is one."""
-        for task in Path(f"/proc/{self.process.pid}/task").iterdir():
-            for child in (task / "children").read_text().split():
-                return int(child)
-
-    def is_measuring(self):
-        with suppress(OSError):
-            return any((task / "comm").read_text() == "meter\n"
-                       for task in Path(f"/proc/{self.deputy()}/task").iterdir())
+        return next(iter(children(self.process.pid)), None)
 
 
 class Agents:
@@ -46,21 +35,14 @@ class Agents:
 
     def start(self, *args, under=()):
         """Starts a run on them all, for finish()."""
-        command = [*under, self._warmfs.bin / "fsbench", *args, *self.flags, "--json"]
-        return subprocess.Popen(list(map(str, command)), env=self._warmfs.env, text=True,
-                                stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-
-    def finish(self, run, status=0):
-        output, errors = run.communicate(timeout=COMMAND_LIMIT_S)
-        assert run.returncode == status, errors
-        return json.loads(output)
+        return start(self._warmfs, *args, *self.flags, under=under)
 
     def run(self, *args, status=0, **options):
-        return self.finish(self.start(*args, **options), status)
+        return finish(self.start(*args, **options), status)
 
     def await_measuring(self):
         for agent in self.all:
-            wait_until(agent.is_measuring, "the phase to begin")
+            wait_until(lambda: is_measuring(agent.deputy()), "the phase to begin")
 
     def __exit__(self, *exception):
         for agent in self.all:

@@ -9,8 +9,10 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("data", "doctor", "harness", "mirror", "soaking", "writing")
+pytest.register_assert_rewrite("benching", "data", "doctor", "harness", "mirror", "soaking",
+                               "writing")
 
+from agents import Agents  # noqa: E402
 from harness import Warmfs, keep_mounts_apart, skip_unavailable  # noqa: E402
 from origins import Bucket, Directory, WebFolder  # noqa: E402
 from servers import Apache, MinIO, Nginx, Python, Unavailable  # noqa: E402
@@ -153,6 +155,12 @@ def mount_rw(warmfs):
                             **options)
 
     return mount
+
+
+@pytest.fixture
+def agents(warmfs):
+    with Agents(warmfs) as started:
+        yield started
 
 
 @pytest.fixture

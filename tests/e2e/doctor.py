@@ -93,6 +93,12 @@ class Machine:
             (self.root / "draft").write_text(f"{value}\n")
             (self.root / "draft").rename(path)
 
+    def keep_counting(self, *counters):
+        """Those of the port then show how many nanoseconds their reader has run for."""
+        for name in counters:
+            self.show(self.PORT, {name: None})
+            self.link(f"{self.PORT}/{name}", "/proc/self/schedstat")
+
     def link(self, name, target):
         (self.root / name).parent.mkdir(parents=True, exist_ok=True)
         (self.root / name).symlink_to(self.root / target)

@@ -76,6 +76,14 @@ def thread_names(pid):
     return names
 
 
+def children(pid):
+    found = []
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
+            found += map(int, (thread / "children").read_text().split())
+    return found
+
+
 def suspend(pid):
     """Its other threads run on after SIGSTOP until the one that takes the signal has had a turn."""
     os.kill(pid, signal.SIGSTOP)

@@ -12,9 +12,9 @@ import struct
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from itertools import count, takewhile
 
-from harness import skip_unavailable
+from harness import children, skip_unavailable
 from servers import wait_until
 
 # The calls by which a process changes what outlives it: records, namespace, staging, store, kernel.
@@ -35,14 +35,7 @@ libc.ptrace.argtypes = [ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_
 
 def await_heir(mount):
     """As mount.await_heir(). Only a process that serves can answer statfs."""
-    def heir():
-        for stat in Path("/proc").glob("[0-9]*/stat"):
-            with suppress(OSError):
-                parent = int(stat.read_text().rpartition(")")[2].split()[1])
-                if parent == mount.supervisor and int(stat.parent.name) != mount.pid:
-                    return int(stat.parent.name)
-
-    mount.pid = wait_until(heir, "an heir")
+    mount.pid = min(wait_until(lambda: set(children(mount.supervisor)) - {mount.pid}, "an heir"))
     os.statvfs(mount.path)
 
 
@@ -55,7 +48,7 @@ def crash(mount):
 def killed_often(mount, seed, kills, within_s):
     """Kills `kills` processes, each at a random time `within_s` after it has begun to answer.
 
-    It gives a function that tells whether more are to come.
+    It gives rounds for a loop: one, and then more as long as kills are to come.
     """
     done, times = threading.Event(), random.Random(seed)
 
@@ -68,7 +61,7 @@ def killed_often(mount, seed, kills, within_s):
     with ThreadPoolExecutor() as pool:
         killing = pool.submit(kill)
         try:
-            yield lambda: not killing.done()
+            yield takewhile(lambda number: number == 1 or not killing.done(), count(1))
         finally:
             done.set()
         killing.result()

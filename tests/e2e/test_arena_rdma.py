@@ -1,6 +1,5 @@
 """An arena on hugetlbfs, served over RDMA and shm. It changes the machine, so it needs a guest."""
 
-import os
 import subprocess
 from pathlib import Path
 
@@ -8,7 +7,8 @@ import pytest
 
 from arenas import Service, await_worker, causes, read_all, scribble
 from data import fill, pattern
-from harness import BLOCK, skip_unavailable
+from guests import need_guest, rdma_address
+from harness import BLOCK
 
 pytestmark = pytest.mark.time_limit(600)
 
@@ -18,8 +18,7 @@ FILES = {"large": pattern(1, BLOCK + 5), "small": pattern(2, 5000)}
 @pytest.fixture
 def huge_pages(tmp_path):
     """A hugetlbfs of 24 MiB."""
-    if "WARMFS_TEST_GUEST" not in os.environ:
-        skip_unavailable("run it under tests/support/rdma-vm")
+    need_guest()
     Path("/proc/sys/vm/nr_hugepages").write_text("12")
     subprocess.run(["mount", "-t", "hugetlbfs", "none", tmp_path], check=True)
     yield tmp_path
@@ -33,7 +32,7 @@ def test_it_outlives_a_kill_and_is_verified(huge_pages, warmfs, directory, runni
                                                "127.0.0.1:0", "--cache-size", "64M",
                                                "--arena-file", arena)
     service = running(Service(warmfs, directory, "--cache-size", "12M", "--arena-file", arena,
-                              listen=f"{os.environ['WARMFS_TEST_RDMA_ADDRESS']}:7460"))
+                              listen=f"{rdma_address()}:7460"))
     patient = ["--worker-timeout", "1m"]
     far = service.mount("rdma", "--verify", "--buffer-size", "8M", *patient)
     near = service.mount("shm", *patient)

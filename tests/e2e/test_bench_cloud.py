@@ -4,28 +4,21 @@ import json
 import os
 import signal
 import subprocess
+from itertools import count
 from pathlib import Path
 
 import pytest
 
-from agents import Agents
+from benching import PATIENT, column, finish, leaves_nothing_behind, start  # noqa: F401
+from clusters import addresses, await_fills, total, workers_flags
 from data import pattern
-from harness import COMMAND_LIMIT_S, MIB, skip_unavailable
+from harness import COMMAND_LIMIT_S, KIB, MIB, children, skip_unavailable
+from held_server import HeldServer
 from servers import Etcd, Unavailable, wait_until
-
-
-@pytest.fixture(autouse=True)
-def leaves_nothing_behind(warmfs):
-    yield
-    assert os.listdir(warmfs.env["TMPDIR"]) == []
 
 
 def measure(warmfs, *args):
     return json.loads(warmfs.fsbench(*args, "--json").stdout)
-
-
-def column(report, key):
-    return [phase[key] for phase in report["phases"]]
 
 
 class Cluster:
@@ -38,7 +31,7 @@ class Cluster:
             origin.put(f"run/{number}", pattern(number, 200000))
         started = [warmfs.worker("--source", origin.url, "--cache-size", cache, *key)
                    for _ in range(workers)]
-        self.flags = ["--workers", ",".join(worker.address for worker in started)]
+        self.flags = [*workers_flags(started), PATIENT]
         self.source = [f"{origin.url}run/", *self.flags]
         self.mount = warmfs.mount(origin.url, *self.flags, *key, "--prefetch=off")
         for path in (self.mount / "other").iterdir():
@@ -46,9 +39,10 @@ class Cluster:
         self.before = self.contents()
 
     def count(self, key):
-        return sum(worker[key] for worker in self.mount.counters()["workers"])
+        return total(self.mount, key)
 
     def contents(self):
+        await_fills(self.mount)
         return [self.count(key) for key in ["blocks", "used_bytes", "evictions"]]
 
 
@@ -134,52 +128,37 @@ def test_source_flags_may_be_typed_loosely(warmfs, web_folder):
     assert {"--metadata-ttl=7m", "--header=X-Key: ***"} <= set(report["mount_args"])
 
 
-def start(warmfs, *args):
-    return subprocess.Popen([warmfs.bin / "fsbench", *args, "--json"], env=warmfs.env,
-                            stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
-
-
-def hold_when(process, is_cold):
-    """Leaves it stopped, so that the phase lasts however slow the test is."""
-    def is_held():
-        process.send_signal(signal.SIGSTOP)
-        return is_cold() or process.send_signal(signal.SIGCONT)
-
-    wait_until(is_held, "the cold phase")
-
-
 def own_mount(process):
     """The id and the command line of the mount that it has started."""
-    for pid in Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split():
+    for pid in children(process.pid):
         words = Path(f"/proc/{pid}/cmdline").read_text()
         if "--foreground" in words:
-            return int(pid), words
+            return pid, words
     return None
 
 
 @pytest.fixture
-def slow_url(warmfs, running):
-    """A simulated origin, slow enough for a test to act during a phase."""
-    origin = running(subprocess.Popen(
-        [warmfs.bin / "fsbench", "origin", "files=16x1M", "--origin-delay=50ms"],
-        stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True))
-    return json.loads(origin.stdout.readline())["url"]
+def held():
+    """An origin that lets the direct phase pass, and holds the cold one up after a few files."""
+    files, gets = {str(number): pattern(number, 200 * KIB) for number in range(16)}, count()
+    with HeldServer(files, lambda name: next(gets) >= len(files) + 4) as server:
+        yield server
 
 
 @pytest.mark.parametrize("ending", ["interrupt", "death of its mount"])
-def test_its_blocks_are_freed_however_it_ends(warmfs, slow_url, ending):
-    worker = warmfs.worker("--source", slow_url, "--cache-size=128M")
-    flags = [slow_url, "--workers", worker.address]
+def test_its_blocks_are_freed_however_it_ends(warmfs, held, ending):
+    worker = warmfs.worker("--source", held.url, "--cache-size=128M")
+    flags = [held.url, "--workers", worker.address, PATIENT]
     mount = warmfs.mount(*flags)
     process = start(warmfs, *flags, "--threads=1", "--prefetch=off", "--repeat=1000")
-    hold_when(process, lambda: 0 < mount.worker()["origin_bytes"] % (16 * MIB) < 8 * MIB)
+    held.await_asked()
+    assert mount.worker()["blocks"] > 1
     if ending == "interrupt":
         process.send_signal(signal.SIGINT)
     else:
         os.kill(own_mount(process)[0], signal.SIGKILL)
-    process.send_signal(signal.SIGCONT)
-    report = json.loads(process.communicate()[0])
-    assert process.returncode == (-signal.SIGINT if ending == "interrupt" else 1)
+    held.release.set()
+    report = finish(process, -signal.SIGINT if ending == "interrupt" else 1)
     assert report["error"] and column(report, "name")[:2] == ["direct", "cold"]
     wait_until(lambda: mount.worker()["blocks"] == 0, "the last fill to end")
 
@@ -204,8 +183,7 @@ def test_a_secret_reaches_its_mount_and_no_command_line(warmfs, web_folder):
                           program="fsbench").endswith("flags:2: a line is --name=value\n")
 
 
-def test_nodes_divide_the_files_and_count_their_workers_once(warmfs, web_folder, running):
-    agents = running(Agents(warmfs))
+def test_nodes_divide_the_files_and_count_their_workers_once(warmfs, web_folder, agents):
     cluster = Cluster(warmfs, web_folder, others=2, workers=2, key=["--key-file", agents.key])
     for _ in range(3):
         agents.add(warmfs.new_folder(), "--allow", web_folder.url)
@@ -220,8 +198,7 @@ def test_nodes_divide_the_files_and_count_their_workers_once(warmfs, web_folder,
     assert cluster.contents() == cluster.before
 
 
-def test_nodes_with_caches_of_their_own_each_read_everything(warmfs, running):
-    agents = running(Agents(warmfs))
+def test_nodes_with_caches_of_their_own_each_read_everything(warmfs, agents):
     for _ in range(2):
         agents.add(warmfs.new_folder())
     report = agents.run("--limit=2M", "--origin-delay=1ms")
@@ -229,8 +206,8 @@ def test_nodes_with_caches_of_their_own_each_read_everything(warmfs, running):
     assert report["simulated"]["delay_ms"] == 1 and all(column(report, "label_holds"))
 
 
-def test_a_node_stands_in_for_its_own_mount(warmfs, web_folder, running):
-    cluster, agents = Cluster(warmfs, web_folder, others=1), running(Agents(warmfs))
+def test_a_node_stands_in_for_its_own_mount(warmfs, web_folder, agents):
+    cluster = Cluster(warmfs, web_folder, others=1)
     agents.add(warmfs.folder)
     report = agents.run(cluster.mount / "run")
     assert column(report, "origin_bytes") == [8000000, 8000000, 0, 0]
@@ -238,21 +215,23 @@ def test_a_node_stands_in_for_its_own_mount(warmfs, web_folder, running):
 
 
 @pytest.mark.parametrize("ending", ["interrupt", "loss of a node"])
-def test_the_nodes_free_their_blocks_however_it_ends(warmfs, slow_url, running, ending):
-    agents = running(Agents(warmfs))
+def test_the_nodes_free_their_blocks_however_it_ends(warmfs, held, agents, ending):
     key = ["--key-file", agents.key]
-    worker = warmfs.worker("--source", slow_url, "--cache-size=128M", *key)
-    flags = [slow_url, "--workers", worker.address]
+    worker = warmfs.worker("--source", held.url, "--cache-size=128M", *key)
+    flags = [held.url, "--workers", worker.address, PATIENT]
     mount = warmfs.mount(*flags, *key)
     for _ in range(2):
-        agents.add(warmfs.new_folder(), "--allow", slow_url, env={"TMPDIR": warmfs.new_folder()})
-    run = agents.start(*flags, "--threads=1", "--prefetch=off", "--repeat=2")
-    wait_until(lambda: mount.worker()["blocks"] > 1, "the cold phase")
+        agents.add(warmfs.new_folder(), "--allow", held.url, env={"TMPDIR": warmfs.new_folder()})
+    run = agents.start(*flags, "--threads=1", "--prefetch=off",
+                       "--repeat", 1000 if ending == "interrupt" else 2)
+    held.await_asked()
+    assert mount.worker()["blocks"] > 1
     if ending == "interrupt":
         run.send_signal(signal.SIGINT)
     else:
         os.kill(agents.all[0].deputy(), signal.SIGKILL)
-    report = agents.finish(run, -signal.SIGINT if ending == "interrupt" else 1)
+    held.release.set()
+    report = finish(run, -signal.SIGINT if ending == "interrupt" else 1)
     assert report["error"]
     for phase in report["phases"]:
         is_comparable = len(phase["nodes"]) == len(report["phases"][0]["nodes"])
@@ -260,14 +239,14 @@ def test_the_nodes_free_their_blocks_however_it_ends(warmfs, slow_url, running, 
     wait_until(lambda: mount.worker()["blocks"] == 0, "the last fill to end")
 
 
-def test_a_worker_that_is_lost_with_its_blocks_is_an_error(warmfs, slow_url):
-    workers = [warmfs.worker("--source", slow_url, "--cache-size=128M") for _ in range(2)]
-    flags = [slow_url, "--workers", ",".join(worker.address for worker in workers)]
-    survivor = warmfs.mount(slow_url, "--workers", workers[0].address)
-    process = start(warmfs, *flags, "--threads=1", "--prefetch=off", "--repeat=1000")
-    hold_when(process, lambda: survivor.worker()["blocks"] > 0)
+def test_a_worker_that_is_lost_with_its_blocks_is_an_error(warmfs, held):
+    workers = [warmfs.worker("--source", held.url, "--cache-size=128M") for _ in range(2)]
+    flags = [held.url, "--workers", addresses(workers), PATIENT]
+    survivor = warmfs.mount(held.url, "--workers", workers[0].address)
+    process = start(warmfs, *flags, "--wait-workers=2", "--threads=1", "--prefetch=off")
+    held.await_asked()
     workers[1].stop()
-    process.send_signal(signal.SIGCONT)
-    assert "could be freed" in json.loads(process.communicate()[0])["error"]
-    assert process.returncode == 1 and survivor.worker()["blocks"] == 0
+    held.release.set()
+    assert "could be freed" in finish(process, 1)["error"]
+    assert survivor.worker()["blocks"] == 0
     assert measure(warmfs, *flags, "--limit=1M")["error"] is None  # it was down from the start

@@ -5,17 +5,15 @@ import mmap
 import os
 import shutil
 import signal
-import subprocess
-import time
 import zlib
-from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
-from agents import Agents
+from benching import await_measuring, finish, start
+from clusters import await_fills
 from data import pattern
-from harness import COMMAND_LIMIT_S, KIB, MIB
+from harness import KIB, MIB
+from held_server import HeldServer
 from origins import tree_of
 from servers import wait_until
 
@@ -42,30 +40,6 @@ def fill(directory):
     for name, size in SIZES.items():
         directory.put(name, pattern(name, size))
     return directory.root
-
-
-@pytest.fixture
-def start(warmfs):
-    """Starts a run, and returns once its clock does."""
-    def is_measuring(process):
-        assert process.poll() is None, process.stderr.read()
-        with suppress(OSError):
-            return any((task / "comm").read_text() == "meter\n"
-                       for task in Path(f"/proc/{process.pid}/task").iterdir())
-
-    def begin(*args, waits=True):
-        process = subprocess.Popen([warmfs.bin / "fsbench", *map(str, args), "--json"], text=True,
-                                   env=warmfs.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-        wait_until(lambda: not waits or is_measuring(process), "the phase to begin")
-        return process
-
-    return begin
-
-
-def finish(process, status):
-    output, errors = process.communicate(timeout=COMMAND_LIMIT_S)
-    assert process.returncode == status, errors
-    return json.loads(output)
 
 
 def test_what_is_written_verifies_in_every_order(warmfs):
@@ -151,9 +125,9 @@ def test_a_write_that_fails_or_is_not_wanted_leaves_nothing(warmfs):
     assert tree_of(folder) == {"mine": b"mine"}
 
 
-def test_an_interrupted_write_shows_its_figures_and_leaves_nothing(warmfs, start):
+def test_an_interrupted_write_shows_its_figures_and_leaves_nothing(warmfs):
     folder = warmfs.new_folder()
-    process = start("write", folder / "new", "--size=1G", "--block-size=1", "--threads=2")
+    process = start(warmfs, "write", folder / "new", "--size=1G", "--block-size=1", "--threads=2")
     wait_until(lambda: any(path.stat().st_size for path in files_in(folder)), "a byte")
     process.send_signal(signal.SIGINT)
     result = finish(process, -signal.SIGINT)
@@ -227,23 +201,23 @@ def test_buffers_are_no_larger_than_a_file_and_have_a_limit(warmfs):
     assert "over the limit" in warmfs.refused(*args, program="fsbench")
 
 
-def test_other_files_that_read_differently_the_second_time(warmfs, start):
-    path = warmfs.new_folder() / "file"
-    path.write_bytes(bytes(100))
-    process = start("read", path.parent, "--verify", "--duration=1s", waits=False)
-    with open(path, "r+b", buffering=0) as file:
-        while process.poll() is None:
-            os.pwrite(file.fileno(), os.urandom(8), 0)
-            time.sleep(0.005)
+def test_other_files_that_read_differently_the_second_time(warmfs, running):
+    held, folder = running(HeldServer({"file": b"next"}, lambda name: True)), warmfs.new_folder()
+    (folder / "first").write_bytes(b"old")
+    (folder / "next").symlink_to(warmfs.mount(held.url, "--cache-size=16M") / "file")
+    process = start(warmfs, "read", folder, "--verify", "--threads=1")
+    held.await_asked()
+    (folder / "first").write_bytes(b"new")
+    held.release.set()
     assert "other bytes the second time" in finish(process, 1)["error"]
 
 
 @pytest.mark.parametrize("flags", [[], ["--order=mmap"], ["--order=mmap", "--verify"]])
 @pytest.mark.parametrize("size", [0, MIB - 1])
-def test_a_file_that_shrinks_is_an_error(warmfs, start, flags, size):
+def test_a_file_that_shrinks_is_an_error(warmfs, flags, size):
     path = warmfs.new_folder() / "file"
     path.write_bytes(bytes(MIB))
-    process = start("read", path.parent, "--duration=1h", *flags)
+    process = await_measuring(start(warmfs, "read", path.parent, "--duration=1h", *flags))
     os.truncate(path, size)
     assert "file has shrunk" in finish(process, 1)["error"]
 
@@ -253,6 +227,7 @@ def test_a_mount_says_what_served_the_bytes(warmfs, directory, mount_through, tr
     mount = mount_through(transport, directory)
     cold = phase_of(warmfs, "read", mount.path)
     assert cold["served"] == {"origin": TOTAL} and cold["hit_rate"] == 0
+    await_fills(mount)
     warm = phase_of(warmfs, "read", mount.path, "--threads=1")
     assert warm["served_by"] == "RAM 100%" and warm["hit_rate"] == 1
     hot = phase_of(warmfs, "read", mount.path, "--keep-page-cache")
@@ -328,18 +303,13 @@ def test_a_short_step_is_shown_in_milliseconds(warmfs, directory):
     assert "step 0.035 ms" in shown
 
 
-def test_an_interrupt_ends_a_long_step(warmfs, directory, start):
-    process = start("epochs", fill(directory), "--batch=1", "--threads=1", "--step-time=1h")
+def test_an_interrupt_ends_a_long_step(warmfs, directory):
+    process = start(warmfs, "epochs", fill(directory), "--batch=1", "--threads=1", "--step-time=1h")
+    await_measuring(process)
     process.send_signal(signal.SIGINT)
     result = finish(process, -signal.SIGINT)
     assert not result["phases"][0]["complete"] and result["accelerators_fed"] is None
     assert "another workload" in " ".join(result["notes"])
-
-
-@pytest.fixture
-def agents(warmfs):
-    with Agents(warmfs) as started:
-        yield started
 
 
 def each(result, key):
@@ -410,7 +380,7 @@ def test_an_interrupt_undoes_every_node(warmfs, agents):
     process = agents.start("write", folder / "set", "--size=1G", "--block-size=1", "--threads=1")
     agents.await_measuring()
     process.send_signal(signal.SIGINT)
-    assert agents.finish(process, -signal.SIGINT)["interrupted"]
+    assert finish(process, -signal.SIGINT)["interrupted"]
     assert os.listdir(folder) == []
 
 

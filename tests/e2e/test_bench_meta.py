@@ -3,10 +3,9 @@
 import json
 import os
 import signal
-import subprocess
 from pathlib import Path
 
-from agents import Agents
+from benching import finish, start
 from doctor import Machine
 from servers import wait_until
 
@@ -18,11 +17,9 @@ def measure(warmfs, *args):
     return report, {phase["name"]: phase for phase in report["phases"]}
 
 
-def start(warmfs, folder, files):
+def start_creating(warmfs, folder, files):
     """Returns the process, and a folder of its own that has a file."""
-    process = subprocess.Popen([warmfs.bin / "fsbench", "meta", folder, f"--files={files}",
-                                "--dirs=1", "--json"], env=warmfs.env, stdout=subprocess.PIPE,
-                               stderr=subprocess.PIPE, text=True)
+    process = start(warmfs, "meta", folder, f"--files={files}", "--dirs=1")
 
     def has_begun():
         return any((own / "000/0000000.new").exists() for own in folder.iterdir())
@@ -74,16 +71,16 @@ def test_links_and_pipes_are_passed_over(warmfs):
 
 def test_an_interrupt_reports_and_removes_its_folder(warmfs):
     folder = warmfs.new_folder()
-    process, _ = start(warmfs, folder, 500000)
+    process, _ = start_creating(warmfs, folder, 500000)
     process.send_signal(signal.SIGINT)
-    report = json.loads(process.communicate()[0])
+    report = finish(process, -signal.SIGINT)
     assert report["interrupted"] and not report["phases"][-1]["complete"]
-    assert process.returncode == -signal.SIGINT and os.listdir(folder) == []
+    assert os.listdir(folder) == []
 
 
 def test_millions_of_files_need_no_memory_for_their_paths(warmfs):
     def peak_kib(files):
-        process, _ = start(warmfs, warmfs.new_folder(), files)
+        process, _ = start_creating(warmfs, warmfs.new_folder(), files)
         status = Path(f"/proc/{process.pid}/status").read_text()
         process.send_signal(signal.SIGINT)
         process.communicate()
@@ -94,15 +91,15 @@ def test_millions_of_files_need_no_memory_for_their_paths(warmfs):
 
 def test_another_programs_file_in_its_folder_stays(warmfs):
     folder = warmfs.new_folder()
-    process, own = start(warmfs, folder, 500000)
+    process, own = start_creating(warmfs, folder, 500000)
     (own / "theirs").touch()
     process.send_signal(signal.SIGINT)
-    assert any("Left behind" in note for note in json.loads(process.communicate()[0])["notes"])
+    assert any("Left behind" in note for note in finish(process, -signal.SIGINT)["notes"])
     assert os.listdir(own) == ["theirs"]
 
 
-def test_nodes_look_at_their_neighbours_files_only_where_they_share_them(warmfs, running):
-    agents, shared = running(Agents(warmfs)), warmfs.new_folder()
+def test_nodes_look_at_their_neighbours_files_only_where_they_share_them(warmfs, agents):
+    shared = warmfs.new_folder()
     for _ in range(3):
         agents.add(shared)
     report = agents.run("meta", shared, "--files=20", "--dirs=2", "--neighbour")

@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 
 from agents import Agents
+from benching import await_measuring, finish, start
+from clusters import await_fills
 from data import write_pattern
 from harness import BLOCK, COMMAND_LIMIT_S, KIB, MIB, skip_unavailable
 from servers import Port, wait_until
@@ -38,28 +40,18 @@ def open_testbeds(worker):
     return found
 
 
+def await_closing(*workers):
+    """Sooner than a testbed that nobody uses closes by itself."""
+    wait_until(lambda: not any(map(open_testbeds, workers)), "the testbed to close", 20)
+
+
 @contextmanager
 def measuring(warmfs, worker, *flags):
-    def has_begun():
-        assert run.poll() is None, run.stderr.read()
-        with suppress(OSError):
-            return any((task / "comm").read_text() == "meter\n"
-                       for task in Path(f"/proc/{run.pid}/task").iterdir())
-
-    command = [warmfs.bin / "fsbench", "net", "--workers", worker.address, *LONG, "--json", *flags]
-    with subprocess.Popen(command, env=warmfs.env, text=True, stdout=subprocess.PIPE,
-                          stderr=subprocess.PIPE) as run:
+    with start(warmfs, "net", "--workers", worker.address, *LONG, *flags) as run:
         try:
-            wait_until(has_begun, "the point to begin")
-            yield run
+            yield await_measuring(run)
         finally:
             run.kill()
-
-
-def finish(run, status):
-    output, errors = run.communicate(timeout=COMMAND_LIMIT_S)
-    assert run.returncode == status, errors
-    return json.loads(output)
 
 
 def test_every_sweep_that_needs_no_rdma_gives_its_points(warmfs, worker):
@@ -106,6 +98,7 @@ def test_a_full_cache_keeps_its_data_its_counters_and_its_order(warmfs):
     def read(*numbers):
         for number in numbers:
             assert (mount / str(number)).read_bytes() == (folder / str(number)).read_bytes()
+            await_fills(mount)  # a block takes its place in the order when its fill ends
 
     def counters():
         wait_until(lambda: mount.worker()["pinned_blocks"] == 0, "pins to end")
@@ -141,7 +134,7 @@ def test_ctrl_c_prints_what_was_measured_and_closes_the_testbed(warmfs, worker):
         result = finish(run, -signal.SIGINT)
     (phase,) = result["phases"]
     assert result["interrupted"] and not phase["complete"] and phase["errors"] == 0
-    wait_until(lambda: not open_testbeds(worker), "the testbed to close", 20)
+    await_closing(worker)
 
 
 def test_a_worker_that_stops_meanwhile_ends_cleanly_and_is_named(warmfs, worker):
@@ -216,7 +209,7 @@ def test_a_lost_node_leaves_the_testbed_to_the_others_and_ctrl_c_closes_it(warmf
             output, _ = run.communicate(timeout=COMMAND_LIMIT_S)
     (phase,) = json.loads(output)["phases"]
     assert phase["errors"] == 0 and kept.address in [node["node"] for node in phase["nodes"]]
-    wait_until(lambda: not open_testbeds(worker), "the testbed to close", 20)
+    await_closing(worker)
 
 
 @pytest.mark.parametrize("flags, words", [

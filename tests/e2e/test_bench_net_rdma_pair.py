@@ -4,33 +4,19 @@ No rate is asserted. What the verbs did is, by each end's counts and by the devi
 """
 
 import json
-import os
-import time
 from pathlib import Path
 
 import pytest
 
-from harness import KIB, MIB, skip_unavailable
-from test_rdma import memlock
+from guests import (PACKET_BYTES, PAIR_LIMIT_S, memlock, play_in_pair, rdma_packets_received,
+                    wait_for)
+from harness import KIB, MIB
 
-LIMIT_S = 600
 WORKER = "198.51.100.1:7460"  # on the link without RDMA
 CRAMPED_WORKER = "198.51.100.1:7461"  # may pin a testbed, but not its cache
 SIZE = 160 * KIB  # three Sends
-PACKET_BYTES = 4096
 
-pytestmark = pytest.mark.time_limit(LIMIT_S)
-
-
-def wait_for(*paths):
-    deadline = time.monotonic() + LIMIT_S
-    while not any(path.exists() for path in paths):
-        assert time.monotonic() < deadline, f"the other guest made no {paths[0].name}"
-        time.sleep(0.2)
-
-
-def rdma_packets_received():
-    return int(Path("/sys/class/infiniband/rxe0/ports/1/hw_counters/rcvd_pkts").read_text())
+pytestmark = pytest.mark.time_limit(PAIR_LIMIT_S)
 
 
 def be_the_worker(warmfs, share):
@@ -72,14 +58,13 @@ def check_the_verbs(phases):
 
 
 def be_the_reader(warmfs, share):
-    wait_for(share / "serving", share / "gone")
     packets = rdma_packets_received()
     result = json.loads(warmfs.fsbench(
         "net", "--workers", WORKER, "--key-file", share / "key", "--json", "--verify",
         "--duration", "100ms", "--warmup", "0", "--size", SIZE, "--depth", "2", "--sizes", "64,8M",
         "--depths", "129", "--queue-pairs", "1,32", "--inline-sizes", "0,256", "--rdma-inline", "0",
         "--buffer-size", "8M", "--sweeps", "transport,latency,depth,queue-pairs,delivery,polling,"
-        "registration,inline,paging,tos,load", limit_s=LIMIT_S).stdout)
+        "registration,inline,paging,tos,load", limit_s=PAIR_LIMIT_S).stdout)
     phases = {phase["name"]: phase for phase in result["phases"]}
 
     assert all(phase["complete"] and phase["bytes"] > 0 for phase in phases.values())
@@ -104,11 +89,4 @@ def be_the_reader(warmfs, share):
 
 
 def test_each_setting_changes_what_the_verbs_do_between_two_hosts(warmfs):
-    if "WARMFS_TEST_GUEST" not in os.environ:
-        skip_unavailable("run it under tests/support/rdma-vm --pair")
-    share = Path(os.environ["WARMFS_TEST_SHARE"])
-    is_worker = os.environ["WARMFS_TEST_GUEST"] == "1"
-    try:
-        (be_the_worker if is_worker else be_the_reader)(warmfs, share)
-    finally:
-        (share / ("gone" if is_worker else "finished")).touch()
+    play_in_pair(warmfs, "net", be_the_worker, be_the_reader)

@@ -6,26 +6,28 @@ import select
 import signal
 import socket
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from agents import Agents
-from harness import KIB, MIB, suspend
+from benching import PATIENT, finish
+from harness import KIB, MIB, frozen
+from held_server import HeldServer
 from network import Network
 from servers import Port, wait_until
 
 META = ["meta", ".", "--files", 20, "--dirs", 2, "--threads", 2]
 LONG_META = ["meta", ".", "--files", 500000, "--threads", 1]
-# A fault may come at any time in this, and meetings follow it.
-SLOW_READ = ["read", ".", "--threads", 1, "--duration", "700ms", "--repeat", 4]
+# Meetings follow a fault that comes while a node waits for `held`.
+READ_TWICE = ["read", ".", "--threads", 1, "--repeat", 2]
 
 
 @pytest.fixture
-def agents(warmfs):
-    with Agents(warmfs) as started:
-        yield started
+def held():
+    with HeldServer({"file": os.urandom(KIB)}, lambda name: True) as server:
+        yield server
 
 
 @pytest.fixture
@@ -49,15 +51,6 @@ def states(result, agents):
 
 def error_of(result, agent):
     return by_node(result["nodes"])[agent.address]["error"]
-
-
-@contextmanager
-def frozen(pid):
-    suspend(pid)
-    try:
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
 
 
 def test_three_hosts_write_and_then_read_their_own_the_others_and_all(warmfs, running, folder):
@@ -124,20 +117,22 @@ def test_every_nodes_errors_are_shown(warmfs, agents):
     assert re.search(f"Node {added[3].address} failed: .*No such file", run.stdout)
 
 
-def test_nodes_that_die_freeze_or_are_cut_off_are_not_waited_for(warmfs, running):
+def test_nodes_that_die_freeze_or_are_cut_off_are_not_waited_for(warmfs, running, held):
     network = running(Network())
     agents = running(Agents(warmfs))
     hosts = [network.add_host() for _ in range(6)]
-    folder = folder_with(warmfs, MIB)
+    folders = [warmfs.mount(held.url, "--cache-size=16M").path] + [folder_with(warmfs, KIB)] * 5
     _, killed, crashed, stopped, stuck, cut = [
-        agents.add(folder, listen=host.address, under=host.under) for host in hosts]
-    run = agents.start(*SLOW_READ, "--node-timeout", "4s", under=network.switch.under)
-    agents.await_measuring()
+        agents.add(folder, listen=host.address, under=host.under)
+        for folder, host in zip(folders, hosts)]
+    run = agents.start(*READ_TWICE, "--node-timeout", "8s", under=network.switch.under)
+    held.await_asked()
     killed.process.kill()
     os.kill(crashed.deputy(), signal.SIGKILL)
     hosts[5].cut_off()
-    with frozen(stopped.process.pid), frozen(stuck.deputy()):
-        result = agents.finish(run, status=1)
+    with frozen(stopped.process.pid, stuck.deputy()):
+        held.release.set()
+        result = finish(run, status=1)
     killed.process.wait()
 
     assert states(result, agents) == ["done", "lost", "failed", "lost", "lost", "lost"]
@@ -148,15 +143,11 @@ def test_nodes_that_die_freeze_or_are_cut_off_are_not_waited_for(warmfs, running
         wait_until(lambda: "has ended" in agent.log.read_text(), "the abandoned run to end")
 
 
-def test_a_node_whose_filesystem_hangs_is_given_up(warmfs, agents, directory):
-    directory.put("file", os.urandom(MIB))
-    mount = warmfs.mount(*directory.source, "--cache-size", "64M")
-    agents.add(folder_with(warmfs, MIB))
-    hung = agents.add(mount.path)
-    run = agents.start(*SLOW_READ, "--stall-timeout", "3s")
-    agents.await_measuring()
-    with frozen(mount.pid):
-        result = agents.finish(run, status=1)
+def test_a_node_whose_filesystem_hangs_is_given_up(warmfs, agents, held):
+    agents.add(folder_with(warmfs, KIB))
+    hung = agents.add(warmfs.mount(held.url, "--cache-size=16M").path)
+    result = agents.run(*READ_TWICE, "--stall-timeout", "6s", status=1)
+    held.release.set()
     assert states(result, agents) == ["done", "lost"]
     assert "filesystem may hang" in error_of(result, hung)
     wait_until(lambda: "has ended" in hung.log.read_text(), "its run to end")
@@ -182,7 +173,7 @@ def test_ctrl_c_prints_what_was_measured_and_leaves_nothing(agents, folder):
         with frozen(late.deputy()):
             run.send_signal(signal.SIGINT)
             wait_until(lambda: len(os.listdir(folder / "new")) == 1, "the other to clean up")
-        result = agents.finish(run, status=-signal.SIGINT)
+        result = finish(run, status=-signal.SIGINT)
         assert result["interrupted"] and not result["phases"][0]["complete"]
         assert len(result["phases"][0]["nodes"]) == 2
         assert not list(folder.iterdir())
@@ -190,7 +181,7 @@ def test_ctrl_c_prints_what_was_measured_and_leaves_nothing(agents, folder):
 
 def test_an_agent_is_busy_until_it_has_cleaned_up_after_a_dead_coordinator(warmfs, agents, folder):
     agent = agents.add(folder)
-    run = agents.start(*LONG_META, "--node-timeout", "3s")
+    run = agents.start(*LONG_META, "--node-timeout", "8s")
     agents.await_measuring()
     with frozen(agent.deputy()):
         run.kill()
@@ -338,6 +329,6 @@ def test_nodes_measure_a_directory_through_workers_with_their_own_key(warmfs, ag
     (warmfs.folder / "workers").write_text(worker.address)
     for _ in range(2):
         agents.add(folder)
-    result = agents.run(folder, "--workers", f"@{warmfs.folder}/workers")
+    result = agents.run(folder, "--workers", f"@{warmfs.folder}/workers", PATIENT)
     assert [node["bytes"] for node in result["phases"][0]["nodes"]] == [MIB] * 2
     assert not os.listdir(warmfs.env["TMPDIR"])

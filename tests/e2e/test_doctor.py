@@ -1,16 +1,16 @@
 """The doctor's checks of sources and workers, against real ones."""
 
 import re
-import signal
 import socket
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import pytest
 
 from aws import Keys, MockS3
+from clusters import addresses
 from doctor import Machine, doctor
-from harness import skip_unavailable, suspend
+from harness import frozen, skip_unavailable
 from origins import tree_of
 from servers import Etcd, Port, Unavailable, wait_until
 
@@ -19,21 +19,6 @@ PATIENT = ["--worker-timeout", "1m", "--timeout", "2m"]
 
 def start_worker(warmfs, directory, *flags, **options):
     return warmfs.worker("--source", directory.url, "--cache-size", "16M", *flags, **options)
-
-
-def workers_flag(workers):
-    return ["--workers", ",".join(worker.address for worker in workers)]
-
-
-@contextmanager
-def frozen(workers):
-    for worker in workers:
-        suspend(worker.process.pid)
-    try:
-        yield
-    finally:
-        for worker in workers:
-            worker.process.send_signal(signal.SIGCONT)
 
 
 def test_a_source_is_listed_and_read(warmfs, origin):
@@ -110,14 +95,16 @@ def test_each_worker_sends_bytes_as_it_would_to_a_mount(warmfs, directory, asked
     assert report.says("alike", "warmfs").startswith("pass")
 
 
-def test_what_keeps_a_mount_from_a_worker_is_named(warmfs, directory, new_origin):
+def test_what_keeps_a_mount_from_a_worker_is_named(warmfs, directory, new_origin, running):
     key = warmfs.new_folder() / "key"
     warmfs.run("keygen", key)
-    good, gone = start_worker(warmfs, directory), start_worker(warmfs, directory)
+    good = start_worker(warmfs, directory)
+    gone = start_worker(warmfs, directory, listen=running(closing(Port())).address)
     stranger = start_worker(warmfs, directory, "--key-file", key)
     other = start_worker(warmfs, new_origin("directory"))
     gone.stop()
-    report = doctor(warmfs, directory.url, *workers_flag([good, gone, stranger, other]), *PATIENT)
+    report = doctor(warmfs, directory.url, "--workers", addresses([good, gone, stranger, other]),
+                    *PATIENT)
     assert report.says("worker-source", good.address).startswith("pass")
     assert re.match("fail: .*refused", report.says("worker", gone.address))
     assert re.match("fail: wrong key.* -> .*--key-file", report.says("worker", stranger.address))
@@ -130,8 +117,8 @@ def test_what_keeps_a_mount_from_a_worker_is_named(warmfs, directory, new_origin
 
 def test_frozen_workers_are_named_and_waited_for_together(warmfs, directory):
     workers = [start_worker(warmfs, directory) for _ in range(2)]
-    with frozen(workers):
-        report = doctor(warmfs, *workers_flag(workers), "--timeout", "1s")
+    with frozen(*(worker.process.pid for worker in workers)):
+        report = doctor(warmfs, "--workers", addresses(workers), "--timeout", "1s")
     for worker in workers:
         assert re.match("fail: no answer in 1 s -> .*stopped",
                         report.says("worker", worker.address))
@@ -165,7 +152,7 @@ def test_workers_that_differ_or_lie_far_from_their_nic_are_named(warmfs, directo
     machines[2].show(f"{Machine.DEVICE}/ports/2", {"state": "1: DOWN"})
     workers = [start_worker(warmfs, directory, env=machine.env) for machine in machines]
     old, far, half = (worker.address for worker in workers)
-    report = doctor(warmfs, *workers_flag(workers), "--transport", "tcp", *PATIENT)
+    report = doctor(warmfs, "--workers", addresses(workers), "--transport", "tcp", *PATIENT)
     assert f"warn: 1 of 3 workers differ from 22.39.1002: {old} has 22.31.1014 ->" in \
         report.says("alike", "firmware")
     assert f"from 200 Gb/s: {far} has 100 Gb/s" in report.says("alike", "link rates")

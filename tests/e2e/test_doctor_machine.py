@@ -3,7 +3,6 @@
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count
 
 import pytest
 
@@ -62,17 +61,9 @@ def machine(warmfs):
     return Machine(warmfs.new_folder())
 
 
-def while_counting(warmfs, machine, *counters):
-    with ThreadPoolExecutor(1) as pool:
-        examining = pool.submit(doctor, warmfs, env=machine.env)
-        for number in count():
-            machine.show(M.PORT, dict.fromkeys(counters, number + 100))
-            if examining.done():
-                return examining.result()
-
-
 def test_a_healthy_machine_passes_all_that_can_be_seen(warmfs, machine):
-    report = while_counting(warmfs, machine, "counters/port_rcv_data")
+    machine.keep_counting("counters/port_rcv_data")
+    report = doctor(warmfs, env=machine.env)
     assert report.named("warn", "fail") <= {"memlock"}
     assert report.named("unknown") == ONLY_A_DRIVER_TELLS
     assert report.named("pass") >= {
@@ -96,10 +87,10 @@ def test_each_fault_is_named_by_its_check_and_no_other(warmfs):
 
 
 def test_counters_that_rise_are_named_and_old_errors_are_not(warmfs, machine):
-    said = while_counting(warmfs, machine, "hw_counters/packet_seq_err",
-                          "hw_counters/out_of_buffer").says("counters")
-    assert re.match(r"warn: rising: retransmits \+\d+, out_of_buffer \+\d+ ->", said)
     assert "unknown: none rose, but no traffic" in doctor(warmfs, env=machine.env).says("counters")
+    machine.keep_counting("hw_counters/packet_seq_err", "hw_counters/out_of_buffer")
+    said = doctor(warmfs, env=machine.env).says("counters")
+    assert re.match(r"warn: rising: retransmits \+\d+, out_of_buffer \+\d+ ->", said)
 
 
 def test_a_second_port_matters_as_far_as_it_is_needed(warmfs, machine):

@@ -1,26 +1,18 @@
 """What fsbench measures and says. No test here judges a speed."""
 
 import json
-import os
 import shutil
 import signal
-import subprocess
-from pathlib import Path
 
 import pytest
 
+from benching import PATIENT, await_measuring, column, leaves_nothing_behind, start  # noqa: F401
+from clusters import workers_flags
 from data import assert_same_tree, pattern
 from harness import BIN, BLOCK, MIB
-from servers import wait_until
 
 SIZES = {"large": 3 * BLOCK + 1, "a/small": 1000, "a/b/empty": 0}
 TOTAL = sum(SIZES.values())
-
-
-@pytest.fixture(autouse=True)
-def leaves_nothing_behind(warmfs):
-    yield
-    assert os.listdir(warmfs.env["TMPDIR"]) == []
 
 
 def fill(origin, folder=""):
@@ -32,10 +24,6 @@ def measure(warmfs, *args, **options):
     report = json.loads(warmfs.fsbench(*args, "--json", **options).stdout)
     assert [phase["name"] for phase in report["phases"]] == ["direct", "cold", "warm", "hot"]
     return report
-
-
-def column(report, key):
-    return [phase[key] for phase in report["phases"]]
 
 
 def assert_true_to_its_labels(report, size):
@@ -160,17 +148,7 @@ def test_the_passthrough_stays_mounted_and_any_directory_can_be_read(warmfs, dir
 
 
 def test_an_interrupt_cleans_up(warmfs):
-    process = subprocess.Popen([warmfs.bin / "fsbench", "--origin-rate", "1"], env=warmfs.env,
-                               stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
-    threads = Path(f"/proc/{process.pid}/task")
-
-    def is_reading():
-        try:
-            return any(path.read_text() == "reader\n" for path in threads.glob("*/comm"))
-        except OSError:
-            return False
-
-    wait_until(is_reading, "the first phase")
+    process = await_measuring(start(warmfs, "--origin-rate=1", "--limit=256M"))
     process.send_signal(signal.SIGINT)
     assert "interrupted" in process.communicate()[1]
     assert process.returncode == -signal.SIGINT
@@ -205,6 +183,6 @@ def test_the_help_names_every_mode(warmfs):
 def test_a_cluster_is_measured_as_a_whole(warmfs, directory):
     for number in range(40):
         directory.put(str(number), bytes(10000))
-    workers = ",".join(warmfs.worker("--source", directory.url).address for _ in range(3))
-    report = json.loads(warmfs.fsbench(directory.url, "--workers", workers, "--json").stdout)
-    assert [phase["origin_bytes"] for phase in report["phases"]] == [400000, 400000, 0, 0]
+    workers = [warmfs.worker("--source", directory.url) for _ in range(3)]
+    report = measure(warmfs, directory.url, *workers_flags(workers), PATIENT)
+    assert column(report, "origin_bytes") == [400000, 400000, 0, 0]

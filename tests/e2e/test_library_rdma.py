@@ -1,14 +1,13 @@
 """Registered memory on real verbs, in a guest of rdma-vm, whose device these tests take away."""
 
 import errno
-import os
-import signal
 from pathlib import Path
 
 import pytest
 
 from data import fill, pattern
-from harness import BLOCK, KIB, skip_unavailable, suspend
+from guests import need_guest, rdma_address
+from harness import BLOCK, KIB, frozen
 from library import Connection, job
 from library_jobs import BYTES, FILES, fails
 from servers import wait_until
@@ -22,12 +21,10 @@ POISON = b"\xAA" * (BYTES + 2)
 
 @pytest.fixture
 def serve(warmfs, directory):
-    if "WARMFS_TEST_GUEST" not in os.environ:
-        skip_unavailable("run it under tests/support/rdma-vm")
+    need_guest()
     fill(directory, FILES | LARGE)
     return lambda *flags: warmfs.worker("--source", directory.url, "--cache-size=8M", "--no-auth",
-                                        *flags,
-                                        listen=os.environ["WARMFS_TEST_RDMA_ADDRESS"] + ":0")
+                                        *flags, listen=f"{rdma_address()}:0")
 
 
 def connect(directory, workers, *flags):
@@ -37,10 +34,6 @@ def connect(directory, workers, *flags):
 
 def pinned_kib():
     return int(Path("/proc/self/status").read_text().partition("VmPin:")[2].split()[0])
-
-
-def freeze(worker):
-    suspend(worker.process.pid)
 
 
 def test_registered_memory_is_written_directly_and_the_rest_is_copied(directory, serve):
@@ -72,8 +65,7 @@ def test_a_worker_that_wakes_late_writes_nothing_into_reads_that_have_ended(dire
         memories = [fs.register(BYTES + 2) for fs in [moving, leaving]]
         for fs, memory in zip([moving, leaving], memories):
             assert fs.submit(FILES, memory).wait() == FILES
-        freeze(sleeper)
-        try:
+        with frozen(sleeper.process.pid):
             abandoned = leaving.submit(FILES, memories[1])
             assert moving.submit(FILES, memories[0]).wait() == FILES
             assert moving.counters() == {"direct": 2 * BYTES, "copied": 0}
@@ -84,8 +76,6 @@ def test_a_worker_that_wakes_late_writes_nothing_into_reads_that_have_ended(dire
                 abandoned.wait(0)
             for memory in memories:
                 memory[:] = POISON
-        finally:
-            sleeper.process.send_signal(signal.SIGCONT)
         with connect(directory, [sleeper], "--worker-timeout=1m") as later:
             assert later.submit(FILES).wait() == FILES
         assert [memory[:] for memory in memories] == [POISON] * 2

@@ -1,6 +1,5 @@
 """A worker and a mount on one RDMA device, with an ordinary user's limits."""
 
-import os
 import re
 import subprocess
 from pathlib import Path
@@ -9,7 +8,8 @@ import pytest
 
 from data import assert_same_tree, write_pattern
 from doctor import doctor
-from harness import BLOCK, MIB, skip_unavailable
+from guests import is_guest, memlock, rdma_address
+from harness import BLOCK, MIB
 from orders import order
 from servers import wait_until
 
@@ -21,14 +21,7 @@ SMALL = ["--buffer-size", "8M", *PATIENT]
 
 @pytest.fixture
 def listen():
-    address = os.environ.get("WARMFS_TEST_RDMA_ADDRESS")
-    return f"{address}:0" if address else skip_unavailable("run it under tests/support/with-rdma")
-
-
-def memlock(size):
-    """Root ignores the limit unless it gives up the capability."""
-    as_anyone = ["setpriv", "--bounding-set=-ipc_lock"] if os.geteuid() == 0 else []
-    return ["prlimit", f"--memlock={size}", *as_anyone]
+    return f"{rdma_address()}:0"
 
 
 def test_files_read_back_through_a_cache_that_is_too_small(mount_through, directory, listen):
@@ -96,7 +89,7 @@ def lines_about_the_arena(pid, name):
 
 
 def test_the_flags_reach_the_device_and_the_cache_lies_by_the_nic(warmfs, directory, listen):
-    if "WARMFS_TEST_GUEST" not in os.environ:
+    if not is_guest():
         pytest.skip("it needs the two NUMA nodes and the link of a guest of rdma-vm")
     # Soft-RoCE's link is on no bus, so the worker is shown a sysfs that puts it on node 1.
     on_node_1 = ["unshare", "--mount", "sh", "-ec",
@@ -142,7 +135,7 @@ def test_the_doctor_examines_a_real_device_and_transfers_over_it(warmfs, directo
     assert "pass: 2.0 MiB came right over rdma" in report.says("transfer")
     assert not {"devices", "port", "verbs", "gids", "queue-pairs"} - report.named("pass")
     assert doctor(warmfs, *flags, under=memlock(64 * 1024)).named("fail") == {"memlock", "worker"}
-    if "WARMFS_TEST_GUEST" not in os.environ:
+    if not is_guest():
         return
 
     assert report.named("unknown") >= {"rate", "pcie", "interrupts", "pause", "pfc", "trust", "ecn"}

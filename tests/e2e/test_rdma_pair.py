@@ -14,14 +14,13 @@ from pathlib import Path
 import pytest
 
 from data import assert_same_tree, pattern, write_pattern
-from harness import BLOCK, KIB, skip_unavailable
+from guests import PACKET_BYTES, PAIR_LIMIT_S, play_in_pair, rdma_packets_received, wait_for
+from harness import BLOCK, KIB
 from servers import wait_until
 from watching import METRICS, Prometheus, Top, dashboard_queries, metrics_address, naming
 
-LIMIT_S = 800
 WORKER = "198.51.100.1:7460"  # on the link without RDMA, so that TCP outlasts every fault
 WORKER_METRICS = "198.51.100.1:9460"
-WRITE_PACKET_BYTES = 4096
 READ_BYTES = 64 * KIB
 RECOVERY_LIMIT_S = 90
 
@@ -32,20 +31,13 @@ FAULTS = {
     "device removal": ("rdma link delete rxe0", "rdma link add rxe0 type rxe netdev rdma0", True),
 }
 
-pytestmark = pytest.mark.time_limit(LIMIT_S)
+pytestmark = pytest.mark.time_limit(PAIR_LIMIT_S)
 
 
 def mount_flags(share, data):
     """Of every mount here."""
     return [data, "--workers", WORKER, "--key-file", share / "key", "--buffer-size", "16M",
             "--origin-fallback", "off", "--worker-timeout", "6s"]
-
-
-def wait_for(*paths):
-    deadline = time.monotonic() + LIMIT_S
-    while not any(path.exists() for path in paths):
-        assert time.monotonic() < deadline, f"the other guest made no {paths[0].name}"
-        time.sleep(0.2)
 
 
 def run_here(command):
@@ -122,22 +114,25 @@ class Readers:
         wait_until(have_come, "the readers", RECOVERY_LIMIT_S)
 
 
-def rdma_packets_received():
-    return int(Path("/sys/class/infiniband/rxe0/ports/1/hw_counters/rcvd_pkts").read_text())
-
-
 def tcp_segments_received():
     names, values = re.findall(r"^Tcp: (.*)", Path("/proc/net/snmp").read_text(), re.MULTILINE)
     return int(values.split()[names.split().index("InSegs")])
 
 
-def be_the_worker(warmfs, share, data):
-    try:
-        warmfs.run("keygen", share / "key")
-        warmfs.worker("--source", data, "--key-file", share / "key", "--cache-size", "128M",
-                      "--rdma-nics", "rdma0", "--metrics", WORKER_METRICS, listen=WORKER)
-    finally:
-        (share / "serving").touch()
+def write_data():
+    """Each guest has its own copy of the files, under one name."""
+    data = Path(os.environ["TMPDIR"]) / "data"
+    write_pattern(data / "large", 1, 4 * BLOCK + 1)
+    for number in range(50):
+        write_pattern(data / "small" / str(number), number, number * 1000)
+    return data
+
+
+def be_the_worker(warmfs, share):
+    warmfs.run("keygen", share / "key")
+    warmfs.worker("--source", write_data(), "--key-file", share / "key", "--cache-size", "128M",
+                  "--rdma-nics", "rdma0", "--metrics", WORKER_METRICS, listen=WORKER)
+    (share / "serving").touch()
     Orders(share).obey_until(share / "finished")
 
 
@@ -147,14 +142,14 @@ def check_that_rdma_carries_the_bytes(warmfs, flags, data):
     size = assert_same_tree(mount.path, data)
     packets, segments = rdma_packets_received() - packets, tcp_segments_received() - segments
     print(f"{size} bytes came in {packets} Soft-RoCE packets and {segments} TCP segments")
-    assert packets >= size // WRITE_PACKET_BYTES and segments < 10
+    assert packets >= size // PACKET_BYTES and segments < 10
 
     packets = rdma_packets_received()
     report = json.loads(warmfs.fsbench(*flags, "--transport", "rdma", "--json").stdout)
     assert report["transport"] == "rdma"
     assert [(phase["bytes"], phase["errors"], phase["label_holds"])
             for phase in report["phases"]] == [(size, 0, True)] * 4
-    assert rdma_packets_received() - packets >= 2 * size // WRITE_PACKET_BYTES
+    assert rdma_packets_received() - packets >= 2 * size // PACKET_BYTES
     mount.unmount()
 
 
@@ -176,7 +171,7 @@ def ride_out(mount, readers, run, fault):
     await_transport(mount, "rdma")
     packets = rdma_packets_received()
     readers.await_bytes(BLOCK // 2)
-    assert rdma_packets_received() - packets >= BLOCK // 4 // WRITE_PACKET_BYTES
+    assert rdma_packets_received() - packets >= BLOCK // 4 // PACKET_BYTES
 
 
 def check_that_readers_ride_out_faults(warmfs, flags, orders):
@@ -234,26 +229,12 @@ def check_what_monitoring_sees(warmfs, share, flags, orders):
     mount.unmount()
 
 
-def be_the_mount(warmfs, share, data):
-    wait_for(share / "serving")
-    orders = Orders(share)
+def be_the_mount(warmfs, share):
+    data, orders = write_data(), Orders(share)
     check_that_rdma_carries_the_bytes(warmfs, mount_flags(share, data), data)
     check_what_monitoring_sees(warmfs, share, mount_flags(share, data), orders)
     check_that_readers_ride_out_faults(warmfs, mount_flags(share, data), orders)
 
 
 def test_rdma_carries_the_bytes_between_two_hosts_and_outlasts_faults(warmfs):
-    if "WARMFS_TEST_GUEST" not in os.environ:
-        skip_unavailable("run it under tests/support/rdma-vm --pair")
-    share = Path(os.environ["WARMFS_TEST_SHARE"])
-    # Each guest has its own copy of the files, under one name.
-    data = Path(os.environ["TMPDIR"]) / "data"
-    write_pattern(data / "large", 1, 4 * BLOCK + 1)
-    for number in range(50):
-        write_pattern(data / "small" / str(number), number, number * 1000)
-
-    is_worker = os.environ["WARMFS_TEST_GUEST"] == "1"
-    try:
-        (be_the_worker if is_worker else be_the_mount)(warmfs, share, data)
-    finally:
-        (share / ("gone" if is_worker else "finished")).touch()
+    play_in_pair(warmfs, "faults", be_the_worker, be_the_mount)

@@ -10,10 +10,12 @@ from itertools import takewhile
 import pytest
 
 from arenas import Service
+from clusters import await_fills
 from data import drop_page_cache, fill, pattern
 from fashion import SCRIPT, write_images
 from harness import BLOCK, KIB
 from readers import kernel_resends, need_resend
+from servers import wait_until
 
 IMAGES = 600
 HARDSHIPS = ["none", "evicting", "daemon killed", "worker killed"]
@@ -70,6 +72,7 @@ class Trial:
         if hardship == "daemon killed":
             need_resend()
         warmfs.run("load", self.mount.path, check=hardship != "evicting")
+        await_fills(self.mount)
 
     def meddle(self):
         """A kill comes only once the shim has had a hit since the last."""
@@ -91,6 +94,10 @@ class Trial:
         drop_page_cache(self.mount / "large")
         for path in (self.mount / "large").iterdir():
             path.read_bytes()
+
+    def has_had_effect(self):
+        """Whether a job that has ended was hit by its hardship. It may have been too quick."""
+        return self.blows > 0 or "killed" not in self._hardship
 
     def check(self):
         worker = self.mount.worker()
@@ -123,7 +130,12 @@ def expected(dataset, tmp_path_factory):
 def test_sha256sum_cp_tar_and_fio(warmfs, running, dataset, expected, hardship):
     trial = Trial(warmfs, running, dataset, hardship)
     command = programs(trial.mount.path, warmfs.new_folder())
-    assert run_job(warmfs, command, trial.meddle) == expected
+
+    def is_right_and_hit():
+        assert run_job(warmfs, command, trial.meddle) == expected
+        return trial.has_had_effect()
+
+    wait_until(is_right_and_hit, "a job that lasts until a kill")
     trial.check()
     if hardship == "none":
         assert warmfs.execute(*command).stdout == expected

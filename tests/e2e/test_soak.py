@@ -5,17 +5,18 @@ import os
 import re
 import signal
 import socket
+import time
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from data import fill, pattern
-from harness import BLOCK, KIB, suspend
+from harness import BLOCK, KIB, frozen
 from servers import wait_until
 from soaking import IS_SANITIZED, MINUTE, Soak, assert_clean
 
-SMALL = ["--cache-size=16M", "--threads=1"]
+SMALL = ["--cache-size=16M", "--threads=1", "--rest=50ms"]
 FILES = {"large": pattern(1, 2 * BLOCK + 1), "empty": b""} | {
     f"small/{number}": pattern(number, 100 * KIB + number) for number in range(10)}
 
@@ -57,12 +58,13 @@ def test_ctrl_c_gives_the_report_and_kill_9_leaves_nothing(warmfs):
 
 
 def test_growth_fails_the_run(warmfs, running):
-    soak = Soak(warmfs, *SMALL, "--faults=none", "--duration=4s", "--settle=0")
+    soak = Soak(warmfs, *SMALL, "--faults=none", "--duration=10s", "--settle=0")
     host, port = soak.place("worker-hit").split(":")
 
     def has_ended():
         with suppress(OSError):  # each costs the worker a descriptor while it waits for a greeting
             running(socket.create_connection((host, port)))
+        time.sleep(0.03)  # or the growth would soon meet a limit
         return soak.process.poll() is not None
 
     wait_until(has_ended, "the run to end")
@@ -93,14 +95,10 @@ def test_an_heir_that_dies_fails_the_run_though_the_next_one_serves(warmfs):
         result = warmfs.run("status", "--no-walk", point, "--json", check=False)
         return result.returncode == 0 and json.loads(result.stdout)["mounts"][0]["pid"]
 
-    frozen, stage = wait_until(lambda: find(r"State:\sT"), "the hang"), find("soak-stage")
-    os.kill(stage, signal.SIGSTOP)
-    wait_until(lambda: all("State:\tT" in path.read_text()
-                           for path in Path(f"/proc/{stage}/task").glob("*/status")), "a stop")
-    os.kill(frozen, signal.SIGKILL)
-    heir = wait_until(serving_pid, "an heir")
-    os.kill(heir, signal.SIGKILL)
-    os.kill(stage, signal.SIGCONT)
+    hung = wait_until(lambda: find(r"State:\sT"), "the hang")
+    with frozen(find("soak-stage")):
+        os.kill(hung, signal.SIGKILL)
+        os.kill(wait_until(serving_pid, "an heir"), signal.SIGKILL)
     assert "an heir has ended by itself" in soak.finish(1)["error"]
 
 
@@ -181,11 +179,8 @@ def test_failed_reads_end_the_run_with_their_cause(warmfs, directory, worker):
 def test_a_hang_ends_the_run(warmfs, directory, worker):
     soak = visit(warmfs, directory, worker, "--transport=tcp", "--worker-timeout=1m",
                  "--hang-limit=1s")
-    suspend(worker.process.pid)
-    try:
+    with frozen(worker.process.pid):
         assert "HUNG" in soak.finish(1)["error"]
-    finally:
-        worker.process.send_signal(signal.SIGCONT)
 
 
 @pytest.mark.parametrize("flags, words", [

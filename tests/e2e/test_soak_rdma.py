@@ -1,18 +1,14 @@
 """A minute of fsbench soak over RDMA. The guest's kernel is also one that cannot resend."""
 
-import os
-
 import pytest
 
-from harness import skip_unavailable
+from guests import rdma_address
 from soaking import MINUTE, Soak, assert_clean
 
 
 @pytest.mark.time_limit(800)
 def test_a_minute_of_faults_over_rdma(warmfs):
-    address = os.environ.get("WARMFS_TEST_RDMA_ADDRESS")
-    if not address:
-        skip_unavailable("run it under tests/support/with-rdma")
+    address = rdma_address()
     # An emulated guest takes seconds to start a program, and far longer while it is kept busy.
     report = Soak(warmfs, "--transport=rdma", f"--address={address}", f"--duration={MINUTE}",
                   "--seed=39", "--fault-interval=4s", "--cache-size=16M", "--buffer-size=8M",

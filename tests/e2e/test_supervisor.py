@@ -12,25 +12,29 @@ import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
 from data import errno_of, fill, pattern, write_pattern
-from harness import BLOCK, MIB, Mount, skip_unavailable
-from odd_server import OddServer
+from harness import BLOCK, MIB, Mount, frozen, skip_unavailable, states
+from held_server import HeldServer
 from readers import Readers, need_resend
-from servers import wait_until
+from servers import Port, wait_until
 
 FILES = {"large": pattern(1, 2 * BLOCK + 1), "medium": pattern(2, 300000), "small": b"small"}
 A_CRASH = signal.SIGUSR1  # ends a process as SIGSEGV does, with no core or sanitizer's report
 PTRACE_SEIZE, PTRACE_INTERRUPT, WAIT_FOR_THREADS = 0x4206, 0x4207, 0x40000000
 
 
-def threads_of(pid, name):
-    return [int(task.name) for task in Path(f"/proc/{pid}/task").iterdir()
-            if (task / "comm").read_text().strip() == name]
+def threads_with(pid, file, pattern):
+    found = []
+    for task in Path(f"/proc/{pid}/task").glob("*"):
+        with suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
+            if re.search(pattern, (task / file).read_text()):
+                found.append(int(task.name))
+    return found
 
 
 def causes(warmfs, mount):
@@ -47,18 +51,8 @@ def start_in_front(warmfs, *args):
 
 @pytest.fixture
 def held():
-    """A web folder that answers a GET of "large" only once `release` is set."""
-    def intercept(request):
-        if request.command == "GET" and request.path.endswith("large"):
-            server.asked.set()
-            server.release.wait()
-        return False
-
-    with OddServer(FILES) as server:
-        server.asked, server.release = threading.Event(), threading.Event()
-        server.intercept = intercept
+    with HeldServer(FILES, lambda name: name == "large") as server:
         yield server
-        server.release.set()
 
 
 @pytest.mark.parametrize("transport, flags", [
@@ -104,7 +98,7 @@ def test_a_read_that_waits_for_the_origin_is_answered_by_the_heir(warmfs, held):
     mount = warmfs.mount(held.url)
     with ThreadPoolExecutor() as pool:
         read = pool.submit((mount / "large").read_bytes)
-        wait_until(held.asked.is_set, "the read")
+        held.await_asked()
         mount.crash(A_CRASH)
         held.release.set()
         assert read.result() == FILES["large"]
@@ -137,11 +131,11 @@ def test_a_frozen_process_is_replaced(warmfs, directory):
     need_resend()
     fill(directory, FILES)
     mount = warmfs.mount(directory.url, "--hang-timeout=3s")
-    frozen = mount.pid
+    stopped = mount.pid
     with Readers(mount.path, FILES) as readers:
         mount.crash(signal.SIGSTOP)
         readers.await_progress()
-    assert f"process {frozen} was frozen" in mount.log()
+    assert f"process {stopped} was frozen" in mount.log()
 
 
 @contextmanager
@@ -163,7 +157,7 @@ def test_a_process_that_takes_no_requests_is_replaced(warmfs, directory):
     fill(directory, FILES)
     mount = warmfs.mount(directory.url, "--hang-timeout=3s")
     with ThreadPoolExecutor() as pool:
-        with threads_held(threads_of(mount.pid, "warmfs-fuse")):
+        with threads_held(threads_with(mount.pid, "comm", "warmfs-fuse")):
             read = pool.submit((mount / "large").read_bytes)
         assert read.result() == FILES["large"]
     assert f"process {mount.pid} had hung" in mount.log()
@@ -174,21 +168,19 @@ def test_a_process_that_has_lost_a_read_is_replaced(warmfs, held):
     mount = warmfs.mount(held.url, "--hang-timeout=2s")
     with ThreadPoolExecutor() as pool:
         read = pool.submit((mount / "large").read_bytes)
-        wait_until(held.asked.is_set, "the read")
-        with threads_held(threads_of(mount.pid, "warmfs-http")):
+        held.await_asked()
+        with threads_held(threads_with(mount.pid, "comm", "warmfs-http")):
             held.release.set()
         assert read.result() == FILES["large"]
     assert f"process {mount.pid} had hung" in mount.log()
 
 
 def test_a_pause_of_both_processes_is_no_hang(warmfs, directory):
-    mount = warmfs.mount(directory.url, "--hang-timeout=3s")
-    for pid in [mount.supervisor, mount.pid]:
-        os.kill(pid, signal.SIGSTOP)
-    time.sleep(4)
-    os.kill(mount.supervisor, signal.SIGCONT)
-    time.sleep(0.1)
-    os.kill(mount.pid, signal.SIGCONT)
+    mount = warmfs.mount(directory.url, "--hang-timeout=8s")
+    with frozen(mount.pid):
+        with frozen(mount.supervisor):
+            time.sleep(9)
+        wait_until(lambda: states(mount.supervisor) == {"S"}, "the supervisor to look round")
     assert mount.serving_pid() == mount.pid
 
 
@@ -198,7 +190,7 @@ def test_a_crash_loop_first_fails_the_requests_in_flight_and_then_ends(warmfs, h
     with ThreadPoolExecutor() as pool:
         read = pool.submit((mount / "large").read_bytes)
         for _ in range(3):
-            wait_until(held.asked.is_set, "the read")
+            held.await_asked()
             assert not read.done()
             held.asked.clear()
             mount.crash(A_CRASH)
@@ -223,7 +215,7 @@ def test_heirs_that_crash_as_they_start_fail_the_requests_in_flight(warmfs, held
     seen = {mount.supervisor, mount.pid}
     with ThreadPoolExecutor() as pool:
         read = pool.submit((mount / "large").read_bytes)
-        wait_until(held.asked.is_set, "the read")
+        held.await_asked()
         log.unlink()
         os.mkfifo(log)  # each heir waits to open it
         os.kill(mount.pid, signal.SIGKILL)
@@ -231,9 +223,10 @@ def test_heirs_that_crash_as_they_start_fail_the_requests_in_flight(warmfs, held
             (heir,) = wait_until(lambda: warmfs.processes() - seen, "an heir")
             seen.add(heir)
             assert not read.done()
-            if is_last:
-                log.unlink()
-            os.kill(heir, A_CRASH)
+            with frozen(mount.supervisor):  # so that neither this heir nor the next starts too soon
+                os.kill(heir, A_CRASH)
+                if is_last:
+                    log.unlink()
         mount.await_heir()
         held.release.set()
         assert read.exception().errno == errno.ECONNABORTED
@@ -252,24 +245,20 @@ def test_an_heir_follows_the_state_folder_or_makes_it_anew(warmfs, directory):
 
 
 @contextmanager
-def between_processes(warmfs, mount):
-    os.kill(mount.supervisor, signal.SIGSTOP)
-    try:
+def between_processes(mount):
+    with frozen(mount.supervisor):
         os.kill(mount.pid, signal.SIGKILL)
         process = Path(f"/proc/{mount.pid}")
         wait_until(lambda: "zombie" in (process / "status").read_text() and
                    len(list((process / "task").iterdir())) == 1, "the serving process to die")
         yield
-    finally:
-        os.kill(mount.supervisor, signal.SIGCONT)
 
 
 def test_heirs_that_cannot_start_leave_their_cause_in_the_log(warmfs, directory, running):
-    log = warmfs.folder / "own-log"
-    mount = warmfs.mount(directory.url, "--log-file", log, "--listen=127.0.0.1:0")
-    port = int(re.search(r"listening on \S+:(\d+)", log.read_text())[1])
-    with between_processes(warmfs, mount):
-        running(socket.create_server(("127.0.0.1", port)))
+    log, address = warmfs.folder / "own-log", running(closing(Port())).address
+    mount = warmfs.mount(directory.url, "--log-file", log, "--listen", address)
+    with between_processes(mount):
+        running(socket.create_server(("127.0.0.1", int(address.split(":")[1]))))
     wait_until(lambda: not warmfs.processes(), "the supervisor to give up")
     assert re.search(r"giving up on .* could not start: .*in use", log.read_text())
     assert f"process {mount.pid} was killed by SIGKILL" in log.read_text()
@@ -290,7 +279,7 @@ def test_mounting_over_a_dead_mount_clears_it(warmfs, directory):
 def test_the_state_folder_stays_locked_between_processes(warmfs, directory):
     state = warmfs.new_folder()
     mount = warmfs.mount(directory.url, "--state-dir", state)
-    with between_processes(warmfs, mount):
+    with between_processes(mount):
         assert "another warmfs uses" in warmfs.refused("worker", "--source", directory.url,
                                                        "--listen=127.0.0.1:0", "--state-dir", state)
     mount.await_heir()
@@ -317,16 +306,12 @@ def test_an_heir_needs_none_of_the_files_that_were_read(warmfs, directory):
 def test_a_kill_while_free_waits_for_a_read_hangs_nobody(warmfs, held):
     need_resend()
     mount = warmfs.mount(held.url)
-
-    def waits_for_a_page(pid):
-        return any("folio" in (task / "wchan").read_text()
-                   for task in Path(f"/proc/{pid}/task").iterdir())
-
     with ThreadPoolExecutor() as pool:
         read = pool.submit((mount / "large").read_bytes)
-        wait_until(held.asked.is_set, "the read")
+        held.await_asked()
         free, log = warmfs.start("free", mount / "large")
-        wait_until(lambda: any(map(waits_for_a_page, warmfs.processes())), "free to wait")
+        wait_until(lambda: any(threads_with(pid, "wchan", "folio") for pid in warmfs.processes()),
+                   "free to wait")
         mount.crash()
         held.release.set()
         assert read.result() == FILES["large"]

@@ -1,18 +1,16 @@
 """In the guest, whose kernel cannot send requests again, and whose memory is ours to limit."""
 
 import errno
-import os
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from data import fill, pattern, write_pattern
-from harness import BLOCK, MIB, skip_unavailable
-from odd_server import OddServer
+from guests import need_guest
+from harness import BLOCK, MIB
+from held_server import HeldServer
 from readers import Readers, kernel_resends
-from servers import wait_until
 
 FILES = {"large": pattern(1, BLOCK + 1), "small": b"small"}
 
@@ -21,8 +19,7 @@ pytestmark = pytest.mark.time_limit(600)
 
 @pytest.fixture(autouse=True)
 def in_guest():
-    if "WARMFS_TEST_GUEST" not in os.environ:
-        skip_unavailable("run it under tests/support/rdma-vm")
+    need_guest()
 
 
 def test_a_restart_fails_no_read_and_a_kill_hangs_none(warmfs, directory):
@@ -41,25 +38,14 @@ def test_a_restart_fails_no_read_and_a_kill_hangs_none(warmfs, directory):
 def test_a_request_in_flight_fails_and_its_file_reads_on(warmfs):
     if kernel_resends():
         pytest.skip("this guest's kernel is 6.9 or later")
-    asked, release = threading.Event(), threading.Event()
-
-    def hold(request):
-        if request.command == "GET" and request.path.endswith("large"):
-            asked.set()
-            release.wait()
-        return False
-
-    with OddServer(FILES) as server, ThreadPoolExecutor() as pool:
-        server.intercept = hold
-        mount = warmfs.mount(server.url, "--cache-size=16M", "--direct-io")
+    with ThreadPoolExecutor() as pool, HeldServer(FILES, lambda name: name == "large") as held:
+        mount = warmfs.mount(held.url, "--cache-size=16M", "--direct-io")
         with open(mount / "large", "rb", buffering=0) as file:
-            try:
-                read = pool.submit(file.read, 1000)
-                wait_until(asked.is_set, "the read")
-                mount.crash()
-                assert read.exception().errno == errno.ECONNABORTED
-            finally:
-                release.set()
+            read = pool.submit(file.read, 1000)
+            held.await_asked()
+            mount.crash()
+            assert read.exception().errno == errno.ECONNABORTED
+            held.release.set()
             assert file.read(1000) == FILES["large"][:1000]
 
 

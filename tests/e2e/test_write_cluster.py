@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 
+from clusters import await_fills, total, workers_flags
 from data import fill, pattern
 from harness import BLOCK, MIB
 from orders import cached
@@ -18,11 +19,7 @@ from writing import LARGE, assert_holds, assert_stored, brief
 def start_workers(warmfs, origin, *flags, count=2):
     workers = [warmfs.worker("--source", *origin.source, "--cache-size", "128M", *flags,
                              env=origin.env) for _ in range(count)]
-    return ["--workers", ",".join(worker.address for worker in workers)]
-
-
-def fetched(mount):
-    return sum(worker["origin_bytes"] for worker in mount.workers())
+    return workers_flags(workers)
 
 
 def test_the_writer_and_a_fresh_mount_see_each_change_at_once(warmfs, writable):
@@ -90,10 +87,10 @@ def test_warm_writes_leave_a_checkpoint_in_the_workers_under_its_final_name(warm
 
     other = warmfs.mount(*flags)
     wait_until(lambda: cached(warmfs, other / "last") == len(data), "the workers to load it")
-    wait_until(lambda: not any(each["filling_blocks"] for each in other.workers()), "them to rest")
-    before = fetched(other)
+    await_fills(other)
+    before = total(other, "origin_bytes")
     assert brief((other / "last").read_bytes()) == brief(data)
-    assert (fetched(other), cached(warmfs, other / "cold")) == (before, 0)
+    assert (total(other, "origin_bytes"), cached(warmfs, other / "cold")) == (before, 0)
 
 
 def test_a_mount_writes_with_its_own_credentials(warmfs, mount_rw, bucket):
@@ -130,7 +127,7 @@ def test_two_mounts_that_write_one_path_never_mix(mount_rw, writable, size, roun
     whole = list(map(brief, versions))
     with ThreadPoolExecutor() as pool:
         writers = [pool.submit(write, *pair) for pair in zip(mounts, versions)]
-        while wait(writers, timeout=0.02).not_done:
+        while wait(writers, timeout=0.02 if size < MIB else 0.1).not_done:
             assert brief(writable.get("file")) in whole
         for writer in writers:
             writer.result()

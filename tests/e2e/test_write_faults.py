@@ -11,8 +11,8 @@ from data import errno_of, fill, pattern
 from harness import MIB
 from origins import Bucket, Directory
 from servers import MinIO, wait_until
-from writing import (LARGE, Writer, assert_holds, assert_stored, await_kept, await_tree, read_anew,
-                     write_all)
+from writing import (LARGE, Writer, assert_holds, assert_stored, await_kept, await_releases,
+                     await_tree, read_anew, write_all)
 
 LOCKED = {"locked/": None, "locked/file": b"old"}
 
@@ -176,23 +176,23 @@ def test_a_directory_stays_whole_if_one_file_cannot_be_copied(mount_rw, bucket, 
     assert {name: (mount / name).read_bytes() for name in files} == files
 
 
-def test_a_killed_daemon_leaves_the_old_object_and_the_next_clears_up(warmfs, mount_rw, writable):
-    writable.put("file", b"old")
-    mount = mount_rw(writable)
+def test_a_killed_daemon_leaves_the_old_object_and_the_next_clears_up(warmfs, mount_rw, ushered):
+    ushered.put("file", b"old")
+    mount = mount_rw(ushered)
     (mount / "acknowledged").write_bytes(b"safe")
     with Writer(mount / "file") as writer:
         writer.write(pattern(6, LARGE))
-        if isinstance(writable, Bucket):
-            wait_until(lambda: writable.uploaded_bytes("file"), "a part")
+        if isinstance(ushered, Bucket):
+            wait_until(lambda: ushered.uploaded_bytes("file"), "a part")
         mount.kill()
         assert writer.close() != ""
     warmfs.execute("fusermount3", "-uz", mount.path)
-    assert_stored(writable, "file", b"old")
+    assert_stored(ushered, "file", b"old")
 
-    mount = mount_rw(writable, at=mount.path)
-    if isinstance(writable, Bucket):
-        wait_until(lambda: not writable.uploads("file"), "the upload to be aborted")
-    await_tree(writable, {"file": b"old", "acknowledged": b"safe"})
+    mount = mount_rw(ushered, at=mount.path)
+    if isinstance(ushered, Bucket):
+        wait_until(lambda: not ushered.uploads("file"), "the upload to be aborted")
+    await_tree(ushered, {"file": b"old", "acknowledged": b"safe"})
     assert (mount / "file").read_bytes() == b"old"
 
 
@@ -215,7 +215,7 @@ def test_a_store_that_stays_dead_loses_nothing_that_was_acknowledged(own_minio, 
     acknowledged = {"file": b"old", "large": pattern(9, LARGE)}
     for name, content in acknowledged.items():
         (mount / name).write_bytes(content)
-    wait_until(lambda: not mount.writes()["open_files"], "the releases")
+    await_releases(mount)
     with Writer(mount / "file") as writer:
         writer.write(data)
         wait_until(lambda: bucket.uploaded_bytes("file"), "a part")

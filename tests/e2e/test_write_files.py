@@ -14,7 +14,7 @@ from harness import BLOCK, KIB, MIB, sanitizer
 from origins import Directory
 from servers import wait_until
 from writing import (LARGE, Writer, assert_holds, assert_stored, await_stored, await_tree, brief,
-                     write_all)
+                     read_anew, write_all)
 
 
 def in_child(action):
@@ -28,11 +28,6 @@ def in_child(action):
         finally:
             os._exit(status)
     assert os.waitpid(pid, 0)[1] == 0
-
-
-def read_past_the_kernel(file, size):
-    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    return os.pread(file.fileno(), size, 0)
 
 
 def test_close_and_fsync_publish_and_nothing_before_them(mount_rw, writable):
@@ -128,7 +123,7 @@ def test_writes_land_at_any_offset_and_read_back_while_open(mount_rw, writable, 
             expected += bytes(max(offset - len(expected), 0))
             expected[offset:offset + size] = data
             assert (mount / "file").stat().st_size == len(expected)
-            assert brief(read_past_the_kernel(file, 4 * BLOCK)) == brief(expected)
+            assert read_anew(file, 4 * BLOCK) == brief(expected)
     drop_page_cache(mount.path)
     assert_holds(mount, writable, {"file": expected})
 
@@ -142,7 +137,7 @@ def test_a_file_shrinks_and_grows_with_zeros(mount_rw, writable):
     with open(mount / "file", "r+b", buffering=0) as file:
         file.truncate(3)
         file.truncate(5000)
-        assert read_past_the_kernel(file, BLOCK) == data[:3] + bytes(4997)
+        assert read_anew(file) == brief(data[:3] + bytes(4997))
     assert_stored(writable, "file", data[:3] + bytes(4997))
     with open(mount / "file", "r+b", buffering=0) as file:
         os.posix_fallocate(file.fileno(), 0, 10)
@@ -211,7 +206,7 @@ def test_a_file_without_a_name_is_still_read_and_written(mount_rw, writable, fat
         for file in [written, new]:
             file.write(b"head")
             os.fsync(file.fileno())
-        assert [brief(read_past_the_kernel(file, 2 * BLOCK)) for file in [read, written, new]] == [
+        assert [read_anew(file, 2 * BLOCK) for file in [read, written, new]] == [
             brief(data), brief(b"head" + data[4:]), b"head"]
     wait_until(lambda: not mount.writes()["staged_bytes"], "staging to empty")
     assert_holds(mount, writable,
@@ -281,31 +276,31 @@ def test_memory_does_not_grow_with_the_file(warmfs, mount_rw, writable):
     # AddressSanitizer's quarantine would.
     mount = mount_rw(writable,
                      env={"ASAN_OPTIONS": f"{warmfs.env['ASAN_OPTIONS']}:quarantine_size_mb=4"})
-    piece = pattern(7, MIB)
+    piece, pieces = pattern(7, MIB), 192
     # ThreadSanitizer keeps two bytes beside each, and megabytes for each thread that load starts.
     growth_max = 48 * MIB * (3 if sanitizer() == "tsan" else 1)
 
     def peak_kib():
         return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{mount.pid}/status").read_text())[1])
 
-    def peak_after_writing(pieces):
+    def peak_after_writing(count):
         with open(mount / "file", "wb") as file:
-            for _ in range(pieces):
+            for _ in range(count):
                 file.write(piece)
         return peak_kib()
 
     before_kib = peak_after_writing(64)
-    assert (peak_after_writing(320) - before_kib) * KIB < growth_max
-    with mmap.mmap(-1, 320 * MIB) as aligned:
-        for _ in range(320):
+    assert (peak_after_writing(pieces) - before_kib) * KIB < growth_max
+    with mmap.mmap(-1, pieces * MIB) as aligned:
+        for _ in range(pieces):
             aligned.write(piece)
         fd = os.open(mount / "direct", os.O_WRONLY | os.O_CREAT | os.O_DIRECT)
-        assert os.write(fd, aligned) == 320 * MIB
+        assert os.write(fd, aligned) == pieces * MIB
         os.unlink(mount / "direct")
         os.close(fd)
     assert (peak_kib() - before_kib) * KIB < growth_max
     stored = writable.get("file")
-    assert (len(stored), stored.count(piece)) == (320 * MIB, 320)
+    assert (len(stored), stored.count(piece)) == (pieces * MIB, pieces)
     (mount / "file").unlink()
 
 

@@ -10,8 +10,7 @@ import pytest
 from data import drop_page_cache, errno_of, fill, pattern
 from harness import BLOCK
 from origins import Directory
-from servers import wait_until
-from writing import assert_holds, assert_stored, await_tree
+from writing import assert_holds, assert_stored, await_releases, await_tree
 
 AT_FDCWD, RENAME_NOREPLACE, RENAME_EXCHANGE = -100, 1, 2
 
@@ -77,7 +76,7 @@ def test_a_file_keeps_its_inode_through_publish_and_rename(warmfs, mount_rw, wri
         file.write(b"data")
 
     def assert_kept(folder, name):
-        wait_until(lambda: not mount.writes()["open_files"], "the release")
+        await_releases(mount)
         warmfs.run("refresh", mount.path)
         assert {entry.name: entry.inode() for entry in os.scandir(mount / folder)} == {name: inode}
         assert (mount / folder / name).stat().st_ino == inode
@@ -190,11 +189,7 @@ def test_only_the_sources_marked_rw_are_writable(warmfs, bucket, new_origin):
 
 def test_a_source_that_cannot_be_written_is_refused_at_mount(warmfs, web_folder, bucket):
     def refusal(*args, **options):
-        before = warmfs.mount_points(), warmfs.processes()
-        result = warmfs.run("mount", *args, "--rw", warmfs.new_folder(), check=False, **options)
-        assert result.returncode in [1, 2] and len(result.stderr.splitlines()) == 1, result.stderr
-        assert (warmfs.mount_points(), warmfs.processes()) == before
-        return result.stderr
+        return warmfs.refused("mount", *args, "--rw", warmfs.new_folder(), **options)
 
     assert "rw" in refusal(web_folder.url)
     bucket.put("list", b"path\tsize\nlist\t1\n")

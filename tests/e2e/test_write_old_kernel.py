@@ -11,9 +11,9 @@ from data import errno_of, fill
 from harness import skip_unavailable
 from killing import Ambush, crash
 from origins import tree_of
+from readers import kernel_resends
 from servers import wait_until
-from writing import (KERNEL_RESENDS, Writer, assert_holds, assert_stored, await_kept,
-                     await_releases, read_anew)
+from writing import Writer, assert_holds, assert_stored, await_kept, await_releases, read_anew
 
 pytestmark = pytest.mark.time_limit(600)
 
@@ -22,7 +22,7 @@ STRIDE = int(os.environ.get("WARMFS_TEST_STRIDE", 35))
 
 @pytest.fixture
 def mount(mount_rw, directory):
-    if KERNEL_RESENDS:
+    if kernel_resends():
         skip_unavailable("run it under tests/support/rdma-vm")
     return mount_rw(directory)
 

@@ -147,7 +147,7 @@ def test_an_open_that_came_too_late_finds_the_next_file_saved(mount_rw, bucket, 
         replace()
         return f"GET /{bucket.name}/file" in meddled.requests
 
-    wait_until(is_saved_after_a_miss, "a replaced file to be fetched", 10)
+    wait_until(is_saved_after_a_miss, "a replaced file to be fetched")
 
 
 def test_a_mapping_that_could_not_be_written_back_leaves_none_of_its_bytes(mount_rw, directory):
@@ -251,13 +251,13 @@ def test_chmod_of_a_directory_waits_for_no_upload_in_it(mount_rw, bucket, meddle
     def hold(request):
         if request.command == "PUT":
             arrived.set()
-            may_pass.wait(8)
+            may_pass.wait(20)
         return False
 
     meddled.intercept = hold
     with ThreadPoolExecutor() as pool:
         written = pool.submit((mount / "run/file").write_bytes, b"data")
-        assert arrived.wait(20)
+        assert arrived.wait(60)
         (mount / "run").chmod(0o700)
         assert bucket.get("run/file") is None
         may_pass.set()

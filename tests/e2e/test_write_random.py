@@ -60,8 +60,8 @@ def test_and_so_it_does_while_it_is_killed(warmfs, mount_rw, ushered, through, t
     local, new_mount = start(warmfs, mount_rw, ushered, through, ttl)
     mount, seed = new_mount(), seed_of(ushered, through, ttl, "killed")
     with Mirror(seed, local.root, mount.path, ushered) as mirror:
-        with killed_often(mount, seed, KILLS, 0.1) as is_killing:
-            while is_killing():
+        with killed_often(mount, seed, KILLS, 0.1) as rounds:
+            for _ in rounds:
                 play_round(mirror, seed)
     await_releases(mount)
     assert (mount.writes()["staged_bytes"], mount.writes()["kept"]) == (0, [])

@@ -76,21 +76,21 @@ def test_a_listing_neither_skips_nor_repeats_names(mount_rw, directory):
 
 
 @pytest.mark.parametrize("end", ["restart", pytest.param("crash", marks=needs_resend)])
-def test_a_large_file_carries_on_and_its_first_upload_is_aborted(mount_rw, writable, end):
-    writable.put("file", b"old")
-    mount, data = mount_rw(writable), pattern(2, LARGE + MIB)
+def test_a_large_file_carries_on_and_its_first_upload_is_aborted(mount_rw, ushered, end):
+    ushered.put("file", b"old")
+    mount, data = mount_rw(ushered), pattern(2, LARGE + MIB)
     with Writer(mount / "file") as writer:
         writer.write(data[:LARGE])
-        if isinstance(writable, Bucket):
-            wait_until(lambda: writable.uploaded_bytes("file"), "a part")
+        if isinstance(ushered, Bucket):
+            wait_until(lambda: ushered.uploaded_bytes("file"), "a part")
         getattr(mount, end)()
         assert (mount.writes()["open_files"], mount.writes()["staged_bytes"]) == (1, LARGE)
-        if isinstance(writable, Bucket):
-            wait_until(lambda: not writable.uploads("file"), "the upload to be aborted")
+        if isinstance(ushered, Bucket):
+            wait_until(lambda: not ushered.uploads("file"), "the upload to be aborted")
         writer.write(data[LARGE:])
-        assert_stored(writable, "file", b"old")
+        assert_stored(ushered, "file", b"old")
         assert writer.close() == ""
-    assert_holds(mount, writable, {"file": data})
+    assert_holds(mount, ushered, {"file": data})
 
 
 @needs_resend
@@ -202,18 +202,17 @@ def test_names_that_the_kernel_knows_can_be_changed_after_a_rebuild(warmfs, moun
 @needs_resend
 def test_no_write_fails_while_the_kernel_hands_it_to_a_dying_process(mount_rw, directory):
     mount, data = mount_rw(directory), pattern(5, MIB)
-    with open(mount / "file", "wb") as file, killed_often(mount, 1, 20, 0.01) as is_killing:
-        while is_killing():
+    with open(mount / "file", "wb") as file, killed_often(mount, 1, 20, 0.01) as rounds:
+        for _ in rounds:
             assert os.pwrite(file.fileno(), data, 0) == MIB
     assert_stored(directory, "file", data)
 
 
 @needs_resend
 def test_checkpoints_are_saved_through_kills(mount_rw, ushered):
-    torch, mount, step = need_module("torch"), mount_rw(ushered), 0
-    with killed_often(mount, 1, 6, 0.15) as is_killing:
-        while is_killing():
-            step += 1
+    torch, mount = need_module("torch"), mount_rw(ushered)
+    with killed_often(mount, 1, 6, 0.15) as steps:
+        for step in steps:
             weights = torch.rand(MIB // 2, generator=torch.Generator().manual_seed(step))
             with open(mount / "last.tmp", "wb") as file:  # by path, it holds Python's lock
                 torch.save({"step": step, "weights": weights}, file)

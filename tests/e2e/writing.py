@@ -7,7 +7,6 @@ is such a child. So a test that runs commands meanwhile leaves the open file to 
 import http.client
 import importlib
 import os
-import re
 import subprocess
 import threading
 import zlib
@@ -20,13 +19,13 @@ import pytest
 from harness import COMMAND_LIMIT_S, MIB, skip_unavailable
 from odd_server import Handler, Mock
 from origins import tree_of
+from readers import kernel_resends
 from servers import wait_until
 
 # Enough for several parts of a multipart upload, and a last one that is short.
 LARGE = 40 * MIB + 12345
 
-KERNEL_RESENDS = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (6, 9)
-needs_resend = pytest.mark.skipif(not KERNEL_RESENDS, reason="requests are resent from Linux 6.9")
+needs_resend = pytest.mark.skipif(not kernel_resends(), reason="Linux resends requests from 6.9")
 
 
 def need_module(name):
@@ -56,7 +55,7 @@ def await_stored(origin, name, data):
 
 def await_tree(origin, tree):
     with suppress(TimeoutError):
-        wait_until(lambda: _tree_if_at_rest(origin) == tree, "the store to settle", 20)
+        wait_until(lambda: _tree_if_at_rest(origin) == tree, "the store to settle")
     assert brief(origin.tree()) == brief(tree)
 
 
@@ -87,10 +86,10 @@ def await_kept(mount, destination, data):
     return Path(kept["file"])
 
 
-def read_anew(file):
-    """All of an open file, past the kernel's pages, as brief() gives it."""
+def read_anew(file, size=MIB):
+    """The start of an open file, past the kernel's pages, as brief() gives it."""
     os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    return brief(os.pread(file.fileno(), MIB, 0))
+    return brief(os.pread(file.fileno(), size, 0))
 
 
 def write_all(file, data):
