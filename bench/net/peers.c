@@ -51,6 +51,7 @@ static int connect_to(struct peers *peers, struct peer *peer)
     struct channel_config config = {.transport = {peer->address, TRANSPORT_TCP, peers->keys},
                                     .loop = peers->loop,
                                     .pool = peers->pool,
+                                    .silence_ms = peers->silence_ms,
                                     .patience_ms = PEER_PATIENCE_MS};
 
     if (peer->control || peer->trouble.code < 0)
@@ -68,7 +69,8 @@ int peer_try_rdma(const struct peers *peers, const struct peer *peer,
     const struct channel_config config = {
         .transport = {peer->address, TRANSPORT_RDMA, peers->keys, settings},
         .loop = peers->loop,
-        .pool = peers->pool};
+        .pool = peers->pool,
+        .silence_ms = peers->silence_ms};
     struct channel *channel;
 
     if (channel_open(&config, &channel, err) < 0)
@@ -243,6 +245,7 @@ int peers_open(struct peers *peers, const char *workers, const struct net_settin
                const struct keyring *keys, struct trial *trial, struct error *err)
 {
     peers->keys = keys;
+    peers->silence_ms = settings->silence_ms;
     peers->are_nodes = !workers;
     if (pool_create(POOL_BYTES_MIN, &peers->pool, err) < 0 ||
         loop_start("net-control", &peers->loop, err) < 0)

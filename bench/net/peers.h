@@ -22,6 +22,7 @@ struct peers {
     unsigned count;
     bool are_nodes; /* in the trial's order */
     const struct keyring *keys;
+    int64_t silence_ms;
     struct loop *loop;
     struct pool *pool;
 

@@ -35,6 +35,7 @@ static int add_leg(struct rig *rig, struct route *route, const char *address, un
         .pool = rig->pool,
         .changed = on_changed,
         .owner = leg,
+        .silence_ms = rig->config.peers->silence_ms,
         .patience_ms = PEER_PATIENCE_MS};
     if (channel_open(&config, &leg->channel, err) < 0) {
         free(leg);

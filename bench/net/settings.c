@@ -10,6 +10,8 @@
 
 #define FIELD(member) .offset = offsetof(struct net_settings, member)
 #define DURATION_MAX_MS (INT64_C(3600) * 1000)
+#define SILENCE_MIN_MS 100
+#define SILENCE_MAX_MS 60000
 #define WARMUP_MAX_MS 10000 /* a testbed whose nodes wait for a minute is closed */
 #define WORD_BYTES 32
 
@@ -44,6 +46,8 @@ const struct option_spec net_options[] = {
      "threads that talk to workers (default: as a mount)", .min = 1, .max = NET_THREADS_MAX},
     {"buffer-size", OPTION_SIZE, FIELD(buffer_bytes), "SIZE", "128M",
      "the most RAM for messages under way", .min = POOL_BYTES_MIN, .max = 2 * GIB},
+    {"worker-timeout", OPTION_DURATION, FIELD(silence_ms), "DURATION", "5s",
+     "how long a link may be silent, and RDMA may take to connect"},
     {"port", OPTION_COUNT, FIELD(port), "N", NULL,
      "for the far end's testbed, and N+1 for a node (default: any that is free)",
      .min = TESTBED_PORT_MIN, .max = UINT16_MAX - 1},
@@ -137,6 +141,8 @@ int net_settings_resolve(struct net_settings *settings, struct error *err)
         return error_set(err, -EINVAL, "--duration must be from 1 ms to 1 h");
     if (settings->warmup_ms > WARMUP_MAX_MS)
         return error_set(err, -EINVAL, "--warmup must be at most 10 s");
+    if (settings->silence_ms < SILENCE_MIN_MS || settings->silence_ms > SILENCE_MAX_MS)
+        return error_set(err, -EINVAL, "--worker-timeout is from 100ms to 1m");
     if (parse_sweeps(given->sweeps, &settings->sweeps, err) < 0 ||
         parse_kinds(given->transports, &settings->kinds, err) < 0 ||
         parse_values("sizes", given->sizes, 1, NET_MESSAGE_BYTES_MAX, &settings->sizes, err) < 0 ||

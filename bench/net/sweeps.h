@@ -48,7 +48,7 @@ struct net_settings {
         const char *sweeps, *transports, *sizes, *depths, *queue_pairs, *inlines, *classes;
     } given;
     uint64_t message_bytes, probe_bytes, depth, threads, buffer_bytes, port;
-    int64_t duration_ms, warmup_ms;
+    int64_t duration_ms, warmup_ms, silence_ms;
     bool verify, background;
     struct rdma_settings rdma;
 

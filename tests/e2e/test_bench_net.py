@@ -12,13 +12,13 @@ from pathlib import Path
 import pytest
 
 from agents import Agents
-from benching import await_measuring, finish, start
+from benching import PATIENT, await_measuring, finish, start
 from clusters import await_fills
 from data import write_pattern
-from harness import BLOCK, COMMAND_LIMIT_S, KIB, MIB, skip_unavailable
+from harness import BLOCK, COMMAND_LIMIT_S, KIB, MIB, frozen, skip_unavailable
 from servers import Port, wait_until
 
-BRIEF = ["--duration", "20ms", "--warmup", "0", "--size", "16K", "--depth", "2"]
+BRIEF = ["--duration", "20ms", "--warmup", "0", "--size", "16K", "--depth", "2", PATIENT]
 LONG = ["--duration", "10m", "--warmup", "0", "--transport", "tcp", "--sweeps", "transport"]
 
 
@@ -143,6 +143,11 @@ def test_a_worker_that_stops_meanwhile_ends_cleanly_and_is_named(warmfs, worker)
         assert worker.address in finish(run, 1)["error"]
 
 
+def test_a_frozen_worker_is_given_the_time_that_is_asked_for(warmfs, worker):
+    with measuring(warmfs, worker, "--worker-timeout=7s") as run, frozen(worker.process.pid):
+        assert "no answer for 7.0 s" in finish(run, 1)["error"]
+
+
 def test_a_testbed_listens_where_its_worker_does_though_the_name_has_moved(warmfs):
     hosts = warmfs.folder / "hosts"
     hosts.write_text("127.0.0.2 moving\n")
@@ -215,7 +220,8 @@ def test_a_lost_node_leaves_the_testbed_to_the_others_and_ctrl_c_closes_it(warmf
 @pytest.mark.parametrize("flags, words", [
     (["--sizes", "64,9M"], '"9M"'), (["--sizes", "64,"], '""'), (["--queue-pairs", "33"], "to 32"),
     (["--sweeps", "sise"], "there are pairs"), (["--transport", "udp"], '"udp"'),
-    (["--duration", "0"], "--duration"), (["--port", "80"], "--port"), (["folder"], "no operand")])
+    (["--duration", "0"], "--duration"), (["--port", "80"], "--port"), (["folder"], "no operand"),
+    (["--worker-timeout", "2m"], "from 100ms to 1m")])
 def test_wrong_usage(warmfs, flags, words):
     with closing(Port()) as port:
         assert words in warmfs.refused("net", "--workers", port.address, *flags, status=2,

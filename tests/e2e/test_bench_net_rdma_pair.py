@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from benching import PATIENT
 from guests import (PACKET_BYTES, PAIR_LIMIT_S, memlock, play_in_pair, rdma_packets_received,
                     wait_for)
 from harness import KIB, MIB
@@ -60,7 +61,7 @@ def check_the_verbs(phases):
 def be_the_reader(warmfs, share):
     packets = rdma_packets_received()
     result = json.loads(warmfs.fsbench(
-        "net", "--workers", WORKER, "--key-file", share / "key", "--json", "--verify",
+        "net", "--workers", WORKER, "--key-file", share / "key", "--json", "--verify", PATIENT,
         "--duration", "100ms", "--warmup", "0", "--size", SIZE, "--depth", "2", "--sizes", "64,8M",
         "--depths", "129", "--queue-pairs", "1,32", "--inline-sizes", "0,256", "--rdma-inline", "0",
         "--buffer-size", "8M", "--sweeps", "transport,latency,depth,queue-pairs,delivery,polling,"
@@ -84,7 +85,7 @@ def be_the_reader(warmfs, share):
 
     result = json.loads(warmfs.fsbench(
         "net", "--workers", CRAMPED_WORKER, "--no-auth", "--json", "--duration", "20ms", "--warmup",
-        "0", "--size", "4K", "--transport", "rdma", "--sweeps", "transport").stdout)
+        "0", "--size", "4K", "--transport", "rdma", "--sweeps", "transport", PATIENT).stdout)
     assert any("get no RDMA" in note and "memlock" in note for note in result["notes"])
 
 

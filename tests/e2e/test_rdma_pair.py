@@ -17,7 +17,7 @@ from data import assert_same_tree, pattern, write_pattern
 from guests import PACKET_BYTES, PAIR_LIMIT_S, play_in_pair, rdma_packets_received, wait_for
 from harness import BLOCK, KIB
 from servers import wait_until
-from watching import METRICS, Prometheus, Top, dashboard_queries, metrics_address, naming
+from watching import EXACT, METRICS, Prometheus, Top, dashboard_queries, metrics_address, naming
 
 WORKER = "198.51.100.1:7460"  # on the link without RDMA, so that TCP outlasts every fault
 WORKER_METRICS = "198.51.100.1:9460"
@@ -37,7 +37,7 @@ pytestmark = pytest.mark.time_limit(PAIR_LIMIT_S)
 def mount_flags(share, data):
     """Of every mount here."""
     return [data, "--workers", WORKER, "--key-file", share / "key", "--buffer-size", "16M",
-            "--origin-fallback", "off", "--worker-timeout", "6s"]
+            "--origin-fallback", "off", "--worker-timeout", "1m"]
 
 
 def run_here(command):
@@ -175,7 +175,7 @@ def ride_out(mount, readers, run, fault):
 
 
 def check_that_readers_ride_out_faults(warmfs, flags, orders):
-    mount = warmfs.mount(*flags, "--direct-io", "--prefetch", "off")  # so each read is a call
+    mount = warmfs.mount(*flags, *EXACT, "--worker-timeout", "6s")
     await_transport(mount, "rdma")
     before = mount.worker()
     with Readers(mount / "large", pattern(1, 4 * BLOCK)).running() as readers:
@@ -216,8 +216,7 @@ def check_that_the_tools_name_a_lossy_link(warmfs, share, mount, orders):
 
 def check_what_monitoring_sees(warmfs, share, flags, orders):
     """Soft-RoCE has no thermometer, so test_monitoring.py has that panel."""
-    mount = warmfs.mount(*flags, "--transport", "rdma", "--direct-io", "--prefetch", "off",
-                         *METRICS)
+    mount = warmfs.mount(*flags, "--transport", "rdma", *EXACT, *METRICS)
     with Readers(mount / "large", pattern(1, 4 * BLOCK)).running():
         check_that_the_tools_name_a_lossy_link(warmfs, share, mount, orders)
     targets = [metrics_address(mount.log()), WORKER_METRICS]
