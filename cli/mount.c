@@ -262,6 +262,7 @@ static void reign(struct mounting *mounting, struct fs *fs)
 {
     ward_tell(mounting->ward, NOTE_SERVING, "");
     host_begin(&mounting->host, fs);
+    ward_tell(mounting->ward, NOTE_READY, "");
     if (!estate_is_inherited(mounting->host.estate) && !announce(mounting))
         daemon_request_stop();
     if (host_run(&mounting->host) == DAEMON_MAKE_WAY)

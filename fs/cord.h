@@ -23,6 +23,7 @@ enum note_kind {
     NOTE_PASSING = 6,  /* it is about to end for a restart */
     NOTE_STOPPING = 7, /* it is to have no heir */
     NOTE_DROPPER = 8,  /* the descriptor is for page_dropper_serve() */
+    NOTE_READY = 9,    /* after NOTE_SERVING: it can be reloaded and restarted too */
 };
 
 struct note {

@@ -148,6 +148,8 @@ static void heed(struct supervisor *supervisor, const struct note *note)
         reign->has_served = true;
         if (!estate_is_inherited(supervisor->estate))
             supervisor->config.serving(supervisor->config.owner);
+        break;
+    case NOTE_READY:
         if (!supervisor->is_stopping)
             readiness_tell(supervisor->estate, READINESS_SERVING, "");
         break;

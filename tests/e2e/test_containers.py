@@ -42,12 +42,13 @@ class Container:
         self.path = Path(f"/proc/{self._holder.pid}/root{self.point}")
 
     def serve(self, *args, under=(), foreground=True):
-        """Returns the process that was started, and its log."""
+        """Returns the process that was started, and its log, once it serves or has ended."""
         log = self._warmfs.new_folder() / "log"
         process = spawn([*under, self._warmfs.bin / "warmfs", "mount", *args, "--cache-size=32M",
                          self.name, *["-f"] * foreground], log, env=self._warmfs.env,
                         pass_fds=[self.fd])
         os.close(self.fd)
+        wait_until(lambda: process.poll() is not None or "mounted" in log.read_text(), "a report")
         return process, log
 
     def close(self):
@@ -79,8 +80,8 @@ def test_a_premount_outlives_crashes_and_ends_with_its_container(warmfs, contain
     mount = Mount(warmfs, inside.path)
     with open(mount / "a", "rb", buffering=0) as file:
         assert file.read(10) == FILES["a"][:10]
-        mount.crash()
         mount.restart()
+        mount.crash()
         assert file.readall() == FILES["a"][10:]
     assert not warmfs.mount_points()
     inside.close()
@@ -145,14 +146,13 @@ def test_a_premount_is_served_where_there_is_no_device(warmfs, container, direct
                                                        can_clone):
     fill(directory, FILES)
     inside = container()
-    process, log = inside.serve(directory.url, under=["unshare", "--mount", "sh", "-c",
-                                                      f'{hide} && exec "$@"', "sh"])
+    process, _ = inside.serve(directory.url, under=["unshare", "--mount", "sh", "-c",
+                                                    f'{hide} && exec "$@"', "sh"])
     mount = Mount(warmfs, inside.path)
     assert (mount / "a").read_bytes() == FILES["a"]
     if can_clone:
         mount.crash()
         return
-    wait_until(lambda: "mounted" in log.read_text(), "the mount's report")
     assert "cannot be cloned" in warmfs.refused("restart", inside.path)
     os.kill(mount.pid, signal.SIGKILL)
     assert process.wait(COMMAND_LIMIT_S) == 1

@@ -122,8 +122,8 @@ def test_a_mount_at_boot_is_an_ordinary_one(warmfs, system, directory):
     assert "mounted" in result.stderr
     mount = Mount(warmfs, system / point)
     assert {"HOME", "PATH"} <= environment_of(mount.pid).keys()
-    mount.crash()
     mount.restart()
+    mount.crash()
     assert (mount / "a").read_bytes() == FILES["a"]
 
     mount.kill()

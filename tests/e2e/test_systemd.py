@@ -61,9 +61,7 @@ def test_a_supervisor_speaks_for_every_serving_process(warmfs, manager, director
     assert manager.hear(process) == {
         "STATUS": f"recovering: process {mount.pid} was killed by SIGKILL"}
     assert manager.hear(process) == READY
-    process.send_signal(signal.SIGHUP)
-    mount.await_heir()
-    warmfs.execute("sh", "-c", 'until "$0" restart "$1"; do :; done', warmfs.bin / "warmfs", point)
+    warmfs.run("restart", point)
     assert [manager.hear(process), manager.hear(process)] == [RESTARTING, READY]
 
     if is_signalled:
