@@ -14,6 +14,11 @@ struct awaited_read {
     struct latch done;
 };
 
+struct awaited_exchange {
+    struct http_hooks hooks;
+    struct latch done;
+};
+
 static void end_query(struct query *query)
 {
     latch_open(&CONTAINER_OF(query, struct awaited_query, query)->done);
@@ -58,4 +63,25 @@ int ufs_await_read(struct ufs *ufs, read_starter *start, struct file_ref file, u
     }
     *err = awaited.read.error;
     return err->code == 0 && out->failed ? error_no_memory(err) : err->code;
+}
+
+static void end_exchange(struct http_exchange *exchange)
+{
+    latch_open(&CONTAINER_OF(exchange->hooks, struct awaited_exchange, hooks)->done);
+}
+
+int ufs_await_exchange(const struct ufs *ufs, exchange_starter *start,
+                       struct http_exchange *exchange, struct error *err)
+{
+    const struct http_hooks *own = exchange->hooks;
+    struct awaited_exchange awaited = {*own, LATCH_INIT};
+
+    awaited.hooks.done = end_exchange;
+    exchange->hooks = &awaited.hooks;
+    start(ufs, exchange);
+    latch_wait(&awaited.done);
+    exchange->hooks = own;
+    if (exchange->error.code < 0)
+        *err = exchange->error;
+    return exchange->error.code;
 }

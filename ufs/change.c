@@ -2,13 +2,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "ufs/await.h"
 #include "ufs/change_backend.h"
 #include "ufs/opener.h"
-
-struct confirmation {
-    struct query query;
-    struct latch answered;
-};
 
 int change_outcome(const struct ufs *ufs, const char *path, int rc, struct error *err)
 {
@@ -57,33 +53,22 @@ int ufs_check_name(const struct ufs *ufs, const char *path, struct error *err)
     return change_outcome(ufs, path, rc, err);
 }
 
-static void on_answer(struct query *query)
-{
-    latch_open(&CONTAINER_OF(query, struct confirmation, query)->answered);
-}
-
 int ufs_confirm(struct ufs *ufs, const char *path, const char *version, struct error *err)
 {
-    struct confirmation asking = {{QUERY_STAT, ufs->source->store, path, "", 0, on_answer},
-                                  LATCH_INIT};
-    struct query *query = &asking.query;
+    struct writer entries;
     struct entry entry;
 
     int rc = check_path(ufs, path, false, err);
     if (rc < 0)
         return change_outcome(ufs, path, rc, err);
-    ufs->ops->stat_file(ufs, query);
-    latch_wait(&asking.answered);
-
-    struct reader reader = reader_over(query->entries.data, query->entries.size);
-    if (query->error.code < 0) {
-        *err = query->error;
-        rc = err->code = err->code == -ENOENT ? -ESTALE : err->code;
-    } else if (!entry_get(&reader, &entry) || !S_ISREG(entry.mode) ||
-               !ufs->ops->change->versions_match(entry.version, version)) {
+    rc = ufs_await_query(ufs, ufs->ops->stat_file, QUERY_STAT, path, &entries, err);
+    struct reader reader = reader_over(entries.data, entries.size);
+    if (rc == -ENOENT)
+        rc = err->code = -ESTALE;
+    else if (rc == 0 && (!entry_get(&reader, &entry) || !S_ISREG(entry.mode) ||
+                         !ufs->ops->change->versions_match(entry.version, version)))
         rc = change_outcome(ufs, path, error_set(err, -ESTALE, "it has changed"), err);
-    }
-    query_clear(query);
+    writer_free(&entries);
     return rc;
 }
 

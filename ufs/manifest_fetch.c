@@ -167,7 +167,6 @@ struct download {
     const struct manifest_stamp *stamp;
     struct writer body;
     size_t furthest; /* that any attempt has come */
-    struct latch done;
 };
 
 static struct download *download_of(struct http_exchange *exchange)
@@ -220,11 +219,6 @@ static int conclude_download(struct http_exchange *exchange)
     return http_reply_refusal(&exchange->reply, &exchange->error);
 }
 
-static void download_done(struct http_exchange *exchange)
-{
-    latch_open(&download_of(exchange)->done);
-}
-
 static struct manifest_stamp stamp_reply(const struct http_reply *reply)
 {
     struct manifest_stamp stamp = {""};
@@ -247,17 +241,12 @@ static int fetch_url(struct manifest_origin *origin, struct manifest_stamp *stam
     static const struct http_hooks hooks = {.prepare = prepare_download,
                                             .accept = accept_download,
                                             .receive = receive_download,
-                                            .conclude = conclude_download,
-                                            .done = download_done};
+                                            .conclude = conclude_download};
     struct download download = {.exchange = {.hooks = &hooks, .site = &origin->site},
                                 .url = origin->location,
-                                .stamp = stamp,
-                                .done = LATCH_INIT};
+                                .stamp = stamp};
 
-    ufs_http_start(origin->ufs, &download.exchange);
-    latch_wait(&download.done);
-    *err = download.exchange.error;
-    int rc = err->code;
+    int rc = ufs_await_exchange(origin->ufs, ufs_http_start, &download.exchange, err);
     if (rc == 0 && download.exchange.reply.status == 200) {
         rc = text_decode("it", &download.body, text, err);
         if (rc == 0)

@@ -34,8 +34,7 @@ struct paging {
 
     struct s3_page page; /* the caller's to free */
 
-    struct latch *fetched; /* s3_paging_fetch()'s own */
-    struct {               /* its own */
+    struct { /* its own */
         struct s3 *s3;
         const char *place; /* "", a token or a marker */
         bool by_marker;
@@ -52,7 +51,7 @@ void s3_paging_start(struct paging *paging, struct ufs *ufs, const char *cursor)
 /* Where to go on after a page that is not the last. On the heap; NULL if out of memory. */
 char *s3_paging_cursor(const struct paging *paging);
 
-/* As s3_paging_start(), and waits. It sets `done` itself, and returns the outcome. */
+/* As s3_paging_start(), and waits. It does not call `done`, but returns the outcome. */
 int s3_paging_fetch(struct paging *paging, struct ufs *ufs, const char *cursor, struct error *err);
 
 /* s3_stat.c: what a path is, and which version. */

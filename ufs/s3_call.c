@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "ufs/await.h"
 #include "ufs/aws_xml.h"
 #include "ufs/url.h"
 
@@ -175,37 +176,25 @@ static int conclude(struct http_exchange *exchange)
     return 0;
 }
 
-static void done(struct http_exchange *exchange)
-{
-    latch_open(call_of(exchange)->ended);
-}
-
 int s3_call(struct ufs *ufs, struct s3_call *call, struct error *err)
 {
-    static const struct http_hooks hooks = {.prepare = prepare,
-                                            .header = note_header,
-                                            .accept = accept_reply,
-                                            .conclude = conclude,
-                                            .done = done};
+    static const struct http_hooks hooks = {
+        .prepare = prepare, .header = note_header, .accept = accept_reply, .conclude = conclude};
     struct http_exchange *exchange = &call->exchange;
-    struct latch ended = LATCH_INIT;
+    int rc = call->fault.code;
 
     call->s3 = s3_of(ufs);
-    call->ended = &ended;
     if (call->body.size == 0)
         call->body.text = "";
     exchange->hooks = &hooks;
     exchange->site = &call->s3->change_site;
-    if (call->fault.code == 0) {
-        ufs_http_start_change(ufs, exchange);
-        latch_wait(&ended);
-    }
-    call->ended = NULL;
+    if (rc == 0)
+        rc = ufs_await_exchange(ufs, ufs_http_start_change, exchange, err);
     strings_free(&call->headers);
-    const struct error *outcome = call->fault.code < 0 ? &call->fault : &exchange->error;
-    if (outcome->code == 0)
+    if (call->fault.code < 0)
+        *err = call->fault;
+    else if (rc == 0)
         return 0;
-    *err = *outcome;
     if (exchange->reply.status == 507)
         err->code = -ENOSPC;
     return err->code;

@@ -30,7 +30,6 @@ struct s3_call {
     struct s3_object object;
 
     struct s3 *s3; /* these are its own */
-    struct latch *ended;
     unsigned acceptances;
     struct error fault; /* in adding a header */
 };

@@ -10,6 +10,7 @@
 #include <xxhash.h>
 
 #include "base/text.h"
+#include "ufs/await.h"
 #include "ufs/s3.h"
 #include "ufs/url.h"
 
@@ -157,7 +158,7 @@ char *s3_paging_cursor(const struct paging *paging)
     return length < 0 ? NULL : cursor;
 }
 
-void s3_paging_start(struct paging *paging, struct ufs *ufs, const char *cursor)
+static void set_out(struct paging *paging, struct ufs *ufs, const char *cursor)
 {
     static const struct http_hooks hooks = {.prepare = prepare, .conclude = conclude, .done = done};
 
@@ -171,24 +172,16 @@ void s3_paging_start(struct paging *paging, struct ufs *ufs, const char *cursor)
         paging->walk.landmark = strtoull(rest, &rest, 16);
         paging->walk.place = rest + (*rest == ' ');
     }
-    ufs_http_start(ufs, &paging->exchange);
 }
 
-static void wake_fetcher(struct paging *paging)
+void s3_paging_start(struct paging *paging, struct ufs *ufs, const char *cursor)
 {
-    latch_open(paging->fetched);
+    set_out(paging, ufs, cursor);
+    ufs_http_start(ufs, &paging->exchange);
 }
 
 int s3_paging_fetch(struct paging *paging, struct ufs *ufs, const char *cursor, struct error *err)
 {
-    struct latch fetched = LATCH_INIT;
-
-    paging->fetched = &fetched;
-    paging->done = wake_fetcher;
-    s3_paging_start(paging, ufs, cursor);
-    latch_wait(&fetched);
-    paging->fetched = NULL;
-    if (paging->exchange.error.code < 0)
-        *err = paging->exchange.error;
-    return paging->exchange.error.code;
+    set_out(paging, ufs, cursor);
+    return ufs_await_exchange(ufs, ufs_http_start, &paging->exchange, err);
 }

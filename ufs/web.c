@@ -10,6 +10,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "ufs/await.h"
 #include "ufs/ranged_get.h"
 #include "ufs/survey.h"
 #include "ufs/url.h"
@@ -26,11 +27,6 @@ struct indexing {
 struct list {
     struct indexing indexing;
     struct query *query;
-};
-
-struct probe {
-    struct indexing indexing;
-    struct latch answered;
 };
 
 static int prepare_index(struct http_exchange *exchange, struct http_request *request)
@@ -129,32 +125,23 @@ static void web_read(struct ufs *ufs, struct ufs_read *read)
     ranged_get(ufs, &dialect, read);
 }
 
-static void probe_done(struct http_exchange *exchange)
-{
-    latch_open(&CONTAINER_OF(exchange, struct probe, indexing.exchange)->answered);
-}
-
 static int web_probe(struct ufs *ufs, struct error *err)
 {
-    static const struct http_hooks hooks = {
-        .prepare = prepare_index, .conclude = conclude_index, .done = probe_done};
-    struct probe probe = {.indexing = {.exchange = {.hooks = &hooks, .impatient = true},
-                                       .ufs = ufs,
-                                       .folder = ufs->source->prefix},
-                          .answered = LATCH_INIT};
-    struct http_exchange *exchange = &probe.indexing.exchange;
+    static const struct http_hooks hooks = {.prepare = prepare_index, .conclude = conclude_index};
+    struct indexing indexing = {.exchange = {.hooks = &hooks, .impatient = true},
+                                .ufs = ufs,
+                                .folder = ufs->source->prefix};
+    struct http_exchange *exchange = &indexing.exchange;
 
-    ufs_http_start(ufs, exchange);
-    latch_wait(&probe.answered);
-    if (exchange->error.code == 0 && probe.indexing.index.count == 0)
+    int rc = ufs_await_exchange(ufs, ufs_http_start, exchange, err);
+    if (rc == 0 && indexing.index.count == 0)
         log_warn("the index page of %s/%s links to nothing in that folder, so it lists as empty",
                  ufs->source->store, ufs->source->prefix);
-    web_of(ufs)->versions_by_date = probe.indexing.index.is_json;
-    web_index_free(&probe.indexing.index);
-    if (exchange->error.code == 0)
+    web_of(ufs)->versions_by_date = indexing.index.is_json;
+    web_index_free(&indexing.index);
+    if (rc == 0)
         return 0;
-    *err = exchange->error;
-    if (err->code == -ENOENT)
+    if (rc == -ENOENT)
         return error_wrap(err, "there is no such folder; check the URL, or give a --manifest");
     if (exchange->reply.status == 403)
         return error_wrap(err, "the server shows no index page here; turn on its directory index, "
@@ -162,7 +149,7 @@ static int web_probe(struct ufs *ufs, struct error *err)
     if (exchange->reply.status == 0)
         return error_wrap(err,
                           "the server does not answer; check the URL, the network and its load");
-    return err->code;
+    return rc;
 }
 
 const struct ufs_ops web_ops = {
