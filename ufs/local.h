@@ -25,7 +25,7 @@ bool local_is_version(const struct stat *status, const char *version);
 bool local_was_version(const struct stat *status, const char *version, bool is_retimed);
 void local_describe(const struct ufs *ufs, const struct stat *status, struct stored *out);
 
-/* local_change.c */
+/* local_errand.c */
 
 /*
  * The first member of a change's question and answer, which holds no pointer to the asker's memory
@@ -48,11 +48,15 @@ int errand_run(struct ufs *ufs, const char *path, struct errand *errand, size_t 
 /* Counts as progress. It fails if the asker has given up, and may have gone on to other changes. */
 int errand_go_on(struct errand *errand, struct error *err);
 
+/* local_attributes.c */
+
 /* `fd` may be of O_PATH. Of something new, what the filesystem does not allow is passed over. */
 int local_apply(int fd, const struct attributes *attributes, bool is_new, struct error *err);
 
 /* Whether a positive errno says that this filesystem, or this user, cannot do such a thing. */
 bool local_means_not_allowed(int code);
+
+/* local_change.c */
 
 int local_sync_folder(int folder, struct error *err);
 

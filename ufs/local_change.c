@@ -4,7 +4,7 @@
  */
 #include <dirent.h>
 #include <fcntl.h>
-#include <stdlib.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -13,19 +13,6 @@
 #include "ufs/local.h"
 
 #define PARTS_MAX (1U << 20)
-
-struct waiter {
-    struct errand *errand;
-    struct error *outcome;
-    struct latch ended;
-};
-
-struct errand_job {
-    struct lane_job base;
-    struct waiter *waiter; /* only under a hold, and at the end */
-    size_t size;
-    max_align_t copy[];
-};
 
 struct change {
     struct errand errand;
@@ -39,123 +26,6 @@ struct change {
     bool is_described; /* `status` is of the same bytes as `version` */
     struct stat status;
 };
-
-static int run_errand(struct lane_job *base, const void *tree, struct error *err)
-{
-    struct errand_job *job = CONTAINER_OF(base, struct errand_job, base);
-    struct errand *errand = (struct errand *)job->copy;
-
-    errand->job = base;
-    errand->tree = tree;
-    int rc = errand->run(errand, err);
-    if (lane_hold(base, err) < 0)
-        return err->code;
-    memcpy(job->waiter->errand, errand, job->size);
-    lane_release(base);
-    return rc;
-}
-
-static void end_errand(struct lane_job *base, const struct error *outcome)
-{
-    struct waiter *waiter = CONTAINER_OF(base, struct errand_job, base)->waiter;
-
-    *waiter->outcome = *outcome;
-    latch_open(&waiter->ended);
-}
-
-int errand_run(struct ufs *ufs, const char *path, struct errand *errand, size_t size,
-               struct error *err)
-{
-    struct waiter waiter = {errand, err, LATCH_INIT};
-    struct errand_job *job = malloc(sizeof *job + size);
-
-    if (!job)
-        return error_no_memory(err);
-    (void)snprintf(errand->path, sizeof errand->path, "%s", path_below(ufs->source->prefix, path));
-    *job = (struct errand_job){{.run = run_errand, .end = end_errand}, &waiter, size};
-    memcpy(job->copy, errand, size);
-    ufs_count_request(ufs);
-    lane_submit(lane_of(ufs), &job->base);
-    latch_wait(&waiter.ended);
-    return err->code;
-}
-
-int errand_go_on(struct errand *errand, struct error *err)
-{
-    int rc = lane_hold(errand->job, err);
-
-    if (rc == 0)
-        lane_release(errand->job);
-    return rc;
-}
-
-bool local_means_not_allowed(int code)
-{
-    return code == EPERM || code == EINVAL || code == EOPNOTSUPP || code == ENOSYS;
-}
-
-static int apply_owner(int fd, const struct attributes *attributes, bool is_new)
-{
-    uid_t uid = attributes->given & ATTRIBUTE_UID ? attributes->uid : (uid_t)-1;
-    gid_t gid = attributes->given & ATTRIBUTE_GID ? attributes->gid : (gid_t)-1;
-    struct stat status;
-
-    if (attributes->given & ATTRIBUTE_GID_YIELDS && fstat(fd, &status) == 0 &&
-        status.st_gid != getegid())
-        gid = (gid_t)-1;
-    int rc = fchownat(fd, "", uid, gid, AT_EMPTY_PATH);
-    if (rc < 0 && is_new &&
-        local_means_not_allowed(errno)) /* the group alone may be ours to give */
-        rc = fchownat(fd, "", (uid_t)-1, gid, AT_EMPTY_PATH);
-    return rc;
-}
-
-/* A directory keeps the bits that no mount shows: its group's inheritance, and stickiness. */
-static int apply_mode(int fd, const char *name, mode_t mode)
-{
-    struct stat status;
-
-    if (fstat(fd, &status) < 0)
-        return -1;
-    mode &= ACCESSPERMS;
-    if (S_ISDIR(status.st_mode))
-        mode |= status.st_mode & (S_ISGID | S_ISVTX);
-    int rc = fchmod(fd, mode);
-    return rc < 0 && errno == EBADF ? chmod(name, mode) : rc;
-}
-
-static int apply_time(int fd, const char *name, int64_t mtime_ns)
-{
-    int64_t fraction_ns = (mtime_ns % NS_PER_S + NS_PER_S) % NS_PER_S;
-    const struct timespec times[] = {
-        {.tv_nsec = UTIME_OMIT}, {mtime_ns / NS_PER_S - (mtime_ns % NS_PER_S < 0), fraction_ns}};
-
-    int rc = futimens(fd, times);
-    return rc < 0 && errno == EBADF ? utimensat(AT_FDCWD, name, times, 0) : rc;
-}
-
-static int judge(int result, bool is_new, const char *what, struct error *err)
-{
-    if (result == 0 || (is_new && local_means_not_allowed(errno)))
-        return 0;
-    tree_change_error(errno == EOPNOTSUPP ? -EPERM : -errno, err);
-    return error_wrap(err, "cannot set its %s", what);
-}
-
-int local_apply(int fd, const struct attributes *attributes, bool is_new, struct error *err)
-{
-    char name[64]; /* by which a descriptor of O_PATH can be changed */
-    int rc = 0;
-
-    (void)snprintf(name, sizeof name, "/proc/self/fd/%d", fd);
-    if (attributes->given & (ATTRIBUTE_UID | ATTRIBUTE_GID))
-        rc = judge(apply_owner(fd, attributes, is_new), is_new, "owner", err);
-    if (rc == 0 && attributes->given & ATTRIBUTE_MODE)
-        rc = judge(apply_mode(fd, name, attributes->mode), is_new, "mode", err);
-    if (rc == 0 && attributes->given & ATTRIBUTE_MTIME)
-        rc = judge(apply_time(fd, name, attributes->mtime_ns), is_new, "time", err);
-    return rc;
-}
 
 int local_sync_folder(int folder, struct error *err)
 {

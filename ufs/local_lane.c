@@ -327,19 +327,33 @@ void lane_submit(struct lane *lane, struct lane_job *job)
     }
 }
 
-static void end_check(struct lane_job *job, const struct error *outcome)
+static void wake_waiter(struct lane_job *job, const struct error *outcome)
 {
     *job->waiter->outcome = *outcome;
     latch_open(&job->waiter->ended);
+}
+
+static void submit_for(struct lane_waiter *waiter, struct lane *lane, struct lane_job *job)
+{
+    job->waiter = waiter;
+    job->end = wake_waiter;
+    lane_submit(lane, job);
+}
+
+int lane_run(struct lane *lane, struct lane_job *job, struct error *err)
+{
+    struct lane_waiter waiter = {err, LATCH_INIT};
+
+    submit_for(&waiter, lane, job);
+    latch_wait(&waiter.ended);
+    return err->code;
 }
 
 int lane_check(struct lane *lane, struct lane_job *job, struct error *err)
 {
     struct lane_waiter waiter = {err, LATCH_INIT};
 
-    job->waiter = &waiter;
-    job->end = end_check;
-    lane_submit(lane, job);
+    submit_for(&waiter, lane, job);
     if (latch_wait_ms(&waiter.ended, CHECK_MS))
         return err->code;
     lane_stop(lane);

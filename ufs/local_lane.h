@@ -65,8 +65,8 @@ void lane_submit(struct lane *lane, struct lane_job *job);
 int lane_hold(struct lane_job *job, struct error *err);
 void lane_release(struct lane_job *job);
 
-/*
- * For the checks at a program's start: runs `job`, which needs no end(), and returns its outcome.
- * If that takes more than a few seconds, it stops the lane and returns -EIO.
- */
+/* Submits `job`, which needs no end(), waits for it, and returns its outcome. */
+int lane_run(struct lane *lane, struct lane_job *job, struct error *err);
+
+/* Likewise for the checks at a start: after a few seconds it stops the lane, with -EIO. */
 int lane_check(struct lane *lane, struct lane_job *job, struct error *err);
