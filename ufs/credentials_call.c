@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "ufs/aws_xml.h"
+#include "ufs/http_site.h"
 
 #define ATTEMPTS_MAX 3
 #define PAUSE_MS 200
@@ -31,8 +32,7 @@ static int on_progress(void *arg, curl_off_t to_get, curl_off_t got, curl_off_t 
 
 static void configure(CURL *easy, struct call *call, const struct provider_context *context)
 {
-    const char *proxy = call->is_nearby ? "" : context->site->proxy;
-
+    http_configure(easy, call->is_nearby ? "" : context->site->proxy, context->site->ca_bundle);
     curl_easy_setopt(easy, CURLOPT_URL, call->request.url.data);
     curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, call->method);
     curl_easy_setopt(easy, CURLOPT_HTTPHEADER, call->request.headers);
@@ -43,17 +43,8 @@ static void configure(CURL *easy, struct call *call, const struct provider_conte
     curl_easy_setopt(easy, CURLOPT_XFERINFOFUNCTION, on_progress);
     curl_easy_setopt(easy, CURLOPT_XFERINFODATA, context);
     curl_easy_setopt(easy, CURLOPT_NOPROGRESS, 0L);
-    curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
-    curl_easy_setopt(easy, CURLOPT_USERAGENT, "warmfs/" WARMFS_VERSION);
     curl_easy_setopt(easy, CURLOPT_TIMEOUT_MS,
                      call->is_nearby ? NEARBY_LIMIT_MS : DISTANT_LIMIT_MS);
-    curl_easy_setopt(easy, CURLOPT_PROXY, proxy);
-    if (proxy) /* the environment's exceptions are to its own proxy */
-        curl_easy_setopt(easy, CURLOPT_NOPROXY, "");
-    if (context->site->ca_bundle) {
-        curl_easy_setopt(easy, CURLOPT_CAINFO, context->site->ca_bundle);
-        curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
-    }
 }
 
 static void erase(struct writer *reply)
@@ -61,7 +52,6 @@ static void erase(struct writer *reply)
     if (reply->data)
         explicit_bzero(reply->data, reply->size);
     writer_free(reply);
-    *reply = (struct writer){0};
 }
 
 static int code_of(long status, const char *name)

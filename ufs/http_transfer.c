@@ -7,6 +7,8 @@
 
 #include "base/clock.h"
 #include "ufs/http_body.h"
+#include "ufs/http_site.h"
+#include "ufs/http_sockets.h"
 #include "ufs/url.h"
 
 #define RECEIVE_BUFFER_BYTES (128 * KIB)
@@ -38,9 +40,7 @@ struct http_transfer {
 };
 
 struct http_multi {
-    CURLM *curl;
-    struct event_base *base;
-    struct event *timer;
+    struct http_sockets sockets;
     struct origin_meter *meter;
     http_ended_fn *ended;
     http_paused_fn *paused;
@@ -237,7 +237,7 @@ static void recycle(struct http_transfer *transfer)
 
 void http_transfer_abandon(struct http_transfer *transfer)
 {
-    curl_multi_remove_handle(transfer->multi->curl, transfer->easy);
+    curl_multi_remove_handle(transfer->multi->sockets.curl, transfer->easy);
     recycle(transfer);
 }
 
@@ -253,7 +253,7 @@ static int launch(struct http_transfer *transfer, const char *url)
         return error_no_memory(err);
     curl_easy_setopt(transfer->easy, CURLOPT_HTTPHEADER,
                      sends_all ? request->credentials : request->headers);
-    CURLMcode code = curl_multi_add_handle(transfer->multi->curl, transfer->easy);
+    CURLMcode code = curl_multi_add_handle(transfer->multi->sockets.curl, transfer->easy);
     return code == CURLM_OK ? 0 : error_set(err, -EIO, "libcurl: %s", curl_multi_strerror(code));
 }
 
@@ -277,70 +277,24 @@ static int follow(struct http_transfer *transfer, const char *url)
     if (++transfer->redirects > REDIRECTS_MAX)
         return error_set(err, -EIO, "it redirects more than %d times", REDIRECTS_MAX);
     transfer->abroad |= !url_same_origin((const char *)transfer->request.url.data, url);
-    curl_multi_remove_handle(transfer->multi->curl, transfer->easy);
+    curl_multi_remove_handle(transfer->multi->sockets.curl, transfer->easy);
     return launch(transfer, url);
 }
 
-int64_t http_site_now_s(const struct http_site *site)
+static void on_finished(CURL *easy, CURLcode code)
 {
-    return time(NULL) + site->clock_ahead_s;
-}
+    char *private = NULL;
 
-static void drive(struct http_multi *multi, curl_socket_t socket, int events)
-{
-    int count;
-
-    curl_multi_socket_action(multi->curl, socket, events, &count);
-    for (CURLMsg *message; (message = curl_multi_info_read(multi->curl, &count));) {
-        char *private = NULL;
-        curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &private);
-        struct http_transfer *transfer = (struct http_transfer *)private;
-        struct http_exchange *exchange = transfer->exchange;
-        const char *onward = redirect_of(transfer, message->data.result);
-        int verdict = onward ? follow(transfer, onward) : judge(transfer, message->data.result);
-        if (onward && verdict == 0)
-            continue;
-        http_transfer_abandon(transfer);
-        multi->ended(exchange, verdict);
-    }
-}
-
-static void on_socket_ready(evutil_socket_t socket, short what, void *multi)
-{
-    drive(multi, socket,
-          (what & EV_READ ? CURL_CSELECT_IN : 0) | (what & EV_WRITE ? CURL_CSELECT_OUT : 0));
-}
-
-static void on_timer(evutil_socket_t none, short what, void *multi)
-{
-    drive(multi, CURL_SOCKET_TIMEOUT, 0);
-}
-
-/* Out of memory, the socket goes unwatched and its transfer times out. */
-static int watch_socket(CURL *easy, curl_socket_t socket, int what, void *arg, void *old_event)
-{
-    struct http_multi *multi = arg;
-    struct event *event = NULL;
-
-    if (old_event)
-        event_free(old_event);
-    if (what != CURL_POLL_REMOVE) {
-        int events = (what & CURL_POLL_IN ? EV_READ : 0) | (what & CURL_POLL_OUT ? EV_WRITE : 0);
-        event =
-            event_new(multi->base, socket, (short)(events | EV_PERSIST), on_socket_ready, multi);
-        if (event)
-            event_add(event, NULL);
-    }
-    curl_multi_assign(multi->curl, socket, event);
-    return 0;
-}
-
-static int set_timer(CURLM *curl, long delay_ms, void *arg)
-{
-    struct http_multi *multi = arg;
-    struct timeval delay = timeval_from_ms(MAX(delay_ms, 0L));
-
-    return delay_ms < 0 ? event_del(multi->timer) : event_add(multi->timer, &delay);
+    curl_easy_getinfo(easy, CURLINFO_PRIVATE, &private);
+    struct http_transfer *transfer = (struct http_transfer *)private;
+    struct http_multi *multi = transfer->multi;
+    struct http_exchange *exchange = transfer->exchange;
+    const char *onward = redirect_of(transfer, code);
+    int verdict = onward ? follow(transfer, onward) : judge(transfer, code);
+    if (onward && verdict == 0)
+        return;
+    http_transfer_abandon(transfer);
+    multi->ended(exchange, verdict);
 }
 
 /* The options that hold for every request. Content decoding stays off: we serve stored bytes. */
@@ -355,11 +309,9 @@ static void configure(struct http_transfer *transfer)
     curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body);
     curl_easy_setopt(easy, CURLOPT_WRITEDATA, transfer);
     curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, (long)RECEIVE_BUFFER_BYTES);
-    curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L);
     curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
     curl_easy_setopt(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
-    curl_easy_setopt(easy, CURLOPT_USERAGENT, "warmfs/" WARMFS_VERSION);
     /* Stores limit each connection's rate, so HTTP/2's one shared connection would be slower. */
     curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
 #if CURL_AT_LEAST_VERSION(7, 85, 0)
@@ -367,32 +319,6 @@ static void configure(struct http_transfer *transfer)
 #else
     curl_easy_setopt(easy, CURLOPT_PROTOCOLS, (long)(CURLPROTO_HTTP | CURLPROTO_HTTPS));
 #endif
-}
-
-/*
- * After an ordinary close the kernel goes on sending what it holds. A change that was given up in
- * an outage would then arrive when that ends, and undo a newer one.
- */
-static int forbid_lingering(void *none, curl_socket_t socket, curlsocktype purpose)
-{
-    const struct linger reset = {.l_onoff = 1, .l_linger = 0};
-
-    (void)setsockopt(socket, SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
-    return CURL_SOCKOPT_OK;
-}
-
-static void set_site(CURL *easy, const struct http_site *site)
-{
-    if (site->takes_changes)
-        curl_easy_setopt(easy, CURLOPT_SOCKOPTFUNCTION, forbid_lingering);
-    curl_easy_setopt(easy, CURLOPT_PROXY, site->proxy);
-    if (site->proxy) /* the environment's exceptions are to its own proxy */
-        curl_easy_setopt(easy, CURLOPT_NOPROXY, "");
-    if (site->ca_bundle)
-        curl_easy_setopt(easy, CURLOPT_CAINFO, site->ca_bundle);
-    /* With a folder of certificates too, libcurl would parse the bundle for every connection. */
-    if (site->ca_bundle || curl_version_info(CURLVERSION_NOW)->cainfo)
-        curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
 }
 
 static struct http_transfer *take_transfer(struct http_multi *multi)
@@ -448,7 +374,7 @@ int http_transfer_begin(struct http_multi *multi, struct http_exchange *exchange
         .multi = multi, .easy = transfer->easy, .exchange = exchange, .heard_ms = clock_now_ms()};
     exchange->reply = (struct http_reply){0};
     configure(transfer);
-    set_site(transfer->easy, exchange->site);
+    http_site_configure(transfer->easy, exchange->site);
     int rc = send_request(transfer);
     if (rc < 0) {
         recycle(transfer);
@@ -482,36 +408,22 @@ int64_t http_multi_served_ms(const struct http_multi *multi)
     return multi->served_ms;
 }
 
-static void set_up_curl(void)
-{
-    curl_global_init(CURL_GLOBAL_DEFAULT); /* on failure, curl_multi_init() fails too */
-}
-
 int http_multi_create(struct loop *loop, unsigned connections, struct origin_meter *meter,
                       http_ended_fn *ended, http_paused_fn *paused, struct http_multi **out,
                       struct error *err)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     struct http_multi *multi = calloc(1, sizeof *multi);
 
     if (!multi)
         return error_no_memory(err);
-    pthread_once(&once, set_up_curl);
-    multi->base = loop_base(loop);
+    int rc = http_sockets_open(&multi->sockets, loop, connections, on_finished, err);
+    if (rc < 0) {
+        free(multi);
+        return rc;
+    }
     multi->meter = meter;
     multi->ended = ended;
     multi->paused = paused;
-    multi->timer = evtimer_new(multi->base, on_timer, multi);
-    multi->curl = curl_multi_init();
-    if (!multi->timer || !multi->curl) {
-        http_multi_destroy(multi);
-        return error_no_memory(err);
-    }
-    curl_multi_setopt(multi->curl, CURLMOPT_SOCKETFUNCTION, watch_socket);
-    curl_multi_setopt(multi->curl, CURLMOPT_SOCKETDATA, multi);
-    curl_multi_setopt(multi->curl, CURLMOPT_TIMERFUNCTION, set_timer);
-    curl_multi_setopt(multi->curl, CURLMOPT_TIMERDATA, multi);
-    curl_multi_setopt(multi->curl, CURLMOPT_MAXCONNECTS, (long)connections);
     *out = multi;
     return 0;
 }
@@ -523,8 +435,6 @@ void http_multi_destroy(struct http_multi *multi)
         curl_easy_cleanup(transfer->easy);
         free(transfer);
     }
-    curl_multi_cleanup(multi->curl);
-    if (multi->timer)
-        event_free(multi->timer);
+    http_sockets_close(&multi->sockets);
     free(multi);
 }
