@@ -160,24 +160,14 @@ int provider_ask_instance(const struct provider *provider, struct credentials *o
     return rc;
 }
 
-static void put_parameter(struct writer *form, const char *name, const char *value)
-{
-    if (!value)
-        return;
-    url_put(form, form->size > 0 ? "&" : "");
-    url_put(form, name);
-    url_put(form, "=");
-    url_put_encoded(form, value, "");
-}
-
 static struct writer begin_form(const char *action, const char *role, const char *session)
 {
     struct writer form = {0};
 
-    put_parameter(&form, "Action", action);
-    put_parameter(&form, "Version", "2011-06-15");
-    put_parameter(&form, "RoleArn", role);
-    put_parameter(&form, "RoleSessionName", session ? session : "warmfs");
+    url_put_parameter(&form, "Action", action);
+    url_put_parameter(&form, "Version", "2011-06-15");
+    url_put_parameter(&form, "RoleArn", role);
+    url_put_parameter(&form, "RoleSessionName", session ? session : "warmfs");
     return form;
 }
 
@@ -249,7 +239,7 @@ static int trade_token(const struct provider *provider, const char *file, const 
     if (rc < 0)
         return rc;
     struct writer form = begin_form(action, role, session);
-    put_parameter(&form, "WebIdentityToken", text_trim(token));
+    url_put_parameter(&form, "WebIdentityToken", text_trim(token));
     secret_free(token);
     return call_sts(provider, action, &form, NULL, out, err);
 }
@@ -291,8 +281,8 @@ int provider_assume_role(const struct provider *provider, struct credentials *ou
         return rc;
     struct writer form = begin_form(action, aws_profile_get(profile, "role_arn"),
                                     aws_profile_get(profile, "role_session_name"));
-    put_parameter(&form, "ExternalId", aws_profile_get(profile, "external_id"));
-    put_parameter(&form, "DurationSeconds", aws_profile_get(profile, "duration_seconds"));
+    url_put_parameter(&form, "ExternalId", aws_profile_get(profile, "external_id"));
+    url_put_parameter(&form, "DurationSeconds", aws_profile_get(profile, "duration_seconds"));
     rc = call_sts(provider, action, &form, &base, out, err);
     credentials_free(&base);
     return rc;

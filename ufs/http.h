@@ -20,6 +20,7 @@ struct http_exchange;
 struct curl_slist;
 
 #define HTTP_UNKNOWN INT64_C(-1)
+#define HTTP_ETAG_SIZE (VERSION_LENGTH_MAX - 32) /* a version may hold one and a date */
 
 /* A server as one source reaches it. Starts zeroed but for the first part. */
 struct http_site {
@@ -69,7 +70,7 @@ struct http_reply {
     bool redirected;     /* valid only during conclude() */
     bool is_from_python;
     bool etag_is_weak;
-    char etag[VERSION_LENGTH_MAX - 32]; /* without quotes; "" if there is none or it is too long */
+    char etag[HTTP_ETAG_SIZE]; /* without quotes; "" if there is none or it is too long */
     char content_type[64];
     char bucket_region[32];
     const char *url;    /* after redirects; valid only during conclude() */

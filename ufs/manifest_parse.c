@@ -188,7 +188,7 @@ static void check_time(struct parser *parser, const struct manifest_row *row)
 static int take_record(void *arg, struct manifest_record *record, struct error *err)
 {
     struct parser *parser = arg;
-    char etag[sizeof((struct http_reply *)NULL)->etag];
+    char etag[HTTP_ETAG_SIZE];
     const char *mtime = record->fields[FIELD_MTIME];
     struct manifest_row row = {.path = "",
                                .etag = etag,

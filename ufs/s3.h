@@ -54,6 +54,13 @@ char *s3_paging_cursor(const struct paging *paging);
 /* As s3_paging_start(), and waits. It does not call `done`, but returns the outcome. */
 int s3_paging_fetch(struct paging *paging, struct ufs *ufs, const char *cursor, struct error *err);
 
+/* Returns 0 for the next page, 1 if it has seen enough, or an error. */
+typedef int s3_page_visitor(void *arg, const struct s3_page *page, struct error *err);
+
+/* Fetches page after page from the first, each as `wanted` says, and waits. */
+int s3_paging_visit(const struct paging *wanted, struct ufs *ufs, s3_page_visitor *visit, void *arg,
+                    struct error *err);
+
 /* s3_stat.c: what a path is, and which version. */
 
 void s3_stat(struct ufs *ufs, struct query *query);

@@ -58,13 +58,11 @@ static int prepare(struct http_exchange *exchange, struct http_request *request)
     char number[32];
 
     if (call->part_number > 0) {
-        (void)snprintf(number, sizeof number, "partNumber=%u&", call->part_number);
-        url_put(&query, number);
+        (void)snprintf(number, sizeof number, "%u", call->part_number);
+        url_put_parameter(&query, "partNumber", number);
     }
-    if (call->upload_id) {
-        url_put(&query, *call->upload_id ? "uploadId=" : "uploads=");
-        url_put_encoded(&query, call->upload_id, "");
-    }
+    if (call->upload_id)
+        url_put_parameter(&query, *call->upload_id ? "uploadId" : "uploads", call->upload_id);
     put_u8(&query, '\0');
     request->method = call->method;
     request->head_only = is_method(call, "HEAD");
@@ -156,7 +154,7 @@ static int conclude(struct http_exchange *exchange)
     const struct http_reply *reply = &exchange->reply;
     struct xml body = xml_over(reply->body.data, reply->body.size);
     struct s3_object *object = &call->object;
-    char text[S3_ETAG_SIZE + 4];
+    char text[HTTP_ETAG_SIZE + 4];
     struct xml result;
 
     if (reply->status / 100 != 2 || xml_find(body, "Error", &result) ||

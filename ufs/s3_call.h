@@ -5,13 +5,11 @@
 #include "ufs/journal.h"
 #include "ufs/s3.h"
 
-#define S3_ETAG_SIZE sizeof(((struct http_reply *)NULL)->etag)
-
 /* What a store says of an object or a part. */
 struct s3_object {
-    char etag[S3_ETAG_SIZE]; /* "" if it gave none */
-    int64_t size;            /* of a HEAD, or HTTP_UNKNOWN */
-    int64_t modified_s;      /* failing that, the time of the reply */
+    char etag[HTTP_ETAG_SIZE]; /* "" if it gave none */
+    int64_t size;              /* of a HEAD, or HTTP_UNKNOWN */
+    int64_t modified_s;        /* failing that, the time of the reply */
 };
 
 /* The caller fills in the first part, and zeroes the rest. */

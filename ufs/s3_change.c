@@ -19,6 +19,8 @@ struct removal {
 
 /* What the first keys under a folder show. */
 struct glance {
+    const char *folder;
+    const char *leaving; /* a name that does not count, or NULL */
     bool has_marker;
     bool has_others;
 };
@@ -35,40 +37,35 @@ static bool is_marker_of(const char *folder, const char *key)
     return text_starts_with(key, folder) && strcmp(key + strlen(folder), "/") == 0;
 }
 
-/* Looks past `leaving`, unless that is NULL. A page may be short and yet not be the last. */
-static int glance_at(struct ufs *ufs, const char *folder, const char *leaving, struct glance *out,
-                     struct error *err)
+static int glance_at_page(void *arg, const struct s3_page *page, struct error *err)
 {
-    char *cursor = NULL;
-    int rc;
+    struct glance *glance = arg;
+    const char *leaving = glance->leaving;
 
-    *out = (struct glance){0};
-    do {
-        struct paging paging = {.path = folder, .max_keys = GLANCE_KEYS};
+    for (size_t i = 0; i < page->count; i++) {
+        const char *key = page->items[i].key;
 
-        rc = s3_paging_fetch(&paging, ufs, cursor ? cursor : "", err);
-        for (size_t i = 0; i < paging.page.count; i++) {
-            const char *key = paging.page.items[i].key;
-            if (is_marker_of(folder, key))
-                out->has_marker = true;
-            else if (!leaving || (strcmp(key, leaving) != 0 && !is_marker_of(leaving, key)))
-                out->has_others = true;
-        }
-        free(cursor);
-        cursor = NULL;
-        if (rc == 0 && !out->has_others && paging.page.next &&
-            !(cursor = s3_paging_cursor(&paging)))
-            rc = error_no_memory(err);
-        s3_page_free(&paging.page);
-    } while (cursor);
-    return rc;
+        if (is_marker_of(glance->folder, key))
+            glance->has_marker = true;
+        else if (!leaving || (strcmp(key, leaving) != 0 && !is_marker_of(leaving, key)))
+            glance->has_others = true;
+    }
+    return glance->has_others;
+}
+
+/* A page may be short and yet not be the last. */
+static int take_glance(struct ufs *ufs, struct glance *glance, struct error *err)
+{
+    const struct paging wanted = {.path = glance->folder, .max_keys = GLANCE_KEYS};
+
+    return s3_paging_visit(&wanted, ufs, glance_at_page, glance, err);
 }
 
 int s3_check_empty(struct ufs *ufs, const char *folder, bool *has_marker, struct error *err)
 {
-    struct glance glance;
+    struct glance glance = {folder};
 
-    int rc = glance_at(ufs, folder, NULL, &glance, err);
+    int rc = take_glance(ufs, &glance, err);
     *has_marker = glance.has_marker;
     return rc == 0 && glance.has_others
                ? error_set(err, -ENOTEMPTY, "there are keys under %.300s/", folder)
@@ -79,9 +76,9 @@ int s3_check_empty(struct ufs *ufs, const char *folder, bool *has_marker, struct
 static int keep_folder(struct ufs *ufs, const char *folder, const char *leaving, bool *is_marked,
                        struct error *err)
 {
-    struct glance glance;
+    struct glance glance = {folder, leaving};
 
-    int rc = glance_at(ufs, folder, leaving, &glance, err);
+    int rc = take_glance(ufs, &glance, err);
     *is_marked = glance.has_marker || !glance.has_others;
     if (rc == 0 && !glance.has_marker && !glance.has_others)
         rc = s3_put_marker(ufs, folder, err);

@@ -25,8 +25,8 @@
 /* One key. A marker has no ETags here: there is nothing in it to lose. */
 struct passage {
     char below[S3_KEY_LENGTH_MAX + 1]; /* what follows the directory's slash */
-    char old_etag[S3_ETAG_SIZE];
-    char new_etag[S3_ETAG_SIZE];
+    char old_etag[HTTP_ETAG_SIZE];
+    char new_etag[HTTP_ETAG_SIZE];
     bool is_copied;
 };
 
@@ -85,14 +85,6 @@ static int move_file(struct ufs *ufs, struct ufs_move *move, struct error *err)
     return leave(ufs, move, remove_original, &(struct file_move){ufs, move}, err);
 }
 
-static int make_key(char out[S3_KEY_LENGTH_MAX + 1], const char *folder, const char *below,
-                    struct error *err)
-{
-    if (snprintf(out, S3_KEY_LENGTH_MAX + 1, "%s/%s", folder, below) > S3_KEY_LENGTH_MAX)
-        return error_set(err, -ENAMETOOLONG, "a key has %d bytes at most", S3_KEY_LENGTH_MAX);
-    return 0;
-}
-
 static int copy_item(const struct migration *migration, const struct s3_item *item,
                      struct passage *passage, struct error *err)
 {
@@ -102,7 +94,7 @@ static int copy_item(const struct migration *migration, const struct s3_item *it
 
     if (item->is_garbled || !below || strlen(item->key) == strlen(migration->move->from))
         return error_set(err, -EILSEQ, "that key cannot be named in a request");
-    int rc = make_key(to, migration->move->to, below, err);
+    int rc = s3_make_key(to, migration->move->to, below, err);
     if (rc < 0)
         return rc;
     (void)snprintf(passage->below, sizeof passage->below, "%s", below);
@@ -158,9 +150,9 @@ static int recall(struct spool *spool, struct passage *out, struct error *err)
         return rc;
     (void)snprintf(out->below, sizeof out->below, "%s", get_string(&record, sizeof out->below - 1));
     (void)snprintf(out->old_etag, sizeof out->old_etag, "%s",
-                   get_string(&record, S3_ETAG_SIZE - 1));
+                   get_string(&record, HTTP_ETAG_SIZE - 1));
     (void)snprintf(out->new_etag, sizeof out->new_etag, "%s",
-                   get_string(&record, S3_ETAG_SIZE - 1));
+                   get_string(&record, HTTP_ETAG_SIZE - 1));
     return record.failed ? error_set(err, -EIO, "the list of copied keys is damaged") : 1;
 }
 
@@ -179,25 +171,21 @@ static int copy_batch(struct migration *migration, const struct s3_item *items, 
     return rc;
 }
 
+static int copy_page(void *migration, const struct s3_page *page, struct error *err)
+{
+    int rc = 0;
+
+    for (size_t at = 0; rc == 0 && at < page->count; at += BATCH_KEYS)
+        rc = copy_batch(migration, page->items + at, MIN(page->count - at, BATCH_KEYS), err);
+    return rc;
+}
+
 static int copy_all(struct migration *migration, struct error *err)
 {
-    char *cursor = NULL;
-    int rc;
+    const struct paging wanted = {
+        .path = migration->move->from, .is_deep = true, .max_keys = BATCH_KEYS};
 
-    do {
-        struct paging paging = {
-            .path = migration->move->from, .is_deep = true, .max_keys = BATCH_KEYS};
-        const struct s3_page *page = &paging.page;
-
-        rc = s3_paging_fetch(&paging, migration->ufs, cursor ? cursor : "", err);
-        for (size_t at = 0; rc == 0 && at < page->count; at += BATCH_KEYS)
-            rc = copy_batch(migration, page->items + at, MIN(page->count - at, BATCH_KEYS), err);
-        free(cursor);
-        cursor = NULL;
-        if (rc == 0 && page->next && !(cursor = s3_paging_cursor(&paging)))
-            rc = error_no_memory(err);
-        s3_page_free(&paging.page);
-    } while (cursor);
+    int rc = s3_paging_visit(&wanted, migration->ufs, copy_page, migration, err);
     if (rc == 0 && migration->spool.bytes == 0 && migration->move->stage != MOVE_ARRIVED)
         return error_set(err, -ENOENT, "there is no such folder");
     return rc;
@@ -221,7 +209,7 @@ static int delete_passage(const struct migration *migration, const char *folder,
 {
     char key[S3_KEY_LENGTH_MAX + 1];
 
-    if (make_key(key, folder, below, err) < 0 ||
+    if (s3_make_key(key, folder, below, err) < 0 ||
         s3_delete(migration->ufs, key, *etag ? etag : NULL, err) < 0)
         return error_wrap(err, "%.300s", key);
     return 0;
@@ -244,7 +232,7 @@ static int delete_copy(void *arg, size_t index, struct error *err)
 
     if (!*passage->below && migration->target_had_marker)
         return 0;
-    if (make_key(original, migration->move->from, passage->below, err) < 0 ||
+    if (s3_make_key(original, migration->move->from, passage->below, err) < 0 ||
         (*passage->old_etag && s3_head(migration->ufs, original, &object, NULL, err) < 0))
         return error_wrap(err, "%.300s", original);
     return delete_passage(migration, migration->move->to, passage->below, passage->new_etag, err);

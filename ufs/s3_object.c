@@ -47,13 +47,21 @@ int s3_put(struct ufs *ufs, const struct s3_put *put, struct s3_object *out, str
     return need_etag(rc, out, err);
 }
 
+int s3_make_key(char out[S3_KEY_LENGTH_MAX + 1], const char *folder, const char *below,
+                struct error *err)
+{
+    if (snprintf(out, S3_KEY_LENGTH_MAX + 1, "%s/%s", folder, below) > S3_KEY_LENGTH_MAX)
+        return error_set(err, -ENAMETOOLONG, "a key has %d bytes at most", S3_KEY_LENGTH_MAX);
+    return 0;
+}
+
 int s3_put_marker(struct ufs *ufs, const char *folder, struct error *err)
 {
     char key[S3_KEY_LENGTH_MAX + 1];
     struct s3_object object;
 
-    if (snprintf(key, sizeof key, "%s/", folder) > S3_KEY_LENGTH_MAX)
-        return error_set(err, -ENAMETOOLONG, "a key has %d bytes at most", S3_KEY_LENGTH_MAX);
+    if (s3_make_key(key, folder, "", err) < 0)
+        return err->code;
     return put_once(ufs, &(struct s3_put){.key = key}, &object, err);
 }
 
@@ -132,7 +140,7 @@ static bool is_made_of(const char *whole, char *const *etags, unsigned count)
     EVP_MD_CTX *context = EVP_MD_CTX_new();
     uint8_t digest[MD5_DIGEST_LENGTH];
     char hex[2 * MD5_DIGEST_LENGTH + 1];
-    char expected[S3_ETAG_SIZE];
+    char expected[HTTP_ETAG_SIZE];
     size_t size;
 
     bool is_good = context && EVP_DigestInit_ex(context, EVP_md5(), NULL);

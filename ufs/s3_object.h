@@ -18,6 +18,10 @@ struct s3_put {
 
 int s3_put(struct ufs *ufs, const struct s3_put *put, struct s3_object *out, struct error *err);
 
+/* "FOLDER/BELOW", or -ENAMETOOLONG. It asks nobody. */
+int s3_make_key(char out[S3_KEY_LENGTH_MAX + 1], const char *folder, const char *below,
+                struct error *err);
+
 /* The empty object "FOLDER/". */
 int s3_put_marker(struct ufs *ufs, const char *folder, struct error *err);
 

@@ -74,7 +74,7 @@ static int64_t parse_size(const char *text)
 static int read_item(const struct xml_element *element, bool is_encoded, struct s3_item *item,
                      struct error *err)
 {
-    char etag[sizeof((struct http_reply *)NULL)->etag];
+    char etag[HTTP_ETAG_SIZE];
     char text[sizeof etag + 4];
     struct xml key;
 

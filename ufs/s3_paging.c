@@ -22,14 +22,6 @@ static struct paging *paging_of(struct http_exchange *exchange)
     return CONTAINER_OF(exchange, struct paging, exchange);
 }
 
-static void put_parameter(struct writer *query, const char *name, const char *value)
-{
-    url_put(query, query->size > 0 ? "&" : "");
-    url_put(query, name);
-    url_put(query, "=");
-    url_put_encoded(query, value, "");
-}
-
 static int prepare(struct http_exchange *exchange, struct http_request *request)
 {
     const struct paging *paging = paging_of(exchange);
@@ -40,17 +32,17 @@ static int prepare(struct http_exchange *exchange, struct http_request *request)
 
     (void)snprintf(max_keys, sizeof max_keys, "%u", paging->max_keys);
     if (*place && !paging->walk.by_marker)
-        put_parameter(&query, "continuation-token", place);
+        url_put_parameter(&query, "continuation-token", place);
     if (!paging->is_deep)
-        put_parameter(&query, "delimiter", "/");
+        url_put_parameter(&query, "delimiter", "/");
     if (s3->ufs.source->settings.list_encoding != LIST_ENCODING_NONE)
-        put_parameter(&query, "encoding-type", "url");
+        url_put_parameter(&query, "encoding-type", "url");
     if (!paging->walk.by_marker)
-        put_parameter(&query, "list-type", "2");
+        url_put_parameter(&query, "list-type", "2");
     else if (*place)
-        put_parameter(&query, "marker", place);
-    put_parameter(&query, "max-keys", max_keys);
-    put_parameter(&query, "prefix", paging->path);
+        url_put_parameter(&query, "marker", place);
+    url_put_parameter(&query, "max-keys", max_keys);
+    url_put_parameter(&query, "prefix", paging->path);
     url_put(&query, *paging->path && !paging->by_name ? "%2F" : "");
     put_u8(&query, '\0');
 
@@ -184,4 +176,25 @@ int s3_paging_fetch(struct paging *paging, struct ufs *ufs, const char *cursor, 
 {
     set_out(paging, ufs, cursor);
     return ufs_await_exchange(ufs, ufs_http_start, &paging->exchange, err);
+}
+
+int s3_paging_visit(const struct paging *wanted, struct ufs *ufs, s3_page_visitor *visit, void *arg,
+                    struct error *err)
+{
+    char *cursor = NULL;
+    int rc;
+
+    do {
+        struct paging paging = *wanted;
+
+        rc = s3_paging_fetch(&paging, ufs, cursor ?: "", err);
+        if (rc == 0)
+            rc = visit(arg, &paging.page, err);
+        free(cursor);
+        cursor = NULL;
+        if (rc == 0 && paging.page.next && !(cursor = s3_paging_cursor(&paging)))
+            rc = error_no_memory(err);
+        s3_page_free(&paging.page);
+    } while (cursor);
+    return MIN(rc, 0);
 }

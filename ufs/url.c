@@ -31,6 +31,16 @@ void url_put_encoded(struct writer *out, const char *text, const char *keep)
     }
 }
 
+void url_put_parameter(struct writer *out, const char *name, const char *value)
+{
+    if (!value)
+        return;
+    url_put(out, out->size > 0 ? "&" : "");
+    url_put(out, name);
+    url_put(out, "=");
+    url_put_encoded(out, value, "");
+}
+
 static int hex_value(char digit)
 {
     if (!isxdigit((unsigned char)digit))

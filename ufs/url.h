@@ -11,6 +11,9 @@ void url_put(struct writer *out, const char *text);
 /* Appends `text` with all but letters, digits, "-._~" and the bytes of `keep` as %XX. */
 void url_put_encoded(struct writer *out, const char *text, const char *keep);
 
+/* Appends NAME=VALUE to a query or a form, with the value encoded. Nothing if `value` is NULL. */
+void url_put_parameter(struct writer *out, const char *name, const char *value);
+
 /*
  * Decodes %XX in place. A % that begins no escape stands for itself, as it does in browsers.
  * False if the text holds %00.
