@@ -1,13 +1,13 @@
 #include "base/process.h"
 
-static _Atomic bool has_begun;
+static _Atomic bool is_guest;
 
 void process_become_guest(void)
 {
-    has_begun = true;
+    is_guest = true;
 }
 
 bool process_is_guest(void)
 {
-    return has_begun;
+    return is_guest;
 }

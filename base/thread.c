@@ -53,13 +53,15 @@ void latch_wait(struct latch *latch)
     pthread_mutex_unlock(&latch->lock);
 }
 
+/* `ms` may be FOREVER_MS, which does not fit in nanoseconds. */
 static struct timespec deadline_in(int64_t ms)
 {
     struct timespec now;
 
     (void)clock_gettime(CLOCK_MONOTONIC, &now);
-    int64_t end_ns = timespec_to_ns(now) + ms * NS_PER_MS;
-    return (struct timespec){end_ns / NS_PER_S, end_ns % NS_PER_S};
+    ms = MAX(ms, 0);
+    int64_t ns = now.tv_nsec + ms % 1000 * NS_PER_MS;
+    return (struct timespec){now.tv_sec + ms / 1000 + ns / NS_PER_S, ns % NS_PER_S};
 }
 
 void cond_wait_ms(pthread_cond_t *cond, pthread_mutex_t *lock, int64_t ms)

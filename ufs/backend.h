@@ -89,6 +89,9 @@ void ufs_http_start_change(const struct ufs *ufs, struct http_exchange *exchange
 /* Likewise: runs a task on one of `in_flight` threads, in turn. False if the engine has stopped. */
 bool ufs_post_change(const struct ufs *ufs, struct task *task);
 
+/* After ufs_engine_allow_late_opens(): likewise, on a thread for opening under-stores. */
+bool ufs_post_opening(const struct ufs *ufs, struct task *task);
+
 const struct part_limits *ufs_part_limits(const struct ufs *ufs);
 
 /* For an error that is final: counts it, puts the URL of `path` in front, and returns its code. */

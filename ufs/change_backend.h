@@ -11,8 +11,7 @@
 struct shipment {
     struct ufs *ufs;
     struct upload_config config;
-    _Atomic bool
-        withdrawn; /* the upload has failed or is being freed: no part is worth finishing */
+    _Atomic bool withdrawn; /* it has failed or is being freed: no part is worth finishing */
 };
 
 #define RECEIPT_SIZE (VERSION_LENGTH_MAX + 1)

@@ -92,15 +92,10 @@ static bool await_turn(struct keeper *keeper)
 {
     pthread_mutex_lock(&keeper->lock);
     while (!keeper->context.stopping && !keeper->renewing && clock_now_ms() < keeper->due_ms) {
-        if (keeper->due_ms == FOREVER_MS) {
+        if (keeper->due_ms == FOREVER_MS)
             pthread_cond_wait(&keeper->stirred, &keeper->lock);
-            continue;
-        }
-        struct timespec end;
-        (void)clock_gettime(CLOCK_MONOTONIC, &end);
-        int64_t end_ms = timespec_to_ns(end) / NS_PER_MS + 1 + keeper->due_ms - clock_now_ms();
-        end = (struct timespec){end_ms / 1000, end_ms % 1000 * NS_PER_MS};
-        pthread_cond_clockwait(&keeper->stirred, &keeper->lock, CLOCK_MONOTONIC, &end);
+        else
+            cond_wait_ms(&keeper->stirred, &keeper->lock, keeper->due_ms - clock_now_ms() + 1);
     }
     keeper->renewing = true;
     pthread_mutex_unlock(&keeper->lock);

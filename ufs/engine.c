@@ -6,7 +6,6 @@
 #include "base/crew.h"
 #include "ufs/backend.h"
 #include "ufs/manifest.h"
-#include "ufs/opener.h"
 
 #define TRANSFERS_DEFAULT 512U
 #define DEADLINE_DEFAULT_MS INT64_C(30000)
@@ -36,27 +35,28 @@ struct ufs_engine {
 
 static struct part_limits choose_parts(const struct part_limits *given)
 {
-    return (struct part_limits){.bytes = given->bytes ? given->bytes : 16 * MIB,
-                                .bytes_max = given->bytes_max ? given->bytes_max : 5 * GIB,
-                                .count_max = given->count_max ? given->count_max : 10000,
-                                .copy_bytes = given->copy_bytes ? given->copy_bytes : 256 * MIB,
-                                .in_flight = given->in_flight ? given->in_flight : 16};
+    return (struct part_limits){.bytes = given->bytes ?: 16 * MIB,
+                                .bytes_max = given->bytes_max ?: 5 * GIB,
+                                .count_max = given->count_max ?: 10000,
+                                .copy_bytes = given->copy_bytes ?: 256 * MIB,
+                                .in_flight = given->in_flight ?: 16};
 }
 
 int ufs_engine_start(const struct ufs_limits *limits, struct ufs_engine **out, struct error *err)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    unsigned default_threads = MIN(MAX(thread_cpu_count() / 2, HTTP_THREADS_MIN), HTTP_THREADS_MAX);
+    unsigned default_threads =
+        (unsigned)clamp(thread_cpu_count() / 2, HTTP_THREADS_MIN, HTTP_THREADS_MAX);
     const struct http_limits http_limits = {
-        .threads = limits->threads ? limits->threads : default_threads,
-        .transfers = limits->transfers ? limits->transfers : TRANSFERS_DEFAULT,
-        .deadline_ms = limits->deadline_ms ? limits->deadline_ms : DEADLINE_DEFAULT_MS,
+        .threads = limits->threads ?: default_threads,
+        .transfers = limits->transfers ?: TRANSFERS_DEFAULT,
+        .deadline_ms = limits->deadline_ms ?: DEADLINE_DEFAULT_MS,
     };
     struct ufs_engine *engine = calloc(1, sizeof *engine);
 
     if (!engine)
         return error_no_memory(err);
-    engine->settle_ms = limits->settle_ms ? limits->settle_ms : SETTLE_DEFAULT_MS;
+    engine->settle_ms = limits->settle_ms ?: SETTLE_DEFAULT_MS;
     (void)snprintf(engine->state_dir, sizeof engine->state_dir, "%s", limits->state_dir ?: "");
     engine->http_limits = http_limits;
     engine->parts = choose_parts(&limits->parts);

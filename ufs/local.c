@@ -82,10 +82,7 @@ uint64_t ufs_directory_inode(const char *version)
 static void mark_if_unsettled(const struct ufs *ufs, char version[VERSION_LENGTH_MAX + 1],
                               const struct stat *status)
 {
-    struct timespec now;
-
-    (void)clock_gettime(CLOCK_REALTIME, &now);
-    if (timespec_to_ns(now) - timespec_to_ns(status->st_ctim) < ufs_settle_ms(ufs) * NS_PER_MS)
+    if (clock_date_ns() - timespec_to_ns(status->st_ctim) < ufs_settle_ms(ufs) * NS_PER_MS)
         memcpy(version + strlen(version), UNSETTLED_MARK, sizeof UNSETTLED_MARK);
 }
 

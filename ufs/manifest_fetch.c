@@ -38,7 +38,6 @@ static int stamp_file(const char *path, struct manifest_stamp *stamp, int64_t *q
                       struct error *err)
 {
     struct stat status;
-    struct timespec now;
 
     if (stat(path, &status) < 0)
         return error_sys(err, -errno, "cannot open it");
@@ -48,8 +47,7 @@ static int stamp_file(const char *path, struct manifest_stamp *stamp, int64_t *q
         return refuse_size(err);
     (void)snprintf(stamp->text, sizeof stamp->text, "%ju %jd %" PRId64, (uintmax_t)status.st_ino,
                    (intmax_t)status.st_size, timespec_to_ns(status.st_ctim));
-    (void)clock_gettime(CLOCK_REALTIME, &now);
-    *quiet_ms = MAX(timespec_to_ns(now) - timespec_to_ns(status.st_ctim), 0) / NS_PER_MS;
+    *quiet_ms = MAX(clock_date_ns() - timespec_to_ns(status.st_ctim), 0) / NS_PER_MS;
     return 0;
 }
 

@@ -26,4 +26,3 @@ int opener_await(struct opener *opener, struct error *err);
 
 /* What it needs of ufs.c. A try that fails leaves nothing behind. */
 int ufs_try_opening(struct ufs *ufs, struct error *err);
-bool ufs_post_opening(const struct ufs *ufs, struct task *task);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "ufs/backend.h"
 
@@ -13,12 +14,10 @@
 
 void ufs_issue_version(const struct ufs *ufs, char out[VERSION_LENGTH_MAX + 1])
 {
-    struct timespec now;
-
     /* A server's date is rounded down, so our idea of its clock may be a second slow. */
-    (void)clock_gettime(CLOCK_REALTIME, &now);
-    (void)snprintf(out, VERSION_LENGTH_MAX + 1, ISSUED_MARK "%" PRId64 " %lx",
-                   http_site_now_s(&ufs->site) + (ufs->site.clock_ahead_s != 0), now.tv_nsec);
+    (void)snprintf(out, VERSION_LENGTH_MAX + 1, ISSUED_MARK "%" PRId64 " %" PRIx64,
+                   http_site_now_s(&ufs->site) + (ufs->site.clock_ahead_s != 0),
+                   (uint64_t)(clock_date_ns() % NS_PER_S));
 }
 
 static bool is_issued(const struct file_ref *file)

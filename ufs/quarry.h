@@ -26,8 +26,7 @@ struct quarry {
     struct ufs *ufs;
     const struct get_dialect *dialect;
     const struct file_ref *file;
-    bool unconditional; /* a 412 is checked by asking without If-Match, which some stores get wrong
-                         */
+    bool unconditional; /* some stores get If-Match wrong, so a 412 is checked without it */
     bool wants_gzip;    /* or the store would decode it */
 };
 

@@ -1,4 +1,4 @@
-/* Turns what a user calls a source into its canonical store and prefix. */
+/* Makes sources of what users call them, with a canonical store and prefix, and compares them. */
 #include "ufs/source.h"
 
 #include <ctype.h>

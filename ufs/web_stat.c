@@ -200,8 +200,8 @@ static int conclude_file(struct inquiry *inquiry)
 
     if (is_detour(inquiry))
         return web_refuse_detour(&inquiry->exchange);
-    if (size == 0 &&
-        inquiry->method == BY_HEAD) /* some give the length of the body that they omit */
+    /* Some give the length of the body that they omit. */
+    if (size == 0 && inquiry->method == BY_HEAD)
         size = HTTP_UNKNOWN;
     if (size == HTTP_UNKNOWN && inquiry->method != BY_WHOLE_FILE &&
         (inquiry->method == BY_HEAD || reply->status != 200)) {
