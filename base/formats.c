@@ -9,7 +9,13 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/path.h"
 #include "base/text.h"
+
+struct naming {
+    const char *lead;
+    uint64_t known;
+};
 
 int formats_check(const char *path, uint64_t found, uint64_t known, struct error *err)
 {
@@ -28,7 +34,8 @@ static uint64_t format_after(const char *lead, const char *text)
                                         : 0;
 }
 
-int formats_check_names(const char *folder, const char *lead, uint64_t known, struct error *err)
+int formats_check_each(const char *folder, formats_checker *check, const void *arg,
+                       struct error *err)
 {
     DIR *listing = opendir(folder);
     int rc = 0;
@@ -39,10 +46,22 @@ int formats_check_names(const char *folder, const char *lead, uint64_t known, st
         char path[PATH_MAX + NAME_MAX + 2];
 
         (void)snprintf(path, sizeof path, "%s/%s", folder, file->d_name);
-        rc = formats_check(path, format_after(lead, file->d_name), known, err);
+        rc = check(path, arg, err);
     }
     (void)closedir(listing);
     return rc;
+}
+
+static int check_name(const char *path, const void *arg, struct error *err)
+{
+    const struct naming *naming = arg;
+
+    return formats_check(path, format_after(naming->lead, path_name(path)), naming->known, err);
+}
+
+int formats_check_names(const char *folder, const char *lead, uint64_t known, struct error *err)
+{
+    return formats_check_each(folder, check_name, &(struct naming){lead, known}, err);
 }
 
 int formats_check_text(const char *file, const char *lead, uint64_t known, struct error *err)

@@ -1,8 +1,8 @@
 #include "cli/formats.h"
 
-#include <dirent.h>
 #include <fnmatch.h>
 
+#include "base/formats.h"
 #include "cache/disk_files.h"
 #include "cache/namespace.h"
 #include "client/staging.h"
@@ -10,27 +10,15 @@
 #include "ufs/keepsake.h"
 #include "worker/ledger.h"
 
-static int check_journals(const char *folder, struct error *err)
+static int check_journal(const char *path, const void *none, struct error *err)
 {
-    DIR *listing = opendir(folder);
-    int rc = 0;
-
-    if (!listing)
-        return 0;
-    for (const struct dirent *file; rc == 0 && (file = readdir(listing));) {
-        char path[PATH_MAX + NAME_MAX + 2];
-
-        (void)snprintf(path, sizeof path, "%s/%s", folder, file->d_name);
-        if (fnmatch("*.upload", file->d_name, 0) == 0)
-            rc = journal_check_format(path, err);
-    }
-    (void)closedir(listing);
-    return rc;
+    return fnmatch("*.upload", path, 0) == 0 ? journal_check_format(path, err) : 0;
 }
 
 int formats_check_staging(const char *folder, struct error *err)
 {
-    return staging_check_format(folder, err) ?: check_journals(folder, err);
+    return staging_check_format(folder, err)
+               ?: formats_check_each(folder, check_journal, NULL, err);
 }
 
 int formats_check_state(const struct host *host, const struct state_dir *state, struct error *err)
