@@ -5,7 +5,6 @@
 #include <openssl/md5.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <unistd.h>
 
 #include "base/text.h"

@@ -4,7 +4,6 @@
  */
 #include "ufs/s3_change.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"

@@ -16,7 +16,6 @@
 
 #include "base/log.h"
 #include "base/spool.h"
-#include "base/text.h"
 #include "ufs/gang.h"
 #include "ufs/s3_change.h"
 

@@ -2,7 +2,6 @@
 
 #include <openssl/evp.h>
 #include <openssl/md5.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"

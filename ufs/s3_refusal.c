@@ -1,7 +1,6 @@
 /* What to do when S3 says no: ask again in a better way, or tell the user the cure. */
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"

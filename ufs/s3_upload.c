@@ -2,7 +2,8 @@
  * Uploads to S3. The completion names each part by its ETag, so if an attempt that was given up
  * lands after its successor, the store refuses the completion rather than mix them.
  */
-#include <string.h>
+
+#include <stdio.h>
 
 #include "ufs/s3_change.h"
 
