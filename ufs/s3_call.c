@@ -144,7 +144,8 @@ static int refused(struct s3_call *call, struct xml body)
     if (strcmp(name, "AccessDenied") == 0)
         return exchange->error.code = -EACCES;
     return *name ? (exchange->error.code = -EAGAIN)
-                 : error_set(&exchange->error, -EAGAIN, "the reply has no %s", call->result);
+                 : error_set(&exchange->error, -EAGAIN, "the reply has no %s",
+                             call->result ?: "code in its error");
 }
 
 static int conclude(struct http_exchange *exchange)
