@@ -158,11 +158,12 @@ static int find(const struct option_group *groups, const char *dashes, const cha
 {
     struct spelling spelling = spelling_of(name, length);
 
+    *match = (struct match){0};
     for (const struct option_group *group = groups; group->specs; group++)
         for (const struct option_spec *spec = group->specs; spec->name; spec++)
             if (spelling_offer(&spelling, spec->name))
                 *match = (struct match){group, spec};
-    if (spelling.distance == 0)
+    if (match->spec && spelling.distance == 0)
         return 0;
     length = MIN(length, strcspn(name, ": ")); /* a value in the same word may be a secret */
     if (spelling_is_near(&spelling))
@@ -174,7 +175,7 @@ static int find(const struct option_group *groups, const char *dashes, const cha
 const struct option_spec *options_find(const struct option_spec *specs, const char *name)
 {
     const struct option_group groups[] = {{.specs = specs}, {0}};
-    struct match match = {0};
+    struct match match;
     struct error ignored;
 
     return find(groups, "", name, strlen(name), &match, &ignored) == 0 ? match.spec : NULL;
@@ -207,7 +208,7 @@ static int apply(struct match match, const char *dashes, const char *value, stru
 int options_set(const struct option_group *groups, const char *name, const char *value,
                 struct error *err)
 {
-    struct match match = {0};
+    struct match match;
     int rc = find(groups, "", name, strlen(name), &match, err);
 
     if (rc < 0)
@@ -223,7 +224,7 @@ static int parse_option(const struct option_group *groups, char *const *args, st
 {
     const char *equals = strchrnul(args[0], '=');
     const char *value = *equals ? equals + 1 : "on";
-    struct match match = {0};
+    struct match match;
     int taken = 1;
     int rc = args[0][1] == '-'
                  ? find(groups, "--", args[0] + 2, (size_t)(equals - args[0] - 2), &match, err)
