@@ -194,7 +194,7 @@ static void *churn(void *seed)
     return NULL;
 }
 
-Test(cache, threads_that_fight_over_a_small_cache_get_the_right_bytes, .timeout = 300)
+Test(cache, threads_that_fight_over_a_small_cache_get_the_right_bytes)
 {
     uint64_t seeds[] = {1, 2, 3, 4};
     pthread_t threads[ARRAY_SIZE(seeds)];

@@ -167,6 +167,7 @@ Test(disk, epochs_of_small_files_do_not_rewrite_it_yet_a_new_dataset_takes_over)
 
 Test(disk, epochs_of_large_files_do_not_rewrite_it_yet_a_new_dataset_takes_over)
 {
+    skip_under_tsan("it moves gigabytes, a block at a time; the epochs of small files do run");
     check_epochs(1, 128 * MIB, 4, BLOCK_BYTES);
 }
 

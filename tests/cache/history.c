@@ -2,6 +2,8 @@
 
 #include "tests/support/support.h"
 
+TestSuite(history, .init = skip_lone_thread_under_tsan);
+
 static uint64_t count_recalled(const struct history *history, uint64_t first, uint64_t count)
 {
     struct recollection ignored;

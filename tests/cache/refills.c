@@ -2,6 +2,8 @@
 
 #include "tests/support/support.h"
 
+TestSuite(refills, .init = skip_lone_thread_under_tsan);
+
 static uint64_t capacity = GIB;
 
 static struct block_id id_of(uint64_t number)

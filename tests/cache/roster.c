@@ -206,7 +206,7 @@ static void *read_by_roster(void *mount)
     return NULL;
 }
 
-Test(roster, readers_get_the_right_bytes_while_the_cache_churns, .timeout = 300)
+Test(roster, readers_get_the_right_bytes_while_the_cache_churns)
 {
     pthread_t readers[2];
     struct error err;

@@ -255,7 +255,7 @@ static _Noreturn void churn(uint64_t random, _Atomic uint64_t *steps)
     }
 }
 
-Test(vault, a_kill_at_any_instant_leaves_right_blocks_and_spoils_one_at_most, .timeout = 300)
+Test(vault, a_kill_at_any_instant_leaves_right_blocks_and_spoils_one_at_most)
 {
     _Atomic uint64_t *steps =
         mmap(NULL, sizeof *steps, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);

@@ -91,6 +91,33 @@ static struct node with_password(struct node node)
     return node;
 }
 
+/* A start goes on without an etcd that is slow, so this waits for one that etcd has answered. */
+static int try_start(struct node *node, struct error *err)
+{
+    int rc;
+
+    for (int64_t end_ms = clock_true_ms() + WAIT_LIMIT_MS;
+         (rc = node_try_start(node, err)) == 0 && node_has_trouble(node, "no answer");
+         node_stop(node))
+        cr_assert_lt(clock_true_ms(), end_ms, "etcd never answers");
+    return rc;
+}
+
+static void start(struct node *node)
+{
+    struct error err;
+
+    assert_ok(try_start(node, &err), err);
+}
+
+static int reload(struct node *node, struct error *err)
+{
+    int rc;
+
+    wait_until((rc = members_reload(node->members, err)) == 0 || !strstr(err->text, "no answer"));
+    return rc;
+}
+
 Test(members_etcd, workers_join_and_leave_whatever_proxy_is_set)
 {
     start_etcd(NULL, NULL);
@@ -100,10 +127,10 @@ Test(members_etcd, workers_join_and_leave_whatever_proxy_is_set)
     const int sockets = count_descriptors("socket:");
 
     cr_assert_eq(setenv("http_proxy", order("closed_port"), 1), 0);
-    node_start(&reader);
+    start(&reader);
     cr_assert_eq(node_changes(&reader), 0);
-    node_start(&one);
-    node_start(&two);
+    start(&one);
+    start(&two);
     cr_assert(node_sees(&two, "127.0.0.1:2 127.0.0.7:1"));
     cr_assert_str_eq(order("get " KEY(1)), ROW("127.0.0.7:1"));
     wait_until(node_sees(&reader, "127.0.0.1:2 127.0.0.7:1"));
@@ -126,7 +153,7 @@ Test(members_etcd, foreign_and_malformed_rows_are_skipped)
     order("put /warmfs2/0000000000000001 " ROW("127.0.0.9:3"));
     order("put " KEY(1) " {\"version\":2,\"address\":\"127.0.0.9:4\"}");
     order("put " KEY(2) " {\"version\":1,\"address\":\"[::1]:1\",\"later\":true}");
-    node_start(&reader);
+    start(&reader);
     cr_assert(node_sees(&reader, "[::1]:1"));
     order("put " KEY(3) " " ROW("127.0.0.9"));
     order("put " KEY(4) " {");
@@ -144,8 +171,8 @@ Test(members_etcd, a_restarted_worker_replaces_its_row_and_the_old_one_leaves_th
     struct node before = worker_of(1, "127.0.0.1:1");
     struct node after = worker_of(1, "127.0.0.1:2");
 
-    node_start(&before);
-    node_start(&after);
+    start(&before);
+    start(&after);
     cr_assert(node_sees(&after, "127.0.0.1:2"));
     node_stop(&before);
     cr_assert_str_eq(order("get " KEY(1)), ROW("127.0.0.1:2"));
@@ -157,7 +184,7 @@ Test(members_etcd, a_worker_registers_again_after_losing_its_lease_or_its_row)
     start_etcd(NULL, NULL);
     struct node worker = worker_of(1, "127.0.0.1:1");
 
-    node_start(&worker);
+    start(&worker);
     order("revoke %s", order("leases"));
     wait_until(strcmp(order("get " KEY(1)), ROW("127.0.0.1:1")) == 0);
     order("delete " KEY(1));
@@ -173,8 +200,8 @@ Test(members_etcd, members_outlast_an_etcd_that_comes_back_empty_until_they_have
     char lease[32];
 
     order("put " KEY(2) " " ROW("127.0.0.1:2"));
-    node_start(&worker);
-    node_start(&reader);
+    start(&worker);
+    start(&reader);
     order("wipe");
     wait_until(node_has_trouble(&reader, rig.address));
     order("start");
@@ -195,7 +222,7 @@ Test(members_etcd, it_may_start_before_etcd_and_outlasts_its_restart)
     struct node worker = worker_of(1, "127.0.0.1:1");
 
     order("stop");
-    node_start(&worker);
+    start(&worker);
     cr_assert(node_has_trouble(&worker, rig.address));
     order("start");
     wait_until(node_sees(&worker, "127.0.0.1:1"));
@@ -212,7 +239,7 @@ Test(members_etcd, a_frozen_etcd_is_noticed_and_does_not_hold_up_stopping)
     start_etcd(NULL, NULL);
     struct node worker = worker_of(1, "127.0.0.1:1");
 
-    node_start(&worker);
+    start(&worker);
     const int threads = count_threads("");
     order("freeze");
     wait_until(node_has_trouble(&worker, "no answer"));
@@ -227,7 +254,7 @@ Test(members_etcd, members_outlast_an_etcd_that_thaws_with_its_leases_expired)
     struct node reader = {{rig.url}};
 
     order("put_briefly " KEY(1) " " ROW("[::1]:1"));
-    node_start(&reader);
+    start(&reader);
     order("freeze");
     wait_until(node_has_trouble(&reader, "no answer"));
     order("thaw");
@@ -245,7 +272,7 @@ Test(members_etcd, a_watch_that_is_compacted_cut_or_silent_is_replaced)
 
     order("put_and_compact_before_watch " KEY(1) " " ROW("[::1]:1"));
     order("put " KEY(1) " " ROW("[::1]:9"));
-    node_start(&reader);
+    start(&reader);
     wait_until(node_sees(&reader, "[::1]:1") && strcmp(order("count_watches"), "2") == 0);
     order("cut_watches");
     order("put " KEY(1) " " ROW("[::1]:2"));
@@ -266,7 +293,7 @@ Test(members_etcd, a_server_that_is_down_is_passed_over)
     (void)snprintf(url, sizeof url, "etcd://%s,[::ffff:127.0.0.1]%s/warmfs", order("closed_port"),
                    strchr(rig.address, ':'));
     worker.settings.workers = url;
-    node_start(&worker);
+    start(&worker);
     cr_assert(node_sees(&worker, "127.0.0.1:1") && node_has_trouble(&worker, NULL));
     node_stop(&worker);
 }
@@ -278,15 +305,15 @@ Test(members_etcd, a_password_is_checked_and_read_again_when_the_token_ends)
     const char *path = path_in(rig.folder, "password");
     struct error err;
 
-    assert_error(node_try_start(&worker, &err), err, -EACCES, "it wants --etcd-user");
+    assert_error(try_start(&worker, &err), err, -EACCES, "it wants --etcd-user");
     worker = with_password(worker);
     worker.settings.workers = path_in("etcd:/", "%s/other", rig.address);
-    assert_error(node_try_start(&worker, &err), err, -EACCES, "permission denied");
+    assert_error(try_start(&worker, &err), err, -EACCES, "permission denied");
     worker.settings.workers = rig.url;
-    node_start(&worker);
+    start(&worker);
 
     write_text(path, "sec ret\r\n");
-    assert_error(members_reload(worker.members, &err), err, -EACCES, "invalid user ID or password");
+    assert_error(reload(&worker, &err), err, -EACCES, "invalid user ID or password");
     cr_assert_null(strstr(err.text, "sec ret"));
     wait_until(node_has_trouble(&worker, NULL)); /* on the old token */
     order("change_password second");
@@ -297,7 +324,7 @@ Test(members_etcd, a_password_is_checked_and_read_again_when_the_token_ends)
     node_stop(&worker);
 
     write_text(path, "\n");
-    assert_error(node_try_start(&worker, &err), err, -EINVAL, "is not a password");
+    assert_error(try_start(&worker, &err), err, -EINVAL, "is not a password");
 }
 
 Test(members_etcd, certificates_are_checked_both_ways)
@@ -324,16 +351,16 @@ Test(members_etcd, certificates_are_checked_both_ways)
         worker.settings.etcd_ca_file = cases[i].ca;
         worker.settings.etcd_cert_file = cases[i].cert;
         worker.settings.etcd_key_file = cases[i].key;
-        assert_error(node_try_start(&worker, &err), err, cases[i].code, cases[i].words);
+        assert_error(try_start(&worker, &err), err, cases[i].code, cases[i].words);
     }
     order("put " KEY(2) " " ROW("127.0.0.1:2"));
     wait_until(node_sees(&worker, "127.0.0.1:1 127.0.0.1:2"));
-    assert_ok(members_reload(worker.members, &err), err);
+    assert_ok(reload(&worker, &err), err);
     node_stop(&worker);
 
-    node_start(&plain);
+    start(&plain);
     cr_assert(node_has_trouble(&plain, "write etcds://"));
     node_stop(&plain);
     plain.settings.workers = path_in("etcds:/", "%s/warmfs", rig.address);
-    assert_error(node_try_start(&plain, &err), err, -EACCES, "certificate");
+    assert_error(try_start(&plain, &err), err, -EACCES, "certificate");
 }

@@ -5,7 +5,7 @@
 #include "tests/client/replay.h"
 #include "tests/support/support.h"
 
-TestSuite(traces, .init = skip_lone_thread_under_tsan, .timeout = 300);
+TestSuite(traces, .init = skip_lone_thread_under_tsan);
 
 struct shape {
     const char *name;

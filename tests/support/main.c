@@ -10,7 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define TEST_LIMIT_S 120
+#define TEST_LIMIT_S 300
 
 static bool is_users_setting(const char *variable)
 {

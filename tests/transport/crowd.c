@@ -11,16 +11,16 @@
 #include "tests/transport/rig.h"
 #include "transport/messages.h"
 
-#define CROWD 256
-
 /*
  * The sanitizers keep a shadow of all memory, and much of what has been freed. In an emulated guest
- * they are also too slow to greet the whole crowd at once within a handshake's deadline.
+ * they are also slow to greet, so they get a smaller crowd, a few at a time.
  */
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define CROWD 64
 #define OVERHEAD 8
 #define AT_ONCE 8
 #else
+#define CROWD 256
 #define OVERHEAD 1
 #define AT_ONCE CROWD
 #endif
