@@ -12,6 +12,7 @@ target_link_libraries(tests_support PUBLIC PkgConfig::criterion m ${CMAKE_DL_LIB
 # beside them one of those that mostly wait for a deadline.
 set(waiting "^e2e_(credentials|freshness|supervisor|web)$")
 set(heavy "rdma_pair|soak_rdma|fsbench|e2e_cluster") # the last holds readers' pauses to a limit
+set(long "rdma|guest|soak|dataset|write|ufs|sweep") # begun early, so that none ends the run alone
 if(WARMFS_SANITIZE)
     string(APPEND heavy "|rdma") # an emulated sanitizer needs a whole processor to keep deadlines
 endif()
@@ -20,9 +21,11 @@ endif()
 function(warmfs_test name)
     add_test(NAME ${name} COMMAND ${ARGN})
     if(name MATCHES "${waiting}")
-        set(slots PROCESSORS 1 COST 1 RESOURCE_LOCK waiting)
+        set(slots PROCESSORS 1 COST 3 RESOURCE_LOCK waiting)
     elseif(name MATCHES "${heavy}")
-        set(slots PROCESSORS 4)
+        set(slots PROCESSORS 4 COST 2)
+    elseif(name MATCHES "${long}")
+        set(slots PROCESSORS 2 COST 1)
     else()
         set(slots PROCESSORS 2)
     endif()
