@@ -27,7 +27,7 @@ void reply_copy(struct call *call, const struct writer *reply)
         reply_no_memory(call);
         return;
     }
-    copy->lease.release = free_reply;
+    copy->lease = (struct lease){free_reply};
     memcpy(copy->data, reply->data, reply->size);
     call_reply(call, copy->data, reply->size, &copy->lease);
 }
