@@ -65,6 +65,12 @@ void load_group_let_go(struct load_group *group)
         group->done(group);
 }
 
+static void fall_short(struct load_group *group)
+{
+    if (group)
+        group->fell_short = true;
+}
+
 /* Without the lock. */
 static void let_go(struct load *load)
 {
@@ -79,8 +85,8 @@ static void fill_ended(void *arg, uint32_t size, bool failed)
     struct load *load = arg;
     struct loader *loader = load->loader;
 
-    if (failed && load->group)
-        load->group->fell_short = true;
+    if (failed)
+        fall_short(load->group);
     let_go(load);
     pthread_mutex_lock(&loader->lock);
     loader->fills--;
@@ -106,8 +112,8 @@ static bool advance(struct loader *loader, struct load *load)
     int rc = cache_reserve(loader->cache, &order.id, size,
                            load->group ? MOTIVE_GUESS : MOTIVE_AHEAD, &order.block);
 
-    if (rc < 0 && rc != -EEXIST && load->group)
-        load->group->fell_short = true;
+    if (rc < 0 && rc != -EEXIST)
+        fall_short(load->group);
     if (rc == 0) {
         load->holds++;
         loader->fills++;
@@ -148,8 +154,10 @@ void loader_add(struct loader *loader, struct store *store, struct relay *relay,
 {
     struct load *load = malloc(sizeof *load + file_ref_bytes(&range->file));
 
-    if (!load)
+    if (!load) {
+        fall_short(group);
         return;
+    }
     load->loader = loader;
     load->group = group;
     load->holds = 1;
@@ -168,8 +176,7 @@ void loader_add(struct loader *loader, struct store *store, struct relay *relay,
         STAILQ_INSERT_TAIL(&loader->queue, load, link);
         pump(loader);
     } else {
-        if (group)
-            group->fell_short = true;
+        fall_short(group);
         free(load);
     }
     pthread_mutex_unlock(&loader->lock);
