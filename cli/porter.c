@@ -5,7 +5,7 @@
 
 #include "fs/inquiry.h"
 #include "transport/messages.h"
-#include "worker/reply.h"
+#include "transport/reply.h"
 
 struct visitor {
     struct task task;

@@ -1,15 +1,11 @@
 #include "transport/pattern.h"
 
 #include <endian.h>
-#include <stdlib.h>
 #include <string.h>
 
-#define STRIDE UINT64_C(0x9e3779b97f4a7c15) /* odd, so no two words of a reply are alike */
+#include "transport/reply.h"
 
-struct pattern {
-    struct lease lease;
-    uint8_t bytes[];
-};
+#define STRIDE UINT64_C(0x9e3779b97f4a7c15) /* odd, so no two words of a reply are alike */
 
 static uint8_t byte_at(uint64_t seed, size_t offset)
 {
@@ -31,29 +27,23 @@ void pattern_call_put(struct writer *body, uint64_t seed)
     put_u64(body, seed);
 }
 
-static void release(struct lease *lease)
-{
-    free(CONTAINER_OF(lease, struct pattern, lease));
-}
-
 void pattern_answer(struct call *call)
 {
     struct reader body = reader_over(call->body, call->body_size);
     uint64_t seed = get_u64(&body);
     size_t size = call->reply_limit;
-    struct pattern *pattern = NULL;
 
-    if (body.failed || size > PATTERN_BYTES_MAX)
-        error_set(&call->error, -EINVAL, "malformed PATTERN call");
-    else if (!(pattern = malloc(sizeof *pattern + size)))
-        error_no_memory(&call->error);
-    if (!pattern) {
-        call_fail(call);
+    if (body.failed || size > PATTERN_BYTES_MAX) {
+        reply_malformed(call, "PATTERN");
         return;
     }
-    pattern->lease = (struct lease){release};
-    pattern_write(seed, pattern->bytes, size);
-    call_reply(call, pattern->bytes, size, &pattern->lease);
+    struct heap_reply *reply = heap_reply_create(size);
+    if (!reply) {
+        reply_no_memory(call);
+        return;
+    }
+    pattern_write(seed, reply->data, size);
+    call_reply(call, reply->data, size, &reply->lease);
 }
 
 size_t pattern_check(const struct call *call, uint64_t seed)

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/loop.h"
 #include "transport/pattern.h"
+#include "transport/reply.h"
 #include "transport/server.h"
 
 struct testbed {
@@ -36,16 +37,6 @@ struct errand {
     struct call *call;
 };
 
-struct short_reply {
-    struct lease lease;
-    uint8_t bytes[TESTBED_MESSAGE_BYTES_MAX];
-};
-
-static void release_reply(struct lease *lease)
-{
-    free(CONTAINER_OF(lease, struct short_reply, lease));
-}
-
 static void refuse(struct call *call, int code, const char *why)
 {
     error_set(&call->error, code, "%s", why);
@@ -55,16 +46,15 @@ static void refuse(struct call *call, int code, const char *why)
 static void answer_with(struct call *call, const struct testbed *testbed,
                         void (*put)(struct writer *writer, const struct testbed *testbed))
 {
-    struct short_reply *reply = malloc(sizeof *reply);
+    struct heap_reply *reply = heap_reply_create(TESTBED_MESSAGE_BYTES_MAX);
 
     if (!reply) {
-        refuse(call, -ENOMEM, "out of memory");
+        reply_no_memory(call);
         return;
     }
-    struct writer writer = writer_over(reply->bytes, sizeof reply->bytes);
+    struct writer writer = writer_over(reply->data, TESTBED_MESSAGE_BYTES_MAX);
     put(&writer, testbed);
-    reply->lease = (struct lease){release_reply};
-    call_reply(call, reply->bytes, writer.size, &reply->lease);
+    call_reply(call, reply->data, writer.size, &reply->lease);
 }
 
 static void put_port(struct writer *writer, const struct testbed *testbed)
@@ -91,7 +81,7 @@ static void serve(struct service *service, struct call *call)
     } else if (call->op != OP_SAMPLE) {
         refuse(call, -ENOSYS, "this is a testbed of fsbench net, and not a worker");
     } else if (body.failed || offset + call->reply_limit > TESTBED_BYTES) {
-        refuse(call, -EINVAL, "malformed SAMPLE call");
+        reply_malformed(call, "SAMPLE");
     } else {
         testbed->usage.bytes += call->reply_limit;
         call_reply(call, testbed->arena.base + offset, call->reply_limit, NULL);
@@ -200,7 +190,7 @@ static void attend(struct task *task)
 
     free(CONTAINER_OF(task, struct errand, task));
     if (!testbed_ticket_get(&body, &ticket) || (is_open && !testbed_terms_get(&body, &terms))) {
-        refuse(errand.call, -EINVAL, "malformed TESTBED call");
+        reply_malformed(errand.call, "TESTBED");
     } else if (is_open) {
         take_open(errand.testbeds, errand.call, ticket, &terms);
     } else {

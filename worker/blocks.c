@@ -7,10 +7,10 @@
 #include "base/log.h"
 #include "base/loop.h"
 #include "base/waits.h"
+#include "transport/reply.h"
 #include "worker/fill.h"
 #include "worker/handover.h"
 #include "worker/loader.h"
-#include "worker/reply.h"
 
 /* How long a read may wait for room: longer than a fill that makes no progress can hold it. */
 #define ROOM_WAIT_MS 60000

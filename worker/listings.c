@@ -16,7 +16,7 @@
 #include "base/crew.h"
 #include "base/text.h"
 #include "cache/catalog.h"
-#include "worker/reply.h"
+#include "transport/reply.h"
 
 #define HOOK NAMESPACE_ROOT
 #define HOOK_NAME_BYTES (2 * sizeof(struct file_key) + 2)

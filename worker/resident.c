@@ -1,6 +1,6 @@
 #include "worker/resident.h"
 
-#include "worker/reply.h"
+#include "transport/reply.h"
 
 /* Returns how many of its bytes are cached. */
 static uint64_t put_span(struct tiers *tiers, const struct span *span, struct writer *blocks)

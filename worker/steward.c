@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 #include "base/crew.h"
-#include "worker/reply.h"
+#include "transport/reply.h"
 #include "worker/restorer.h"
 
 #define CLERKS 2 /* so that one is free while the other waits for a commit */

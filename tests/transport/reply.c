@@ -1,4 +1,4 @@
-#include "worker/reply.h"
+#include "transport/reply.h"
 
 #include <malloc.h>
 

@@ -1,16 +1,20 @@
-#include "worker/reply.h"
+#include "transport/reply.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-struct heap_reply {
-    struct lease lease;
-    uint8_t data[];
-};
-
 static void free_reply(struct lease *lease)
 {
     free(CONTAINER_OF(lease, struct heap_reply, lease));
+}
+
+struct heap_reply *heap_reply_create(size_t size)
+{
+    struct heap_reply *reply = malloc(sizeof *reply + size);
+
+    if (reply)
+        reply->lease = (struct lease){free_reply};
+    return reply;
 }
 
 void reply_copy(struct call *call, const struct writer *reply)
@@ -22,12 +26,11 @@ void reply_copy(struct call *call, const struct writer *reply)
         return;
     }
 
-    struct heap_reply *copy = reply->failed ? NULL : malloc(sizeof *copy + reply->size);
+    struct heap_reply *copy = reply->failed ? NULL : heap_reply_create(reply->size);
     if (!copy) {
         reply_no_memory(call);
         return;
     }
-    copy->lease = (struct lease){free_reply};
     memcpy(copy->data, reply->data, reply->size);
     call_reply(call, copy->data, reply->size, &copy->lease);
 }
