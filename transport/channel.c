@@ -1,4 +1,4 @@
-/* Keeps calls waiting in order, and keeps connections there to send them on. */
+/* Keeps connections there for the calls on its waitlist to go by. */
 #include "transport/channel.h"
 
 #include <errno.h>
@@ -9,7 +9,7 @@
 #include "base/failures.h"
 #include "base/log.h"
 #include "transport/dial.h"
-#include "transport/lanes.h"
+#include "transport/waitlist.h"
 
 #define SILENCE_DEFAULT_MS 5000
 #define PATIENCE_DEFAULT_MS 20000
@@ -22,6 +22,7 @@
 #define MEND_FIRST_MS 250
 #define MEND_MAX_MS 30000
 #define SENDS_MAX 8 /* a call that is there whenever the connection breaks may be the cause */
+#define STOPPING "shutting down"
 
 struct channel {
     struct service service;
@@ -40,11 +41,7 @@ struct channel {
     bool has_begun;
     struct dial dial;
     struct lanes lanes;
-    struct ticket_queue waiting[CALL_CLASSES];
-    struct {
-        bool is_on; /* its queue has not been empty since a call lacked this */
-        enum wait_kind lack;
-    } stalls[CALL_CLASSES];
+    struct waitlist waiting;
     struct pool_waiter waiter;
     struct event *ticker;
     bool dozing; /* nothing is awaited, so the next tick is a long way off */
@@ -59,64 +56,11 @@ struct channel {
     struct latch *opening; /* of channel_open(), until the first dial is done */
 };
 
-/* The ticket's time since it was last accounted for. */
-static int64_t take_time_ns(struct ticket *ticket)
-{
-    int64_t since_ns = ticket->since_ns;
-
-    ticket->since_ns = clock_now_ns();
-    return since_ns ? ticket->since_ns - since_ns : 0;
-}
-
-static void fail_ticket(struct channel *channel, struct ticket *ticket, int code)
-{
-    struct call *call = ticket->call;
-
-    call->account.ns[PART_NETWORK] += take_time_ns(ticket);
-    free(ticket);
-    error_set(&call->error, code, "%s",
-              code == -ECANCELED ? "shutting down" : channel->trouble.text);
-    call_fail(call);
-}
-
-static void fail_waiting(struct channel *channel, int code)
-{
-    for (size_t i = 0; i < ARRAY_SIZE(channel->waiting); i++) {
-        struct ticket *ticket = TAILQ_FIRST(&channel->waiting[i]);
-        TAILQ_INIT(&channel->waiting[i]);
-        for (struct ticket *next; ticket; ticket = next) {
-            next = TAILQ_NEXT(ticket, queue);
-            fail_ticket(channel, ticket, code);
-        }
-    }
-}
-
-/* Time that a call spends here behind others is the mount's own, and not the network's. */
-static void send_waiting(struct channel *channel, enum call_class class)
-{
-    for (struct ticket *ticket; (ticket = TAILQ_FIRST(&channel->waiting[class]));) {
-        if (!lanes_send(&channel->lanes, &channel->waiting[class])) {
-            channel->stalls[class].is_on = true;
-            channel->stalls[class].lack = ticket->lacks;
-            return;
-        }
-        if (channel->stalls[class].is_on && class != CALL_BACKGROUND)
-            waits_note(channel->stalls[class].lack, take_time_ns(ticket));
-    }
-    channel->stalls[class].is_on = false;
-}
-
 static void pump(struct channel *channel)
 {
-    if (!lanes_any(&channel->lanes)) {
-        memset(channel->stalls, 0, sizeof channel->stalls);
-        if (clock_now_ms() - channel->lost_ms >= channel->patience_ms)
-            fail_waiting(channel, -ENOTCONN);
-        return;
-    }
-    /* Prompt calls go last: they cannot be shut out, and a steady stream of them could do that. */
-    for (unsigned i = CALL_CLASSES; i-- > 0;)
-        send_waiting(channel, i);
+    waitlist_send(&channel->waiting, &channel->lanes);
+    if (!lanes_any(&channel->lanes) && clock_now_ms() - channel->lost_ms >= channel->patience_ms)
+        waitlist_fail(&channel->waiting, -ENOTCONN, channel->trouble.text);
 }
 
 static void on_room(evutil_socket_t none, short what, void *channel)
@@ -137,8 +81,7 @@ static void arrive(struct task *task)
     struct ticket *ticket = CONTAINER_OF(task, struct ticket, task);
     struct channel *channel = ticket->channel;
 
-    ticket->since_ns = clock_now_ns();
-    TAILQ_INSERT_TAIL(&channel->waiting[ticket->call->class], ticket, queue);
+    waitlist_add(&channel->waiting, ticket);
     if (channel->dozing)
         schedule_tick(channel, false);
     pump(channel);
@@ -164,7 +107,7 @@ static void submit(struct service *service, struct call *call)
         loop_post(channel->loop, &ticket->task);
     pthread_mutex_unlock(&channel->lock);
     if (stopped)
-        fail_ticket(channel, ticket, -ECANCELED);
+        ticket_fail(ticket, -ECANCELED, STOPPING);
 }
 
 /* Its owner hears of every failed dial, but not of lanes that come and go behind one transport. */
@@ -174,7 +117,7 @@ static void publish_state(struct channel *channel)
     const struct channel_state before = state;
 
     state.up = lanes_any(&channel->lanes);
-    state.queue_pairs = lanes_count_rdma(&channel->lanes);
+    state.queue_pairs = channel->lanes.rdma_count;
     state.trouble = channel->trouble;
     if (state.up) {
         state.kind = lanes_kind(&channel->lanes);
@@ -195,22 +138,6 @@ static void publish_state(struct channel *channel)
         channel->changed(channel->owner, channel);
 }
 
-/* Puts calls back at the head of their queues. One fault may pass a call through every lane. */
-static void requeue(struct channel *channel, struct ticket_queue *unanswered)
-{
-    unsigned sends_max = SENDS_MAX + dial_queue_pairs_wanted(&channel->dial);
-
-    for (struct ticket *ticket = TAILQ_LAST(unanswered, ticket_queue), *earlier; ticket;
-         ticket = earlier) {
-        earlier = TAILQ_PREV(ticket, ticket_queue, queue);
-        ticket->call->account.ns[PART_NETWORK] += take_time_ns(ticket);
-        if (ticket->sends < sends_max)
-            TAILQ_INSERT_HEAD(&channel->waiting[ticket->class], ticket, queue);
-        else
-            fail_ticket(channel, ticket, -ENOTCONN);
-    }
-}
-
 static void redial_later(struct channel *channel)
 {
     int64_t shunned_ms = MAX(channel->silent_ms + channel->shun_ms - clock_now_ms(), 0);
@@ -222,8 +149,7 @@ static void redial_later(struct channel *channel)
     event_add(channel->redialer, &delay);
 }
 
-/* A path that passes a handshake but no block, as with a wrong MTU, would cost pause after pause.
- */
+/* A path that passes a handshake but no block, as with a wrong MTU, would cost endless pauses. */
 static void note_silence(struct channel *channel)
 {
     int64_t now_ms = clock_now_ms();
@@ -258,7 +184,9 @@ static void on_lost(struct lanes *lanes, struct lane_loss *loss)
             redial_later(channel);
     }
     publish_state(channel);
-    requeue(channel, &loss->unanswered);
+    /* One fault may pass a call through every lane. */
+    waitlist_put_back(&channel->waiting, &loss->unanswered,
+                      SENDS_MAX + dial_queue_pairs_wanted(&channel->dial), channel->trouble.text);
     pump(channel);
 }
 
@@ -293,14 +221,6 @@ static void mend(struct channel *channel)
     dial_start(&channel->dial, true);
 }
 
-static bool has_waiting(const struct channel *channel)
-{
-    for (size_t i = 0; i < ARRAY_SIZE(channel->waiting); i++)
-        if (!TAILQ_EMPTY(&channel->waiting[i]))
-            return true;
-    return false;
-}
-
 static void on_tick(evutil_socket_t none, short what, void *arg)
 {
     struct channel *channel = arg;
@@ -308,7 +228,7 @@ static void on_tick(evutil_socket_t none, short what, void *arg)
     mend(channel);
     /* Each doze ends in a ping, and lasts again once that has been answered. */
     if (!channel->dozing && lanes_any(&channel->lanes) && lanes_are_idle(&channel->lanes) &&
-        !has_waiting(channel)) {
+        waitlist_is_empty(&channel->waiting)) {
         schedule_tick(channel, true);
         return;
     }
@@ -397,8 +317,7 @@ static struct channel *create(const struct channel_config *config)
     channel->lanes = (struct lanes){
         .loop = config->loop, .pool = config->pool, .waiter = &channel->waiter, .lost = on_lost};
     pthread_mutex_init(&channel->lock, NULL);
-    for (size_t i = 0; i < ARRAY_SIZE(channel->waiting); i++)
-        TAILQ_INIT(&channel->waiting[i]);
+    waitlist_init(&channel->waiting);
     return channel;
 }
 
@@ -455,11 +374,11 @@ static void wind_up(void *arg)
 
     dial_destroy(&channel->dial);
     if (lanes_any(&channel->lanes)) {
-        lanes_close(&channel->lanes, &channel->waiting[CALL_PROMPT]);
+        lanes_close(&channel->lanes, &channel->waiting.queues[CALL_PROMPT]);
         channel->trouble.code = 0;
         publish_state(channel);
     }
-    fail_waiting(channel, -ECANCELED);
+    waitlist_fail(&channel->waiting, -ECANCELED, STOPPING);
     pool_stop_waiting(channel->dial.pool, &channel->waiter);
     for (size_t i = 0; i < ARRAY_SIZE(events); i++)
         if (events[i])

@@ -50,11 +50,6 @@ void lanes_close(struct lanes *lanes, struct ticket_queue *unanswered);
 
 bool lanes_are_idle(const struct lanes *lanes);
 
-static inline unsigned lanes_count_rdma(const struct lanes *lanes)
-{
-    return lanes->rdma_count;
-}
-
 /* TRANSPORT_AUTO if there is no stream. */
 static inline enum transport_kind lanes_stream_kind(const struct lanes *lanes)
 {
