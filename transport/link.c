@@ -152,6 +152,22 @@ void link_reject_malformed(struct link *link)
     reject(link, &fault);
 }
 
+size_t link_unpack(struct link *link, const uint8_t *bytes, size_t size, struct frame *frame,
+                   size_t *payload_size)
+{
+    size_t frame_size;
+
+    if (size < WIRE_PREFIX_BYTES)
+        return 0;
+    bool valid = wire_read_prefix(bytes, &frame_size, payload_size);
+    if (valid && size < WIRE_PREFIX_BYTES + frame_size)
+        return 0;
+    if (valid && frame_get(bytes + WIRE_PREFIX_BYTES, frame_size, frame))
+        return WIRE_PREFIX_BYTES + frame_size;
+    link_reject_malformed(link);
+    return 0;
+}
+
 void link_deliver(struct link *link, const struct frame *frame, size_t payload_size)
 {
     struct error fault;

@@ -126,6 +126,11 @@ static inline bool link_is_up(const struct link *link)
     return link->error.code == 0 && !link->halted;
 }
 
+/* Decodes the frame that `bytes` begin with, and returns its size with its prefix. 0 if more are
+ * needed, or if they are no frame, which fails the link. */
+size_t link_unpack(struct link *link, const uint8_t *bytes, size_t size, struct frame *frame,
+                   size_t *payload_size);
+
 /* Fails the link for bytes that are no frame. */
 void link_reject_malformed(struct link *link);
 

@@ -80,20 +80,12 @@ void rdma_queue_flush(struct rdma_queue *queue)
 static size_t take_frame(struct link *link, const uint8_t *bytes, size_t size)
 {
     struct frame frame;
-    size_t frame_size;
     size_t payload_size;
+    size_t taken = link_unpack(link, bytes, size, &frame, &payload_size);
 
-    if (size < WIRE_PREFIX_BYTES)
-        return 0;
-    bool valid = wire_read_prefix(bytes, &frame_size, &payload_size);
-    if (valid && size < WIRE_PREFIX_BYTES + frame_size)
-        return 0;
-    if (!valid || !frame_get(bytes + WIRE_PREFIX_BYTES, frame_size, &frame)) {
-        link_reject_malformed(link);
-        return 0;
-    }
-    link_deliver(link, &frame, payload_size);
-    return WIRE_PREFIX_BYTES + frame_size;
+    if (taken > 0)
+        link_deliver(link, &frame, payload_size);
+    return taken;
 }
 
 static void take_letter(struct rdma_queue *queue, uint32_t slot, size_t size)

@@ -1,10 +1,11 @@
 #include "transport/stream.h"
 
-#include "base/unix_socket.h"
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#include "base/unix_socket.h"
 
 #define STREAM_CREDITS 1024
 #define VECTORS_MAX 64
@@ -112,23 +113,17 @@ static void note_landed(struct stream *stream, size_t size)
 static size_t take_frame(struct stream *stream, const uint8_t *bytes, size_t size)
 {
     struct link *link = &stream->link;
-    size_t frame_size;
+    size_t taken = link_unpack(link, bytes, size, &stream->pending, &stream->payload_size);
 
-    if (size < WIRE_PREFIX_BYTES)
+    if (taken == 0)
         return 0;
-    bool valid = wire_read_prefix(bytes, &frame_size, &stream->payload_size);
-    size_t taken = WIRE_PREFIX_BYTES + frame_size;
-    if (valid && size < taken)
-        return 0;
-    valid = valid && frame_get(bytes + WIRE_PREFIX_BYTES, frame_size, &stream->pending);
-    if (valid && stream->payload_size == 0) {
+    if (stream->payload_size == 0) {
         link_deliver(link, &stream->pending, 0);
         return taken;
     }
-
-    valid = valid && stream->pending.type == FRAME_REPLY && link->events->landing;
+    bool may_land = stream->pending.type == FRAME_REPLY && link->events->landing;
     stream->landing =
-        valid ? link->events->landing(link, &stream->pending, stream->payload_size) : NULL;
+        may_land ? link->events->landing(link, &stream->pending, stream->payload_size) : NULL;
     if (!stream->landing) {
         link_reject_malformed(link);
         return 0;
