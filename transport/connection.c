@@ -222,8 +222,8 @@ static bool reserve(struct connection *connection, struct ticket *ticket)
         call->reply_limit > 0 && link_target_destination(link, call->destination, &ticket->target);
     if (call->reply_limit > 0 && !link->arena && !ticket->is_direct) {
         uint64_t reach = link->buffers.size ? link->buffers.size : UINT64_MAX;
-        ticket->buffer = pool_take_within(connection->config.pool, reach, call->reply_limit,
-                                          call->class != CALL_PROMPT, connection->config.waiter);
+        ticket->buffer = pool_take(connection->config.pool, reach, call->reply_limit,
+                                   call->class != CALL_PROMPT, connection->config.waiter);
         ticket->lacks = WAIT_BUFFER;
         if (!ticket->buffer.data)
             return false;

@@ -7,7 +7,6 @@
 #include "transport/messages.h"
 
 #define ORDER_ITEMS_MAX 64
-#define ORDER_HEAD_BYTES 17
 #define ORDER_REPLY_BYTES 8192 /* causes are left out once they no longer fit */
 #define ROOM_BYTES_MAX 512
 

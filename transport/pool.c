@@ -128,8 +128,8 @@ uint64_t pool_bytes(struct pool *pool)
     return pool->partial_registrations > 0 ? pool->zones[0].size : pool->region.size;
 }
 
-struct pool_buffer pool_take_within(struct pool *pool, uint64_t reach, size_t size, bool slow,
-                                    struct pool_waiter *waiter)
+struct pool_buffer pool_take(struct pool *pool, uint64_t reach, size_t size, bool slow,
+                             struct pool_waiter *waiter)
 {
     struct pool_buffer buffer = {.slow = slow};
 
@@ -151,11 +151,6 @@ struct pool_buffer pool_take_within(struct pool *pool, uint64_t reach, size_t si
     }
     pthread_mutex_unlock(&pool->lock);
     return buffer;
-}
-
-struct pool_buffer pool_take(struct pool *pool, size_t size, bool slow, struct pool_waiter *waiter)
-{
-    return pool_take_within(pool, pool->region.size, size, slow, waiter);
 }
 
 static void unlist(struct pool_waiter *waiter)

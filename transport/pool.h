@@ -57,12 +57,12 @@ struct pool_buffer {
     bool slow;
 };
 
-/* Zeroed if there is no room just now. Buffers for `slow` calls take half the pool at most. */
-struct pool_buffer pool_take(struct pool *pool, size_t size, bool slow, struct pool_waiter *waiter);
-
-/* As pool_take(), from the first `reach` bytes: the size of a registration. */
-struct pool_buffer pool_take_within(struct pool *pool, uint64_t reach, size_t size, bool slow,
-                                    struct pool_waiter *waiter);
+/*
+ * From the first `reach` bytes: the size of a registration, or UINT64_MAX. Zeroed if there is no
+ * room just now. Buffers for `slow` calls take half the pool at most.
+ */
+struct pool_buffer pool_take(struct pool *pool, uint64_t reach, size_t size, bool slow,
+                             struct pool_waiter *waiter);
 
 void pool_give(struct pool *pool, struct pool_buffer buffer);
 

@@ -37,8 +37,8 @@ struct rdma_device {
     _Atomic bool announced;
     bool removed;
     struct task retirement;
-    const struct ibv_pd
-        *stranded; /* librdmacm's own, which it cannot free once the device is shut */
+    /* librdmacm's own, which it cannot free once the device is shut. */
+    const struct ibv_pd *stranded;
 };
 
 /* It lasts as long as the process, as librdmacm's devices do. */

@@ -8,7 +8,7 @@
 
 #define MAGIC "warmfs\r\n"
 #define MAGIC_BYTES 8
-#define CALL_BACKGROUND 1U
+#define FLAG_BACKGROUND 1U
 
 /* A status is an index into this, because errno values differ between machines. */
 static const int statuses[] = {-EIO, -ENOENT, -ESTALE, -EACCES, -EINVAL, -ENOSYS, -ENXIO};
@@ -89,7 +89,7 @@ void frame_put(struct writer *writer, const struct frame *frame)
         break;
     case FRAME_CALL:
         put_u16(writer, frame->call.op);
-        put_u8(writer, frame->call.background ? CALL_BACKGROUND : 0);
+        put_u8(writer, frame->call.background ? FLAG_BACKGROUND : 0);
         put_u32(writer, frame->call.reply_limit);
         put_u64(writer, frame->call.target.address);
         put_u32(writer, frame->call.target.key);
@@ -169,7 +169,7 @@ static void get_welcome(struct reader *reader, struct frame *frame)
 static void get_call(struct reader *reader, struct frame *frame)
 {
     frame->call.op = get_u16(reader);
-    frame->call.background = get_u8(reader) & CALL_BACKGROUND;
+    frame->call.background = get_u8(reader) & FLAG_BACKGROUND;
     frame->call.reply_limit = get_u32(reader);
     frame->call.target.address = get_u64(reader);
     frame->call.target.key = get_u32(reader);

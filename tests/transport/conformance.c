@@ -138,7 +138,7 @@ ON_EVERY_TRANSPORT(a_late_reply_from_a_stalled_worker_lands_in_no_buffer)
     rig_connect(rig, RIG_SILENCE_MS, 1);
     rig_time_out(rig, &stalled, MIB);
 
-    struct pool_buffer all = pool_take(rig->pool, POOL_BYTES_MIN, false, &waiter);
+    struct pool_buffer all = pool_take(rig->pool, UINT64_MAX, POOL_BYTES_MIN, false, &waiter);
     cr_assert_not_null(all.data);
     pattern_fill(99, 0, all.data, POOL_BYTES_MIN);
     latch_open(&rig->resume);

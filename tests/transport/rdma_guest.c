@@ -291,7 +291,7 @@ Test(rdma_guest, a_write_that_arrives_after_its_call_timed_out_damages_nothing)
     assert_ok(channel_open(&config, &bystander, &err), err);
 
     rig_time_out(rig, &stalled, 64 * KIB);
-    struct pool_buffer reused = pool_take(rig->pool, POOL_BYTES_MIN, false, &waiter);
+    struct pool_buffer reused = pool_take(rig->pool, UINT64_MAX, POOL_BYTES_MIN, false, &waiter);
     cr_assert_not_null(reused.data);
     pattern_fill(99, 0, reused.data, POOL_BYTES_MIN);
 

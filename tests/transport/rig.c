@@ -160,7 +160,7 @@ void rig_finish(struct rig *rig)
     rig_stop_server(rig);
     loop_stop(rig->loop);
     uint64_t left = pool_bytes(rig->pool);
-    while (left > 0 && pool_take(rig->pool, MIB, false, &waiter).data)
+    while (left > 0 && pool_take(rig->pool, UINT64_MAX, MIB, false, &waiter).data)
         left -= MIB;
     cr_assert_eq(left, 0, "a buffer was not given back");
     pool_destroy(rig->pool);

@@ -175,7 +175,7 @@ Test(rdma, a_key_that_is_not_the_callers_ends_only_its_link_and_writes_nothing)
 
     rig_connect(rig, WAIT_LIMIT_MS, 0);
     log_in(&rogue, rig);
-    struct pool_buffer buffer = pool_take(rig->pool, BUFFER_BYTES, false, &waiter);
+    struct pool_buffer buffer = pool_take(rig->pool, UINT64_MAX, BUFFER_BYTES, false, &waiter);
     pattern_fill(99, 0, buffer.data, BUFFER_BYTES);
     struct target target = link_target(rogue.link, buffer.data);
     target.key ^= 1;
