@@ -13,6 +13,7 @@
 #include "base/guard.h"
 #include "base/process.h"
 #include "base/scarcity.h"
+#include "cache/lmdb_env.h"
 
 #define READERS_MAX 4096
 #define MAP_BYTES_MIN MIB
@@ -119,21 +120,16 @@ static int make_links(struct environment *environment, int fd, int lock_fd,
 static int open_env(struct environment *environment, int fd, size_t map_bytes,
                     const struct database_config *config)
 {
-    int code = mdb_env_create(&environment->env);
-
-    if (code != 0)
-        return code;
-    (void)mdb_env_set_maxdbs(environment->env, DATABASE_TABLES_MAX);
-    (void)mdb_env_set_maxreaders(environment->env, READERS_MAX);
-    (void)mdb_env_set_mapsize(environment->env, map_bytes);
-    (void)mdb_env_set_assert(environment->env, on_broken_invariant);
-
+    const struct lmdb_env_config env = {environment->links, MDB_NOSYNC | MDB_NORDAHEAD, map_bytes,
+                                        READERS_MAX, DATABASE_TABLES_MAX};
     int lock_fd = memfd_create("warmfs-readers", MFD_CLOEXEC);
+
     if (lock_fd < 0)
         return errno;
-    code = make_links(environment, fd, lock_fd, config);
+    int code =
+        make_links(environment, fd, lock_fd, config) ?: lmdb_env_open(&env, &environment->env);
     if (code == 0)
-        code = mdb_env_open(environment->env, environment->links, MDB_NOSYNC | MDB_NORDAHEAD, 0600);
+        (void)mdb_env_set_assert(environment->env, on_broken_invariant);
     remove_links(environment);
     close(lock_fd); /* which drops LMDB's claim on it, but nobody else can reach it */
     return code;
@@ -178,8 +174,6 @@ static int open_environment(struct environment *environment, int fd,
     }
     if (code == 0)
         code = mdb_env_get_fd(environment->env, &environment->fd);
-    if (code == 0 && fcntl(environment->fd, F_SETFD, FD_CLOEXEC) < 0)
-        code = errno;
     return code != 0 ? code : open_tables(environment, config->tables, status.st_size == 0);
 }
 

@@ -4,15 +4,16 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/scarcity.h"
 #include "cache/database.h"
+#include "cache/lmdb_env.h"
 
 #define MAP_BYTES_PER_BLOCK 256 /* address space only; a row takes about 100 of the file */
 #define MAP_BYTES_MIN (64 * MIB)
 #define MAP_BYTES_MAX (1024 * GIB)
+#define ADDRESS_SPACE_SHARE 8
 
 /* The file lasts only as long as the process, so a row is stored as it is: its id, and the rest. */
 #define KEY_BYTES sizeof(struct block_id)
@@ -45,13 +46,10 @@ static int result(int code, struct error *err)
 static size_t choose_map_bytes(uint64_t blocks_max)
 {
     size_t map_bytes = MAP_BYTES_MIN;
-    struct rlimit limit = {RLIM_INFINITY};
 
-    (void)getrlimit(RLIMIT_AS, &limit);
-    while (map_bytes < MIN(blocks_max * MAP_BYTES_PER_BLOCK, MAP_BYTES_MAX) &&
-           map_bytes * 2 <= limit.rlim_cur / 8)
+    while (map_bytes < MIN(blocks_max * MAP_BYTES_PER_BLOCK, MAP_BYTES_MAX))
         map_bytes *= 2;
-    return map_bytes;
+    return lmdb_env_fit_map(map_bytes, MAP_BYTES_MIN, ADDRESS_SPACE_SHARE);
 }
 
 static int on_moving(void *index, int fd, int cause)

@@ -2,7 +2,6 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -12,6 +11,7 @@
 #include "base/guard.h"
 #include "base/log.h"
 #include "base/scarcity.h"
+#include "cache/lmdb_env.h"
 #include "cache/names.h"
 
 #define FILE_LEAD "namespace-"
@@ -40,17 +40,6 @@ struct takeover {
 int namespace_check_format(const char *dir, struct error *err)
 {
     return formats_check_names(dir, FILE_LEAD, NAMESPACE_FORMAT, err);
-}
-
-static size_t choose_map_bytes(const struct namespace_config *config)
-{
-    size_t map_bytes = config->map_bytes ?: MAP_BYTES;
-    struct rlimit limit;
-
-    while (getrlimit(RLIMIT_AS, &limit) == 0 &&
-           map_bytes > MAX(limit.rlim_cur / ADDRESS_SPACE_SHARE, MAP_BYTES_MIN))
-        map_bytes /= 2;
-    return map_bytes;
 }
 
 /* Equal in processes whose clock_now_ns() agree: in one boot, and with the same offsets. */
@@ -190,16 +179,16 @@ static int start(struct names *names, const struct namespace_config *config, str
 {
     const char *lineage = config->keep_replaced ? "mount-lineage" : "worker-lineage";
     const char *own_folder = names->is_nameless ? NULL : names->folder;
+    size_t map_bytes =
+        lmdb_env_fit_map(config->map_bytes ?: MAP_BYTES, MAP_BYTES_MIN, ADDRESS_SPACE_SHARE);
 
     if ((own_folder && namespace_check_format(own_folder, err) < 0) ||
         lineage_open(names->estate, lineage, &names->lineage, err) < 0)
         return err->code;
-    database_init(&names->database, &(struct database_config){{TABLES_NAMES},
-                                                              choose_map_bytes(config),
-                                                              own_folder,
-                                                              &names->lineage->commit,
-                                                              on_moving,
-                                                              names});
+    database_init(
+        &names->database,
+        &(struct database_config){
+            {TABLES_NAMES}, map_bytes, own_folder, &names->lineage->commit, on_moving, names});
 
     int fd = estate_get(names->estate, names->item);
     if (fd < 0 && fd != -ENOENT)

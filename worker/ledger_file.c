@@ -2,7 +2,6 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -10,10 +9,12 @@
 #include "base/guard.h"
 #include "base/log.h"
 #include "cache/audit.h"
+#include "cache/lmdb_env.h"
 #include "worker/ledger_state.h"
 
 #define MAP_BYTES (64 * GIB) /* address space only */
 #define MAP_BYTES_MIN (16 * MIB)
+#define ADDRESS_SPACE_SHARE 16
 #define READERS_MAX 256
 #define LOCK_FILE_BYTES (32 * KIB) /* enough for those */
 #define SPARE_BYTES_MIN (128 * KIB)
@@ -30,11 +31,6 @@ struct inspection {
     uint64_t bytes, cost; /* of the rows so far */
     int code;
 };
-
-static void on_broken_invariant(MDB_env *env, const char *message)
-{
-    guard_escape();
-}
 
 /* LMDB maps its lock file, and a page of that for which the disk has no room would be a SIGBUS. */
 static int allocate_lock_file(const struct ledger *ledger)
@@ -53,21 +49,12 @@ static int allocate_lock_file(const struct ledger *ledger)
 /* Whatever the result, the caller closes `*env` unless it is NULL. */
 static int open_env(struct ledger *ledger, MDB_env **env)
 {
-    size_t map_bytes = MAP_BYTES;
-    struct rlimit limit;
+    const struct lmdb_env_config config = {
+        ledger->file, MDB_NOSUBDIR | MDB_NOTLS,
+        lmdb_env_fit_map(MAP_BYTES, MAP_BYTES_MIN, ADDRESS_SPACE_SHARE), READERS_MAX};
     MDB_txn *txn;
+    int code = allocate_lock_file(ledger) ?: lmdb_env_open(&config, env);
 
-    while (getrlimit(RLIMIT_AS, &limit) == 0 && map_bytes > MAX(limit.rlim_cur / 16, MAP_BYTES_MIN))
-        map_bytes /= 2;
-    int code = allocate_lock_file(ledger);
-    if (code == 0)
-        code = mdb_env_create(env);
-    if (code != 0)
-        return code;
-    (void)mdb_env_set_maxreaders(*env, READERS_MAX);
-    (void)mdb_env_set_mapsize(*env, map_bytes);
-    (void)mdb_env_set_assert(*env, on_broken_invariant);
-    code = mdb_env_open(*env, ledger->file, MDB_NOSUBDIR | MDB_NOTLS, 0600);
     if (code == 0)
         code = mdb_txn_begin(*env, NULL, MDB_RDONLY, &txn);
     if (code != 0)
@@ -190,14 +177,11 @@ static void peek_at_format(void *arg)
 {
     struct inspection *inspection = arg;
     struct ledger *ledger = inspection->ledger;
+    const struct lmdb_env_config config = {ledger->file, MDB_NOSUBDIR | MDB_RDONLY | MDB_NOLOCK,
+                                           MAP_BYTES_MIN};
     MDB_txn **txn = &inspection->audit.txn;
 
-    if (mdb_env_create(&inspection->env) != 0)
-        return;
-    (void)mdb_env_set_mapsize(inspection->env, MAP_BYTES_MIN);
-    (void)mdb_env_set_assert(inspection->env, on_broken_invariant);
-    if (mdb_env_open(inspection->env, ledger->file, MDB_NOSUBDIR | MDB_RDONLY | MDB_NOLOCK, 0) ==
-            0 &&
+    if (lmdb_env_open(&config, &inspection->env) == 0 &&
         mdb_txn_begin(inspection->env, NULL, MDB_RDONLY, txn) == 0 &&
         mdb_dbi_open(*txn, NULL, 0, &ledger->table) == 0)
         (void)read_summary(inspection);
