@@ -3,7 +3,6 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
-#include "base/waits.h"
 #include "cache/amend.h"
 #include "cache/errand.h"
 
@@ -65,16 +64,16 @@ void catalog_distrust_upstream(struct catalog *catalog, uint32_t source)
 void catalog_begin_move(struct catalog *catalog, struct catalog_move *move)
 {
     STAILQ_INIT(&move->put_off);
-    waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
+    catalog_lock(catalog);
     LIST_INSERT_HEAD(&catalog->moves, move, link);
-    pthread_mutex_unlock(&catalog->lock);
+    catalog_unlock(catalog);
 }
 
 void catalog_end_move(struct catalog *catalog, struct catalog_move *move)
 {
-    waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
+    catalog_lock(catalog);
     LIST_REMOVE(move, link);
-    pthread_mutex_unlock(&catalog->lock);
+    catalog_unlock(catalog);
     for (struct task *answer; (answer = STAILQ_FIRST(&move->put_off));) {
         STAILQ_REMOVE_HEAD(&move->put_off, link);
         loop_post(catalog->recorder, answer);

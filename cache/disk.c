@@ -12,7 +12,6 @@
 #include "base/failures.h"
 #include "base/log.h"
 #include "base/units.h"
-#include "base/waits.h"
 #include "cache/disk_state.h"
 
 #define DEADLINE_MS 10000
@@ -31,12 +30,12 @@ void volume_report(struct volume *volume, enum trouble trouble, const char *form
     char text[ERROR_TEXT_MAX];
     va_list args;
 
-    waits_lock(&volume->disk->lock, WAIT_DISK_LOCK);
+    disk_lock(volume->disk);
     volume->disk->counted.errors++;
     bool is_due = now_ms >= volume->quiet_until_ms[trouble];
     if (is_due)
         volume->quiet_until_ms[trouble] = now_ms + QUIET_MS;
-    pthread_mutex_unlock(&volume->disk->lock);
+    disk_unlock(volume->disk);
     va_start(args, format);
     (void)vsnprintf(text, sizeof text, format, args);
     va_end(args);
@@ -60,26 +59,26 @@ static bool is_met(const struct disk *disk, const struct disk_barrier *barrier)
 
 void disk_pass_barriers(struct disk *disk)
 {
-    waits_lock(&disk->lock, WAIT_DISK_LOCK);
+    disk_lock(disk);
     for (struct disk_barrier *first;
          (first = STAILQ_FIRST(&disk->barriers)) && (disk->has_stopped || is_met(disk, first));) {
         STAILQ_REMOVE_HEAD(&disk->barriers, link);
-        pthread_mutex_unlock(&disk->lock);
+        disk_unlock(disk);
         first->done(first);
-        waits_lock(&disk->lock, WAIT_DISK_LOCK);
+        disk_lock(disk);
     }
-    pthread_mutex_unlock(&disk->lock);
+    disk_unlock(disk);
 }
 
 void disk_settle(struct disk *disk, struct disk_barrier *barrier)
 {
-    waits_lock(&disk->lock, WAIT_DISK_LOCK);
+    disk_lock(disk);
     barrier->number = ++disk->last_barrier;
     STAILQ_INSERT_TAIL(&disk->barriers, barrier, link);
     for (size_t i = 0; i < disk->volume_count; i++)
         pthread_cond_signal(&disk->volumes[i].writer.has_work);
     disk_alert_watchdog(disk);
-    pthread_mutex_unlock(&disk->lock);
+    disk_unlock(disk);
     disk_pass_barriers(disk);
 }
 
@@ -112,10 +111,10 @@ static void watch_volume(struct volume *volume)
     struct disk_reads reads = STAILQ_HEAD_INITIALIZER(reads);
     struct disk_writes writes = STAILQ_HEAD_INITIALIZER(writes);
 
-    waits_lock(&disk->lock, WAIT_DISK_LOCK);
+    disk_lock(disk);
     bool reader_has_hung = volume_watch_reads(volume, clock_now_ms(), &reads);
     bool writer_has_hung = volume_watch_writes(volume, clock_now_ms(), &writes);
-    pthread_mutex_unlock(&disk->lock);
+    disk_unlock(disk);
 
     if (reader_has_hung || writer_has_hung)
         volume_report(volume, TROUBLE_HANG, "a %s has had no answer for %.3g s; %s until it has",
@@ -132,21 +131,21 @@ static void *watch(void *arg)
 {
     struct disk *disk = arg;
 
-    waits_lock(&disk->lock, WAIT_DISK_LOCK);
+    disk_lock(disk);
     while (!disk->has_stopped) {
         if (!disk->is_watching) {
             pthread_cond_wait(&disk->has_work, &disk->lock);
             continue;
         }
-        pthread_mutex_unlock(&disk->lock);
+        disk_unlock(disk);
         clock_sleep_ms(WATCH_MS);
         for (size_t i = 0; i < disk->volume_count; i++)
             watch_volume(&disk->volumes[i]);
         disk_pass_barriers(disk);
-        waits_lock(&disk->lock, WAIT_DISK_LOCK);
+        disk_lock(disk);
         disk->is_watching = is_busy(disk);
     }
-    pthread_mutex_unlock(&disk->lock);
+    disk_unlock(disk);
     return NULL;
 }
 
@@ -355,22 +354,22 @@ static bool await_quiet(struct disk *disk)
 {
     bool hangs = false;
 
-    waits_lock(&disk->lock, WAIT_DISK_LOCK);
+    disk_lock(disk);
     disk->is_stopping = true;
     disk_alert_watchdog(disk);
     for (size_t i = 0; i < disk->volume_count; i++)
         pthread_cond_signal(&disk->volumes[i].writer.has_work);
     while (is_busy(disk)) {
-        pthread_mutex_unlock(&disk->lock);
+        disk_unlock(disk);
         clock_sleep_ms(STOP_POLL_MS);
-        waits_lock(&disk->lock, WAIT_DISK_LOCK);
+        disk_lock(disk);
     }
     for (size_t i = 0; i < disk->volume_count; i++)
         hangs |= disk->volumes[i].hung_readers > 0 || disk->volumes[i].writer.is_hung;
     disk->is_abandoned = hangs;
     disk->has_stopped = true;
     pthread_cond_signal(&disk->has_work);
-    pthread_mutex_unlock(&disk->lock);
+    disk_unlock(disk);
     return hangs;
 }
 

@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "base/waits.h"
 #include "cache/disk_state.h"
 
 #define STATES_STEP 64
@@ -144,9 +143,9 @@ static struct disk_stats sum_up(const struct disk *disk)
 
 struct disk_stats disk_stats(struct disk *disk)
 {
-    waits_lock(&disk->lock, WAIT_DISK_LOCK);
+    disk_lock(disk);
     struct disk_stats stats = sum_up(disk);
-    pthread_mutex_unlock(&disk->lock);
+    disk_unlock(disk);
     return stats;
 }
 
@@ -164,7 +163,7 @@ enum disk_holding disk_holding(struct disk *disk, const struct block_id *id)
         return holding;
     if (disk_is_readable(disk, &row.place))
         holding = has(*disk_state_at(disk, &row.place), ENTRY_KEPT) ? DISK_KEPT : DISK_HELD;
-    pthread_mutex_unlock(&disk->lock);
+    disk_unlock(disk);
     return holding;
 }
 
@@ -194,18 +193,19 @@ int disk_touch_row(struct disk *disk, const struct disk_row *row, bool is_order,
     return 0;
 }
 
-/* Locks the tier, and gives the block's state if it has one. It cannot move until unlock(). */
+/* Locks the tier, and gives the block's state if it has one. It cannot move until unlock_block().
+ */
 static const uint8_t *lock_block(struct disk *disk, const struct block_id *id, struct disk_row *row)
 {
     pthread_mutex_lock(&disk->publishing);
     bool is_listed = disk_index_find(disk->index, id, row);
-    waits_lock(&disk->lock, WAIT_DISK_LOCK);
+    disk_lock(disk);
     return is_listed ? disk_state_at(disk, &row->place) : NULL;
 }
 
-static void unlock(struct disk *disk)
+static void unlock_block(struct disk *disk)
 {
-    pthread_mutex_unlock(&disk->lock);
+    disk_unlock(disk);
     pthread_mutex_unlock(&disk->publishing);
 }
 
@@ -213,14 +213,14 @@ bool disk_find_and_lock(struct disk *disk, const struct block_id *id, struct dis
 {
     if (!disk_index_find(disk->index, id, row))
         return false;
-    waits_lock(&disk->lock, WAIT_DISK_LOCK);
+    disk_lock(disk);
     if (disk_state_at(disk, &row->place))
         return true;
-    pthread_mutex_unlock(&disk->lock);
+    disk_unlock(disk);
 
     bool has_state = lock_block(disk, id, row); /* it may be getting a new number */
     if (!has_state)
-        pthread_mutex_unlock(&disk->lock);
+        disk_unlock(disk);
     pthread_mutex_unlock(&disk->publishing);
     return has_state;
 }
@@ -232,7 +232,7 @@ int disk_touch(struct disk *disk, const struct block_id *id, bool keep)
     if (!disk_index_find(disk->index, id, &row)) /* a load of new data takes no lock */
         return -ENOENT;
     int rc = lock_block(disk, id, &row) ? disk_touch_row(disk, &row, true, keep) : -ENOENT;
-    unlock(disk);
+    unlock_block(disk);
     return rc;
 }
 
@@ -243,7 +243,7 @@ void disk_release(struct disk *disk, const struct block_id *id)
 
     if (state)
         disk_set_state(disk, &row.place, row.entry.size, *state & ENTRY_LIVE);
-    unlock(disk);
+    unlock_block(disk);
 }
 
 int disk_drop(struct disk *disk, const struct block_id *id)
@@ -254,7 +254,7 @@ int disk_drop(struct disk *disk, const struct block_id *id)
 
     if (rc == 0)
         disk_set_state(disk, &row.place, row.entry.size, 0);
-    unlock(disk);
+    unlock_block(disk);
     return rc;
 }
 
@@ -273,10 +273,10 @@ static void end_reservations(struct volume *volume, uint32_t number)
 
 void disk_end_replay(struct disk *disk)
 {
-    waits_lock(&disk->lock, WAIT_DISK_LOCK);
+    disk_lock(disk);
     for (size_t i = 0; i < disk->volume_count; i++) {
         for (uint32_t number = 0; number < disk->volumes[i].files.segment_count; number++)
             end_reservations(&disk->volumes[i], number);
     }
-    pthread_mutex_unlock(&disk->lock);
+    disk_unlock(disk);
 }

@@ -4,7 +4,6 @@
  * read that hangs can be given up: the watchdog completes it, and the reader finds it gone.
  */
 #include "base/clock.h"
-#include "base/waits.h"
 #include "cache/disk_state.h"
 
 #define FAILED_READS_MAX 8 /* in a row, before the volume rests */
@@ -21,9 +20,9 @@ static void begin_wait(struct disk_reader *reader)
 {
     struct disk *disk = reader->volume->disk;
 
-    waits_lock(&disk->lock, WAIT_DISK_LOCK);
+    disk_lock(disk);
     reader->waiting_ms = clock_now_ms();
-    pthread_mutex_unlock(&disk->lock);
+    disk_unlock(disk);
 }
 
 /* Whether the read is still this reader's. */
@@ -31,12 +30,12 @@ static bool end_wait(struct disk_reader *reader)
 {
     struct disk *disk = reader->volume->disk;
 
-    waits_lock(&disk->lock, WAIT_DISK_LOCK);
+    disk_lock(disk);
     reader->waiting_ms = 0;
     reader->volume->hung_readers -= reader->is_hung;
     reader->is_hung = false;
     bool is_ours = reader->read;
-    pthread_mutex_unlock(&disk->lock);
+    disk_unlock(disk);
     return is_ours;
 }
 
@@ -66,13 +65,13 @@ static bool wait_out_move(struct disk_reader *reader, uint32_t number)
     struct disk *disk = reader->volume->disk;
 
     begin_wait(reader);
-    waits_lock(&disk->lock, WAIT_DISK_LOCK);
+    disk_lock(disk);
     while (reader->volume->segments[number].is_moving && reader->read) {
-        pthread_mutex_unlock(&disk->lock);
+        disk_unlock(disk);
         clock_sleep_ms(MOVE_POLL_MS);
-        waits_lock(&disk->lock, WAIT_DISK_LOCK);
+        disk_lock(disk);
     }
-    pthread_mutex_unlock(&disk->lock);
+    disk_unlock(disk);
     return end_wait(reader);
 }
 
@@ -146,12 +145,12 @@ static void serve(struct disk_reader *reader, struct disk_read *read)
 
     if (outcome == OUTCOME_TAKEN)
         return;
-    waits_lock(&disk->lock, WAIT_DISK_LOCK);
+    disk_lock(disk);
     reader->read = NULL;
     if (outcome == OUTCOME_GOOD)
         count_hit(volume, &row);
     bool is_news = outcome < 0 && count_failure(volume, &row, outcome);
-    pthread_mutex_unlock(&disk->lock);
+    disk_unlock(disk);
     if (is_news)
         report_failure(volume, outcome);
     read->done(read, outcome == OUTCOME_GOOD);
@@ -162,17 +161,17 @@ static void drain(struct task *task)
     struct disk_reader *reader = CONTAINER_OF(task, struct disk_reader, task);
     struct volume *volume = reader->volume;
 
-    waits_lock(&volume->disk->lock, WAIT_DISK_LOCK);
+    disk_lock(volume->disk);
     for (struct disk_read *read; (read = STAILQ_FIRST(&volume->reads));) {
         STAILQ_REMOVE_HEAD(&volume->reads, link);
         reader->read = read;
-        pthread_mutex_unlock(&volume->disk->lock);
+        disk_unlock(volume->disk);
         serve(reader, read);
-        waits_lock(&volume->disk->lock, WAIT_DISK_LOCK);
+        disk_lock(volume->disk);
     }
     SLIST_INSERT_HEAD(&volume->idle_readers, reader, link);
     volume->busy_readers--;
-    pthread_mutex_unlock(&volume->disk->lock);
+    disk_unlock(volume->disk);
 }
 
 void volume_prepare_readers(struct volume *volume)
@@ -204,7 +203,7 @@ bool disk_read(struct disk *disk, struct disk_read *read)
         SLIST_REMOVE_HEAD(&volume->idle_readers, link);
         volume->busy_readers++;
     }
-    pthread_mutex_unlock(&disk->lock);
+    disk_unlock(disk);
     if (reader)
         crew_post(volume->crew, &reader->task);
     return is_there;

@@ -8,7 +8,6 @@
 
 #include "base/clock.h"
 #include "base/units.h"
-#include "base/waits.h"
 #include "cache/disk_state.h"
 
 #define TRIES_MAX 16    /* victims that turn out to be in use, for one block */
@@ -101,11 +100,11 @@ static int allocate(struct volume *volume, uint32_t number)
     if (rc < 0 && rc != -ENOSPC && rc != -EDQUOT && rc != -EFBIG)
         return rc;
 
-    waits_lock(&volume->disk->lock, WAIT_DISK_LOCK);
+    disk_lock(volume->disk);
     segment->is_allocated = rc == 0;
     volume->allocated_count += rc == 0;
     volume->grow_ms = rc == 0 ? 0 : clock_now_ms() + volume->disk->config.rest_ms;
-    pthread_mutex_unlock(&volume->disk->lock);
+    disk_unlock(volume->disk);
     if (rc < 0)
         volume_report(
             volume, TROUBLE_SPACE, "its filesystem is full, so it stays at %s",
@@ -151,17 +150,17 @@ static bool is_read_from_ram(struct volume *volume, uint32_t number, const struc
     uint32_t bytes = 0;
 
     for (uint32_t i = 0; disk->config.is_in_ram && i < segment->count; i++) {
-        waits_lock(&disk->lock, WAIT_DISK_LOCK);
+        disk_lock(disk);
         if (!disk->is_abandoned && (segment->states[i] & ~ENTRY_ORDERED) == ENTRY_LIVE &&
             disk->config.is_in_ram(disk->config.arg, &rows[i].entry.id))
             bytes += disk_room_for(rows[i].entry.size);
-        pthread_mutex_unlock(&disk->lock);
+        disk_unlock(disk);
     }
-    waits_lock(&disk->lock, WAIT_DISK_LOCK);
+    disk_lock(disk);
     bool is_used = bytes > 0 && bytes + segment->hit_bytes >= segment->live_bytes / 2;
     if (is_used)
         volume_mark_used(volume, number);
-    pthread_mutex_unlock(&disk->lock);
+    disk_unlock(disk);
     return is_used;
 }
 
@@ -222,9 +221,9 @@ static size_t sift(struct volume *volume, struct choice choice, bool is_order,
 
 static bool is_live(struct disk *disk, const struct disk_row *row)
 {
-    waits_lock(&disk->lock, WAIT_DISK_LOCK);
+    disk_lock(disk);
     bool answer = row->entry.size > 0 && *disk_state_at(disk, &row->place) & ENTRY_LIVE;
-    pthread_mutex_unlock(&disk->lock);
+    disk_unlock(disk);
     return answer;
 }
 
@@ -241,10 +240,10 @@ static int move_block(struct volume *volume, struct disk_row *row, uint32_t offs
     volume_note_progress(volume);
     int rc = disk_files_read(files, number, row->entry.offset, volume_scratch(volume), room);
     if (rc < 0) {
-        waits_lock(&disk->lock, WAIT_DISK_LOCK);
+        disk_lock(disk);
         disk_set_state(disk, &row->place, row->entry.size,
                        *disk_state_at(disk, &row->place) & ENTRY_KEPT);
-        pthread_mutex_unlock(&disk->lock);
+        disk_unlock(disk);
         report_unreadable(volume, rc, "a block");
         return 0;
     }
@@ -282,11 +281,11 @@ static int move_together(struct volume *volume, uint32_t number, struct disk_row
         }
         end = MAX(end, rows[i].entry.offset + disk_room_for(rows[i].entry.size));
     }
-    waits_lock(&volume->disk->lock, WAIT_DISK_LOCK);
+    disk_lock(volume->disk);
     volume->disk->counted.written_bytes += moved_bytes;
     if (rc == 0)
         segment->end = end;
-    pthread_mutex_unlock(&volume->disk->lock);
+    disk_unlock(volume->disk);
     return rc;
 }
 
@@ -313,13 +312,13 @@ static int publish_renumbered(struct volume *volume, uint32_t number, struct dis
     }
     int rc = disk_index_put(disk->index, live, live_count, replaced, &err);
 
-    waits_lock(&disk->lock, WAIT_DISK_LOCK);
+    disk_lock(disk);
     for (uint32_t i = 0; i < count; i++)
         segment->states[i] = segment->states[rows[i].place.number];
     segment->count = count;
     segment->generation++;
     volume_mark_dirty(volume, number);
-    pthread_mutex_unlock(&disk->lock);
+    disk_unlock(disk);
     pthread_mutex_unlock(&disk->publishing);
     free(replaced);
     return rc;
@@ -345,9 +344,9 @@ static int renumber(struct volume *volume, uint32_t segment, struct disk_row *ro
     if (rc == 0)
         return volume_write_heads(volume);
 
-    waits_lock(&volume->disk->lock, WAIT_DISK_LOCK);
+    disk_lock(volume->disk);
     empty(volume, segment); /* its entries, its states and the index no longer agree */
-    pthread_mutex_unlock(&volume->disk->lock);
+    disk_unlock(volume->disk);
     return rc;
 }
 
@@ -363,9 +362,9 @@ static int clear(struct volume *volume, struct choice choice, bool is_order, str
     if (choice.plan == PLAN_DISPLACE && !is_order && is_read_from_ram(volume, choice.number, rows))
         return 0;
 
-    waits_lock(&disk->lock, WAIT_DISK_LOCK);
+    disk_lock(disk);
     size_t gone_count = sift(volume, choice, is_order, rows, gone);
-    pthread_mutex_unlock(&disk->lock);
+    disk_unlock(disk);
     if (gone_count > 0)
         (void)disk_index_remove(disk->index, gone, gone_count, &ignored);
     int rc = volume_write_heads(volume); /* before their bytes are overwritten */
@@ -374,7 +373,7 @@ static int clear(struct volume *volume, struct choice choice, bool is_order, str
     if (rc == 0 && segment->count > volume->files.segment_bytes / DISK_GRAIN / 2)
         rc = renumber(volume, choice.number, rows);
 
-    waits_lock(&disk->lock, WAIT_DISK_LOCK);
+    disk_lock(disk);
     segment->is_moving = false;
     if (rc == 0) {
         volume->open = choice.number;
@@ -383,7 +382,7 @@ static int clear(struct volume *volume, struct choice choice, bool is_order, str
         volume->is_stuck = false;
         volume->idlest_ms = MIN(volume->idlest_ms, segment->used_ms);
     }
-    pthread_mutex_unlock(&disk->lock);
+    disk_unlock(disk);
     return rc < 0 ? rc : 1;
 }
 
@@ -405,10 +404,10 @@ int volume_make_room(struct volume *volume, uint32_t size, int64_t idle_ms)
     for (int tries = 0; !volume_fits(volume, disk_room_for(size), 1); tries++) {
         struct choice choice = {PLAN_NONE};
 
-        waits_lock(&volume->disk->lock, WAIT_DISK_LOCK);
+        disk_lock(volume->disk);
         if (tries < TRIES_MAX && volume_may_have_room(volume, size, idle_ms))
             choice = choose(volume, size, idle_ms);
-        pthread_mutex_unlock(&volume->disk->lock);
+        disk_unlock(volume->disk);
         if (choice.plan == PLAN_NONE)
             return 0;
 

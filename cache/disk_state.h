@@ -15,6 +15,7 @@
 #include "base/clock.h"
 #include "base/crew.h"
 #include "base/region.h"
+#include "base/waits.h"
 #include "cache/disk.h"
 #include "cache/disk_files.h"
 #include "cache/disk_index.h"
@@ -149,6 +150,16 @@ struct disk {
     size_t volume_count;
     struct volume volumes[];
 };
+
+static inline void disk_lock(struct disk *disk)
+{
+    waits_lock(&disk->lock, WAIT_DISK_LOCK);
+}
+
+static inline void disk_unlock(struct disk *disk)
+{
+    pthread_mutex_unlock(&disk->lock);
+}
 
 /* The only clock that the next process shares. */
 static inline int64_t disk_unix_ms(void)

@@ -8,7 +8,6 @@
  * such a job: the mean gap is about an epoch, and no resident waits for more than two.
  */
 #include "base/clock.h"
-#include "base/waits.h"
 #include "cache/disk_state.h"
 
 #define OWN_GAPS 2
@@ -113,7 +112,7 @@ enum disk_write_answer disk_write(struct disk *disk, struct disk_write *write)
     struct disk_row row;
     bool is_listed = disk_index_find(disk->index, &write->id, &row);
 
-    waits_lock(&disk->lock, WAIT_DISK_LOCK);
+    disk_lock(disk);
     const uint8_t *state = is_listed ? disk_state_at(disk, &row.place) : NULL;
     bool was_kept = state && *state & ENTRY_KEPT;
 
@@ -126,7 +125,7 @@ enum disk_write_answer disk_write(struct disk *disk, struct disk_write *write)
     write->tries = 0;
     if (!disk->is_stopping && enqueue(disk, write))
         answer = write->is_urgent ? DISK_WRITE_URGENT : DISK_WRITE_QUEUED;
-    pthread_mutex_unlock(&disk->lock);
+    disk_unlock(disk);
     return answer;
 }
 

@@ -7,7 +7,6 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "base/waits.h"
 #include "cache/disk_state.h"
 
 #define PENDING 1 /* as a result */
@@ -27,10 +26,10 @@ struct batch {
 
 void volume_note_progress(struct volume *volume)
 {
-    waits_lock(&volume->disk->lock, WAIT_DISK_LOCK);
+    disk_lock(volume->disk);
     volume->writer.waiting_ms = clock_now_ms();
     disk_alert_watchdog(volume->disk);
-    pthread_mutex_unlock(&volume->disk->lock);
+    disk_unlock(volume->disk);
 }
 
 /* Under the lock. */
@@ -105,20 +104,20 @@ static int publish(struct batch *batch, size_t first, size_t count, struct error
     struct segment *segment = &batch->volume->segments[batch->volume->open];
 
     pthread_mutex_lock(&disk->publishing);
-    waits_lock(&disk->lock, WAIT_DISK_LOCK);
+    disk_lock(disk);
     bool is_late = batch->volume->writer.is_hung;
     bool has_memory = segment_extend(segment, segment->count + (uint32_t)count);
-    pthread_mutex_unlock(&disk->lock);
+    disk_unlock(disk);
 
     int rc = has_memory ? 0 : error_no_memory(err);
     if (is_late)
         rc = error_set(err, -ETIMEDOUT, "a write has ended too late");
     if (rc == 0)
         rc = disk_index_put(disk->index, batch->rows + first, count, batch->replaced + first, err);
-    waits_lock(&disk->lock, WAIT_DISK_LOCK);
+    disk_lock(disk);
     for (size_t i = first; rc == 0 && i < first + count; i++)
         publish_one(batch, i);
-    pthread_mutex_unlock(&disk->lock);
+    disk_unlock(disk);
     pthread_mutex_unlock(&disk->publishing);
     return rc;
 }
@@ -198,7 +197,7 @@ int volume_write_heads(struct volume *volume)
     uint8_t head[DISK_HEAD_BYTES + DISK_ENTRIES_MAX];
     int rc = 0;
 
-    waits_lock(&volume->disk->lock, WAIT_DISK_LOCK);
+    disk_lock(volume->disk);
     uint32_t next = volume->first_dirty;
     volume->first_dirty = DISK_NO_SEGMENT; /* those that change from now on have the next turn */
     while (next != DISK_NO_SEGMENT) {
@@ -210,15 +209,15 @@ int volume_write_heads(struct volume *volume)
             size_t size = encode_head(volume, number, head);
 
             volume->writer.waiting_ms = clock_now_ms();
-            pthread_mutex_unlock(&volume->disk->lock);
+            disk_unlock(volume->disk);
             rc = disk_files_write_contents(
                 &volume->files, disk_head_offset(volume->files.segment_bytes, number), head, size);
-            waits_lock(&volume->disk->lock, WAIT_DISK_LOCK);
+            disk_lock(volume->disk);
         }
         if (rc < 0)
             volume_mark_dirty(volume, number);
     }
-    pthread_mutex_unlock(&volume->disk->lock);
+    disk_unlock(volume->disk);
     return rc;
 }
 
@@ -247,12 +246,12 @@ static void take_turn(struct batch *batch, bool is_last)
     struct error err;
 
     take(batch);
-    pthread_mutex_unlock(&disk->lock);
+    disk_unlock(disk);
     int rc = write_out(batch, has_barrier || is_last, &err);
     if (rc < 0)
         volume_report(volume, TROUBLE_WRITE, "%s; nothing is added to it for now", err.text);
 
-    waits_lock(&disk->lock, WAIT_DISK_LOCK);
+    disk_lock(disk);
     writer->waiting_ms = 0;
     writer->is_hung = false;
     writer->settled = barrier;
@@ -264,11 +263,11 @@ static void take_turn(struct batch *batch, bool is_last)
                              &ended);
         writer->taken[i] = NULL;
     }
-    pthread_mutex_unlock(&disk->lock);
+    disk_unlock(disk);
     disk_complete_writes(&ended);
     if (has_barrier)
         disk_pass_barriers(disk);
-    waits_lock(&disk->lock, WAIT_DISK_LOCK);
+    disk_lock(disk);
 }
 
 static bool has_writes(const struct volume *volume)
@@ -289,7 +288,7 @@ static void *run(void *arg)
     struct volume *volume = batch->volume;
     struct disk *disk = volume->disk;
 
-    waits_lock(&disk->lock, WAIT_DISK_LOCK);
+    disk_lock(disk);
     while (!disk->is_stopping || has_writes(volume)) {
         if (has_work(volume))
             take_turn(batch, false);
@@ -299,7 +298,7 @@ static void *run(void *arg)
     volume->writer.is_closed = true;
     take_turn(batch, true);
     volume->writer.has_ended = true;
-    pthread_mutex_unlock(&disk->lock);
+    disk_unlock(disk);
     free(batch);
     return NULL;
 }
@@ -312,10 +311,10 @@ int volume_start_writer(struct volume *volume, struct error *err)
         return error_no_memory(err);
     batch->volume = volume;
 
-    waits_lock(&volume->disk->lock, WAIT_DISK_LOCK);
+    disk_lock(volume->disk);
     int rc = thread_start(&volume->writer.thread, "warmfs-store", run, batch, err);
     volume->writer.is_running = rc == 0;
-    pthread_mutex_unlock(&volume->disk->lock);
+    disk_unlock(volume->disk);
     if (rc < 0)
         free(batch);
     return rc;

@@ -8,7 +8,6 @@
 #include "base/clock.h"
 #include "base/failures.h"
 #include "base/log.h"
-#include "base/waits.h"
 #include "cache/amend.h"
 
 #define OVERDUE_MS 3000
@@ -43,9 +42,9 @@ static void warn_of_old_names(struct errand *errand, const char *cause)
 {
     struct catalog *catalog = errand->catalog;
 
-    waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
+    catalog_lock(catalog);
     bool is_due = health_take_warning(health_of(catalog, &errand->directory.node), clock_now_ms());
-    pthread_mutex_unlock(&catalog->lock);
+    catalog_unlock(catalog);
     if (is_due)
         log_warn("keeping names past their TTL until /%s can be asked about: %s",
                  errand->query.path, cause);
@@ -96,7 +95,7 @@ static void take_answer(struct task *task)
     struct health *health = health_of(catalog, &errand->directory.node);
     bool is_alive = is_sign_of_life(errand);
 
-    waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
+    catalog_lock(catalog);
     stop_watching(errand);
     bool has_recovered = is_alive && health->troubled;
     if (is_alive)
@@ -107,7 +106,7 @@ static void take_answer(struct task *task)
     }
     errand->overdue = false;
     bool is_put_off = put_off_absence(errand);
-    pthread_mutex_unlock(&catalog->lock);
+    catalog_unlock(catalog);
     if (is_put_off)
         return;
     if (has_recovered)
@@ -157,10 +156,10 @@ void errand_send(struct errand *errand)
 
     errand->asked_ns = clock_now_ns();
     if (errand->watch) {
-        waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
+        catalog_lock(catalog);
         errand->watched = true;
         TAILQ_INSERT_TAIL(&catalog->watched, errand, watch_link);
-        pthread_mutex_unlock(&catalog->lock);
+        catalog_unlock(catalog);
         tick_later(catalog);
     }
     catalog->config.ask(catalog->config.upstream, &errand->query);
@@ -183,9 +182,9 @@ bool errand_follow_rename(struct errand *errand)
         return false;
     query_clear(&errand->query);
     /* Those who would join a listing look at its errand. */
-    waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
+    catalog_lock(catalog);
     (void)errand_prepare(errand, catalog, now.node.ino, errand->max_age_ms, &ignored);
-    pthread_mutex_unlock(&catalog->lock);
+    catalog_unlock(catalog);
     return true;
 }
 
@@ -213,11 +212,11 @@ bool errand_is_overdue(struct errand *errand, int64_t waited_ms)
 
     if (waited_ms < OVERDUE_MS || errand->overdue)
         return errand->overdue;
-    waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
+    catalog_lock(catalog);
     errand->overdue = true;
     LIST_INSERT_HEAD(&source->overdue, errand, overdue_link);
     health_note_overdue(&source->health, XXH3_64bits(path, strlen(path)) | 1);
-    pthread_mutex_unlock(&catalog->lock);
+    catalog_unlock(catalog);
     warn_of_old_names(errand, "no answer for 3 s");
     return true;
 }
@@ -227,26 +226,26 @@ void errands_watch(evutil_socket_t none, short what, void *arg)
 {
     struct catalog *catalog = arg;
 
-    waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
+    catalog_lock(catalog);
     for (struct errand *errand = TAILQ_FIRST(&catalog->watched), *next; errand; errand = next) {
-        pthread_mutex_unlock(&catalog->lock);
+        catalog_unlock(catalog);
         bool goes_on = errand->watch(errand, (clock_now_ns() - errand->asked_ns) / NS_PER_MS);
-        waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
+        catalog_lock(catalog);
         next = TAILQ_NEXT(errand, watch_link);
         if (!goes_on)
             stop_watching(errand);
     }
     bool any_left = !TAILQ_EMPTY(&catalog->watched);
-    pthread_mutex_unlock(&catalog->lock);
+    catalog_unlock(catalog);
     if (any_left)
         tick_later(catalog);
 }
 
 bool origin_is_down(struct catalog *catalog, const struct node *directory)
 {
-    waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
+    catalog_lock(catalog);
     bool is_down = health_is_down(health_of(catalog, directory));
-    pthread_mutex_unlock(&catalog->lock);
+    catalog_unlock(catalog);
     return is_down;
 }
 
@@ -254,19 +253,19 @@ bool origin_hangs_on(struct catalog *catalog, const struct node *node)
 {
     const struct errand *errand;
 
-    waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
+    catalog_lock(catalog);
     LIST_FOREACH(errand, &catalog->sources[node->source].overdue, overdue_link)
         if (strcmp(errand->query.path, node->path) == 0)
             break;
-    pthread_mutex_unlock(&catalog->lock);
+    catalog_unlock(catalog);
     return errand;
 }
 
 static void end_probe(struct catalog *catalog, const struct node *directory)
 {
-    waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
+    catalog_lock(catalog);
     health_of(catalog, directory)->probes--;
-    pthread_mutex_unlock(&catalog->lock);
+    catalog_unlock(catalog);
 }
 
 static void probe_answered(struct errand *probe)
@@ -288,10 +287,10 @@ void origin_probe(struct catalog *catalog, const struct node *directory, const s
 
     if (origin_hangs_on(catalog, target))
         return;
-    waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
+    catalog_lock(catalog);
     bool is_due = health_take_probe(health_of(catalog, directory), S_ISREG(target->entry.mode),
                                     clock_now_ms());
-    pthread_mutex_unlock(&catalog->lock);
+    catalog_unlock(catalog);
     if (!is_due)
         return;
 

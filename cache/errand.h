@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 
 #include "base/loop.h"
+#include "base/waits.h"
 #include "cache/catalog.h"
 #include "cache/health.h"
 
@@ -62,6 +63,16 @@ struct catalog {
     struct directory_slot slots[DIRECTORY_SLOTS];
     struct source_state sources[];
 };
+
+static inline void catalog_lock(struct catalog *catalog)
+{
+    waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
+}
+
+static inline void catalog_unlock(struct catalog *catalog)
+{
+    pthread_mutex_unlock(&catalog->lock);
+}
 
 static inline const struct catalog_source *source_of(const struct catalog *catalog,
                                                      const struct node *node)

@@ -3,7 +3,6 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/waits.h"
 #include "cache/errand.h"
 
 /* Look-ups that miss in a directory before it is listed, and how many such listings run at once. */
@@ -55,10 +54,10 @@ static void end_listing(struct listing *listing)
     struct catalog *catalog = errand->catalog;
     const struct error *err = errand->query.error.code < 0 ? &errand->query.error : NULL;
 
-    waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
+    catalog_lock(catalog);
     LIST_REMOVE(listing, link);
     catalog->listing_count--;
-    pthread_mutex_unlock(&catalog->lock);
+    catalog_unlock(catalog);
 
     if (err)
         log_debug("list /%s: %s", errand->directory.node.path, err->text);
@@ -115,7 +114,7 @@ static bool watch_page(struct errand *errand, int64_t waited_ms)
     bool is_down = cannot_list(catalog, &errand->directory.node);
     bool any_may = false;
 
-    waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
+    catalog_lock(catalog);
     for (struct waiter **link = &SLIST_FIRST(&listing->waiters), *waiter; (waiter = *link);) {
         any_may |= waiter->may_fall_back;
         if (is_down && waiter->may_fall_back) {
@@ -125,7 +124,7 @@ static bool watch_page(struct errand *errand, int64_t waited_ms)
             link = &SLIST_NEXT(waiter, link);
         }
     }
-    pthread_mutex_unlock(&catalog->lock);
+    catalog_unlock(catalog);
     tell_all(errand, &released, NULL);
     if (any_may && waited_ms >= SLOW_PAGE_MS)
         probe_in_turn(catalog, &errand->directory.node);
@@ -247,7 +246,7 @@ static int join_listing(struct catalog *catalog, uint64_t directory, int64_t max
     if (fresh->errand.directory.node.listed_ns != NODE_NEVER)
         fresh->errand.watch = watch_page;
 
-    waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
+    catalog_lock(catalog);
     LIST_FOREACH(listing, &slot->listings, link)
         if (will_do(listing, &fresh->errand, waiter))
             break;
@@ -259,7 +258,7 @@ static int join_listing(struct catalog *catalog, uint64_t directory, int64_t max
     if (waiter)
         SLIST_INSERT_HEAD(&listing->waiters, waiter, link);
     bool is_new = listing == fresh;
-    pthread_mutex_unlock(&catalog->lock);
+    catalog_unlock(catalog);
 
     if (is_new)
         errand_send(&fresh->errand);
@@ -304,11 +303,11 @@ bool catalog_is_listing(struct catalog *catalog, uint64_t directory)
 {
     const struct listing *listing;
 
-    waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
+    catalog_lock(catalog);
     LIST_FOREACH(listing, &catalog->slots[directory % DIRECTORY_SLOTS].listings, link)
         if (listing->errand.directory.node.ino == directory)
             break;
-    pthread_mutex_unlock(&catalog->lock);
+    catalog_unlock(catalog);
     return listing;
 }
 
@@ -317,14 +316,14 @@ void listing_note_miss(struct catalog *catalog, uint64_t directory, int64_t max_
     struct directory_slot *slot = &catalog->slots[directory % DIRECTORY_SLOTS];
     struct error ignored; /* look-ups go on without the listing */
 
-    waits_lock(&catalog->lock, WAIT_CATALOG_LOCK);
+    catalog_lock(catalog);
     slot->misses = slot->missed_in == directory ? slot->misses + 1 : 1;
     slot->missed_in = directory;
     bool due =
         slot->misses >= MISSES_BEFORE_LISTING && catalog->listing_count < UNASKED_LISTINGS_MAX;
     if (due)
         slot->misses = 0;
-    pthread_mutex_unlock(&catalog->lock);
+    catalog_unlock(catalog);
     if (due)
         (void)join_listing(catalog, directory, max_age_ms, NULL, &ignored);
 }
