@@ -177,7 +177,7 @@ int namespace_check_known(struct names *names, uint64_t directory, const char *n
     if (code == 0)
         code = tables_get_name(&names->database, txn, directory, name, &row);
 
-    int rc = names_finish(names, txn, code == MDB_NOTFOUND ? 0 : code, err);
+    int rc = names_finish(names, txn, code, err);
     return code == MDB_NOTFOUND ? error_set(err, -ESTALE, "%s must be looked up again", name) : rc;
 }
 
@@ -292,7 +292,7 @@ int names_finish_renaming(struct names *names, struct error *err)
         code = tables_get_renaming(&names->database, txn, &backlog.top);
     if (code == 0)
         code = add_to_backlog(&backlog, backlog.top.ino);
-    int rc = names_finish(names, txn, code == MDB_NOTFOUND ? 0 : code, err);
+    int rc = names_finish(names, txn, code, err);
     if (rc == 0)
         rc = work_off(names, &backlog, err);
     free(backlog.inos);

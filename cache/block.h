@@ -19,11 +19,10 @@ struct block {
     uint32_t posted : 1; /* on the roster at some time, so that a mount may have claimed it */
     uint32_t kept : 1;   /* never evicted, and unknown to the policy */
     uint32_t doomed : 1; /* dropped while in use: it goes once it is not, unless asked for again */
-    uint32_t
-        unchecked : 1; /* whole in an earlier process; `filled` is 0 until it has been checked */
-    uint32_t checking : 1; /* and the check has a pin */
-    uint32_t damaged : 1;  /* never found again, and only stays for those who may be reading it */
-    uint32_t lent : 1;     /* its record says that a mount may be replying from it */
+    uint32_t unchecked : 1; /* whole in an earlier process; `filled` is 0 until checked */
+    uint32_t checking : 1;  /* and the check has a pin */
+    uint32_t damaged : 1;   /* never found again, and only stays for those who may be reading it */
+    uint32_t lent : 1;      /* its record says that a mount may be replying from it */
     struct extent *extent;
     struct block *next_in_bucket;
     SLIST_HEAD(, cache_request) waiters; /* for bytes that have not arrived */

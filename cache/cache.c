@@ -128,9 +128,11 @@ bool cache_get(struct cache *cache, struct cache_request *request)
     assert(request->need > 0 && request->need <= request->size && request->size <= BLOCK_BYTES);
     cache_lock(cache);
     int outcome = attempt(cache, request, STAILQ_EMPTY(&cache->parked), &block);
-    if (!request->repeated && !request->is_order)
-        (*(outcome == OUTCOME_PINNED || outcome == OUTCOME_CHECK ? &cache->hits
-                                                                 : &cache->misses))++;
+    if (!request->repeated && !request->is_order) {
+        bool is_hit = outcome == OUTCOME_PINNED || outcome == OUTCOME_CHECK;
+        cache->hits += is_hit;
+        cache->misses += !is_hit;
+    }
     if (outcome == OUTCOME_NO_ROOM) {
         request->parked_ns = clock_now_ns();
         STAILQ_INSERT_TAIL(&cache->parked, request, parked_link);

@@ -11,6 +11,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/array.h"
 #include "base/log.h"
 #include "base/units.h"
 #include "cache/cache_state.h"
@@ -25,16 +26,12 @@ struct recovery {
 static bool add_hold(struct recovery *recovery, struct hold hold)
 {
     struct cache *cache = recovery->cache;
+    struct hold *holds =
+        array_make_room(cache->holds, cache->hold_count, &recovery->hold_room, sizeof *holds);
 
-    if (cache->hold_count == recovery->hold_room) {
-        size_t room = MAX(2 * recovery->hold_room, (size_t)ROSTER_SEATS);
-        struct hold *holds = reallocarray(cache->holds, room, sizeof *holds);
-
-        if (!holds)
-            return false;
-        cache->holds = holds;
-        recovery->hold_room = room;
-    }
+    if (!holds)
+        return false;
+    cache->holds = holds;
     cache->holds[cache->hold_count++] = hold;
     return true;
 }

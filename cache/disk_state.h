@@ -164,10 +164,7 @@ static inline void disk_unlock(struct disk *disk)
 /* The only clock that the next process shares. */
 static inline int64_t disk_unix_ms(void)
 {
-    struct timespec now;
-
-    (void)clock_gettime(CLOCK_REALTIME, &now);
-    return timespec_to_ns(now) / NS_PER_MS;
+    return clock_date_ns() / NS_PER_MS;
 }
 
 static inline bool volume_can_read(const struct volume *volume, int64_t now_ms)
@@ -225,9 +222,13 @@ bool disk_is_readable(struct disk *disk, const struct disk_place *place);
 int disk_touch_row(struct disk *disk, const struct disk_row *row, bool is_order, bool keep);
 void disk_note_order(struct disk *disk);
 
-/* disk_read.c: under the lock. Moves the reads that have waited too long to `late`, and returns
- * whether the volume has just been found hung. */
+/* disk_read.c */
+
+/* Before there are reads. */
 void volume_prepare_readers(struct volume *volume);
+
+/* Under the lock. Moves the reads that have waited too long to `late`, and returns whether the
+ * volume has just been found hung. */
 bool volume_watch_reads(struct volume *volume, int64_t now_ms, struct disk_reads *late);
 
 /* disk_write.c: all under the lock, but for the last. */

@@ -31,7 +31,7 @@ int names_begin(struct names *names, MDB_txn **txn)
 
 int names_finish(struct names *names, MDB_txn *txn, int code, struct error *err)
 {
-    int rc = result_of(names, code, err);
+    int rc = result_of(names, code == MDB_NOTFOUND ? 0 : code, err);
 
     database_end_read(&names->database, txn);
     return rc;

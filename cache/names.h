@@ -28,8 +28,8 @@ struct names {
 /* Begins to read. `txn` is NULL after a failure. */
 int names_begin(struct names *names, MDB_txn **txn);
 
-/* Ends that, and turns `code` into 0 or an error. Like names_write(), it never returns from damage.
- */
+/* Ends that, and turns `code` into 0 or an error; MDB_NOTFOUND is none. Like names_write(), it
+ * never returns from damage. */
 int names_finish(struct names *names, MDB_txn *txn, int code, struct error *err);
 
 /* Runs `change` in a transaction of its own; again from its start, if that finds no room. */

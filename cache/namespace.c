@@ -97,7 +97,7 @@ int namespace_next(struct names *names, uint64_t after, struct node_copy *out, s
     if (code == 0)
         code = tables_get_node(&names->database, txn, ino, &out->node, out->record);
 
-    int rc = names_finish(names, txn, code == MDB_NOTFOUND ? 0 : code, err);
+    int rc = names_finish(names, txn, code, err);
     return rc < 0 ? rc : code == 0;
 }
 
@@ -110,7 +110,7 @@ int namespace_find(struct names *names, uint64_t directory, const char *name, st
     if (code == 0)
         code = find(names, txn, directory, name, &out->node, out->record);
 
-    int rc = names_finish(names, txn, code == MDB_NOTFOUND ? 0 : code, err);
+    int rc = names_finish(names, txn, code, err);
     return rc < 0 ? rc : code == 0 && out->node.standing != NAME_GONE;
 }
 
@@ -133,7 +133,7 @@ int namespace_scan(struct names *names, uint64_t directory, const char *after,
             break;
     }
     name_walk_end(&walk);
-    return names_finish(names, txn, code == MDB_NOTFOUND ? 0 : code, err);
+    return names_finish(names, txn, code, err);
 }
 
 int names_link(struct names *names, MDB_txn *txn, const struct node *node)

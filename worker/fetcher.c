@@ -148,7 +148,7 @@ static int prepare(struct fetcher *fetcher, struct fetch *fetch, struct error *e
         (struct tiers_order){.store = stores_find(config->stores, file->store, file->path, err),
                              .relay = fetch->block.is_replica ? fetcher->relay : NULL,
                              .file = *file,
-                             .id = block_id_at(file_key_of(file), fetch->block.offset),
+                             .id = ledger_id_of(&fetch->block),
                              .done = order_ended};
     if (!order->store)
         return err->code;

@@ -45,6 +45,8 @@ uint64_t ledger_cost(const struct ledger *ledger);
 /* Rows that are added or named from now on have a higher one. */
 uint64_t ledger_stamp(const struct ledger *ledger);
 
+struct block_id ledger_id_of(const struct range *block);
+
 /* 1 if the block has a row, and 0 if not. */
 int ledger_has(struct ledger *ledger, const struct file_ref *file, const struct block_id *block,
                struct error *err);

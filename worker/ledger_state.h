@@ -40,7 +40,6 @@ struct ledger {
 
 /* ledger.c */
 
-struct block_id ledger_id_of(const struct range *block);
 MDB_val ledger_make_key(uint8_t room[LEDGER_KEY_MAX], const struct file_ref *file,
                         const struct block_id *block);
 int ledger_decode_row(const MDB_val *value, struct row *row);

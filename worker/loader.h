@@ -1,6 +1,7 @@
 /*
  * Fetches blocks that nobody waits for yet. Ranges take turns, a block each. Fills in flight are
  * limited in number and to a share of the cache, which leaves room and connections for readers.
+ * It acts on advice, and drops what has no room; fetcher.h acts on orders, which wait for room.
  */
 #pragma once
 

@@ -115,7 +115,7 @@ static void restore(struct restorer *restorer, struct round *round, struct attem
 {
     const struct fetcher_config *config = &restorer->config;
     const struct range *block = &attempt->fetch.block;
-    const struct block_id id = block_id_at(file_key_of(&block->file), block->offset);
+    const struct block_id id = ledger_id_of(block);
     unsigned holding = tiers_holding(config->tiers, &id);
 
     if (restorer->is_replaying && holding == 0)

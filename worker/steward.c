@@ -108,7 +108,7 @@ static int is_pinned(struct steward *steward, const struct file_ref *file,
 static void survey(struct steward *steward, struct item *item)
 {
     const struct range *block = &item->fetch.block;
-    const struct block_id id = block_id_at(file_key_of(&block->file), block->offset);
+    const struct block_id id = ledger_id_of(block);
     struct error err;
 
     if (!is_served(steward, item))
@@ -182,10 +182,14 @@ static void carry_out(struct task *task)
     struct order *order = CONTAINER_OF(task, struct order, task);
     unsigned op = order->call->op;
 
-    for (size_t i = 0; i < order->count; i++)
-        (op == OP_SURVEY  ? survey
-         : op == OP_FETCH ? fetch
-                          : drop)(order->steward, &order->items[i]);
+    for (struct item *item = order->items; item < order->items + order->count; item++) {
+        if (op == OP_SURVEY)
+            survey(order->steward, item);
+        else if (op == OP_FETCH)
+            fetch(order->steward, item);
+        else
+            drop(order->steward, item);
+    }
     let_go(order);
 }
 

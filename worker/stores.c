@@ -164,8 +164,8 @@ int stores_serve(struct stores *stores, const struct source *sources, size_t cou
             install(&stores->items[i], plans[i].opening);
         }
     }
-    for (size_t i = 0; drops_others && i < stores->count;
-         i++) /* last, so that no path is unserved */
+    /* Last, so that no path is unserved. */
+    for (size_t i = 0; drops_others && i < stores->count; i++)
         if (!plans[i].source)
             install(&stores->items[i], NULL);
     return 0;
