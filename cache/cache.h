@@ -2,8 +2,8 @@
  * Blocks in RAM under a hard limit. A block is filled once, from its start, by whoever missed it
  * first; others wait only until the bytes that they need have arrived. Pinned blocks stay in place.
  *
- * Any thread may call anything, and nothing waits. Callbacks run without the cache's lock, on
- * whichever thread made them due, and may call the cache.
+ * Any thread may call anything, and nothing waits unless it says so. Callbacks run without the
+ * cache's lock, on whichever thread made them due, and may call the cache.
  *
  * With a file or an estate the blocks outlast the process, however it ends. They then count as
  * there, but the first request for each waits until it has been checked, and is a miss if it fails.

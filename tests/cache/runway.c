@@ -1,21 +1,30 @@
+#include "cache/runway.h"
+
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #include "tests/cache/rig.h"
 
-/* Of the room for blocks, which the roster follows. */
-static uint64_t committed_bytes(const struct cache *cache)
+#define HUGE_BYTES REGION_HUGE_PAGE_BYTES
+
+static uint64_t committed_in(const struct region *region, size_t offset, size_t size)
 {
     const size_t page_bytes = region_page_bytes(-1);
-    const size_t size = cache_roster_plan(cache)->slots_offset;
     uint8_t *pages = malloc(size / page_bytes);
     uint64_t bytes = 0;
 
-    cr_assert_eq(mincore(cache_region(cache)->base, size, pages), 0);
+    cr_assert_eq(mincore(region->base + offset, size, pages), 0);
     for (size_t i = 0; i < size / page_bytes; i++)
         bytes += pages[i] & 1 ? page_bytes : 0;
     free(pages);
     return bytes;
+}
+
+/* Of the room for blocks, which the roster follows. */
+static uint64_t committed_bytes(const struct cache *cache)
+{
+    return committed_in(cache_region(cache), 0, cache_roster_plan(cache)->slots_offset);
 }
 
 Test(runway, memory_is_committed_ahead_of_its_use_and_no_byte_changes)
@@ -30,4 +39,47 @@ Test(runway, memory_is_committed_ahead_of_its_use_and_no_byte_changes)
     rig_read(cache, 1, BLOCK_BYTES);
     cr_assert_eq(committed_bytes(cache), 2 * BLOCK_BYTES);
     rig_close(cache);
+}
+
+/* `map` has a character for each huge page: '#' if all of it is committed, and '.' if none. */
+static void assert_committed(const struct region *arena, const char *map)
+{
+    for (size_t page = 0, at = 0; at < arena->size; page++, at += HUGE_BYTES) {
+        size_t size = MIN(HUGE_BYTES, arena->size - at);
+
+        cr_assert_eq(committed_in(arena, at, size), map[page] == '#' ? size : 0, "page %zu of %s",
+                     page, map);
+    }
+}
+
+/* Without runway_extend() its thread does nothing, so there is nothing to wait for. */
+Test(runway, a_writer_commits_just_the_pages_that_it_reaches_and_no_byte_changes)
+{
+    const size_t capacity = 6 * HUGE_BYTES + 64 * KIB;
+    const size_t written_at = 2 * HUGE_BYTES - 3; /* across two pages */
+    const char written[] = "warmfs";
+    uint8_t *expected = calloc(1, capacity);
+    struct runway *runway;
+    struct region arena;
+    struct error err;
+
+    assert_ok(region_create(&arena, "arena", capacity, true, &err), err);
+    if (madvise(arena.base, 0, MADV_POPULATE_WRITE) < 0)
+        cr_skip_test("committing memory needs Linux 5.14");
+    assert_ok(runway_start(&arena, capacity, &runway, &err), err);
+    assert_committed(&arena, ".......");
+
+    runway_reach(runway, 4 * HUGE_BYTES, HUGE_BYTES);
+    assert_committed(&arena, "....#..");
+    runway_reach(runway, capacity - 1, 1);
+    assert_committed(&arena, "....#.#");
+    memcpy(arena.base + written_at, written, sizeof written);
+    runway_reach(runway, written_at, sizeof written);
+    assert_committed(&arena, ".##.#.#");
+
+    memcpy(expected + written_at, written, sizeof written);
+    cr_assert_eq(memcmp(arena.base, expected, capacity), 0);
+    free(expected);
+    runway_stop(runway);
+    region_destroy(&arena);
 }
