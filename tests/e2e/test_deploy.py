@@ -7,7 +7,7 @@ import signal
 import yaml
 
 from data import fill, pattern
-from harness import BLOCK, COMMAND_LIMIT_S, Mount, parent_of
+from harness import BLOCK, COMMAND_LIMIT_S, parent_of
 from network import Namespace, Network
 from servers import wait_until
 from system import DEPLOY, System
@@ -18,6 +18,12 @@ SRUN_HERE = '#!/bin/sh\nwhile [ "${1#-}" != "$1" ]; do shift; done\nexec "$@"\n'
 
 def manifests(name):
     return list(yaml.safe_load_all((DEPLOY / "kubernetes" / name).read_text()))
+
+
+def workers_up(warmfs, path):
+    """Not through a Mount, which would look for the pod's process ids among this machine's."""
+    status = json.loads(warmfs.run("status", "--no-walk", path, "--json").stdout)
+    return {worker["address"] for worker in status["workers"] if worker["up"]}
 
 
 def test_the_daemon_set_finds_its_fellows_by_dns_and_a_job_sees_the_mount(warmfs, directory,
@@ -34,7 +40,8 @@ def test_the_daemon_set_finds_its_fellows_by_dns_and_a_job_sees_the_mount(warmfs
     shared, = [mount["mountPath"] for mount in container["volumeMounts"]
                if mount.get("mountPropagation") == "Bidirectional"]
     # A container has the node's folder at the same path, and is its own process 1 at worst.
-    contain = ["unshare", "--mount", "--propagation=unchanged", "--pid", "--fork", "--kill-child"]
+    contain = ["unshare", "--mount", "--propagation=unchanged", "--pid", "--fork", "--kill-child",
+               "--mount-proc"]
     key = warmfs.folder / "key"
     warmfs.run("keygen", key)
 
@@ -55,11 +62,9 @@ def test_the_daemon_set_finds_its_fellows_by_dns_and_a_job_sees_the_mount(warmfs
     probe = container["readinessProbe"]["httpGet"]
     for host, node in zip(hosts, nodes):
         node.run(*job["initContainers"][0]["command"], under=contain)
-        mount = Mount(warmfs, node / point)
-        wait_until(lambda: {worker["address"] for worker in mount.workers() if worker["up"]}
-                   >= {f"{each.address}:{port['worker']}" for each in hosts if each is not host},
-                   "the other node")
-        assert (mount / "a").read_bytes() == FILES["a"]
+        others = {f"{each.address}:{port['worker']}" for each in hosts if each is not host}
+        wait_until(lambda: workers_up(warmfs, node / point) >= others, "the other node")
+        assert (node / point / "a").read_bytes() == FILES["a"]
         health = warmfs.execute("/usr/bin/python3", "-Sc", "import sys, urllib.request as u; "
                                 "print(u.urlopen(sys.argv[1]).read().decode())",
                                 f"http://{host.address}:{port[probe['port']]}{probe['path']}",

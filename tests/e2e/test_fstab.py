@@ -85,7 +85,7 @@ def test_a_value_may_hold_commas(warmfs, system, directory, quote):
     point = warmfs.new_folder()
     write_fstab(system, (directory.url, point, "warmfs",
                          f"workers={quote}{','.join(addresses)}{quote},nofail,transport=tcp,"
-                         'log-level="warn,ufs=debug"'))
+                         'wait-workers=2,worker-timeout=1m,log-level="warn,ufs=debug"'))
     system.run("mount", point)
     assert {(worker["address"], worker["transport"])
             for worker in Mount(warmfs, system / point).workers()} == \
