@@ -1,5 +1,6 @@
 # From the top of the source:
 #   docker build --file deploy/docker/Dockerfile --tag warmfs:0.1.0 .
+# It needs BuildKit: before Docker 23, set DOCKER_BUILDKIT=1.
 ARG BASE=debian:12-slim
 
 FROM ${BASE} AS build
