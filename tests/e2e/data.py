@@ -2,13 +2,16 @@
 
 import ctypes
 import hashlib
+import mmap
 import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from harness import MIB
+from servers import wait_until
 
+_libc = ctypes.CDLL(None)
 _crypto = ctypes.CDLL("libcrypto.so.3")
 _crypto.EVP_CIPHER_CTX_new.restype = _crypto.EVP_aes_128_ctr.restype = ctypes.c_void_p
 
@@ -83,6 +86,23 @@ def drop_page_cache(folder):
     for path in file_paths(folder):
         with open(path, "rb", buffering=0) as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def has_pages(path):
+    size = os.path.getsize(path)
+    if size == 0:
+        return False
+    pages = ctypes.create_string_buffer(-(-size // mmap.PAGESIZE))
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY) as mapped:
+        start = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(mapped)))
+        assert _libc.mincore(start, ctypes.c_size_t(size), pages) == 0
+    return any(page & 1 for page in pages.raw)
+
+
+def empty_page_cache(folder):
+    """Of files that nobody is reading, so that a test can count every byte that is read again."""
+    wait_until(lambda: drop_page_cache(folder) or not any(map(has_pages, file_paths(folder))),
+               "the kernel to drop its pages")
 
 
 def errno_of(action):

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from data import assert_same_tree, drop_page_cache, file_sizes, write_pattern
+from data import assert_same_tree, empty_page_cache, file_sizes, write_pattern
 from fashion import PACKAGE, SCRIPT, write_images
 from harness import GIB, MIB, skip_unavailable
 from readers import need_resend
@@ -52,9 +52,9 @@ def test_the_second_pass_takes_nothing_from_the_origin(mount_through, transport,
     downloads, read_bytes = served.downloads(), mount.fuse()["read_bytes"]
     assert downloads > before
 
-    drop_page_cache(mount.path)
+    empty_page_cache(mount.path)
     assert_same_tree(mount.path, dataset)
-    assert mount.fuse()["read_bytes"] - read_bytes >= 0.9 * size
+    assert mount.fuse()["read_bytes"] - read_bytes >= size
     assert (served.downloads(), mount.worker()["origin_bytes"]) == (downloads, size)
 
 
@@ -62,7 +62,7 @@ def test_a_cache_of_a_tenth_of_the_data(mount_through, transport, served, datase
     size = size_of(dataset)
     mount = mount_through(transport, served, cache_size=str(size // 10))
     assert_same_tree(mount.path, dataset)
-    drop_page_cache(mount.path)
+    empty_page_cache(mount.path)
     assert_same_tree(mount.path, dataset)
     worker = mount.worker()
     assert worker["used_bytes"] <= size // 10 and worker["evictions"] > 0
