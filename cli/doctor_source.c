@@ -106,8 +106,8 @@ static int read_sample(struct ufs *ufs, const char *store, struct sample *sample
 static void blame(const struct source_checkup *checkup, struct check check, const struct error *err)
 {
     static const char *const access_cures[] = {
-        [SOURCE_S3] = "give a key or --profile that has s3:ListBucket and s3:GetObject, or for a "
-                      "public bucket --no-sign-request",
+        [SOURCE_S3] = ("give a key or --profile that has s3:ListBucket and s3:GetObject, or for a "
+                       "public bucket --no-sign-request"),
         [SOURCE_HTTP] = "give the --header or --bearer-token-file that the server asks for",
         [SOURCE_LOCAL] = "let this user read it"};
     enum source_kind kind = checkup->source.kind;
