@@ -13,6 +13,7 @@
 #include "base/sysfs.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "fs/mount_point.h"
 #include "transport/pool.h"
 #include "transport/rdma_memory.h"
 
@@ -109,6 +110,8 @@ void doctor_check_fuse(const struct settings *settings, struct findings *finding
     else if (settings->allow_other && geteuid() != 0 && !users_may_allow_others())
         check_fail(check, "add the line user_allow_other to /etc/fuse.conf",
                    "only root may give --allow-other");
+    else if (access("/etc/mtab", F_OK) < 0)
+        check_warn(check, MTAB_CURE, "%s can mount, but cannot unmount without /etc/mtab", helper);
     else
         check_confinement(check, phrase("mount by %s", helper).text);
 }

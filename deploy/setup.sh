@@ -82,6 +82,14 @@ install_build_packages() {
         liblmdb-dev libxxhash-dev libevent-dev libxml2-dev libjansson-dev libssl-dev
 }
 
+# Without it an ordinary user cannot unmount. systemd makes it, so a minimal root has none.
+provide_mtab() {
+    local link=(ln -sf /proc/self/mounts /etc/mtab)
+    [[ ! -e /etc/mtab ]] || return 0
+    say "fusermount3 needs /etc/mtab: ${link[*]}"
+    as_root "${link[@]}" || say "have root run that, or fsbench leaves a dead mount behind"
+}
+
 # configure FOLDER [CMAKE_OPTION...]: a folder that exists keeps its generator.
 configure() {
     CMAKE_GENERATOR=Ninja cmake -S "$root" -B "$@" --log-level=WARNING >&2

@@ -252,6 +252,8 @@ static int run_fusermount(const char *real, bool lazily, struct error *err)
     capture_end(&capture);
     if (code != 0)
         return error_sys(err, -code, "cannot run fusermount3, which the package fuse3 holds");
+    if (status != 0 && access("/etc/mtab", F_OK) < 0)
+        return error_set(err, -EIO, "%s; " MTAB_CURE, capture.text);
     if (status != 0)
         return error_set(err, strstr(capture.text, strerror(EBUSY)) ? -EBUSY : -EIO, "%s",
                          capture.text);

@@ -7,6 +7,9 @@
 
 #include "base/error.h"
 
+/* fusermount3 mounts without that file, which a minimal root lacks, but does not unmount. */
+#define MTAB_CURE "have root run ln -s /proc/self/mounts /etc/mtab"
+
 /*
  * Finds the real path, clears a dead warmfs mount from it, and checks that this user can mount
  * there. The error names the cure.

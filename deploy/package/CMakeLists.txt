@@ -34,6 +34,6 @@ file(WRITE ${CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA}
 # dpkg-shlibdeps finds the libraries. It cannot see fusermount3, the roots of trust for HTTPS, or
 # the drivers that libibverbs loads.
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-set(CPACK_DEBIAN_PACKAGE_DEPENDS "ca-certificates, fuse3")
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "ca-certificates, fuse3 (>= 3.10)")
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS ibverbs-providers)
 include(CPack)
