@@ -201,13 +201,22 @@ static int take_settings(struct config *config, const struct option_group *group
     return rc;
 }
 
+static bool wants_settings(const struct command *command, const struct strings *flags)
+{
+    for (size_t i = 0; command->reads_with && i < flags->count; i++)
+        if (text_starts_with(flags->items[i], command->reads_with))
+            return true;
+    return !command->reads_with;
+}
+
 static int settle(const struct option_group *groups, const struct strings *flags,
                   const struct strings *operands, struct estate *estate, struct error *err)
 {
     struct config *config = &running.config;
     const bool is_heir = estate_is_inherited(estate);
+    const bool reads = !is_heir && wants_settings(config->outline.command, flags);
 
-    if ((!is_heir && read_config(config, err) < 0) || config_note_flags(config, flags, err) < 0 ||
+    if ((reads && read_config(config, err) < 0) || config_note_flags(config, flags, err) < 0 ||
         (flags->count > 0 && pass_flags_on(groups, flags, err) < 0))
         return err->code;
     if (is_heir)

@@ -28,6 +28,7 @@ struct command {
      */
     int (*run)(const struct command *command, char *const *args);
     const char *also_reads;  /* the command whose section of the config file it takes too */
+    const char *reads_with;  /* if not NULL, it takes no settings without this "--name=" */
     bool has_no_section;     /* of its own */
     size_t other_operands;   /* more than so many include a SOURCE */
     struct outline *outline; /* for command_outline() */

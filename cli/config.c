@@ -4,8 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "base/text.h"
+#include "cli/remote.h"
 #include "ufs/source.h"
 
 /* u8 version, u32 count, and for each a string name, a string value and a string origin */
@@ -22,6 +24,7 @@ static const char *const rivals[][2] = {
     {"--key-file=", "--no-auth="},
     {"--sources=", "--source="},
     {"--rw=", "--manifest="},
+    {"--rw=", "--read-only="},
     {"--profile=", "--no-sign-request="},
     {"--requester-pays=", "--no-sign-request="},
     {"--bearer-token-file=", "--header=Authorization:"},
@@ -156,11 +159,17 @@ static bool is_overruled(const struct config *config, const struct setting *sett
     return says(setting, "--sources=") && operands->count > config->outline.command->other_operands;
 }
 
+static bool does_listen(const struct config *config)
+{
+    const struct option_spec *listen = config_find(config->outline.groups, "listen");
+
+    return listen && (listen->preset || has(config, "--listen="));
+}
+
 /* As a flag it would be refused or remarked on. But one file serves workers and mounts alike. */
 static bool is_idle(const struct config *config, const char *name)
 {
-    const struct option_spec *listen = config_find(config->outline.groups, "listen");
-    const bool listens = listen && (listen->preset || has(config, "--listen="));
+    const bool listens = does_listen(config);
     const bool has_workers = has(config, "--workers=");
 
     if (text_starts_with(name, "etcd-"))
@@ -174,6 +183,19 @@ static bool is_idle(const struct config *config, const char *name)
     if (strcmp(name, "wait-workers") == 0)
         return !has_workers;
     return strcmp(name, "advertise") == 0 && !listens;
+}
+
+/* A cluster's key may be root's alone. That must not keep other users from their own mounts. */
+static bool is_others_key(const struct config *config, const struct setting *setting,
+                          const struct strings *operands)
+{
+    if (!says(setting, "--key-file=") || config->set->host || has(config, "--workers=") ||
+        does_listen(config) || access(setting->value, R_OK) == 0 || errno != EACCES)
+        return false;
+    for (size_t i = 0; i < operands->count; i++)
+        if (remote_names_worker(operands->items[i]))
+            return false;
+    return true;
 }
 
 /* Of what is set for warmfs, a benchmark takes only what lets it reach what it is told to. */
@@ -199,6 +221,7 @@ static bool counts(const struct config *config, const struct setting *setting,
 
     return setting->rank != RANK_FLAG && *setting->value && !is_hidden(config, setting) &&
            !is_overruled(config, setting, operands) && !is_idle(config, name) &&
+           !is_others_key(config, setting, operands) &&
            !(is_borrowed && is_needless_to_guest(config, name, operands));
 }
 

@@ -253,6 +253,8 @@ static int take_key(struct gathering *gathering, const struct ini_entry *entry, 
 
     if (gathering->scope.count == 0)
         return 0;
+    if (text_starts_with(entry->key, PREFIX))
+        return error_set(err, -EINVAL, "%s is a variable; a key has no " PREFIX, entry->key);
     if (!known || spelling.distance > 0)
         return refuse_key(gathering, entry->key, &spelling, err);
     if (!config_may_set(known))

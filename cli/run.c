@@ -232,5 +232,6 @@ const struct command run_command = {
                 "train.py\n",
     .run = run,
     .also_reads = "mount",
+    .reads_with = "--mount=",
     .has_no_section = true,
 };

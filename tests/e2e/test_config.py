@@ -12,6 +12,7 @@ from servers import wait_until
 
 EXAMPLE = Path(__file__).parents[2] / "docs" / "examples" / "warmfs.conf"
 SECRET = "s3cr3t"
+HEEDING_MODES = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.geteuid() == 0)
 
 
 def write(warmfs, text):
@@ -82,6 +83,21 @@ def test_flags_replace_lists_and_what_contradicts_them(warmfs, directory):
     warmfs.run("errors", worker.address, "--no-auth")
 
 
+def test_rw_beats_a_configured_read_only(warmfs, directory):
+    mount = warmfs.mount(directory.url, "--rw", env={"WARMFS_READ_ONLY": "on"})
+    (mount / "new").mkdir()
+
+
+def test_a_key_that_is_not_for_this_user_is_missed_only_for_a_worker(warmfs, directory):
+    config = write(warmfs, "key-file = key")
+    (config.parent / "key").touch(0)
+    user = {"env": {"WARMFS_CONFIG": str(config)}, "under": HEEDING_MODES}
+    mount = warmfs.mount(directory.url, **user)
+    warmfs.run("refresh", mount.path, **user)
+    for needy in [["errors", "127.0.0.1:9"], ["worker", "--source", directory.url]]:
+        assert "key: Permission denied" in warmfs.refused(*needy, **user)
+
+
 def test_heirs_keep_the_settings_whatever_becomes_of_the_file(warmfs, directory):
     config = write(warmfs, f"cache-size = 16M\n[worker]\nsource = {directory.url}\n")
     mount = warmfs.mount(directory.url, "--config", config)
@@ -118,6 +134,7 @@ def test_the_mounts_of_run_read_the_settings_and_show_none(warmfs, web_folder):
     ("[mout]", "line 1: unknown section [mout]; the nearest is [mount]"),
     ("[run]", "line 1: run has no section of its own; it reads [mount]"),
     ("foreground", "line 1: foreground is only for the command line"),
+    ("WARMFS_CACHE_SIZE=1G", "line 1: WARMFS_CACHE_SIZE is a variable"),
     ("uid = 1\nUID = 2", "line 2: uid is set twice"),
     ("workers", "line 1: workers needs a value"),
     ("cache-size = lots", "line 1: cache-size: 'lots' is not a size"),
@@ -151,9 +168,11 @@ def test_only_a_near_miss_among_variables_is_remarked_on(warmfs):
         "warmfs: WARMFS_CACHESIZE is not a setting; did you mean WARMFS_CACHE_SIZE?"]
 
 
-def test_a_broken_file_keeps_nobody_from_unmounting(warmfs, directory):
+def test_a_broken_file_keeps_nobody_from_a_job_or_from_unmounting(warmfs, directory):
     mount = warmfs.mount(directory.url)
-    warmfs.run("unmount", mount.path, env={"WARMFS_CONFIG": str(write(warmfs, "?"))})
+    env = {"WARMFS_CONFIG": str(write(warmfs, "?"))}
+    warmfs.run("run", "--", "true", env=env)
+    warmfs.run("unmount", mount.path, env=env)
     mount.wait_until_gone()
 
 
@@ -179,7 +198,7 @@ def test_the_first_file_that_is_found_is_read(warmfs):
     assert "unknown key" not in complaint(f"HOME={home}", "WARMFS_CONFIG=")
     (etc / "warmfs" / "warmfs.conf").chmod(0)
     assert "cannot read /etc/warmfs/warmfs.conf, so it is passed over" in complaint(
-        user=["setpriv", "--bounding-set=-dac_override,-dac_read_search"])
+        user=HEEDING_MODES)
 
 
 @pytest.mark.parametrize("text", [
