@@ -167,7 +167,9 @@ static void start_far_end(struct far_end *end)
                                                    &(struct region){.fd = -1}},
                            &end->server, &end->err),
               end->err);
-    assert_ok(peers_open(&end->peers, server_address(end->server), NULL, NULL, NULL, &end->err),
+    assert_ok(peers_open(&end->peers, server_address(end->server),
+                         &(struct net_settings){.silence_ms = WAIT_LIMIT_MS}, NULL, NULL,
+                         &end->err),
               end->err);
 }
 

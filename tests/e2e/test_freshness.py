@@ -323,6 +323,7 @@ def test_refresh_drops_a_directory_that_is_gone(warmfs, mount_through, new_origi
     assert os.listdir(mount.path) == ["kept"] and not (mount / "d/file").exists()
     origin.put("d/other", b"new")
     warmfs.run("refresh", mount.path)
+    wait_until((mount / "d").exists, "its absence to be forgotten")  # if the kernel has asked
     assert not (mount / "d/file").exists() and os.listdir(mount / "d") == ["other"]
 
 
