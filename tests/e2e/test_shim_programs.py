@@ -96,13 +96,12 @@ class Trial:
             path.read_bytes()
 
     def has_had_effect(self):
-        """Whether a job that has ended was hit by its hardship. It may have been too quick."""
-        return self.blows > 0 or "killed" not in self._hardship
-
-    def check(self):
+        """Whether the shim and the hardship have met. A job may be too quick for a kill, and a
+        block that only passes through an evicting cache is read by FUSE."""
+        if "killed" in self._hardship:
+            return self.blows > 0
         worker = self.mount.worker()
-        assert self.blows > 0 if "killed" in self._hardship else worker["shim_hits"] > 0
-        assert self._hardship != "evicting" or worker["evictions"] > 0
+        return worker["shim_hits"] > 0 and (self._hardship == "none" or worker["evictions"] > 0)
 
 
 @pytest.fixture(scope="module")
@@ -133,10 +132,11 @@ def test_sha256sum_cp_tar_and_fio(warmfs, running, dataset, expected, hardship):
 
     def is_right_and_hit():
         assert run_job(warmfs, command, trial.meddle) == expected
-        return trial.has_had_effect()
+        has_had_effect = trial.has_had_effect()
+        assert has_had_effect or hardship != "none"
+        return has_had_effect
 
-    wait_until(is_right_and_hit, "a job that lasts until a kill")
-    trial.check()
+    wait_until(is_right_and_hit, "a job that the shim serves through its hardship")
     if hardship == "none":
         assert warmfs.execute(*command).stdout == expected
 
@@ -152,11 +152,11 @@ def test_a_forking_data_loader(warmfs, running, dataset):
             epochs = [job.stdout.readline()]
             for _ in range(3):
                 trial.meddle()
+            wait_until(lambda: trial.has_had_effect() or trial.meddle(), hardship)
             print(file=job.stdin, flush=True)
             epochs += takewhile(str.strip, job.stdout)
             assert len(epochs) >= 2, hardship
             for epoch in epochs:
                 assert json.loads(epoch) == {"right": IMAGES, "wrong": 0}, hardship
-            trial.check()
     assert job.returncode == 0
     assert trials["none"].mount.fuse()["reads"] == 0
