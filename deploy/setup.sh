@@ -67,10 +67,14 @@ unpack_package() {
             dpkg-deb --extract ./*.deb . && rm ./*.deb)
 }
 
+find_conda() {
+    type -P micromamba || type -P conda
+}
+
 # fetch_from_conda PACKAGE FOLDER: fails if there is neither micromamba nor conda.
 fetch_from_conda() {
     local conda
-    conda=$(type -P micromamba || type -P conda) || return
+    conda=$(find_conda) || return
     say "fetching $1 from conda-forge"
     rm -rf "$2"
     "$conda" create --yes --quiet --prefix "$2" --override-channels -c conda-forge "$1" >&2
