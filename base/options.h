@@ -29,6 +29,11 @@ struct option_spec {
     char letter;                /* a short form, as in -f */
     const char *const *choices; /* ended by NULL */
     uint64_t min, max;          /* of a count or a size; a `max` of 0 is no limit */
+
+    /* For variables and config files. */
+    bool is_flag_only;  /* it says what one invocation is to do, so they may not set it */
+    bool is_for_access; /* it says how to reach a store or a worker, so programs share it */
+    bool holds_commas;  /* a list whose values are not divided at those */
 };
 
 /* A list of strings that it owns. Starts zeroed; `items` ends with NULL once there are any. */

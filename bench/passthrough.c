@@ -36,7 +36,7 @@ static const struct option_spec options[] = {
     {"sleeping", OPTION_SWITCH, offsetof(struct yardstick, sleeping), NULL, NULL,
      "with --from-memory: sleep between requests, and do not poll"},
     {"foreground", OPTION_SWITCH, offsetof(struct yardstick, foreground), NULL, NULL,
-     "stay in front", .letter = 'f'},
+     "stay in front", .letter = 'f', .is_flag_only = true},
     {0},
 };
 

@@ -28,14 +28,15 @@ const struct option_spec command_common_options[] = {
     {"config", OPTION_TEXT, offsetof(struct common, config_file), "FILE", NULL,
      "take the settings that no flag or WARMFS_* variable gives from this file (default: "
      "$WARMFS_CONFIG, ~/.config/warmfs/warmfs.conf or " CONFIG_SYSTEM_FILE ")",
-     .letter = 'c'},
+     .letter = 'c', .is_flag_only = true},
     {"version", OPTION_SWITCH, offsetof(struct common, wants_version), NULL, NULL,
-     "print the version", .letter = 'V'},
+     "print the version", .letter = 'V', .is_flag_only = true},
     {0},
 };
 
 const struct option_spec command_key_options[] = {
-    {"key-file", OPTION_TEXT, 0, "FILE", NULL, "the mount's key, if it is another user's"},
+    {"key-file", OPTION_TEXT, 0, "FILE", NULL, "the mount's key, if it is another user's",
+     .is_for_access = true},
     {0},
 };
 

@@ -15,10 +15,6 @@
 
 #define TELLING_VALUE_LENGTH 5 /* a shorter one may stand in a message by chance */
 
-/* Each says what one invocation is to do. */
-static const char *const flags_only[] = {"config", "version", "foreground", "source-flags",
-                                         "from",   "mount",   "lazy",       NULL};
-
 /* Each pair contradicts itself, so the one of lower rank gives way. */
 static const char *const rivals[][2] = {
     {"--key-file=", "--no-auth="},
@@ -33,7 +29,6 @@ static const char *const rivals[][2] = {
 static const char *const for_a_cache[] = {"cache-size", "disk-cache", "disk-cache-size",
                                           "arena-file", NULL};
 static const char *const for_a_network[] = {"transport", "buffer-size", NULL};
-static const char *const for_a_view[] = {"metadata-ttl", "manifest", "replicas", "rw", NULL};
 
 static bool is_among(const char *const *names, const char *name)
 {
@@ -42,18 +37,9 @@ static bool is_among(const char *const *names, const char *name)
     return *names;
 }
 
-bool config_may_set(const struct option_spec *spec)
+bool config_is_borrowed(const struct config *config, enum rank rank)
 {
-    return !is_among(flags_only, spec->name);
-}
-
-bool config_is_for_access(const struct option_spec *spec)
-{
-    const char *name = spec->name;
-
-    return text_starts_with(name, "etcd-") || strcmp(name, "key-file") == 0 ||
-           strcmp(name, "no-auth") == 0 ||
-           (options_find(source_options, name) && !is_among(for_a_view, name));
+    return config->set->host && (rank == RANK_TOP || rank == RANK_VARIABLE);
 }
 
 const struct option_spec *config_find(const struct option_group *groups, const char *name)
@@ -216,8 +202,7 @@ static bool counts(const struct config *config, const struct setting *setting,
                    const struct strings *operands)
 {
     const char *name = setting->spec->name;
-    const bool is_borrowed =
-        config->set->host && (setting->rank == RANK_TOP || setting->rank == RANK_VARIABLE);
+    const bool is_borrowed = config_is_borrowed(config, setting->rank);
 
     return setting->rank != RANK_FLAG && *setting->value && !is_hidden(config, setting) &&
            !is_overruled(config, setting, operands) && !is_idle(config, name) &&

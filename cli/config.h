@@ -39,11 +39,8 @@ struct config {
     size_t count;
 };
 
-/* Whether a variable or the file may set this option. */
-bool config_may_set(const struct option_spec *spec);
-
-/* Whether it says how to reach a store or a worker. A guest takes only these from its host. */
-bool config_is_for_access(const struct option_spec *spec);
+/* Whether what has this rank is set for a guest's host. A guest takes only what is for access. */
+bool config_is_borrowed(const struct config *config, enum rank rank);
 
 /* The row of that name, whatever its case, or NULL. */
 const struct option_spec *config_find(const struct option_group *groups, const char *name);

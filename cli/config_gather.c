@@ -97,9 +97,10 @@ static const struct option_spec *own_spec(const struct config *config, enum rank
                                           const char *name)
 {
     const struct option_spec *spec = config_find(config->outline.groups, name);
-    const bool is_hosts = config->set->host && (rank == RANK_TOP || rank == RANK_VARIABLE);
 
-    return spec && rank != RANK_NONE && (!is_hosts || config_is_for_access(spec)) ? spec : NULL;
+    if (!spec || rank == RANK_NONE)
+        return NULL;
+    return spec->is_for_access || !config_is_borrowed(config, rank) ? spec : NULL;
 }
 
 static bool is_path(const struct option_spec *spec, const char *value)
@@ -135,7 +136,7 @@ static int add_value(struct config *config, const struct setting *model, const c
 static int add_values(struct config *config, const struct setting *model, bool is_quoted,
                       const char *folder, struct error *err)
 {
-    const bool keeps_commas = is_quoted || strcmp(model->spec->name, "header") == 0;
+    const bool keeps_commas = is_quoted || model->spec->holds_commas;
     int rc = 0;
 
     if (model->spec->kind != OPTION_LIST || !*model->value)
@@ -257,7 +258,7 @@ static int take_key(struct gathering *gathering, const struct ini_entry *entry, 
         return error_set(err, -EINVAL, "%s is a variable; a key has no " PREFIX, entry->key);
     if (!known || spelling.distance > 0)
         return refuse_key(gathering, entry->key, &spelling, err);
-    if (!config_may_set(known))
+    if (known->is_flag_only)
         return error_set(err, -EINVAL, "%s is only for the command line", known->name);
     if (!entry->value && known->kind != OPTION_SWITCH)
         return error_set(err, -EINVAL, "%s needs a value: %s", known->name, known->value_name);
@@ -404,7 +405,7 @@ static int take_variable(struct gathering *gathering, char *name, const char *va
     const struct option_spec *spec = config_find(config->outline.groups, key);
     const struct setting model = {own_spec(config, scope.rank, key), scope.rank, .origin = name};
     int rc = 0;
-    if (spec && !config_may_set(spec))
+    if (spec && spec->is_flag_only)
         rc = strings_add(gathering->warnings, err,
                          "%s is passed over; --%s is only for the command line", name, spec->name);
     else if (model.spec)
@@ -441,7 +442,7 @@ static bool takes_settings(const struct option_group *groups)
 {
     for (; groups->specs; groups++)
         for (const struct option_spec *spec = groups->specs; spec->name; spec++)
-            if (config_may_set(spec))
+            if (!spec->is_flag_only)
                 return true;
     return false;
 }

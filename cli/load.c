@@ -44,7 +44,7 @@ static const struct option_spec options[] = {
     {"max-rate", OPTION_TEXT, offsetof(struct choices, max_rate), "MB_PER_S", NULL,
      "fetch no faster than this; 500k and 2G work too"},
     {"from", OPTION_TEXT, offsetof(struct choices, from), "FILE", NULL,
-     "take the paths from this list, one on each line; - is standard input"},
+     "take the paths from this list, one on each line; - is standard input", .is_flag_only = true},
     {"json", OPTION_SWITCH, offsetof(struct choices, json), NULL, NULL, "print a JSON object"},
     {0},
 };

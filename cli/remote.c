@@ -22,9 +22,10 @@
 
 const struct option_spec remote_options[] = {
     {"key-file", OPTION_TEXT, offsetof(struct remote_settings, key_file), "FILE", NULL,
-     "a key that the target accepts now (default for a worker: this user's own)"},
+     "a key that the target accepts now (default for a worker: this user's own)",
+     .is_for_access = true},
     {"no-auth", OPTION_SWITCH, offsetof(struct remote_settings, no_auth), NULL, NULL,
-     "for a worker that uses no key"},
+     "for a worker that uses no key", .is_for_access = true},
     {0},
 };
 

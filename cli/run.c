@@ -28,7 +28,7 @@ struct running {
 
 static const struct option_spec options[] = {
     {"mount", OPTION_LIST, offsetof(struct running, mounts), "SOURCE=DIR", NULL,
-     "mount this until the program ends, with the flags below; may repeat"},
+     "mount this until the program ends, with the flags below; may repeat", .is_flag_only = true},
     {0},
 };
 

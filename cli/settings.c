@@ -26,7 +26,8 @@ static const char *const prefetch_names[] = {"auto", "off", NULL};
 
 static const struct option_spec secrecy_options[] = {
     {"source-flags", OPTION_TEXT, FIELD(source_flags_file), "FILE", NULL,
-     "more of these flags, a --name=value on each line, where ps does not show them"},
+     "more of these flags, a --name=value on each line, where ps does not show them",
+     .is_flag_only = true},
     {0},
 };
 
@@ -47,8 +48,9 @@ static const struct option_spec serving_options[] = {
     {"transport", OPTION_CHOICE, FIELD(transport), "NAME", "auto",
      "auto (shm, then rdma, then tcp), rdma, shm or tcp", .choices = transport_names},
     {"key-file", OPTION_TEXT, FIELD(key_file), "FILE", NULL,
-     "the key that mounts and workers share (default: this user's own)"},
-    {"no-auth", OPTION_SWITCH, FIELD(no_auth), NULL, NULL, "use no key; both ends must say so"},
+     "the key that mounts and workers share (default: this user's own)", .is_for_access = true},
+    {"no-auth", OPTION_SWITCH, FIELD(no_auth), NULL, NULL, "use no key; both ends must say so",
+     .is_for_access = true},
     {0},
 };
 
@@ -112,7 +114,7 @@ static const struct option_spec process_options[] = {
 
 static const struct option_spec mount_options[] = {
     {"foreground", OPTION_SWITCH, FIELD(foreground), NULL, NULL,
-     "stay in front and log to standard error", .letter = 'f'},
+     "stay in front and log to standard error", .letter = 'f', .is_flag_only = true},
     {"hang-timeout", OPTION_DURATION, FIELD(hang_ms), "DURATION", "30s",
      "a serving process that hangs for so long is replaced; forever for a debugger"},
     {"allow-other", OPTION_SWITCH, FIELD(allow_other), NULL, NULL, "let other users use the mount"},

@@ -4,7 +4,7 @@
 
 static const struct option_spec options[] = {
     {"lazy", OPTION_SWITCH, 0, NULL, NULL,
-     "unmount even if it is in use; open files work until they are closed"},
+     "unmount even if it is in use; open files work until they are closed", .is_flag_only = true},
     {0},
 };
 

@@ -22,7 +22,8 @@ struct agent_settings {
 #define FIELD(member) .offset = offsetof(struct agent_settings, member)
 
 static const struct option_spec agent_options[] = {
-    {"key-file", OPTION_TEXT, FIELD(key_file), "FILE", NULL, "the cluster's key; required"},
+    {"key-file", OPTION_TEXT, FIELD(key_file), "FILE", NULL, "the cluster's key; required",
+     .is_for_access = true},
     {"listen", OPTION_TEXT, FIELD(listen), "HOST:PORT", "127.0.0.1:" AGENT_DEFAULT_PORT,
      "where --nodes reaches this agent; :PORT is every interface"},
     {"allow", OPTION_LIST, FIELD(urls), "URL", NULL,

@@ -89,7 +89,7 @@ static void put_options(const struct manual *manual, const struct option_group *
         }
         for (const struct option_spec *spec = groups->specs; spec->name; spec++) {
             put_option(spec, "\\-\\-", out);
-            if (config_may_set(spec))
+            if (!spec->is_flag_only)
                 (void)fprintf(out, ".br\nVariable: %s\n",
                               config_variable_name(manual->set->host, spec->name).text);
         }
@@ -196,7 +196,7 @@ void man_write_config(const struct manual *manual, const char *prose, FILE *out)
     for (size_t i = 0; i < manual->count; i++)
         for (const struct option_group *group = manual->outlines[i].groups; group->specs; group++)
             for (const struct option_spec *spec = group->specs; spec->name; spec++)
-                if (config_may_set(spec) && !is_listed(manual, i, spec))
+                if (!spec->is_flag_only && !is_listed(manual, i, spec))
                     put_key(manual, spec, out);
     (void)fputs(".SH SEE ALSO\n.BR warmfs (1),\n.BR fsbench (1)\n", out);
 }

@@ -96,8 +96,7 @@ static bool try_settings(const struct command_set *set, const char *file)
     else
         require(strstr(err.text, file) || strstr(err.text, "WARMFS_"));
     for (size_t i = 0; set->host && i < config.count; i++)
-        require(config.settings[i].rank != RANK_TOP ||
-                config_is_for_access(config.settings[i].spec));
+        require(config.settings[i].rank != RANK_TOP || config.settings[i].spec->is_for_access);
     strings_free(&warnings);
     settings_free(&settings);
     config_free(&config);
