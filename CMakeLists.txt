@@ -25,6 +25,8 @@ add_compile_options(-g -fno-omit-frame-pointer -fstack-protector-strong -fno-sem
     -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wvla
     -Wno-unused-parameter -Wno-missing-field-initializers -Wno-format-nonliteral
     $<$<C_COMPILER_ID:GNU>:-Wno-format-truncation> $<$<BOOL:${WARMFS_WERROR}>:-Werror>)
+# Unless it optimises, gcc does not see that a constant which MIN or MAX has copied is positive.
+add_compile_options($<$<AND:$<CONFIG:Debug>,$<C_COMPILER_ID:GNU>>:-Wno-sign-compare>)
 add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 WARMFS_VERSION="${PROJECT_VERSION}")
 add_link_options(LINKER:-z,relro,-z,now,--as-needed)
 if(NOT WARMFS_SANITIZE)
