@@ -66,6 +66,3 @@ void region_destroy(struct region *region);
 void region_commit(const struct region *region, size_t offset, size_t size);
 
 bool region_contains(const struct region *region, const void *data, size_t size);
-
-/* The memory that this process may use: the machine's, or its control group's limit if lower. */
-uint64_t memory_allowed_bytes(void);

@@ -8,7 +8,7 @@
 #include <strings.h>
 
 #include "base/clock.h"
-#include "base/region.h"
+#include "base/memory.h"
 
 /* Reads a plain decimal and returns the unit after it, or NULL. */
 static const char *split_number(const char *text, long double *number)

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/region.h"
+#include "base/memory.h"
 #include "bench/commands.h"
 #include "bench/dataset.h"
 #include "bench/interrupt.h"

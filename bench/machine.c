@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/utsname.h>
 
-#include "base/region.h"
+#include "base/memory.h"
 #include "base/text.h"
 #include "base/thread.h"
 

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/memory.h"
 #include "base/region.h"
 #include "bench/commands.h"
 #include "bench/snapshot.h"

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/crew.h"
 #include "base/log.h"
+#include "base/memory.h"
 #include "client/internal.h"
 
 #define CACHE_BYTES (32 * BLOCK_BYTES)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
+#include "base/memory.h"
 #include "base/metrics.h"
 #include "base/units.h"
 #include "transport/pattern.h"

@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "base/region.h"
+#include "base/memory.h"
 #include "tests/support/support.h"
 
 Test(units, sizes_are_binary_however_they_are_spelt)
