@@ -1,15 +1,13 @@
 #include "base/region.h"
 
 #include <fcntl.h>
-#include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
+
+#include "base/proc.h"
 
 #ifndef MADV_COLLAPSE
 #define MADV_COLLAPSE 25 /* Linux 6.1, glibc 2.37 */
@@ -78,10 +76,9 @@ int region_create(struct region *region, const char *name, size_t size, bool sha
 int region_lend(const struct region *region, struct error *err)
 {
     struct flock lock = {.l_type = F_RDLCK, .l_start = region->lock_byte, .l_len = 1};
-    char path[32];
 
-    (void)snprintf(path, sizeof path, "/proc/self/fd/%d", region->fd);
-    int fd = region->lock_byte ? open(path, O_RDWR | O_CLOEXEC) /* a duplicate would share locks */
+    /* A duplicate would share locks. */
+    int fd = region->lock_byte ? open(proc_fd_path(region->fd).text, O_RDWR | O_CLOEXEC)
                                : fcntl(region->fd, F_DUPFD_CLOEXEC, 0);
     if (fd >= 0 && (!region->lock_byte || fcntl(fd, F_OFD_SETLK, &lock) == 0))
         return fd;

@@ -3,12 +3,12 @@
 #include <fcntl.h>
 #include <linux/fuse.h>
 #include <poll.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/bytes.h"
+#include "base/proc.h"
 #include "fs/mount_point.h"
 
 #define ANCHOR "fuse-anchor"
@@ -21,11 +21,9 @@
 /* A container that is given a premount may have no /dev/fuse. */
 static int open_device(int anchor)
 {
-    char link[32];
     int fd = open("/dev/fuse", O_RDWR | O_CLOEXEC);
 
-    (void)snprintf(link, sizeof link, "/proc/self/fd/%d", anchor);
-    return fd < 0 && errno == ENOENT ? open(link, O_RDWR | O_CLOEXEC) : fd;
+    return fd < 0 && errno == ENOENT ? open(proc_fd_path(anchor).text, O_RDWR | O_CLOEXEC) : fd;
 }
 
 static int open_line(int anchor, struct error *err)

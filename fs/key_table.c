@@ -1,12 +1,12 @@
 #include "fs/key_table.h"
 
 #include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/proc.h"
 #include "base/region.h"
 #include "client/shim/contract.h"
 
@@ -109,10 +109,8 @@ void key_table_end_serving(struct key_table *table)
 
 int key_table_lend(const struct key_table *table)
 {
-    char path[32];
+    int fd = open(proc_fd_path(table->region.fd).text, O_RDONLY | O_CLOEXEC);
 
-    (void)snprintf(path, sizeof path, "/proc/self/fd/%d", table->region.fd);
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
     return fd < 0 ? -errno : fd;
 }
 

@@ -19,6 +19,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/path.h"
+#include "base/proc.h"
 
 #define MOUNT_TYPE "fuse.warmfs"
 #define RELEASES_WAIT_S 10
@@ -56,13 +57,11 @@ void capture_end(struct capture *capture)
 /* Like realpath(), which would stat the last name and so fail on a dead mount. */
 static int find_real_path(const char *path, char real[PATH_MAX])
 {
-    char link[64];
     int fd = open(path, O_PATH | O_CLOEXEC);
 
     if (fd < 0)
         return -errno;
-    (void)snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
-    ssize_t length = readlink(link, real, PATH_MAX - 1);
+    ssize_t length = readlink(proc_fd_path(fd).text, real, PATH_MAX - 1);
     int rc = length < 0 ? -errno : 0;
     close(fd);
     real[MAX(length, 0)] = '\0';

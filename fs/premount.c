@@ -9,6 +9,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "base/proc.h"
 #include "base/text.h"
 
 #define LEAD "/dev/fd/"
@@ -63,16 +64,8 @@ int premount_take(struct estate *estate, struct error *err)
 
 dev_t premount_number(int fd)
 {
-    static const char label[] = "fuse_connection:";
-    char line[128];
-    dev_t number = 0;
+    char file[32];
 
-    (void)snprintf(line, sizeof line, "/proc/self/fdinfo/%d", fd);
-    FILE *file = fopen(line, "re");
-    while (file && fgets(line, sizeof line, file))
-        if (text_starts_with(line, label))
-            number = makedev(0, (unsigned)strtoul(line + strlen(label), NULL, 10));
-    if (file)
-        (void)fclose(file);
-    return number;
+    (void)snprintf(file, sizeof file, "/proc/self/fdinfo/%d", fd);
+    return makedev(0, (unsigned)MAX(proc_number(file, "fuse_connection:"), 0));
 }

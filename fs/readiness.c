@@ -4,10 +4,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
-#include <sys/un.h>
-#include <time.h>
 #include <unistd.h>
+
+#include "base/clock.h"
+#include "base/unix_socket.h"
 
 #define VARIABLE "NOTIFY_SOCKET"
 #define ADDRESS_IN_ESTATE "notify-socket"
@@ -36,21 +36,20 @@ int readiness_adopt(struct estate *estate, struct error *err)
 /* `name` is a path, or "@" and a name in the abstract namespace. */
 static void send_to(const char *name, size_t length, const char *text)
 {
-    struct sockaddr_un address = {AF_UNIX};
+    struct unix_address to;
 
-    if (length >= sizeof address.sun_path || (*name != '/' && *name != '@'))
+    if (length >= sizeof to.address.sun_path || (*name != '/' && *name != '@'))
         return;
-    memcpy(address.sun_path, name, length);
-    if (*name == '@')
-        *address.sun_path = '\0';
+    to = unix_address_of(name + 1, length - 1);
+    if (*name == '/')
+        *to.address.sun_path = '/';
     int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return;
     (void)setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){SEND_LIMIT_S},
                      sizeof(struct timeval));
     (void)TEMP_FAILURE_RETRY(sendto(fd, text, strlen(text), MSG_NOSIGNAL,
-                                    (const struct sockaddr *)&address,
-                                    (socklen_t)(offsetof(struct sockaddr_un, sun_path) + length)));
+                                    (const struct sockaddr *)&to.address, to.size));
     close(fd);
 }
 
@@ -66,8 +65,8 @@ void readiness_tell(struct estate *estate, enum readiness state, const char *det
         return;
     clock_gettime(CLOCK_MONOTONIC, &now); /* the manager's clock, whichever ours is */
     (void)snprintf(text, sizeof text, "%sMONOTONIC_USEC=%" PRId64 "\nSTATUS=%s%s%s",
-                   messages[state].assignment, (int64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000,
-                   messages[state].status, *detail ? ": " : "", detail);
+                   messages[state].assignment, timespec_to_ns(now) / 1000, messages[state].status,
+                   *detail ? ": " : "", detail);
     send_to(name, length, text);
     free(name);
 }

@@ -10,7 +10,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -19,7 +18,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/text.h"
+#include "base/proc.h"
 #include "fs/cord.h"
 #include "fs/device.h"
 #include "fs/page_dropper.h"
@@ -55,17 +54,7 @@ struct supervisor {
 
 static uint64_t count_oom_kills(void)
 {
-    static const char label[] = "oom_kill ";
-    FILE *file = fopen("/proc/vmstat", "re");
-    uint64_t count = 0;
-    char line[128];
-
-    while (file && fgets(line, sizeof line, file))
-        if (text_starts_with(line, label))
-            count = strtoull(line + strlen(label), NULL, 10);
-    if (file)
-        (void)fclose(file);
-    return count;
+    return (uint64_t)MAX(proc_number("/proc/vmstat", "oom_kill "), 0);
 }
 
 static void become_heir(const struct supervisor *supervisor, int cord)

@@ -1,9 +1,9 @@
 /* Gives a file or a directory its owner, mode and time. */
 #include <fcntl.h>
-#include <stdio.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/proc.h"
 #include "ufs/local.h"
 
 bool local_means_not_allowed(int code)
@@ -61,15 +61,14 @@ static int judge(int result, bool is_new, const char *what, struct error *err)
 
 int local_apply(int fd, const struct attributes *attributes, bool is_new, struct error *err)
 {
-    char name[64]; /* by which a descriptor of O_PATH can be changed */
+    const struct proc_path name = proc_fd_path(fd); /* by which one of O_PATH can be changed */
     int rc = 0;
 
-    (void)snprintf(name, sizeof name, "/proc/self/fd/%d", fd);
     if (attributes->given & (ATTRIBUTE_UID | ATTRIBUTE_GID))
         rc = judge(apply_owner(fd, attributes, is_new), is_new, "owner", err);
     if (rc == 0 && attributes->given & ATTRIBUTE_MODE)
-        rc = judge(apply_mode(fd, name, attributes->mode), is_new, "mode", err);
+        rc = judge(apply_mode(fd, name.text, attributes->mode), is_new, "mode", err);
     if (rc == 0 && attributes->given & ATTRIBUTE_MTIME)
-        rc = judge(apply_time(fd, name, attributes->mtime_ns), is_new, "time", err);
+        rc = judge(apply_time(fd, name.text, attributes->mtime_ns), is_new, "time", err);
     return rc;
 }

@@ -16,6 +16,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/proc.h"
 #include "base/text.h"
 
 #define RENAME_RACE_TRIES 16
@@ -190,16 +191,14 @@ static int trace(const struct tree *tree, const char *path, bool follows_last, s
  */
 static int reopen_file(int handle, struct error *err)
 {
-    char name[64];
     struct stat status;
     int fd;
 
-    (void)snprintf(name, sizeof name, "/proc/self/fd/%d", handle);
     if (fstat(handle, &status) < 0)
         fd = tree_error(-errno, err);
     else if (!S_ISREG(status.st_mode))
         fd = error_set(err, -ENOENT, "it has changed, and is not a file");
-    else if ((fd = open(name, O_RDONLY | O_CLOEXEC)) < 0)
+    else if ((fd = open(proc_fd_path(handle).text, O_RDONLY | O_CLOEXEC)) < 0)
         fd = errno == ENOENT
                  ? error_set(err, -EIO, "opening it through a link or under a lease needs /proc")
                  : tree_error(-errno, err);

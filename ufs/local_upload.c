@@ -12,6 +12,7 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "base/proc.h"
 #include "base/text.h"
 #include "ufs/change_backend.h"
 #include "ufs/journal.h"
@@ -312,12 +313,11 @@ static int give_name(struct step *step, struct error *err)
 {
     const struct temporary *temporary = step->temporary;
     const struct place *place = &temporary->place;
-    char name[64];
 
     if (announce_name(step, err) < 0)
         return err->code;
-    (void)snprintf(name, sizeof name, "/proc/self/fd/%d", temporary->fd);
-    if (linkat(AT_FDCWD, name, place->folder, place->name, AT_SYMLINK_FOLLOW) < 0)
+    if (linkat(AT_FDCWD, proc_fd_path(temporary->fd).text, place->folder, place->name,
+               AT_SYMLINK_FOLLOW) < 0)
         return lost_if_gone(-errno, err);
     return 0;
 }
