@@ -12,7 +12,7 @@
 
 static bool is_believed(const struct ufs *ufs, const struct manifest_row *row)
 {
-    return ufs->source->kind != SOURCE_LOCAL && !row->is_distrusted;
+    return !source_traits(ufs->source->kind)->has_attributes && !row->is_distrusted;
 }
 
 /*

@@ -148,7 +148,7 @@ static int fetch_stored(struct manifest_origin *origin, struct manifest_stamp *s
     (void)snprintf(found.text, sizeof found.text, "%" PRIu64 " %s", entry.size, version);
     if (is_same(stamp, &found))
         return 0;
-    if (origin->ufs->source->kind == SOURCE_HTTP &&
+    if (source_traits(origin->ufs->source->kind)->has_dated_versions &&
         llabs(http_site_now_s(&origin->ufs->site) - entry.mtime_ns / NS_PER_S) < DATE_GRAIN_S)
         *found.text = '\0';
     int rc = read_stored(origin, &entry, text, err);

@@ -52,7 +52,7 @@ int manifest_parse_url(const struct source *source, char *url, char **path, cons
 
     *signature = "";
     *path = after_top(url, source->store, strcspn(source->store, "@"));
-    if (source->kind != SOURCE_HTTP)
+    if (!source_traits(source->kind)->has_web_names)
         return 0;
     if (!*path && strncasecmp(url, "http", 4) == 0) { /* another spelling, perhaps */
         if (url_parse(url, &address, err) < 0)
@@ -93,7 +93,7 @@ static int place(const struct source *source, char *name, struct manifest_row *r
     if (manifest_is_url(name)) {
         if (manifest_parse_url(source, name, &in_store, &row->signature, err) < 0)
             return err->code;
-    } else if (*name == '/' && source->kind != SOURCE_S3) { /* where a key may begin so */
+    } else if (*name == '/' && !source_traits(source->kind)->has_keys) {
         in_store = name + 1;
     } else {
         while (text_starts_with(name, "./"))
@@ -216,7 +216,7 @@ static int take_record(void *arg, struct manifest_record *record, struct error *
         return 0;
     }
     if (!text_is_utf8(row.path)) {
-        if (parser->source->kind == SOURCE_S3)
+        if (source_traits(parser->source->kind)->has_keys)
             return error_set(err, -EINVAL, "it is not UTF-8, as keys are; save the file as UTF-8");
         manifest_table_remark(parser->table, row.line, "is not UTF-8, and is taken byte for byte",
                               row.path);

@@ -20,6 +20,17 @@
 #define S3_SCHEME "s3://"
 #define LOCAL_STORE "file://"
 
+const struct source_traits *source_traits(enum source_kind kind)
+{
+    static const struct source_traits traits[] = {
+        [SOURCE_S3] = {.has_keys = true},
+        [SOURCE_HTTP] = {.has_web_names = true, .has_dated_versions = true, .needs_probe = true},
+        [SOURCE_LOCAL] = {.has_attributes = true, .reads_on_threads = true},
+    };
+
+    return &traits[kind];
+}
+
 /* Takes `text` as the prefix, without the slashes that people put at its ends or double. */
 static int set_prefix(struct source *source, const char *text, struct error *err)
 {

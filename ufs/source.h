@@ -6,6 +6,18 @@
 
 enum source_kind { SOURCE_S3, SOURCE_HTTP, SOURCE_LOCAL };
 
+/* How the kinds differ, for code that serves them all. */
+struct source_traits {
+    bool has_keys;           /* names must be UTF-8, and a slash in front is a part of one */
+    bool has_web_names;      /* its URLs are percent-encoded, and may carry a signature */
+    bool has_attributes;     /* owners and modes, of its top too, which only the store can tell */
+    bool has_dated_versions; /* two changes that are close in time may get one version */
+    bool needs_probe;        /* that learns how its versions are made, so no opening goes without */
+    bool reads_on_threads;   /* each read in flight takes one, and there are few */
+};
+
+const struct source_traits *source_traits(enum source_kind kind);
+
 #define SOURCES_MAX 1024 /* in a process, with those that reloads have removed */
 #define SOURCE_REPLICAS_MAX 64
 #define SOURCE_TTL_UNSET INT64_C(-1)

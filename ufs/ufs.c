@@ -47,11 +47,10 @@ static void close_back_end(struct ufs *ufs)
     memset(ufs + 1, 0, ufs->ops->state_size - sizeof *ufs);
 }
 
-/* A web folder's probe also learns how its versions are made. */
 int ufs_try_opening(struct ufs *ufs, struct error *err)
 {
     ufs->is_resumed = true;
-    int rc = start(ufs, ufs->source->kind == SOURCE_HTTP, err);
+    int rc = start(ufs, source_traits(ufs->source->kind)->needs_probe, err);
     if (rc < 0)
         close_back_end(ufs);
     return rc;

@@ -36,7 +36,7 @@ struct fetcher {
 
 static unsigned slots_of(const struct fetch *fetch)
 {
-    return fetch->order.store->kind == SOURCE_LOCAL ? SLOTS_PER_LOCAL_FETCH : 1;
+    return fetch->order.store->traits->reads_on_threads ? SLOTS_PER_LOCAL_FETCH : 1;
 }
 
 static uint64_t replica_bytes_of(const struct fetch *fetch)

@@ -363,7 +363,7 @@ void listings_query(struct listings *listings, struct call *call)
     bool is_top = query->kind == QUERY_STAT && !strcmp(query->path, inquiry->store->prefix);
     if (listings->catalog && !is_top)
         crew_post(listings->clerk, &inquiry->task);
-    else if (is_top && query->max_age_ms > 0 && inquiry->store->kind != SOURCE_LOCAL)
+    else if (is_top && query->max_age_ms > 0 && !inquiry->store->traits->has_attributes)
         describe_top(query);
     else
         ask_store_directly(inquiry);

@@ -106,8 +106,9 @@ static struct store *store_for(struct stores *stores, const struct source *sourc
             return store;
     if (stores->count == SOURCES_MAX)
         return NULL;
-    *store = (struct store){stores,       (uint32_t)stores->count,   source->store, source->prefix,
-                            source->kind, source_view_digest(source)};
+    *store =
+        (struct store){stores,         (uint32_t)stores->count,     source->store,
+                       source->prefix, source_traits(source->kind), source_view_digest(source)};
     turnstile_init(&store->turnstile, stores->config.fill_bytes_max);
     stores->for_catalog[store->index].store = source->store;
     stores->count++;

@@ -26,7 +26,7 @@ struct store {
     uint32_t index;
     const char *name; /* as a source's `store` */
     const char *prefix;
-    enum source_kind kind;
+    const struct source_traits *traits;
     uint64_t first_view; /* names that were kept from another view are not used */
     struct turnstile turnstile;
 
