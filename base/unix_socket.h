@@ -5,6 +5,7 @@
 #pragma once
 
 #include <assert.h>
+#include <stdbool.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -65,15 +66,20 @@ static inline void enclosure_expect(struct msghdr *message, union enclosure *enc
     message->msg_controllen = CMSG_LEN(MIN(count_max, ENCLOSED_MAX) * sizeof(int));
 }
 
-/* After a recvmsg() that got bytes. Returns how many descriptors came, which the caller now owns.
+/*
+ * After a recvmsg() that got bytes. The caller now owns the `*count` descriptors that have come.
+ * False if more were sent, which are lost: they were not expected, this process has too many files
+ * open, or a security module has refused them.
  */
-static inline size_t enclosure_get(const struct msghdr *message, int *fds)
+__attribute__((warn_unused_result)) static inline bool enclosure_get(const struct msghdr *message,
+                                                                     int *fds, size_t *count)
 {
     const struct cmsghdr *header = CMSG_FIRSTHDR(message);
 
-    if (!header || header->cmsg_level != SOL_SOCKET || header->cmsg_type != SCM_RIGHTS)
-        return 0;
-    size_t count = (header->cmsg_len - CMSG_LEN(0)) / sizeof *fds;
-    memcpy(fds, CMSG_DATA(header), count * sizeof *fds);
-    return count;
+    *count = 0;
+    if (header && header->cmsg_level == SOL_SOCKET && header->cmsg_type == SCM_RIGHTS) {
+        *count = (header->cmsg_len - CMSG_LEN(0)) / sizeof *fds;
+        memcpy(fds, CMSG_DATA(header), *count * sizeof *fds);
+    }
+    return !(message->msg_flags & MSG_CTRUNC);
 }

@@ -36,6 +36,7 @@ int cord_receive(int cord, struct note *out)
     uint8_t memory[NOTE_BYTES_MAX];
     struct msghdr message = {.msg_iov = &(struct iovec){memory, sizeof memory}, .msg_iovlen = 1};
     union enclosure enclosure;
+    size_t count;
     ssize_t size;
 
     enclosure_expect(&message, &enclosure, 1);
@@ -45,8 +46,9 @@ int cord_receive(int cord, struct note *out)
     while (size < 0 && (errno == EINTR || errno == ECONNRESET));
     if (size <= 0)
         return size == 0 ? -EPIPE : -errno;
-    if (enclosure_get(&message, &out->fd) == 0)
-        out->fd = -1;
+    bool is_whole = enclosure_get(&message, &out->fd, &count);
+    if (count == 0)
+        out->fd = is_whole ? -1 : -EMFILE;
 
     struct reader note = reader_over(memory, (size_t)size);
     bool is_known = get_u8(&note) == CORD_VERSION;

@@ -14,6 +14,7 @@
 enum note_kind {
     /* To the ward. */
     NOTE_PING = 1,
+    NOTE_NOT_KEPT = 10, /* text: the name of a NOTE_PUT that an heir will lack */
 
     /* To the supervisor. */
     NOTE_PONG = 2,     /* it is well */
@@ -29,7 +30,7 @@ enum note_kind {
 struct note {
     enum note_kind kind; /* 0 if it cannot be read */
     char text[ERROR_TEXT_MAX];
-    int fd; /* the receiver's to close, or -1 */
+    int fd; /* the receiver's to close; -1 if none was sent, -EMFILE if it could not be received */
 };
 
 int cord_create(int ends[2]);

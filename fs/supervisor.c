@@ -119,10 +119,21 @@ static void begin_stopping(struct supervisor *supervisor)
     supervisor->is_stopping = true;
 }
 
+/* What it had under that name is out of date, even if it cannot have the new one. */
+static void keep(struct supervisor *supervisor, const struct note *note)
+{
+    struct error ignored; /* only the ward has a log */
+
+    if (note->fd >= 0 && estate_put(supervisor->estate, note->text, note->fd, &ignored) == 0)
+        return;
+    estate_remove(supervisor->estate, note->text);
+    if (note->fd != -1)
+        (void)cord_send(supervisor->reign.cord, NOTE_NOT_KEPT, note->text, -1);
+}
+
 static void heed(struct supervisor *supervisor, const struct note *note)
 {
     struct reign *reign = &supervisor->reign;
-    struct error ignored; /* an heir that lacks it says so */
 
     switch (note->kind) {
     case NOTE_PONG:
@@ -130,8 +141,7 @@ static void heed(struct supervisor *supervisor, const struct note *note)
         reign->oom_kills = reign->pid > 0 ? count_oom_kills() : reign->oom_kills;
         break;
     case NOTE_PUT:
-        if (note->fd < 0 || estate_put(supervisor->estate, note->text, note->fd, &ignored) < 0)
-            estate_remove(supervisor->estate, note->text);
+        keep(supervisor, note);
         break;
     case NOTE_SERVING:
         reign->has_served = true;
@@ -154,7 +164,8 @@ static void heed(struct supervisor *supervisor, const struct note *note)
         begin_stopping(supervisor);
         break;
     case NOTE_DROPPER:
-        start_dropper(supervisor, note->fd);
+        if (note->fd >= 0)
+            start_dropper(supervisor, note->fd);
         break;
     default:
         break;

@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/log.h"
 #include "base/thread.h"
 #include "fs/page_dropper.h"
 
@@ -44,6 +45,10 @@ static void *attend(void *arg)
     while (cord_receive(ward->cord, &note) == 0) {
         if (note.kind == NOTE_PING)
             answer_ping(ward);
+        if (note.kind == NOTE_NOT_KEPT)
+            log_error("the supervisor could not keep '%s', so a restart would lack it; has it too "
+                      "many files open?",
+                      note.text);
         if (note.fd >= 0)
             close(note.fd);
     }

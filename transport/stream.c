@@ -152,19 +152,24 @@ static void take_input(struct stream *stream)
 /* The rest of a payload goes straight to its place, and what follows it to the input buffer. */
 static ssize_t receive_some(struct stream *stream, bool *filled)
 {
+    static const struct error arena_is_lost = {
+        -EMFILE, "cannot receive the worker's memory: this process has too many files open, or a "
+                 "security policy forbids it"};
     struct iovec vectors[] = {
         {stream->landing, stream->payload_left},
         {stream->input + stream->input_size, sizeof stream->input - stream->input_size},
     };
     struct msghdr message = {.msg_iov = vectors, .msg_iovlen = ARRAY_SIZE(vectors)};
+    const bool awaits_arena = stream->link.kind == TRANSPORT_SHM && !stream->lent &&
+                              !stream->link.arena && stream->passed_fd < 0;
     union enclosure enclosure;
+    size_t count;
 
-    if (stream->link.kind == TRANSPORT_SHM && !stream->lent && !stream->link.arena &&
-        stream->passed_fd < 0)
+    if (awaits_arena)
         enclosure_expect(&message, &enclosure, 1);
     ssize_t size = recvmsg(stream->fd, &message, MSG_CMSG_CLOEXEC);
-    if (size > 0)
-        enclosure_get(&message, &stream->passed_fd);
+    if (size > 0 && awaits_arena && !enclosure_get(&message, &stream->passed_fd, &count))
+        link_fail(&stream->link, &arena_is_lost);
     *filled = (size_t)size == vectors[0].iov_len + vectors[1].iov_len;
     return size;
 }

@@ -44,9 +44,8 @@ static bool receive(int line, struct delivery *out)
 
     enclosure_expect(&message, &enclosure, DESCRIPTORS_MAX);
     long size = TEMP_FAILURE_RETRY(syscall(SYS_recvmsg, line, &message, MSG_CMSG_CLOEXEC));
-    if (size > 0)
-        out->fd_count = enclosure_get(&message, out->fds);
-    return size == sizeof out->handover && out->fd_count > 0 &&
+    return size > 0 && enclosure_get(&message, out->fds, &out->fd_count) &&
+           size == sizeof out->handover && out->fd_count > 0 &&
            out->fd_count - 1 == out->handover.arena_count;
 }
 

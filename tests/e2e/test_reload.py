@@ -1,6 +1,7 @@
 """warmfs reload and SIGHUP, while readers read."""
 
 import os
+import resource
 import signal
 
 import pytest
@@ -132,6 +133,19 @@ def test_another_user_may_not_reload_a_mount(warmfs, directory):
     mount = warmfs.mount(directory.url, "--allow-other")
     stranger = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
     assert "own user and root" in warmfs.refused("reload", mount.path, under=stranger)
+
+
+def test_a_supervisor_that_has_no_descriptor_for_the_new_tree_says_so(warmfs, directory):
+    file = warmfs.folder / "sources.ini"
+    write_sources(file, first=directory)
+    mount = warmfs.mount("--sources", file)
+    write_sources(file, first=directory, second=directory)
+    usual = resource.prlimit(mount.supervisor, resource.RLIMIT_NOFILE)
+    resource.prlimit(mount.supervisor, resource.RLIMIT_NOFILE, (3, usual[1]))
+    warmfs.run("reload", mount.path)
+    wait_until(lambda: "could not keep 'tree'" in mount.log(), "the complaint")
+    resource.prlimit(mount.supervisor, resource.RLIMIT_NOFILE, usual)
+    assert sorted(os.listdir(mount.path)) == ["first", "second"]
 
 
 def test_a_new_key_and_a_new_source_are_taken_together(warmfs, new_origin):

@@ -74,6 +74,9 @@ def test_each_awkward_reader_gets_what_it_gets_from_the_kernel(warmfs, directory
         warmfs.run("run", "--", PROBE, scene, *files)
         assert mount.worker()["shim_hits"] > hits, scene
         assert mount.fuse()["reads"] == 0 or scene in ["refusals", "shared_position"], scene
+    hits = mount.worker()["shim_hits"]
+    warmfs.run("run", "--", PROBE, "few_descriptors", *files)
+    assert mount.worker()["shim_hits"] == hits
 
 
 def test_a_crowd_shares_a_position_through_misses_too(warmfs, directory):

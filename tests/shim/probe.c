@@ -17,6 +17,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
@@ -175,6 +176,17 @@ static void reused_number(void)
     read_next(file, 0);
 }
 
+/* With room for the shim's socket and the key table, and none for the arena. */
+static void few_descriptors(void)
+{
+    const rlim_t limit = (rlim_t)file + 3;
+
+    closefrom(file + 1);
+    REQUIRE(setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit, limit}) == 0);
+    read_next(file, 0);
+    REQUIRE(dup(file) == file + 1 && dup(file) == file + 2);
+}
+
 static _Atomic uint8_t *times_read; /* of each record, in shared memory */
 
 static bool take_a_record(void)
@@ -274,9 +286,9 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         void (*play)(void);
-    } scenes[] = {SCENE(every_form), SCENE(refusals),        SCENE(shared_position),
-                  SCENE(after_exec), SCENE(reused_number),   SCENE(crowd),
-                  SCENE(cancelled),  SCENE(interrupted_copy)};
+    } scenes[] = {SCENE(every_form), SCENE(refusals),         SCENE(shared_position),
+                  SCENE(after_exec), SCENE(reused_number),    SCENE(crowd),
+                  SCENE(cancelled),  SCENE(interrupted_copy), SCENE(few_descriptors)};
     struct stat status;
 
     REQUIRE(argc >= 3);
