@@ -15,8 +15,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from peers import KIB, MIB, Bench, Contender, drop_page_cache
-from products import Failure, Mounted, mounted, run_together, warmfs
+from products import UNPACED, Failure, Mounted, mounted, run_together, warmfs
+from rounds import KIB, MIB, Bench, Contender, drop_page_cache
 from script import run_workloads
 
 READERS = 32  # of the tier, in each folder
@@ -42,10 +42,9 @@ WORKLOADS = {"large": Workload(8, 256 * MIB, 256 * MIB, 2, READERS),
 
 def counters(bench: Bench, mount: Mounted) -> Any:
     """Those of the worker, once it is at rest."""
-    command = [bench.programs / "warmfs", "status", "--no-walk", "--json", mount.point]
     deadline = time.monotonic() + bench.limit_s
     while time.monotonic() < deadline:
-        worker = json.loads(run_together([command], bench.limit_s)[0])["workers"][0]
+        worker = bench.status(mount)["workers"][0]
         if worker["filling_blocks"] == 0:
             return worker
         time.sleep(0.05)
@@ -87,8 +86,7 @@ def read_fio(bench: Bench, file: Path, workload: Workload, *flags: str,
 def compare(bench: Bench, folder: Path, workload: Workload) -> None:
     data_bytes = workload.files * workload.size
     with ExitStack() as stack:
-        cloud = stack.enter_context(
-            bench.cloud(workload.files, workload.size, "--origin-delay=0", "--origin-rate=0"))
+        cloud = stack.enter_context(bench.cloud(workload.files, workload.size, *UNPACED))
         contenders: dict[str, Contender] = {}
         variants: list[list[str]] = [[], ["--direct-io"]] if workload.size > MIB else [[]]
         for flags in variants:
@@ -121,9 +119,8 @@ def compare(bench: Bench, folder: Path, workload: Workload) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/disk-ratio", description=__doc__)
     parser.add_argument("folder", type=Path, metavar="DIR", help="on the disk, with 5 GiB free")
-    parser.add_argument("--repeat", type=int, default=5, help="rounds (default: 5)")
     run_workloads(parser, WORKLOADS, lambda name, args: compare(
-        Bench(args.programs, args.repeat, 120), args.folder.resolve(), WORKLOADS[name]))
+        Bench(args.programs, args.repeat), args.folder.resolve(), WORKLOADS[name]), rounds=5)
 
 
 if __name__ == "__main__":

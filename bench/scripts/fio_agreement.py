@@ -14,8 +14,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from peers import GIB, KIB, MIB, Bench, drop_page_cache, report
-from products import Cloud, Failure, Mounted, mounted, run_together, warmfs
+from products import UNPACED, Cloud, Failure, Mounted, mounted, run_together, warmfs
+from rounds import GIB, KIB, MIB, Bench, drop_page_cache, report
 from script import run_workloads
 
 
@@ -67,8 +67,7 @@ def read_fio(bench: Bench, mount: Mounted, workload: Workload) -> tuple[int, flo
 
 
 def fuse_bytes(bench: Bench, mount: Mounted) -> Any:
-    command = [bench.programs / "warmfs", "status", "--no-walk", "--json", mount.point]
-    return json.loads(run_together([command], bench.limit_s)[0])["fuse"]["read_bytes"]
+    return bench.status(mount)["fuse"]["read_bytes"]
 
 
 def measure(bench: Bench, cloud: Cloud, mount: Mounted, workload: Workload,
@@ -87,8 +86,8 @@ def measure(bench: Bench, cloud: Cloud, mount: Mounted, workload: Workload,
 
 def agree(bench: Bench, workload: Workload) -> bool:
     data_bytes = max(workload.threads * workload.size, 64 * MIB)
-    with (bench.cloud(workload.threads, workload.size, "--origin-delay=0", "--origin-rate=0")
-          as cloud, mounted(warmfs(), bench.programs, cloud, data_bytes) as mount):
+    with (bench.cloud(workload.threads, workload.size, *UNPACED) as cloud,
+          mounted(warmfs(), bench.programs, cloud, data_bytes) as mount):
         bench.read(mount, "--keep-page-cache")
         readers = {"fsbench": partial(read_fsbench, bench, mount, workload),
                    "fio": partial(read_fio, bench, mount, workload)}
@@ -108,7 +107,6 @@ def agree(bench: Bench, workload: Workload) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/fio-agreement", description=__doc__)
-    parser.add_argument("--repeat", type=int, default=9, help="rounds (default: 9)")
     parser.add_argument("--shrink", type=int, default=1, choices=[1, 4, 16, 64],
                         help="do so many times less work (default: 1)")
     verdicts: list[bool] = []
@@ -118,9 +116,9 @@ def main() -> None:
             parser.error("a spread needs a --repeat of at least 3")
         whole = WORKLOADS[name]
         workload = replace(whole, size=whole.size // args.shrink, reads=whole.reads // args.shrink)
-        verdicts.append(agree(Bench(args.programs, args.repeat, 120), workload))
+        verdicts.append(agree(Bench(args.programs, args.repeat), workload))
 
-    run_workloads(parser, WORKLOADS, run)
+    run_workloads(parser, WORKLOADS, run, rounds=9)
     sys.exit(0 if all(verdicts) else 1)
 
 

@@ -11,8 +11,8 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from peers import KIB, MIB, SMALL_FILES, Bench, drop_page_cache, report
 from products import mounted, warmfs
+from rounds import KIB, MIB, SMALL_FILES, Bench, drop_page_cache, report
 from script import run_workloads
 
 
@@ -36,7 +36,7 @@ WORKLOADS = {
 
 
 def run(name: str, args: argparse.Namespace) -> None:
-    bench, workload = Bench(args.programs, args.repeat, limit_s=120), WORKLOADS[name]
+    bench, workload = Bench(args.programs, args.repeat), WORKLOADS[name]
     warm_rates: dict[str, list[float]] = defaultdict(list)
 
     def turn(contender: str, programs: Path, flags: list[str]) -> tuple[float, str]:
@@ -64,8 +64,7 @@ def run(name: str, args: argparse.Namespace) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/arena-cost", description=__doc__)
     parser.add_argument("baseline", type=Path, help="the folder of the other build's warmfs")
-    parser.add_argument("--repeat", type=int, default=9, help="rounds (default: 9)")
-    run_workloads(parser, WORKLOADS, run)
+    run_workloads(parser, WORKLOADS, run, rounds=9)
 
 
 if __name__ == "__main__":

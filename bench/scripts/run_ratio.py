@@ -18,8 +18,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from peers import KIB, MIB, SMALL_FILES, Bench, drop_page_cache
-from products import ENVIRONMENT, Failure, Mounted, kill_group, mounted, run_together, warmfs
+from products import (ENVIRONMENT, UNPACED, Failure, Mounted, kill_group, mounted, run_together,
+                      warmfs)
+from rounds import KIB, MIB, SMALL_FILES, Bench, drop_page_cache
 from script import run_workloads
 
 JOB = Path(__file__).with_name("loader_job.py")
@@ -53,8 +54,7 @@ def under_run(bench: Bench) -> list[object]:
 
 def served(bench: Bench, mount: Mounted) -> dict[str, int]:
     """The bytes so far, by the way that they took."""
-    command = [bench.programs / "warmfs", "status", "--no-walk", "--json", mount.point]
-    report = json.loads(run_together([command], LIMIT_S)[0])
+    report = bench.status(mount)
     return {"FUSE": report["fuse"]["read_bytes"], "the shim": report["workers"][0]["shim_bytes"],
             "the origin": report["workers"][0]["origin_bytes"] + report["fallback"]["origin_bytes"]}
 
@@ -78,8 +78,7 @@ def loader(bench: Bench, args: argparse.Namespace) -> None:
             f"{share:.0%} by {way}" for way, share in shares.items() if share >= 0.005)
 
     with ExitStack() as stack:
-        cloud = stack.enter_context(
-            bench.cloud(args.files, args.size * KIB, "--origin-delay=0", "--origin-rate=0"))
+        cloud = stack.enter_context(bench.cloud(args.files, args.size * KIB, *UNPACED))
         mount = stack.enter_context(mounted(warmfs("--listen=127.0.0.1:0", "--no-auth"),
                                             bench.programs, cloud, data_bytes))
         copy = Path(stack.enter_context(TemporaryDirectory(prefix="warmfs-run-", dir="/dev/shm")))
@@ -136,7 +135,6 @@ WORKLOADS = {"loader": loader, "other-files": other_files, "tiny-reads": tiny_re
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/run-ratio", description=__doc__)
-    parser.add_argument("--repeat", type=int, default=7, help="rounds (default: 7)")
     parser.add_argument("--files", type=int, default=30000, help="of the loader (default: 30000)")
     parser.add_argument("--size", type=int, default=16, metavar="KIB",
                         help="of each of those (default: 16)")
@@ -145,7 +143,8 @@ def main() -> None:
                         help="one that has PyTorch (default: /usr/bin/python3)")
     run_workloads(
         parser, WORKLOADS,
-        lambda name, args: WORKLOADS[name](Bench(args.programs, args.repeat, LIMIT_S), args))
+        lambda name, args: WORKLOADS[name](Bench(args.programs, args.repeat, LIMIT_S), args),
+        rounds=7)
 
 
 if __name__ == "__main__":

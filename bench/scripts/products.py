@@ -1,4 +1,4 @@
-"""The simulated cloud, and each product mounted on it, for bench/peers."""
+"""The simulated cloud, and each product mounted on it."""
 
 import json
 import os
@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 START_LIMIT_S = 60
+UNPACED = ("--origin-delay=0", "--origin-rate=0")  # for a cloud whose speed is not measured
 
 Sign = TypeVar("Sign")
 
@@ -34,7 +35,8 @@ class Cloud:
 
     def __init__(self, programs: Path, *args: str) -> None:
         self._process = subprocess.Popen([programs / "fsbench", "origin", *args], text=True,
-                                         stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+                                         stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+                                         env=ENVIRONMENT)
         self.url: str = self._read()["url"].rstrip("/")
 
     def _read(self) -> Any:
@@ -154,17 +156,20 @@ def await_start(process: subprocess.Popen[bytes], log: Path, sign: Callable[[], 
     return seen
 
 
+def start_mount(command: list[str], point: Path, log: Path, ending: ExitStack) -> None:
+    point.mkdir()
+    ending.callback(lambda: subprocess.call(["fusermount3", "-uzq", point]))
+    await_start(start(command, log, ending), log, lambda: os.path.ismount(point))
+
+
 @contextmanager
 def mounted(product: Product, programs: Path, cloud: Cloud, data_bytes: int) -> Iterator[Mounted]:
     with ExitStack() as ending:
         folder = Path(tempfile.mkdtemp(prefix="warmfs-peers-", dir="/dev/shm"))
         ending.callback(shutil.rmtree, folder)
         place = Place(programs, cloud, folder / "mount", folder / "cache", data_bytes, ending)
-        place.point.mkdir()
         place.cache.mkdir()
-        ending.callback(lambda: subprocess.call(["fusermount3", "-uzq", place.point]))
-        process = start(product(place), folder / "log", ending)
-        await_start(process, folder / "log", lambda: os.path.ismount(place.point))
+        start_mount(product(place), place.point, folder / "log", ending)
         yield Mounted(place.point)
 
 

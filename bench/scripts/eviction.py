@@ -14,10 +14,10 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from products import Cloud, mounted, run_together, warmfs, warmfs_shm
+from products import UNPACED, Cloud, mounted, run_together, warmfs, warmfs_shm
+from rounds import GIB, KIB, MIB
 from script import run_workloads
 
-KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 LAST_EPOCH = 5
 
 
@@ -81,7 +81,7 @@ def job(programs: Path, shape: Shape, groups: dict[str, str], way: str = "embedd
     """`way` is "embedded", "shm", or "lru" for an embedded worker with that policy."""
     product = {"embedded": warmfs(), "shm": warmfs_shm(), "lru": warmfs("--eviction=lru")}[way]
     arguments = [f"{name}={files}" for name, files in groups.items()]
-    with closing(Cloud(programs, "--origin-delay=0", "--origin-rate=0", *arguments)) as cloud:
+    with closing(Cloud(programs, *UNPACED, *arguments)) as cloud:
         # The cache is half as large again as the data that mounted() is told of.
         with mounted(product, programs, cloud, shape.cache_bytes * 2 // 3 + 1) as mount:
             yield Job(programs, cloud, mount.point, shape.readers)

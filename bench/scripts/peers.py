@@ -5,92 +5,27 @@ Within each round the contenders take turns, and a ratio is the median of the ro
 
 import argparse
 import json
-import os
 import re
-import statistics
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
-from products import (Cloud, Failure, Mounted, Product, mounted, rclone, rclone_uncached,
+from products import (UNPACED, Cloud, Failure, Mounted, Product, mounted, rclone, rclone_uncached,
                       run_together, s3fs, s3fs_direct, warmfs, warmfs_reserved, warmfs_shm)
+from rounds import GIB, KIB, MIB, SMALL_FILES, Bench, Contender, drop_page_cache
 from script import run_workloads
 
-KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 RANGE_BYTES = 4 * MIB
-SMALL_FILES = 10000
 PEERS: dict[str, Product] = {"rclone": rclone, "s3fs": s3fs}
 BEST_PEER = "|".join(PEERS)
-
-# A contender's one run gives its rate, and a remark.
-Contender = Callable[[], tuple[float, str]]
-
-
-@dataclass
-class Bench:
-    programs: Path
-    rounds: int
-    limit_s: float
-
-    def cloud(self, files: int, size: int, *flags: str) -> "closing[Cloud]":
-        return closing(Cloud(self.programs, f"files={files}x{size}", *flags))
-
-    def reader(self, mount: Mounted, *flags: str) -> list[object]:
-        return [self.programs / "fsbench", "read", mount.point / "files", "--json", *flags]
-
-    def read(self, mount: Mounted, *flags: str) -> Any:
-        return json.loads(run_together([self.reader(mount, *flags)], self.limit_s)[0])
-
-    def compare(self, title: str, contenders: dict[str, Contender], *yardsticks: str) -> None:
-        """A yardstick is a contender, or the best of "a|b". One that fails sits out the rest."""
-        rates: dict[str, list[float]] = {name: [] for name in contenders}
-        remarks: dict[str, list[str]] = {name: [] for name in contenders}
-        names = list(contenders)
-        for number in range(self.rounds):
-            first = number % len(names)
-            for name in names[first:] + names[:first]:
-                try:
-                    if len(rates[name]) == number:
-                        rate, remark = contenders[name]()
-                        remarks[name].append(remark)
-                        rates[name].append(rate)
-                except Failure as failure:
-                    remarks[name].append(str(failure))
-        report(title, rates, remarks, yardsticks)
-
-
-def report(title: str, rates: dict[str, list[float]], remarks: dict[str, list[str]],
-           yardsticks: tuple[str, ...]) -> None:
-    bases = [max((name for name in group.split("|") if rates[name]), default="",
-                 key=lambda name: statistics.median(rates[name])) for group in yardsticks]
-    print(f"\n{title}\n{'':28}{'median':>9}{'low':>9}{'high':>9}"
-          + "".join(f"{'x ' + base[:15]:>18}" for base in bases if base))
-    for name, own in rates.items():
-        figures = (f"{statistics.median(own):9,.0f}{min(own):9,.0f}{max(own):9,.0f}"
-                   if own else f"{'no figure':>27}")
-        for base in filter(None, bases):
-            ratios = [ours / theirs for ours, theirs in zip(own, rates[base])]
-            figures += f"{statistics.median(ratios):18.3f}" if ratios else " " * 18
-        said = " | ".join(filter(None, dict.fromkeys(remarks[name])))
-        print(f"{name:28}{figures}  {said}", flush=True)
-
-
-def drop_page_cache(mount: Mounted) -> None:
-    """So that the next contender finds the same memory free."""
-    for path in mount.point.glob("files/*/*"):
-        with open(path, "rb", buffering=0) as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def warm(bench: Bench, title: str, files: int, size: int, key: str, flags: list[str],
          products: dict[str, Product], *yardsticks: str) -> None:
     with ExitStack() as stack:
-        cloud = stack.enter_context(bench.cloud(files, size, "--origin-delay=0", "--origin-rate=0"))
+        cloud = stack.enter_context(bench.cloud(files, size, *UNPACED))
         mounts: dict[str, Mounted] = {}
 
         def run(name: str) -> tuple[float, str]:
@@ -222,8 +157,7 @@ def load_small(bench: Bench) -> None:
 
 
 def heap_beyond_cache(bench: Bench, mount: Mounted) -> int:
-    command = [bench.programs / "warmfs", "status", "--no-walk", "--json", mount.point]
-    report = json.loads(run_together([command], bench.limit_s)[0])
+    report = bench.status(mount)
     used: int = report["workers"][0]["used_bytes"]
     serving = Path(f"/proc/{report['mounts'][0]['pid']}/status")  # and not its supervisor
     resident = re.findall(r"Rss(?:Anon|Shmem):\s*(\d+)", serving.read_text())
@@ -257,13 +191,13 @@ WORKLOADS = {"warm-large": warm_large, "warm-small": warm_small, "cold-large": c
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/peers", description=__doc__)
-    parser.add_argument("--repeat", type=int, default=3, help="rounds (default: 3)")
     parser.add_argument("--time-limit", type=float, default=60, metavar="SECONDS",
                         help="of each run (default: 60)")
     run_workloads(
         parser, WORKLOADS,
         lambda name, args: WORKLOADS[name](Bench(args.programs, args.repeat, args.time_limit)),
-        "The origin is SIMULATED. Cold runs get 20 ms to first byte and 90 MB/s a connection.")
+        "The origin is SIMULATED. Cold runs get 20 ms to first byte and 90 MB/s a connection.",
+        rounds=3)
 
 
 if __name__ == "__main__":

@@ -14,8 +14,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from peers import KIB, SMALL_FILES, Bench
-from products import Failure, Mounted, Product, mounted, warmfs, warmfs_shm
+from products import UNPACED, Failure, Mounted, Product, mounted, warmfs, warmfs_shm
+from rounds import KIB, SMALL_FILES, Bench
 from script import run_workloads
 
 WORKLOADS: dict[str, Callable[..., Product]] = {"embedded": warmfs, "shm": warmfs_shm}
@@ -75,11 +75,10 @@ class Build:
 
 
 def run(name: str, args: argparse.Namespace) -> None:
-    bench = Bench(args.programs, args.repeat, limit_s=120)
+    bench = Bench(args.programs, args.repeat)
 
     with ExitStack() as stack:
-        cloud = stack.enter_context(
-            bench.cloud(SMALL_FILES, SIZE, "--origin-delay=0", "--origin-rate=0"))
+        cloud = stack.enter_context(bench.cloud(SMALL_FILES, SIZE, *UNPACED))
 
         def build(programs: Path, metrics: str | None = None) -> Build:
             product = WORKLOADS[name](*[f"--metrics={metrics}"] if metrics else [])
@@ -95,8 +94,7 @@ def run(name: str, args: argparse.Namespace) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/metrics-cost", description=__doc__)
     parser.add_argument("baseline", type=Path, help="the folder of the other build's warmfs")
-    parser.add_argument("--repeat", type=int, default=180, help="rounds (default: 180)")
-    run_workloads(parser, WORKLOADS, run)
+    run_workloads(parser, WORKLOADS, run, rounds=180)
 
 
 if __name__ == "__main__":

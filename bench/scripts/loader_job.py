@@ -12,7 +12,7 @@ from importlib import import_module
 from pathlib import Path
 
 BATCH = 256
-EXAMPLES = Path(__file__).parents[1] / "docs/examples"
+EXAMPLES = Path(__file__).parents[2] / "docs/examples"
 
 
 def decode(path: str, data: bytes | memoryview) -> int:

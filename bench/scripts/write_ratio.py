@@ -10,7 +10,6 @@ import os
 import secrets
 import shutil
 import socket
-import subprocess
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -19,8 +18,8 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from peers import GIB, KIB, MIB, Bench, Contender
-from products import ENVIRONMENT, await_start, run_together, start
+from products import ENVIRONMENT, await_start, run_together, start, start_mount
+from rounds import GIB, KIB, MIB, Bench, Contender
 from script import run_workloads
 
 LARGE_BYTES = GIB
@@ -100,12 +99,9 @@ def make_directory(folder: Path) -> Store:
 
 
 def mount(bench: Bench, store: Store, folder: Path, ending: ExitStack) -> Path:
-    point, log = folder / "mount", folder / "warmfs.log"
-    point.mkdir()
-    ending.callback(lambda: subprocess.call(["fusermount3", "-uzq", point]))
-    daemon = start([str(bench.programs / "warmfs"), "mount", "-f", "--rw", *store.source,
-                    str(point), f"--state-dir={folder}/state"], log, ending)
-    await_start(daemon, log, lambda: os.path.ismount(point))
+    point = folder / "mount"
+    start_mount([str(bench.programs / "warmfs"), "mount", "-f", "--rw", *store.source, str(point),
+                 f"--state-dir={folder}/state"], point, folder / "warmfs.log", ending)
     return point
 
 
@@ -148,7 +144,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/write-ratio", description=__doc__)
     parser.add_argument("folder", type=Path, metavar="DIR",
                         help="for the stores and for staging, with 10 GiB free")
-    parser.add_argument("--repeat", type=int, default=5, help="rounds (default: 5)")
     runs = {f"{size}-{store}": (workload, store == "s3")
             for size, workload in WORKLOADS.items() for store in ["s3", "directory"]}
 
@@ -158,7 +153,7 @@ def main() -> None:
                 parser.error(f"{program} is not on PATH")
         compare(Bench(args.programs, args.repeat, 300), args.folder.resolve(), *runs[name])
 
-    run_workloads(parser, runs, run)
+    run_workloads(parser, runs, run, rounds=5)
 
 
 if __name__ == "__main__":
