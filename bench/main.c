@@ -4,8 +4,8 @@
 
 #include "bench/commands.h"
 #include "bench/interrupt.h"
+#include "bench/layers/shim_reader.h"
 #include "bench/nodes/deputy.h"
-#include "bench/shim_reader.h"
 #include "cli/daemon.h"
 
 #ifdef __SANITIZE_ADDRESS__

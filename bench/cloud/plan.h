@@ -1,7 +1,7 @@
 /* What a run is to measure, from its command line. */
 #pragma once
 
-#include "bench/origin.h"
+#include "bench/origin/origin.h"
 #include "bench/run/job.h"
 #include "cli/command.h"
 #include "cli/settings.h"

@@ -3,10 +3,10 @@
 
 #include "base/clock.h"
 #include "bench/commands.h"
-#include "bench/files/invocation.h"
 #include "bench/files/reading.h"
 #include "bench/files/served.h"
 #include "bench/files/training.h"
+#include "bench/run/invocation.h"
 #include "bench/run/result_json.h"
 #include "bench/team.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bench/files/fileset.h"
-#include "bench/workload.h"
+#include "bench/files/order.h"
 
 struct read_choices {
     uint64_t threads;

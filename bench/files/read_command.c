@@ -1,9 +1,9 @@
 /* fsbench read: timed reads of the files of any directory. */
 #include "bench/commands.h"
-#include "bench/files/invocation.h"
 #include "bench/files/passes.h"
 #include "bench/files/reading.h"
 #include "bench/files/served.h"
+#include "bench/run/invocation.h"
 #include "bench/run/result_json.h"
 #include "bench/team.h"
 

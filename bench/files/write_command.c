@@ -2,9 +2,9 @@
 #include <signal.h>
 
 #include "bench/commands.h"
-#include "bench/files/invocation.h"
 #include "bench/files/presets.h"
 #include "bench/files/writing.h"
+#include "bench/run/invocation.h"
 #include "bench/run/result_json.h"
 #include "bench/team.h"
 

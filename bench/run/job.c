@@ -3,11 +3,11 @@
 #include <sys/random.h>
 
 #include "bench/interrupt.h"
-#include "bench/machine.h"
 #include "bench/nodes/coordinator.h"
 #include "bench/nodes/deputy.h"
 #include "bench/nodes/order.h"
 #include "bench/page/page_file.h"
+#include "bench/run/machine.h"
 #include "bench/run/result.h"
 #include "bench/run/result_json.h"
 #include "cli/command.h"

@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "bench/interrupt.h"
-#include "bench/machine.h"
+#include "bench/run/machine.h"
 #include "bench/run/result_json.h"
 #include "bench/run/total.h"
 

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "bench/histogram.h"
+#include "bench/run/histogram.h"
 
 #define SCORE_POINTS_MAX 256
 #define SCORE_POINT_MS 50 /* a point of a timeline covers this, times a power of two */

@@ -6,7 +6,7 @@
 
 #include <stdatomic.h>
 
-#include "bench/origin.h"
+#include "bench/origin/origin.h"
 #include "bench/own_mount.h"
 #include "bench/soak/history.h"
 #include "bench/soak/schedule.h"

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "bench/origin.h"
+#include "bench/origin/origin.h"
 
 #define CAST_ROLES 8
 #define CAST_WORKERS 2 /* they come first */

@@ -2,7 +2,7 @@
 
 #include "bench/cloud/pass.h"
 #include "bench/cloud/phases.h"
-#include "bench/histogram.h"
+#include "bench/run/histogram.h"
 #include "bench/run/result_json.h"
 #include "tests/support/support.h"
 

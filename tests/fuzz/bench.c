@@ -10,7 +10,7 @@
 #include "bench/nodes/order.h"
 #include "bench/nodes/permit.h"
 #include "bench/nodes/protocol.h"
-#include "bench/origin_reply.h"
+#include "bench/origin/reply.h"
 #include "bench/run/result_json.h"
 #include "cli/doctor_qos.h"
 #include "tests/fuzz/support/fuzz.h"

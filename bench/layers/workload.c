@@ -1,4 +1,4 @@
-#include "bench/workload.h"
+#include "bench/layers/workload.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,8 +11,6 @@
 #include "bench/files/pages.h"
 #include "bench/interrupt.h"
 #include "bench/team.h"
-
-const char *const order_names[] = {"sequential", "shuffled", "random", "mmap", NULL};
 
 /* A whole file, or one read of it. */
 struct operation {

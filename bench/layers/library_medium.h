@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/options.h"
-#include "bench/workload.h"
+#include "bench/layers/workload.h"
 
 struct warmfs;
 

@@ -7,7 +7,7 @@
 
 #include "base/units.h"
 #include "bench/commands.h"
-#include "bench/origin.h"
+#include "bench/origin/origin.h"
 #include "cli/daemon.h"
 
 #define FILES_PER_FOLDER 1000

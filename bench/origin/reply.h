@@ -1,7 +1,7 @@
 /* What the simulated origin answers: HTTP/1.1 over a dataset, without sockets or time. */
 #pragma once
 
-#include "bench/dataset.h"
+#include "bench/origin/dataset.h"
 
 #define ORIGIN_REQUEST_MAX 8192
 

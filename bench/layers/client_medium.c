@@ -1,4 +1,4 @@
-#include "bench/client_medium.h"
+#include "bench/layers/client_medium.h"
 
 #include <errno.h>
 #include <stdlib.h>

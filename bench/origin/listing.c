@@ -1,5 +1,5 @@
 /* No name in a dataset needs escaping, in JSON, XML or a URL. */
-#include "bench/origin_listing.h"
+#include "bench/origin/listing.h"
 
 #include <event2/http.h>
 #include <event2/keyvalq_struct.h>

@@ -2,8 +2,8 @@
  */
 #pragma once
 
+#include "bench/layers/workload.h"
 #include "bench/own_mount.h"
-#include "bench/workload.h"
 
 /* fsbench --shim-reader FILES MOUNTPOINT, which only fsbench types. */
 #define SHIM_READER_WORD "--shim-reader"

@@ -1,4 +1,4 @@
-#include "bench/stack.h"
+#include "bench/layers/stack.h"
 
 #include <errno.h>
 

@@ -1,5 +1,5 @@
 /* Both ends are one program, so a workload and its result cross the line as they lie in memory. */
-#include "bench/shim_reader.h"
+#include "bench/layers/shim_reader.h"
 
 #include <poll.h>
 #include <signal.h>

@@ -1,4 +1,4 @@
-#include "bench/library_medium.h"
+#include "bench/layers/library_medium.h"
 
 #include "client/library/internal.h"
 #include "client/reports.h"

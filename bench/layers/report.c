@@ -1,4 +1,4 @@
-#include "bench/layers_report.h"
+#include "bench/layers/report.h"
 
 #include <stdlib.h>
 #include <string.h>

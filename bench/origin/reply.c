@@ -1,4 +1,4 @@
-#include "bench/origin_reply.h"
+#include "bench/origin/reply.h"
 
 #include <ctype.h>
 #include <event2/http.h>
@@ -11,7 +11,7 @@
 
 #include "base/path.h"
 #include "base/text.h"
-#include "bench/origin_listing.h"
+#include "bench/origin/listing.h"
 
 /* A field that was not sent is NULL. */
 struct request {
@@ -164,7 +164,7 @@ static void reply_with_file(const struct request *request, struct origin_reply *
     add_line(reply, "Last-Modified: " ORIGIN_MODIFIED);
 }
 
-/* Takes a document from origin_listing.h. */
+/* Takes a document from listing.h. */
 static void reply_with_listing(char *text, const char *type, struct origin_reply *reply)
 {
     reply->kind = ORIGIN_LIST;

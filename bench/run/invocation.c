@@ -1,4 +1,4 @@
-#include "bench/files/invocation.h"
+#include "bench/run/invocation.h"
 
 #include <stdarg.h>
 #include <string.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/options.h"
-#include "bench/origin_reply.h"
+#include "bench/origin/reply.h"
 
 /* Beyond this many at once, a new connection is closed unanswered. */
 #define ORIGIN_CONNECTIONS_MAX 2048

@@ -1,9 +1,9 @@
 /* The layers between a reader and its bytes, each set up over the same directory. */
 #pragma once
 
-#include "bench/client_medium.h"
-#include "bench/library_medium.h"
-#include "bench/shim_reader.h"
+#include "bench/layers/client_medium.h"
+#include "bench/layers/library_medium.h"
+#include "bench/layers/shim_reader.h"
 
 enum layer_kind {
     LAYER_TMPFS,

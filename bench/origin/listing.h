@@ -1,7 +1,7 @@
 /* The simulated origin's listings. Each is text for free(), or NULL without memory. */
 #pragma once
 
-#include "bench/dataset.h"
+#include "bench/origin/dataset.h"
 
 /* Nothing in a dataset ever changes. */
 #define ORIGIN_MODIFIED "Mon, 01 Jan 2024 00:00:00 GMT"

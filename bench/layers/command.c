@@ -10,13 +10,13 @@
 
 #include "base/memory.h"
 #include "bench/commands.h"
-#include "bench/dataset.h"
 #include "bench/interrupt.h"
-#include "bench/layers_report.h"
+#include "bench/layers/report.h"
+#include "bench/layers/stack.h"
+#include "bench/origin/dataset.h"
 #include "bench/run/result.h"
 #include "bench/run/result_json.h"
 #include "bench/run/score.h"
-#include "bench/stack.h"
 #include "bench/team.h"
 
 #define RANDOM_READS 20000

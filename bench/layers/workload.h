@@ -1,18 +1,9 @@
 /* Timed reads of a set of files, through a directory or anything else that can read them. */
 #pragma once
 
-#include "bench/histogram.h"
+#include "bench/files/order.h"
+#include "bench/run/histogram.h"
 #include "bench/snapshot.h"
-
-enum order {
-    ORDER_SEQUENTIAL, /* whole files, by name */
-    ORDER_SHUFFLED,   /* whole files, in a fixed random order */
-    ORDER_RANDOM,     /* single reads at random places, none twice */
-    ORDER_MMAP,       /* whole files, mapped, touching each page; only `fsbench read` does this */
-};
-
-/* "sequential", "shuffled", "random", "mmap", NULL. */
-extern const char *const order_names[];
 
 /* Where the bytes come from. Any thread; each returns a negative errno on failure. */
 struct medium {

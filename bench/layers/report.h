@@ -1,8 +1,8 @@
 /* The layers side by side, from their phases: the hooks of the job. */
 #pragma once
 
+#include "bench/layers/stack.h"
 #include "bench/run/job.h"
-#include "bench/stack.h"
 
 /* What a layer has cost the kernel in its worst round. */
 struct footprint {

@@ -1,4 +1,4 @@
-#include "bench/histogram.h"
+#include "bench/run/histogram.h"
 
 #include <math.h>
 

@@ -3,7 +3,7 @@
  * straight from the dataset. Unlike an event loop's, such timers are exact to microseconds, and no
  * one thread caps the sum of the connections.
  */
-#include "bench/origin.h"
+#include "bench/origin/origin.h"
 
 #include <arpa/inet.h>
 #include <netinet/tcp.h>

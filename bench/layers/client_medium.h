@@ -1,7 +1,7 @@
 /* A medium that is warmfs's client in this process: all of warmfs but FUSE. */
 #pragma once
 
-#include "bench/workload.h"
+#include "bench/layers/workload.h"
 #include "client/client.h"
 
 struct client_medium_config {

@@ -3,7 +3,7 @@
  * hashed from the file and the stripe. So serving needs no copy, the pool stays in the processor's
  * cache, and yet bytes from the wrong file or offset are different bytes.
  */
-#include "bench/dataset.h"
+#include "bench/origin/dataset.h"
 
 #include <inttypes.h>
 #include <stdio.h>
