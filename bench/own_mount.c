@@ -15,7 +15,6 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "bench/interrupt.h"
-#include "fs/control.h"
 #include "fs/mount_point.h"
 #include "ufs/source_flags.h"
 
@@ -361,48 +360,4 @@ void own_mount_stop(struct own_mount *mount)
         remove_tree(mount->folder);
     }
     *mount = (struct own_mount){0};
-}
-
-/* The transport that is shown is the one furthest from the mount. */
-static void add_worker(struct mount_counters *out, const json_t *worker)
-{
-    static const char *const nearest_first[] = {"", "embedded", "shm", "rdma", "tcp"};
-    const char *transport = json_string_value(json_object_get(worker, "transport"));
-
-    out->origin_bytes += control_count(worker, "origin_bytes");
-    out->filling_blocks += control_count(worker, "filling_blocks");
-    out->capacity_bytes += control_count(worker, "capacity_bytes");
-    out->shim_bytes += control_count(worker, "shim_bytes");
-    for (size_t i = 0; i < ARRAY_SIZE(nearest_first) && strcmp(nearest_first[i], transport) != 0;
-         i++)
-        if (strcmp(nearest_first[i], out->transport) == 0)
-            (void)snprintf(out->transport, sizeof out->transport, "%s", transport);
-}
-
-int own_mount_counters(const struct own_mount *mount, struct mount_counters *out, struct error *err)
-{
-    json_t *answer;
-    json_t *worker;
-    size_t i;
-
-    int rc = control_ask(mount->point, CONTROL_COUNTERS, &answer, err);
-    if (rc < 0)
-        return rc;
-    json_t *counted = json_object(); /* by id, since a worker may have two names */
-    *out =
-        (struct mount_counters){control_count(json_object_get(answer, "fuse"), "read_bytes"),
-                                control_count(json_object_get(answer, "fallback"), "origin_bytes")};
-    out->fallback_bytes = out->origin_bytes;
-    json_array_foreach(json_object_get(answer, "workers"), i, worker) {
-        const char *id = json_string_value(json_object_get(worker, "id"));
-
-        out->workers_down += !json_is_true(json_object_get(worker, "up"));
-        if (id && !json_object_get(counted, id) && json_object_set(counted, id, worker) == 0)
-            add_worker(out, worker);
-    }
-    if (json_object_size(counted) == 0)
-        rc = error_set(err, -EIO, "no worker is up, so there are no counters to read");
-    json_decref(counted);
-    json_decref(answer);
-    return rc;
 }

@@ -9,23 +9,10 @@
 #define OWN_FOLDER_BYTES (PATH_MAX - 16)
 
 struct own_mount {
-    char
-        folder[OWN_FOLDER_BYTES]; /* holds the mount point, the log and the state; "" if not made */
+    char folder[OWN_FOLDER_BYTES]; /* has the mount point, the log and the state; "" if not made */
     char point[PATH_MAX];
     pid_t pid;       /* the child: of a mount, its supervisor, and not the process that serves */
     off_t log_start; /* where its latest life begins in the log */
-};
-
-/* The mount's and its workers', since they started. */
-struct mount_counters {
-    uint64_t fuse_bytes; /* that the kernel has asked the mount for */
-    uint64_t origin_bytes;
-    uint64_t fallback_bytes; /* of those, what the mount has fetched itself */
-    uint64_t filling_blocks;
-    uint64_t capacity_bytes;
-    uint64_t workers_down;
-    uint64_t shim_bytes; /* that programs have copied straight from a worker */
-    char transport[16];
 };
 
 /* `args` are those of warmfs mount, less the mount point, with each flag as "--name=value". No
@@ -58,9 +45,6 @@ int own_mount_run_self(const struct own_mount *mount, const char *const *args, i
 
 /* Unmounts it and removes its folder. Does nothing to a zeroed one. */
 void own_mount_stop(struct own_mount *mount);
-
-int own_mount_counters(const struct own_mount *mount, struct mount_counters *out,
-                       struct error *err);
 
 /* As open(). */
 int own_mount_open_log(const struct own_mount *mount, int flags);

@@ -39,10 +39,7 @@ static void *take_items(void *arg)
 
 static bool join_within(pthread_t thread, int64_t ms)
 {
-    struct timespec now;
-
-    (void)clock_gettime(CLOCK_REALTIME, &now);
-    int64_t due_ns = timespec_to_ns(now) + ms * NS_PER_MS;
+    int64_t due_ns = clock_date_ns() + ms * NS_PER_MS;
     const struct timespec due = {due_ns / NS_PER_S, due_ns % NS_PER_S};
     return pthread_timedjoin_np(thread, NULL, &due) == 0;
 }

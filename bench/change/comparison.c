@@ -15,7 +15,7 @@
 
 static void add_runs(struct tally *tally, const json_t *phase, const char *key)
 {
-    const json_t *values = json_object_get(json_object_get(phase, "runs"), key);
+    const json_t *values = result_runs(phase, key);
 
     for (size_t i = 0; i < json_array_size(values); i++)
         tally_add(tally, json_number_value(json_array_get(values, i)));

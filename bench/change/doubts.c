@@ -74,14 +74,6 @@ static void compare_machines(const char *whose, const json_t *before, const json
         compare_key(whose, "memory_bytes", before, after, doubts);
 }
 
-static const json_t *find_node(const json_t *nodes, const char *name)
-{
-    for (size_t i = 0; i < json_array_size(nodes); i++)
-        if (strcmp(result_string(json_array_get(nodes, i), "node"), name) == 0)
-            return json_array_get(nodes, i);
-    return NULL;
-}
-
 /* With nodes, the machine where the command was typed measures nothing. */
 static void compare_places(const json_t *before, const json_t *after, json_t *doubts)
 {
@@ -98,7 +90,7 @@ static void compare_places(const json_t *before, const json_t *after, json_t *do
                          json_object_get(after, "machine"), doubts);
     for (size_t i = 0; i < json_array_size(new); i++) {
         const json_t *node = json_array_get(new, i);
-        const json_t *earlier = find_node(old, result_string(node, "node"));
+        const json_t *earlier = result_find(old, "node", result_string(node, "node"));
         char whose[VALUE_BYTES];
 
         (void)snprintf(whose, sizeof whose, "On node %s, ", result_string(node, "node"));

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/file_ref.h"
 #include "bench/interrupt.h"
+#include "bench/mount_counters.h"
 #include "cli/errands.h"
 
 #define VISITORS_SHARE 32 /* of a cache, in which a block stays only by displacing another */
@@ -55,25 +56,21 @@ int guest_survey(const struct own_mount *mount, const struct sources *sources, s
                  struct error *err)
 {
     uint64_t replicas = 1;
+    const char *id;
     json_t *answer;
     json_t *worker;
-    size_t i;
 
     if (control_ask(mount->point, CONTROL_COUNTERS, &answer, err) < 0)
         return err->code;
-    json_t *workers = json_object(); /* by id, since a worker may have two names */
+    json_t *workers = mount_counters_workers(answer);
     *out = (struct hosts){.first = UINT64_MAX};
-    json_array_foreach(json_object_get(answer, "workers"), i, worker) {
-        const char *id = json_string_value(json_object_get(worker, "id"));
+    json_object_foreach(workers, id, worker) {
+        uint64_t hash = XXH3_64bits(id, strlen(id));
 
-        if (id && !json_object_get(workers, id) && json_object_set(workers, id, worker) == 0) {
-            uint64_t hash = XXH3_64bits(id, strlen(id));
-
-            out->digest += hash;
-            out->first = MIN(out->first, hash);
-        }
+        out->digest += hash;
+        out->first = MIN(out->first, hash);
     }
-    for (i = 0; i < sources->count; i++)
+    for (size_t i = 0; i < sources->count; i++)
         replicas = MAX(replicas, sources->items[i].settings.replicas);
     out->room_bytes = guest_room_bytes(workers, replicas);
     json_decref(workers);

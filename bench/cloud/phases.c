@@ -6,6 +6,7 @@
 #include "base/units.h"
 #include "bench/cloud/pass.h"
 #include "bench/interrupt.h"
+#include "bench/mount_counters.h"
 #include "bench/run/result_json.h"
 
 #define SETTLING_MS_MAX 3000
@@ -50,7 +51,7 @@ static int settled_counters(const struct own_mount *mount, struct mount_counters
     int64_t end_ms = clock_now_ms() + SETTLING_MS_MAX;
     int rc;
 
-    while ((rc = own_mount_counters(mount, out, err)) == 0 && out->filling_blocks > 0 &&
+    while ((rc = mount_counters_read(mount->point, out, err)) == 0 && out->filling_blocks > 0 &&
            clock_now_ms() < end_ms && !interrupt_pending())
         clock_sleep_ms(10);
     return rc;
@@ -73,7 +74,8 @@ static int run_mounted(const struct phases *phases, const struct pass *pass, enu
 
     if ((kind != PHASE_HOT && pass_drop_page_cache(pass, err) < 0) ||
         trial_meet(pass->trial, NULL, NULL, err) < 0 ||
-        own_mount_counters(pass->mount, &before, err) < 0 || pass_run(pass, &phase, err) < 0)
+        mount_counters_read(pass->mount->point, &before, err) < 0 ||
+        pass_run(pass, &phase, err) < 0)
         return err->code;
     (void)trial_meet(pass->trial, NULL, NULL, &ignored);
     int rc = settled_counters(pass->mount, &after, err);

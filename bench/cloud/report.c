@@ -21,7 +21,7 @@ static uint64_t count_of(const json_t *object, const char *key)
     return (uint64_t)MAX(json_integer_value(json_object_get(object, key)), 0);
 }
 
-void report_derive(const struct job *job, json_t *phase)
+void report_derive(json_t *phase)
 {
     static const char *const paths[PHASE_COUNT] = {"origin, no warmfs", "origin, via warmfs",
                                                    "worker's RAM", "kernel page cache"};
@@ -54,17 +54,6 @@ static void set_speed_up(json_t *phase, const json_t *direct)
                             : json_real(base > 0 ? result_number(phase, "mb_per_s") / base : 0));
 }
 
-static const json_t *find_node(const json_t *phase, const char *name)
-{
-    const json_t *node;
-    size_t i;
-
-    json_array_foreach(json_object_get(phase, "nodes"), i, node)
-        if (strcmp(result_string(node, "node"), name) == 0)
-            return node;
-    return NULL;
-}
-
 void report_conclude(const struct job *job, json_t *result)
 {
     const json_t *phases = json_object_get(result, "phases");
@@ -77,7 +66,8 @@ void report_conclude(const struct job *job, json_t *result)
     json_array_foreach(phases, i, phase) {
         set_speed_up(phase, direct);
         json_array_foreach(json_object_get(phase, "nodes"), k, node)
-            set_speed_up(node, find_node(direct, result_string(node, "node")));
+            set_speed_up(node, result_find(json_object_get(direct, "nodes"), "node",
+                                           result_string(node, "node")));
     }
 }
 

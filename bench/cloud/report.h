@@ -6,7 +6,7 @@
 extern const struct column report_columns[];
 
 /* "label_holds", "note" and "served_by". */
-void report_derive(const struct job *job, json_t *phase);
+void report_derive(json_t *phase);
 
 /* Each phase's "speed_up". */
 void report_conclude(const struct job *job, json_t *result);

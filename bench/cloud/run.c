@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "bench/cloud/phases.h"
+#include "bench/mount_counters.h"
 #include "bench/run/result_json.h"
 #include "fs/control.h"
 #include "fs/mount_point.h"
@@ -125,7 +126,7 @@ static int start_mount(struct run *run, struct error *err)
     if (rc == 0)
         rc = own_mount_start(&run->mount, &run->mount_args, err);
     trial_show(run->trial, NULL, 0, "");
-    return rc != 0 ? rc : own_mount_counters(&run->mount, &run->at_start, err);
+    return rc != 0 ? rc : mount_counters_read(run->mount.point, &run->at_start, err);
 }
 
 /* The files decide how much memory its worker takes beforehand. */
@@ -211,7 +212,8 @@ static int leave(struct run *run, struct error *err)
 
     if (!plan_is_guest(run->plan) || !run->phases.has_cached)
         return 0;
-    if ((own_mount_counters(&run->mount, &counters, err) == 0 || start_mount(run, err) == 0) &&
+    if ((mount_counters_read(run->mount.point, &counters, err) == 0 ||
+         start_mount(run, err) == 0) &&
         guest_free(run->trial, &run->mount, &run->cloud, share, workers_down, err) == 0)
         return 0;
     error_wrap(err, "not all of the run's blocks, of --cache-salt %ju, could be freed",

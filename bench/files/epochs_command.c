@@ -82,7 +82,7 @@ static int run_trial(const struct job *job, struct trial *trial, struct error *e
     return training_run(trial, own->invocation.folder, &own->plan, err);
 }
 
-static void derive(const struct job *job, json_t *phase)
+static void derive(json_t *phase)
 {
     double available = result_number(phase, "accelerators") * result_number(phase, "seconds");
 
@@ -95,7 +95,7 @@ static void derive(const struct job *job, json_t *phase)
 static void conclude(const struct job *job, json_t *result)
 {
     const struct preset *shape = &epochs_job_of(job)->plan.shape;
-    const json_t *phase = invocation_find_phase(result, TRAINING_FLAT_OUT);
+    const json_t *phase = result_phase(result, TRAINING_FLAT_OUT);
     double demand = (double)shape->batch * NS_PER_S / (double)shape->step_ns;
     double supply = result_number(phase, "operations_per_s");
     bool is_known = json_is_true(json_object_get(phase, "complete"));
@@ -106,14 +106,14 @@ static void conclude(const struct job *job, json_t *result)
                         is_known ? json_real(supply / demand) : json_null());
     if (!is_known)
         return;
-    invocation_add_note(result,
-                        "This storage can feed %.1f accelerators: flat out it gives %.1f samples a "
-                        "second, and each takes %.1f.",
-                        floor(10 * supply / demand) / 10, supply, demand);
-    invocation_add_note(result,
-                        "More threads or nodes may get more from it. To confirm the figure, "
-                        "run with that many --accelerators%s.",
-                        job->settings->nodes ? ", divided among the nodes" : "");
+    result_add_note(result,
+                    "This storage can feed %.1f accelerators: flat out it gives %.1f samples a "
+                    "second, and each takes %.1f.",
+                    floor(10 * supply / demand) / 10, supply, demand);
+    result_add_note(result,
+                    "More threads or nodes may get more from it. To confirm the figure, "
+                    "run with that many --accelerators%s.",
+                    job->settings->nodes ? ", divided among the nodes" : "");
 }
 
 static int complete_plan(struct epochs_job *own)

@@ -7,6 +7,7 @@
 #include "bench/files/shuffle.h"
 #include "bench/interrupt.h"
 #include "bench/run/result_json.h"
+#include "bench/sorted.h"
 #include "bench/team.h"
 
 struct passes {
@@ -44,18 +45,9 @@ static int number_blocks(struct passes *passes, struct error *err)
 static struct block_of_file find_block(const struct passes *passes, uint64_t number)
 {
     size_t block_bytes = passes->choices->block_bytes;
-    size_t low = 0;
-
-    for (size_t high = passes->set.count; high - low > 1;) {
-        size_t middle = low + (high - low) / 2;
-
-        if (passes->first_blocks[middle] <= number)
-            low = middle;
-        else
-            high = middle;
-    }
-    const struct listed_file *file = &passes->set.files[low];
-    uint64_t offset = (number - passes->first_blocks[low]) * passes->stride_bytes;
+    size_t index = sorted_find_last(passes->first_blocks, passes->set.count, number);
+    const struct listed_file *file = &passes->set.files[index];
+    uint64_t offset = (number - passes->first_blocks[index]) * passes->stride_bytes;
     return (struct block_of_file){file, offset, MIN(file->size - offset, block_bytes)};
 }
 

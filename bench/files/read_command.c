@@ -76,11 +76,6 @@ static int run_trial(const struct job *job, struct trial *trial, struct error *e
     return passes_run(trial, own->invocation.folder, &own->choices, err);
 }
 
-static void derive(const struct job *job, json_t *phase)
-{
-    served_derive(phase);
-}
-
 /* Scripts find the main figures at the top, where an operation is a file unless reads are random.
  */
 static void copy_to_top(json_t *result, const json_t *phase, bool is_random)
@@ -98,7 +93,7 @@ static void copy_to_top(json_t *result, const json_t *phase, bool is_random)
 static void conclude(const struct job *job, json_t *result)
 {
     const struct read_choices *choices = &read_job_of(job)->choices;
-    const json_t *phase = invocation_find_phase(result, "read");
+    const json_t *phase = result_phase(result, "read");
     double nodes = (double)MAX(json_array_size(json_object_get(phase, "nodes")), 1);
     double seconds = result_number(phase, "seconds");
     double dropping = result_number(phase, "dropping_seconds") / nodes;
@@ -108,18 +103,18 @@ static void conclude(const struct job *job, json_t *result)
         return;
     copy_to_top(result, phase, choices->order == ORDER_RANDOM);
     if (seconds > 0 && dropping > DROPPING_SHARE_WORTH_A_NOTE * seconds)
-        invocation_add_note(result,
-                            "Emptying the page cache between passes took %.0f%% of the time. A "
-                            "single pass, or --direct, is free of that.",
-                            100 * dropping / seconds);
+        result_add_note(result,
+                        "Emptying the page cache between passes took %.0f%% of the time. A "
+                        "single pass, or --direct, is free of that.",
+                        100 * dropping / seconds);
     if (seconds * nodes < PASS_SECONDS_WORTH_A_NOTE * result_number(phase, "passes"))
-        invocation_add_note(result,
-                            "A pass took under %.0f ms, so starting its threads weighs on the "
-                            "rate. Use more data.",
-                            1000 * PASS_SECONDS_WORTH_A_NOTE);
+        result_add_note(result,
+                        "A pass took under %.0f ms, so starting its threads weighs on the "
+                        "rate. Use more data.",
+                        1000 * PASS_SECONDS_WORTH_A_NOTE);
     if (choices->verify && result_number(phase, "verified_bytes") > 0 &&
         result_number(phase, "errors") == 0)
-        invocation_add_note(result, "Every byte read from the files that fsbench wrote is right.");
+        result_add_note(result, "Every byte read from the files that fsbench wrote is right.");
 }
 
 static int check_choices(const struct read_job *own)
@@ -165,7 +160,7 @@ static int run(const struct command *command, char *const *args)
                              (struct job){.parameters = describe(&own),
                                           .run = run_trial,
                                           .sums = sums,
-                                          .derive = derive,
+                                          .derive = served_derive,
                                           .conclude = conclude,
                                           .columns = own.choices.order == ORDER_RANDOM
                                                          ? random_columns

@@ -335,16 +335,12 @@ int reading_recheck(struct reading *reading, struct error *err)
     const size_t reads = reading->unstamped_reads;
     struct trial *trial = reading->trial;
     struct meter *meter;
-    bool is_needed = false;
-    json_t *offers = NULL;
+    bool is_needed = reads > 0;
 
     if (!reading->config.verifies || trial->has_failures)
         return 0;
-    if (trial_meet(trial, json_boolean(reads > 0), &offers, err) < 0)
+    if (trial_meet_any(trial, &is_needed, err) < 0)
         return err->code;
-    for (size_t i = 0; i < json_array_size(offers); i++)
-        is_needed |= json_is_true(json_array_get(offers, i));
-    json_decref(offers);
     if (!is_needed)
         return 0;
     trial_note(trial, "Files that fsbench did not write have no known bytes. The recheck phase "

@@ -1,12 +1,12 @@
 #include "bench/layers/report.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/units.h"
 #include "bench/run/result.h"
 #include "bench/run/result_json.h"
+#include "bench/sorted.h"
 
 const struct column layers_columns[] = {
     {"MB/s", "mb_per_s", COLUMN_FIGURE},
@@ -35,34 +35,24 @@ struct spread {
     double low, median, high;
 };
 
-static int compare_doubles(const void *left, const void *right)
-{
-    double difference = *(const double *)left - *(const double *)right;
-
-    return (difference > 0) - (difference < 0);
-}
-
 static const json_t *rates_of(const json_t *phase)
 {
-    return json_object_get(json_object_get(phase, "runs"), "operations_per_s");
+    return result_runs(phase, "operations_per_s");
 }
 
 /* Over the rounds that both have had; all 0 if there are none. */
 static struct spread ratio_of(const json_t *phase, const json_t *phases, enum layer_kind base)
 {
-    const json_t *bases = NULL;
+    const json_t *bases = rates_of(result_find(phases, "name", layer_names[base]));
     double ratios[RESULT_REPEATS_MAX];
 
-    for (size_t i = 0; i < json_array_size(phases); i++)
-        if (strcmp(result_string(json_array_get(phases, i), "name"), layer_names[base]) == 0)
-            bases = rates_of(json_array_get(phases, i));
     size_t count = MIN(json_array_size(rates_of(phase)), json_array_size(bases));
     if (count == 0)
         return (struct spread){0};
     for (size_t i = 0; i < count; i++)
         ratios[i] = json_number_value(json_array_get(rates_of(phase), i)) /
                     json_number_value(json_array_get(bases, i));
-    qsort(ratios, count, sizeof *ratios, compare_doubles);
+    sorted_make_reals(ratios, count);
     return (struct spread){ratios[0], (ratios[(count - 1) / 2] + ratios[count / 2]) / 2,
                            ratios[count - 1]};
 }
@@ -211,7 +201,8 @@ int layers_print(const struct job *job, const json_t *result, FILE *out, struct 
                                            {0}};
     const json_t *phases = json_object_get(result, "phases");
     struct table table = {.columns = columns};
-    double floor_rate = 0;
+    double floor_rate =
+        result_number(result_phase(result, layer_names[LAYER_FLOOR]), "operations_per_s");
     const json_t *phase;
     size_t i;
 
@@ -223,9 +214,6 @@ int layers_print(const struct job *job, const json_t *result, FILE *out, struct 
                   result_number(result, "threads") == 1 ? "" : "s",
                   json_is_true(json_object_get(result, "direct_io")) ? " and direct I/O" : "",
                   json_array_size(rates_of(json_array_get(phases, 0))));
-    json_array_foreach(phases, i, phase)
-        if (strcmp(result_string(phase, "name"), layer_names[LAYER_FLOOR]) == 0)
-            floor_rate = result_number(phase, "operations_per_s");
     json_array_foreach(phases, i, phase)
         add_row(&table, phase, floor_rate);
     int rc = table_print(&table, out, err);

@@ -184,6 +184,7 @@ int stack_counters(const struct stack *stack, enum layer_kind kind, struct mount
     if (kind == LAYER_LIBRARY)
         out->origin_bytes = library_medium_origin_bytes(&stack->library);
     kind = kind == LAYER_SHIM ? LAYER_EMBEDDED : kind;
-    return layer_is_warmfs_mount(kind) ? own_mount_counters(&stack->layers[kind].mount, out, err)
-                                       : 0;
+    return layer_is_warmfs_mount(kind)
+               ? mount_counters_read(stack->layers[kind].mount.point, out, err)
+               : 0;
 }

@@ -4,6 +4,7 @@
 #include "bench/layers/client_medium.h"
 #include "bench/layers/library_medium.h"
 #include "bench/layers/shim_reader.h"
+#include "bench/mount_counters.h"
 
 enum layer_kind {
     LAYER_TMPFS,

@@ -179,14 +179,10 @@ static bool work(void *arg, unsigned thread, size_t item)
     return rc == 0;
 }
 
-static void show_nothing(void *arg, size_t items_taken)
-{
-}
-
 static int run_team(struct running *running, struct workload_result *out)
 {
     const struct workload *workload = running->workload;
-    const struct team team = {workload->threads, running->count, work, show_nothing, running};
+    const struct team team = {workload->threads, running->count, work, NULL, running};
     struct error fault;
 
     for (unsigned i = 0; i < workload->threads; i++) {

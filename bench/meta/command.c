@@ -2,14 +2,14 @@
 #include "bench/commands.h"
 #include "bench/meta/meta.h"
 #include "bench/meta/scratch.h"
-#include "bench/run/job.h"
+#include "bench/run/invocation.h"
 #include "bench/run/result_json.h"
 #include "bench/team.h"
 
 #define FILES_MAX 10000000
 
 struct meta_job {
-    struct job job;
+    struct invocation invocation;
     struct meta_settings settings;
 };
 
@@ -45,7 +45,7 @@ static const struct column columns[] = {
 
 static int run_once(const struct job *job, struct trial *trial, struct error *err)
 {
-    return meta_run(&CONTAINER_OF(job, struct meta_job, job)->settings, trial, err);
+    return meta_run(&CONTAINER_OF(job, struct meta_job, invocation.job)->settings, trial, err);
 }
 
 static json_t *describe(const struct meta_settings *settings)
@@ -60,34 +60,18 @@ static json_t *describe(const struct meta_settings *settings)
 static int run(const struct command *command, char *const *args)
 {
     static const char *const sums[] = {"fuse_requests", NULL};
-    struct job_settings common = {0};
-    struct remote_settings keys = {0};
-    struct strings flags = {0};
-    struct strings operands = {0};
-    struct meta_job meta = {
-        {"meta", &common, &keys, &flags, &operands, .run = run_once, sums, .columns = columns}};
-    const struct option_group groups[] = {{"Options", options, &meta.settings, &flags},
-                                          {"Every mode", job_options, &common},
-                                          {"With --nodes", remote_options, &keys},
-                                          {0}};
+    struct meta_job meta = {0};
+    struct meta_settings *settings = &meta.settings;
 
-    options_preset(&groups[0]);
-    options_preset(&groups[1]);
-    int status = command_parse(command, groups, args, &operands);
-    if (status == COMMAND_CONTINUE && operands.count != 1)
-        status = misused("give one DIR");
-    if (status == COMMAND_CONTINUE && meta.settings.neighbour && meta.settings.read_only)
+    int status = invocation_parse(&meta.invocation, command, options, settings, args);
+    if (status == COMMAND_CONTINUE && settings->neighbour && settings->read_only)
         status = misused("--neighbour needs files to be created, so it cannot go with --read-only");
-    if (status == COMMAND_CONTINUE) {
-        meta.settings.path = operands.items[0];
-        meta.settings.folders = MIN(meta.settings.folders, meta.settings.files);
-        meta.job.parameters = describe(&meta.settings);
-        status = job_conduct(&meta.job);
-    }
-    json_decref(meta.job.parameters);
-    strings_free(&flags);
-    strings_free(&operands);
-    return status;
+    settings->path = meta.invocation.folder;
+    settings->folders = MIN(settings->folders, settings->files);
+    return invocation_finish(
+        &meta.invocation, status,
+        (struct job){
+            .parameters = describe(settings), .run = run_once, .sums = sums, .columns = columns});
 }
 
 const struct command meta_command = {

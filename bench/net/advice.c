@@ -7,6 +7,7 @@
 
 #include "base/units.h"
 #include "bench/run/result_json.h"
+#include "bench/sorted.h"
 
 #define INTERVALS_MIN 4 /* fewer say nothing of the noise */
 
@@ -28,11 +29,6 @@ static bool is_sound(const json_t *phase)
 static bool are_neighbours(const json_t *phase, const json_t *other)
 {
     return is_sound(other) && agree_on(phase, other, "sweep") && agree_on(phase, other, "series");
-}
-
-static double figure_of(const json_t *phase)
-{
-    return result_number(phase, result_string(phase, "figure"));
 }
 
 /* A larger message should never move fewer bytes a second, nor a smaller one fewer messages. */
@@ -61,12 +57,6 @@ static json_t *judge_size(const json_t *phases, const json_t *phase)
                         units_size((uint64_t)result_number(witness, "x")).text);
 }
 
-static int compare_figures(const void *one, const void *other)
-{
-    return (*(const double *)one > *(const double *)other) -
-           (*(const double *)one < *(const double *)other);
-}
-
 /*
  * Of a series' links. Of three nodes, one bad one spoils four links in six, so the median would be
  * bad too, and the upper quartile stands for a sound link.
@@ -81,7 +71,7 @@ static double sound_link_mb_per_s(const json_t *phases, const json_t *link)
     for (size_t i = 0; i < json_array_size(phases); i++)
         if (are_neighbours(link, json_array_get(phases, i)))
             figures[count++] = result_number(json_array_get(phases, i), "mb_per_s");
-    qsort(figures, count, sizeof *figures, compare_figures);
+    sorted_make_reals(figures, count);
     double usual = figures[3 * count / 4];
     free(figures);
     return usual;
@@ -131,7 +121,7 @@ static double own_noise(const json_t *phase)
 
     if (json_is_object(spread))
         return (result_number(spread, "high") - result_number(spread, "low")) / 2 /
-               figure_of(phase);
+               result_figure(phase);
     if (whole < INTERVALS_MIN)
         return INFINITY;
     for (size_t i = 0; i < whole; i++)
@@ -152,8 +142,8 @@ static double drift(const json_t *phases, const json_t *control)
     json_array_foreach(phases, i, other) {
         if (is_sound(other) && is_set(other, "unvaried") && agree_on(control, other, "series") &&
             agree_on(control, other, "figure")) {
-            low = fmin(low, figure_of(other));
-            high = fmax(high, figure_of(other));
+            low = fmin(low, result_figure(other));
+            high = fmax(high, result_figure(other));
         }
     }
     return high > 0 ? high / low - 1 : 0;
@@ -169,7 +159,7 @@ static json_t *describe_gain(const json_t *best, const json_t *control, double n
         (void)snprintf(cost, sizeof cost, ", for %.1f times the CPU per GB", cpu);
     return json_pack("{s:s, s:o}", "flag", result_string(best, "flag"), "reason",
                      json_sprintf("%.0f%% more %s a second than \"%s\"%s; the noise is %.0f%%",
-                                  100 * (figure_of(best) / figure_of(control) - 1),
+                                  100 * (result_figure(best) / result_figure(control) - 1),
                                   is_rate ? "bytes" : "round trips", result_string(control, "name"),
                                   cost, 100 * noise));
 }
@@ -188,8 +178,8 @@ static json_t *recommend_over(const json_t *phases, const json_t *control)
             !*result_string(rival, "flag"))
             continue;
         double noise = fmax(least_noise, own_noise(control) + own_noise(rival));
-        if (figure_of(rival) > figure_of(control) * (1 + fmax(noise, ADVICE_GAIN_MIN)) &&
-            figure_of(rival) > figure_of(best) * (1 + ADVICE_GAIN_MIN)) {
+        if (result_figure(rival) > result_figure(control) * (1 + fmax(noise, ADVICE_GAIN_MIN)) &&
+            result_figure(rival) > result_figure(best) * (1 + ADVICE_GAIN_MIN)) {
             best = rival;
             best_noise = noise;
         }
@@ -204,7 +194,7 @@ json_t *advice_recommend(const json_t *phases)
     size_t i;
 
     json_array_foreach(phases, i, phase) {
-        json_t *one = is_sound(phase) && is_set(phase, "control") && figure_of(phase) > 0
+        json_t *one = is_sound(phase) && is_set(phase, "control") && result_figure(phase) > 0
                           ? recommend_over(phases, phase)
                           : NULL;
         if (one)

@@ -3,9 +3,8 @@
 
 #include <jansson.h>
 
-#define ADVICE_FAR_BELOW                                                     \
-    0.6 /* of its neighbours: a link at half the speed must not slip through \
-         */
+/* As a share of its neighbours. A link at half the speed must not slip through. */
+#define ADVICE_FAR_BELOW 0.6
 #define ADVICE_GAIN_MIN 0.1
 
 /* Gives every phase its "flagged": why it stands out, or null. */

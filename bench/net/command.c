@@ -39,22 +39,12 @@ static int perform(const struct job *job, struct trial *trial, struct error *err
     return rc;
 }
 
-static void derive(const struct job *job, json_t *phase)
-{
-    measure_derive(phase);
-}
-
 static void conclude(const struct job *job, json_t *result)
 {
     json_t *phases = json_object_get(result, "phases");
 
     advice_flag(phases);
     json_object_set_new(result, "recommended", advice_recommend(phases));
-}
-
-static int print(const struct job *job, const json_t *result, FILE *out, struct error *err)
-{
-    return net_print(result, out, err);
 }
 
 static int check(struct net *net, struct error *err)
@@ -101,10 +91,10 @@ static int conduct(struct net *net)
                             net_settings_describe(&net->settings),
                             perform,
                             .sums = measure_sums,
-                            .derive = derive,
+                            .derive = measure_derive,
                             .conclude = conclude,
                             .columns = net_columns,
-                            .print = print};
+                            .print = net_print};
     json_object_set_new(net->job.parameters, "workers",
                         workers ? result_text(workers) : json_null());
     int status = job_conduct(&net->job);

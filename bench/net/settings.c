@@ -1,10 +1,10 @@
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
 #include "base/units.h"
 #include "bench/net/sweeps.h"
 #include "bench/run/result_json.h"
+#include "bench/sorted.h"
 #include "transport/pool.h"
 #include "transport/testbed.h"
 
@@ -64,12 +64,6 @@ static const char *next_word(const char **rest, char word[WORD_BYTES])
     return text_trim(word);
 }
 
-static int compare_values(const void *one, const void *other)
-{
-    return (*(const uint64_t *)one > *(const uint64_t *)other) -
-           (*(const uint64_t *)one < *(const uint64_t *)other);
-}
-
 static int parse_values(const char *flag, const char *text, uint64_t min, uint64_t max,
                         struct values *out, struct error *err)
 {
@@ -83,12 +77,12 @@ static int parse_values(const char *flag, const char *text, uint64_t min, uint64
             value > max)
             return error_set(err, -EINVAL, "--%s takes values from %ju to %ju, and not \"%s\"",
                              flag, (uintmax_t)min, (uintmax_t)max, word);
-        if (bsearch(&value, out->items, out->count, sizeof value, compare_values))
+        if (out->count > 0 && out->items[sorted_find_last(out->items, out->count, value)] == value)
             continue;
         if (out->count == NET_VALUES_MAX)
             return error_set(err, -EINVAL, "--%s takes up to %d values", flag, NET_VALUES_MAX);
         out->items[out->count++] = value;
-        qsort(out->items, out->count, sizeof value, compare_values);
+        sorted_make_counts(out->items, out->count);
     }
     return 0;
 }

@@ -81,7 +81,7 @@ static void print_advice(const json_t *result, FILE *out)
         print_pair(out, "  ", result_string(item, "flag"), result_string(item, "reason"));
 }
 
-int net_print(const json_t *result, FILE *out, struct error *err)
+int net_print(const struct job *job, const json_t *result, FILE *out, struct error *err)
 {
     int rc = 0;
 

@@ -49,13 +49,8 @@ static struct rig_config next_rig(struct tour *tour, const struct point *point,
 static int end_step(struct tour *tour, struct span_of_peers from, bool *is_so, int rc,
                     struct error *err)
 {
-    json_t *offers = NULL;
-
     if (rc == 0)
-        rc = trial_meet(tour->trial, json_boolean(*is_so), &offers, err);
-    for (size_t i = 0; i < json_array_size(offers); i++)
-        *is_so |= json_is_true(json_array_get(offers, i));
-    json_decref(offers);
+        rc = trial_meet_any(tour->trial, is_so, err);
     if (rc < 0 && !trial_part(tour->trial))
         return rc; /* the others may be reading from them still */
     for (unsigned i = 0; i < from.count; i++)

@@ -22,15 +22,10 @@ struct label figure_unit(const json_t *phase)
     return label_of("ops/s");
 }
 
-double figure_value(const json_t *phase)
-{
-    return result_number(phase, result_string(phase, "figure"));
-}
-
 void figure_spread(const json_t *phase, double *low, double *high)
 {
     const json_t *spread = json_object_get(phase, "spread");
-    double figure = figure_value(phase);
+    double figure = result_figure(phase);
     bool is_known = json_is_object(spread) && figure > 0;
 
     *low = is_known ? result_number(spread, "low") / figure : 1;
@@ -82,7 +77,7 @@ static void draw_bars(struct canvas *canvas, const struct heading *heading, cons
 
 static struct bar bar_of(const json_t *phase, const char *name)
 {
-    struct bar bar = {label_of("%s", name), .value = figure_value(phase)};
+    struct bar bar = {label_of("%s", name), .value = result_figure(phase)};
 
     bar.text =
         label_of("%s %s", label_number(COLUMN_FIGURE, bar.value).text, figure_unit(phase).text);
@@ -153,7 +148,7 @@ static void draw_column(struct canvas *canvas, const json_t *phases, const struc
 
     for (size_t i = 0; bars && i < json_array_size(phases); i++) {
         const json_t *phase = json_array_get(phases, i);
-        const json_t *runs = json_object_get(json_object_get(phase, "runs"), column->key);
+        const json_t *runs = result_runs(phase, column->key);
         double value = result_number(phase, column->key) * (is_share ? 100 : 1);
         struct bar bar = {label_of("%s", result_string(phase, "name")),
                           figure_trouble(phase),
@@ -179,8 +174,7 @@ static void draw_column(struct canvas *canvas, const json_t *phases, const struc
 
 static void draw_runs(struct canvas *canvas, const json_t *phase)
 {
-    const json_t *runs =
-        json_object_get(json_object_get(phase, "runs"), result_string(phase, "figure"));
+    const json_t *runs = result_runs(phase, result_string(phase, "figure"));
     size_t count = json_array_size(runs);
     struct bar *bars = count > 1 ? canvas_allocate(canvas, count, sizeof *bars) : NULL;
     struct label unit = figure_unit(phase);

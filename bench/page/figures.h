@@ -8,7 +8,6 @@ void figures_draw(struct canvas *canvas, const json_t *result, const struct colu
 
 /* "MB/s", "ops/s", or the like of "samples/s". */
 struct label figure_unit(const json_t *phase);
-double figure_value(const json_t *phase);
 
 /* The slowest and the fastest run, as shares of the one that is shown; 1 and 1 for a single run. */
 void figure_spread(const json_t *phase, double *low, double *high);

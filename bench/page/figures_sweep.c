@@ -44,7 +44,7 @@ static struct label name_of_x(const json_t *phase)
 
 static struct point point_of(const json_t *phase, const char *key)
 {
-    const json_t *runs = json_object_get(json_object_get(phase, "runs"), key);
+    const json_t *runs = result_runs(phase, key);
     double value = result_number(phase, key);
     struct point point = {0, value, value, value, *figure_trouble(phase).text != '\0'};
 

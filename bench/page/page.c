@@ -77,13 +77,7 @@ static struct label setting_of(const json_t *result)
 {
     const json_t *machine = json_object_get(result, "machine");
     size_t nodes = json_array_size(json_object_get(result, "nodes"));
-    size_t runs = 0;
-    const json_t *phase;
-    size_t i;
-
-    json_array_foreach(json_object_get(result, "phases"), i, phase)
-        runs =
-            MAX(runs, json_array_size(json_object_get(json_object_get(phase, "runs"), "seconds")));
+    size_t runs = result_run_count(result);
     const char *processor = json_string_value(json_object_get(machine, "processor"))
                                 ?: result_string(machine, "architecture");
     struct label place = nodes > 0 ? label_of("%zu node%s", nodes, nodes > 1 ? "s" : "")
@@ -176,7 +170,7 @@ static void print_phase_tile(FILE *out, const json_t *phase)
     struct label trouble = figure_trouble(phase);
 
     print_tile(
-        out, result_string(phase, "name"), label_number(COLUMN_FIGURE, figure_value(phase)),
+        out, result_string(phase, "name"), label_number(COLUMN_FIGURE, result_figure(phase)),
         label_of("%s%s%s", figure_unit(phase).text, *trouble.text ? " · " : "", trouble.text));
 }
 

@@ -1,10 +1,5 @@
 #include "bench/run/invocation.h"
 
-#include <stdarg.h>
-#include <string.h>
-
-#include "bench/run/result_json.h"
-
 int invocation_parse(struct invocation *invocation, const struct command *command,
                      const struct option_spec *options, void *choices, char *const *args)
 {
@@ -46,24 +41,4 @@ int invocation_finish(struct invocation *invocation, int status, struct job job)
     strings_free(&invocation->flags);
     strings_free(&invocation->operands);
     return status;
-}
-
-void invocation_add_note(json_t *result, const char *format, ...)
-{
-    va_list args;
-
-    va_start(args, format);
-    json_array_append_new(json_object_get(result, "notes"), json_vsprintf(format, args));
-    va_end(args);
-}
-
-json_t *invocation_find_phase(const json_t *result, const char *name)
-{
-    json_t *phase;
-    size_t i;
-
-    json_array_foreach(json_object_get(result, "phases"), i, phase)
-        if (strcmp(result_string(phase, "name"), name) == 0)
-            return phase;
-    return NULL;
 }

@@ -22,9 +22,3 @@ int invocation_parse(struct invocation *invocation, const struct command *comman
  * has the mode's parameters, which are taken, and its hooks. Returns the exit status.
  */
 int invocation_finish(struct invocation *invocation, int status, struct job job);
-
-/* For job.conclude. */
-void invocation_add_note(json_t *result, const char *format, ...) PRINTF_LIKE(2);
-
-/* NULL if the result has no such phase. */
-json_t *invocation_find_phase(const json_t *result, const char *name);

@@ -84,7 +84,8 @@ static void note_software_rdma(struct trial *trial)
     rdma_ports_free(&ports);
 }
 
-void job_perform(const struct job *job, struct trial *trial)
+/* Runs every repeat on this node, and tells the trial of the machine and of how it ended. */
+static void run_repeats(const struct job *job, struct trial *trial)
 {
     struct error err;
     int rc = 0;
@@ -110,7 +111,7 @@ static void perform_alone(const struct job *job, uint64_t token, struct result *
                         result,
                         progress_start("", PROGRESS_BYTES, 0)};
 
-    job_perform(job, &solo.trial);
+    run_repeats(job, &solo.trial);
 }
 
 /* `nodes` is NULL for this process alone. */
@@ -207,7 +208,7 @@ int job_conduct(const struct job *job)
     struct error err;
 
     if (deputy_trial()) {
-        job_perform(job, deputy_trial());
+        run_repeats(job, deputy_trial());
         return EXIT_DONE;
     }
     if (job->settings->report && page_file_check(job->settings->report, &err) < 0)

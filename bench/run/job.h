@@ -41,7 +41,7 @@ struct job {
      * each member does. The total has any other key only if all nodes agree on it. */
     const char *const *sums;
     /* Sets what follows from a phase's other keys. Called for each node's, and for their total. */
-    void (*derive)(const struct job *job, json_t *phase);
+    void (*derive)(json_t *phase);
     /* Adds what follows from the whole result. */
     void (*conclude)(const struct job *job, json_t *result);
     const struct column *columns; /* of the table of phases, in the text and on the page */
@@ -51,6 +51,3 @@ struct job {
 
 /* Returns the exit status, which is 1 after any failure or wrong byte on any node. */
 int job_conduct(const struct job *job);
-
-/* Runs every repeat on this node, and tells the trial of the machine and of how it ended. */
-void job_perform(const struct job *job, struct trial *trial);

@@ -21,7 +21,7 @@ struct meter {
     struct meter_config config;
     struct trial *trial;
     struct lane *lanes;
-    atomic_bool is_counting, is_over;
+    atomic_bool is_over;
 
     pthread_mutex_t lock; /* over the failures, and the score's counts of them */
     json_t *failures;
@@ -32,14 +32,6 @@ struct meter {
     int64_t start_ns;
     struct score score;
 };
-
-static void begin_counting(struct meter *meter)
-{
-    if (meter->config.began)
-        meter->config.began(meter->config.arg);
-    meter->start_ns = clock_now_ns();
-    meter->is_counting = true;
-}
 
 static int64_t elapsed_ms(const struct meter *meter)
 {
@@ -103,24 +95,11 @@ static void show(const struct meter *meter, int64_t now_ms)
     trial_show(meter->trial, meter->config.name, share_done(meter, now_ms), text);
 }
 
-/* False if the phase ends first. */
-static bool warm_up(struct meter *meter)
-{
-    for (int64_t now_ms; (now_ms = elapsed_ms(meter)) < meter->config.warmup_ms;) {
-        trial_show(meter->trial, meter->config.name,
-                   (double)now_ms / (double)meter->config.warmup_ms, "warming up");
-        if (latch_wait_ms(&meter->ended, MIN(SCORE_POINT_MS, meter->config.warmup_ms - now_ms)))
-            return false;
-    }
-    begin_counting(meter);
-    return true;
-}
-
 static void *keep_time(void *arg)
 {
     struct meter *meter = arg;
     int64_t duration_ms = meter->config.duration_ms ?: FOREVER_MS;
-    bool has_ended = !meter->is_counting && !warm_up(meter);
+    bool has_ended = false;
 
     for (int64_t last_ms = 0, now_ms; !has_ended; last_ms = now_ms) {
         int64_t wait_ms = SCORE_POINT_MS - last_ms % SCORE_POINT_MS;
@@ -163,9 +142,9 @@ int meter_start(struct trial *trial, const struct meter_config *config, struct m
     }
     memset(meter->lanes, 0, lanes_bytes);
     int rc = trial_meet(trial, NULL, NULL, err);
+    if (rc == 0 && config->began)
+        config->began(config->arg);
     meter->start_ns = clock_now_ns();
-    if (rc == 0 && config->warmup_ms == 0)
-        begin_counting(meter);
     if (rc == 0)
         rc = thread_start(&meter->thread, "meter", keep_time, meter, err);
     if (rc == 0)
@@ -180,11 +159,6 @@ bool meter_goes_on(const struct meter *meter)
     return !meter->is_over && !interrupt_pending();
 }
 
-bool meter_is_counting(const struct meter *meter)
-{
-    return meter->is_counting;
-}
-
 static void add(_Atomic uint64_t *count, uint64_t amount)
 {
     atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + amount,
@@ -193,21 +167,18 @@ static void add(_Atomic uint64_t *count, uint64_t amount)
 
 void meter_add_operation(struct meter *meter, unsigned lane, int64_t duration_ns)
 {
-    if (meter->is_counting) {
-        add(&meter->lanes[lane].operations, 1);
-        histogram_add(&meter->lanes[lane].latency, duration_ns);
-    }
+    add(&meter->lanes[lane].operations, 1);
+    histogram_add(&meter->lanes[lane].latency, duration_ns);
 }
 
 void meter_add_bytes(struct meter *meter, unsigned lane, uint64_t bytes)
 {
-    if (meter->is_counting)
-        add(&meter->lanes[lane].bytes, bytes);
+    add(&meter->lanes[lane].bytes, bytes);
 }
 
 void meter_add_file(struct meter *meter, unsigned lane)
 {
-    meter->lanes[lane].files += meter->is_counting;
+    meter->lanes[lane].files++;
 }
 
 void meter_fail(struct meter *meter, const struct error *cause, bool is_mismatch)
@@ -231,10 +202,8 @@ json_t *meter_end(struct meter *meter)
     pthread_join(meter->thread, NULL);
     meter->trial->is_stalled = false;
     trial_show(meter->trial, NULL, 0, "");
-    if (meter->is_counting)
-        score->seconds = (double)MAX(end_ns - meter->start_ns, 0) / NS_PER_S;
-    score->is_cut_short =
-        !meter->is_counting || interrupt_pending() || score->errors >= METER_ERRORS_MAX;
+    score->seconds = (double)(end_ns - meter->start_ns) / NS_PER_S;
+    score->is_cut_short = interrupt_pending() || score->errors >= METER_ERRORS_MAX;
     for (unsigned i = 0; i < config->threads; i++) {
         score->files += meter->lanes[i].files;
         histogram_merge(&score->latency, &meter->lanes[i].latency);

@@ -1,7 +1,7 @@
 /*
  * Measures one phase on one node. The mode's threads count what they do, each in its own lane. The
- * meter's thread keeps the time: it ends the warm-up and the duration, draws the timeline and shows
- * progress. So between meter_start() and meter_end() the mode leaves the trial alone.
+ * meter's thread keeps the time: it ends the duration, draws the timeline and shows progress. So
+ * between meter_start() and meter_end() the mode leaves the trial alone.
  */
 #pragma once
 
@@ -14,10 +14,9 @@
 struct meter_config {
     const char *name, *operation, *figure; /* as for score_describe(); they outlive the meter */
     unsigned threads;
-    int64_t warmup_ms;                      /* only failures are counted during it */
-    int64_t duration_ms;                    /* after the warm-up; 0 is until the work runs out */
+    int64_t duration_ms;                    /* 0 is until the work runs out */
     uint64_t total_bytes, total_operations; /* for the progress bar: either, if it is known */
-    /* Optional. Called once as the counting begins, perhaps on the meter's thread. */
+    /* Optional. Called after the nodes have met, just before the clock starts. */
     void (*began)(void *arg);
     void *arg;
 };
@@ -30,9 +29,6 @@ int meter_start(struct trial *trial, const struct meter_config *config, struct m
 
 /* Any thread. False once the duration is over, after too many errors, and after Ctrl-C. */
 bool meter_goes_on(const struct meter *meter);
-
-/* Any thread. False during the warm-up, for a mode that keeps counts of its own. */
-bool meter_is_counting(const struct meter *meter);
 
 /* Each lane, from 0 to below `threads`, is for one thread at a time. */
 void meter_add_operation(struct meter *meter, unsigned lane, int64_t duration_ns);

@@ -14,8 +14,8 @@ struct result {
     const struct strings *names;
     int64_t start_ns;
     json_t *nodes; /* for each: "node", "machine", "state", "error" and "facts" */
-    json_t
-        *phases;   /* by name, in the order of their coming: for each repeat, each node's or null */
+    /* By name, in the order of their coming: for each repeat, each node's or null. */
+    json_t *phases;
     json_t *notes; /* by text: the nodes that have said it */
     bool lacks_memory;
 };
@@ -72,7 +72,7 @@ static int take_phase(struct result *result, unsigned node, json_t *phase, size_
         if (json_array_append_new(parts, json_null()) < 0)
             return -1;
     if (result->job->derive)
-        result->job->derive(result->job, phase);
+        result->job->derive(phase);
     return json_array_set(parts, node, phase);
 }
 

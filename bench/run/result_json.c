@@ -1,6 +1,8 @@
 #include "bench/run/result_json.h"
 
+#include <stdarg.h>
 #include <stdbool.h>
+#include <string.h>
 
 #include "base/text.h"
 
@@ -15,6 +17,52 @@ double result_number(const json_t *object, const char *key)
 const char *result_string(const json_t *object, const char *key)
 {
     return json_string_value(json_object_get(object, key)) ?: "";
+}
+
+double result_figure(const json_t *phase)
+{
+    return result_number(phase, result_string(phase, "figure"));
+}
+
+const json_t *result_runs(const json_t *phase, const char *key)
+{
+    return json_object_get(json_object_get(phase, "runs"), key);
+}
+
+size_t result_run_count(const json_t *result)
+{
+    const json_t *phase;
+    size_t most = 0;
+    size_t i;
+
+    json_array_foreach(json_object_get(result, "phases"), i, phase)
+        most = MAX(most, json_array_size(result_runs(phase, "seconds")));
+    return most;
+}
+
+const json_t *result_find(const json_t *array, const char *key, const char *text)
+{
+    const json_t *item;
+    size_t i;
+
+    json_array_foreach(array, i, item)
+        if (strcmp(result_string(item, key), text) == 0)
+            return item;
+    return NULL;
+}
+
+const json_t *result_phase(const json_t *result, const char *name)
+{
+    return result_find(json_object_get(result, "phases"), "name", name);
+}
+
+void result_add_note(json_t *result, const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    json_array_append_new(json_object_get(result, "notes"), json_vsprintf(format, args));
+    va_end(args);
 }
 
 json_t *result_text(const char *text)

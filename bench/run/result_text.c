@@ -131,7 +131,7 @@ struct layout {
 static void add_row(struct layout *layout, const json_t *phase, bool is_node)
 {
     const json_t *spread = json_object_get(phase, "spread");
-    double figure = result_number(phase, result_string(phase, "figure"));
+    double figure = result_figure(phase);
     struct table *table = &layout->table;
 
     add_text(table, is_node ? "  " : "", result_string(phase, is_node ? "node" : "name"));
@@ -214,16 +214,13 @@ static void print_remarks_on_phase(const json_t *phase, FILE *out)
 void result_print_remarks(const json_t *result, FILE *out)
 {
     const json_t *item;
-    size_t runs = 0;
+    size_t runs = result_run_count(result);
     size_t i;
 
     json_array_foreach(json_object_get(result, "notes"), i, item)
         print_line(out, "%s", json_string_value(item) ?: "");
-    json_array_foreach(json_object_get(result, "phases"), i, item) {
-        runs =
-            MAX(runs, json_array_size(json_object_get(json_object_get(item, "runs"), "seconds")));
+    json_array_foreach(json_object_get(result, "phases"), i, item)
         print_remarks_on_phase(item, out);
-    }
     if (runs > 1)
         print_line(out,
                    "Each row is the median of up to %zu runs. The spread is from the slowest "

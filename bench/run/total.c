@@ -7,11 +7,6 @@
 #include "bench/run/result_json.h"
 #include "bench/run/score.h"
 
-static double figure_of(const json_t *phase)
-{
-    return result_number(phase, result_string(phase, "figure"));
-}
-
 static bool is_complete(const json_t *phase)
 {
     return json_is_true(json_object_get(phase, "complete"));
@@ -23,11 +18,11 @@ static json_t *median_of(const json_t *phases)
     size_t count = json_array_size(phases);
 
     for (size_t i = 0; i < count; i++) {
-        double figure = figure_of(json_array_get(phases, i));
+        double figure = result_figure(json_array_get(phases, i));
         size_t below = 0;
 
         for (size_t k = 0; k < count; k++) {
-            double other = figure_of(json_array_get(phases, k));
+            double other = result_figure(json_array_get(phases, k));
             below += other < figure || (other == figure && k < i);
         }
         if (below == (count - 1) / 2)
@@ -129,7 +124,7 @@ static void list_nodes(json_t *total, const json_t *parts, const json_t *nodes, 
         if (!is_present(part))
             continue;
         json_t *row = json_pack("{s:s, s:b}", "node", name, "straggler",
-                                figure_of(part) < TOTAL_STRAGGLER_SHARE * median);
+                                result_figure(part) < TOTAL_STRAGGLER_SHARE * median);
         json_object_update_missing(row, part);
         json_object_del(row, "latency");
         json_array_append_new(rows, row);
@@ -145,12 +140,12 @@ static void list_nodes(json_t *total, const json_t *parts, const json_t *nodes, 
 /* The upper of two in the middle, so that the slower of two nodes can be a straggler. */
 static double usual_figure(const json_t *present)
 {
-    const double lower = figure_of(median_of(present));
+    const double lower = result_figure(median_of(present));
     double upper = INFINITY;
     size_t not_above = 0;
 
     for (size_t i = 0; i < json_array_size(present); i++) {
-        double figure = figure_of(json_array_get(present, i));
+        double figure = result_figure(json_array_get(present, i));
 
         not_above += figure <= lower;
         upper = figure > lower ? fmin(upper, figure) : upper;
@@ -173,7 +168,7 @@ json_t *total_of_nodes(const struct job *job, const json_t *parts, const json_t 
         keep_what_is_agreed(total, present);
     }
     if (total && job->derive)
-        job->derive(job, total);
+        job->derive(total);
     json_decref(present);
     return total;
 }
@@ -213,14 +208,14 @@ static json_t *describe_spread(const json_t *runs)
     if (count < 2)
         return json_null();
     for (size_t i = 0; i < json_array_size(runs); i++) {
-        double figure = figure_of(json_array_get(runs, i));
+        double figure = result_figure(json_array_get(runs, i));
 
         low = fmin(low, figure);
         high = fmax(high, figure);
         mean += figure / count;
     }
     for (size_t i = 0; i < json_array_size(runs); i++)
-        squares += pow(figure_of(json_array_get(runs, i)) - mean, 2);
+        squares += pow(result_figure(json_array_get(runs, i)) - mean, 2);
     return json_pack("{s:f, s:f, s:f}", "low", low, "high", high, "deviation",
                      sqrt(squares / (count - 1)));
 }

@@ -25,6 +25,17 @@ int trial_meet(struct trial *trial, json_t *offer, json_t **offers, struct error
     return rc;
 }
 
+int trial_meet_any(struct trial *trial, bool *is_so, struct error *err)
+{
+    json_t *offers = NULL;
+
+    int rc = trial_meet(trial, json_boolean(*is_so), &offers, err);
+    for (size_t i = 0; i < json_array_size(offers); i++)
+        *is_so |= json_is_true(json_array_get(offers, i));
+    json_decref(offers);
+    return rc;
+}
+
 bool trial_part(struct trial *trial)
 {
     return !trial->ops->part || trial->ops->part(trial);

@@ -40,6 +40,9 @@ struct trial {
  */
 int trial_meet(struct trial *trial, json_t *offer, json_t **offers, struct error *err);
 
+/* A meeting after which `is_so` is true if it was on any node. A failure leaves it alone. */
+int trial_meet_any(struct trial *trial, bool *is_so, struct error *err);
+
 /* Returns once every node has come here or has ended, after Ctrl-C too: for cleaning up what the
  * nodes share. Meanwhile the others' meetings do without this node. False if it has been cut off
  * from the run, so that the others may still be at work. */

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "bench/run/result_json.h"
+#include "bench/sorted.h"
 
 const char *const gauge_keys[GAUGES] = {"memory_bytes", "shared_bytes", "descriptors"};
 
@@ -65,16 +66,10 @@ void history_add(struct history *history, int64_t at_ms, const uint64_t values[G
     merge(&history->points[at_ms / point_ms(history)], sample);
 }
 
-static int compare_values(const void *left, const void *right)
-{
-    return (*(const uint64_t *)left > *(const uint64_t *)right) -
-           (*(const uint64_t *)left < *(const uint64_t *)right);
-}
-
 /* Leaves them sorted. */
 static uint64_t median(uint64_t *values, size_t count)
 {
-    qsort(values, count, sizeof *values, compare_values);
+    sorted_make_counts(values, count);
     return values[count / 2];
 }
 

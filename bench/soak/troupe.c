@@ -11,6 +11,7 @@
 
 #include "bench/cloud/plan.h"
 #include "bench/interrupt.h"
+#include "bench/mount_counters.h"
 #include "fs/control.h"
 
 #define LARGE_FILES 8
@@ -152,7 +153,7 @@ static int start_actor(struct troupe *troupe, size_t index, struct error *err)
         rc = actor->role->is_worker
                  ? own_worker_start(&actor->child, terms->address, &actor->args, err)
                  : own_mount_start(&actor->child, &actor->args, err)
-                       ?: own_mount_counters(&actor->child, &counters, err);
+                       ?: mount_counters_read(actor->child.point, &counters, err);
     if (rc == 0)
         rc = actor_find_process(actor, err);
     if (rc < 0)

@@ -6,6 +6,7 @@
 #include <xxhash.h>
 
 #include "bench/interrupt.h"
+#include "bench/sorted.h"
 #include "bench/team.h"
 
 #define THREADS 16
@@ -98,17 +99,11 @@ void truth_free(struct truth *truth)
 const struct cloud_file *truth_pick(const struct truth *truth, uint64_t random)
 {
     const struct cloud *cloud = truth->cloud;
-    size_t low = 0;
 
     if (random % 2)
         return &cloud->files[random / 2 % cloud->file_count];
     uint64_t chunk = random / 2 % truth->first_chunks[cloud->file_count];
-    for (size_t high = cloud->file_count; high - low > 1;) {
-        size_t middle = low + (high - low) / 2;
-
-        *(truth->first_chunks[middle] <= chunk ? &low : &high) = middle;
-    }
-    return &cloud->files[low];
+    return &cloud->files[sorted_find_last(truth->first_chunks, cloud->file_count, chunk)];
 }
 
 int truth_check(const struct truth *truth, const struct cloud_file *file, uint64_t offset,
