@@ -42,7 +42,7 @@ struct label figure_trouble(const json_t *phase)
         return label_of("not truly %s", result_string(phase, "name"));
     if (json_is_true(json_object_get(phase, "straggler")))
         return label_of("straggler");
-    return label_of("%s", json_is_true(json_object_get(phase, "flagged")) ? "flagged" : "");
+    return label_of("%s", *result_string(phase, "flagged") ? "flagged" : "");
 }
 
 int figure_colour(const json_t *phase)

@@ -9,11 +9,12 @@
 #define UNFOLDED_ROWS_MAX 32
 #define UNFOLDED_TABLES_MAX 8
 
-/* A table has room for the reason why a phase is not what it is called. */
+/* A table has room for the reason why a phase is flagged, or is not what it is called. */
 static struct label trouble_of(const json_t *phase)
 {
     struct label trouble = figure_trouble(phase);
-    const char *note = result_string(phase, "note");
+    const char *note =
+        json_string_value(json_object_get(phase, "flagged")) ?: result_string(phase, "note");
 
     return *trouble.text && *note ? label_of("%s: %s", trouble.text, note) : trouble;
 }

@@ -124,9 +124,10 @@ static json_t *point(const char *sweep, const char *series, json_t *x, double gb
 {
     json_t *made = phase(sweep, gbit * 125);
 
-    json_object_update_new(made, json_pack("{s:s, s:s, s:o, s:s, s:f, s:b}", "sweep", sweep,
-                                           "series", series, "x", x, "x_label", "message bytes",
-                                           "gbit_per_s", gbit, "flagged", is_flagged));
+    json_object_update_new(made,
+                           json_pack("{s:s, s:s, s:o, s:s, s:f, s:s?}", "sweep", sweep, "series",
+                                     series, "x", x, "x_label", "message bytes", "gbit_per_s", gbit,
+                                     "flagged", is_flagged ? "far below" : NULL));
     return made;
 }
 
@@ -148,6 +149,7 @@ Test(page, a_sweep_is_lines_or_bars_or_a_grid)
                  "[.//text='4 KiB'][.//text[contains(., 'Soft-RoCE')]]");
     assert_holds("//g[title='rdma, send: 5.00 Gb/s']");
     assert_holds("//rect[contains(@class, 'flagged')][title='a to b: 2.00']");
+    assert_holds("count(//tr[@class='bad'][td='flagged: far below']) = 2");
     assert_holds("//li[code='--x 1'][contains(., 'faster')]");
 }
 
