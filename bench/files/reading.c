@@ -4,11 +4,11 @@
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/resource.h>
-#include <unistd.h>
 #include <xxhash.h>
 
 #include "base/array.h"
 #include "base/clock.h"
+#include "base/region.h"
 #include "base/units.h"
 #include "bench/files/census.h"
 #include "bench/files/pages.h"
@@ -64,8 +64,7 @@ static unsigned open_files_per_thread(const struct reading_config *config)
 /* Every buffer is touched, so too many would end in the kernel killing some process. */
 static int check_room(unsigned threads, size_t block_bytes, struct error *err)
 {
-    uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
-    uint64_t room = MIN(memory / 2, BUFFERS_BYTES_MAX);
+    uint64_t room = MIN(memory_allowed_bytes() / 2, BUFFERS_BYTES_MAX);
 
     if (threads * block_bytes <= room)
         return 0;
