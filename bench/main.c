@@ -57,6 +57,16 @@ static int run(char *const *args)
     return run_default(args);
 }
 
+/* `help [MODE]` and `version` are words, as they are to warmfs, and not a SOURCE. */
+static int run_typed(char *const *args)
+{
+    if (*args && strcmp(*args, "help") == 0)
+        return run((char *[]){args[1] ?: "--help", "--help", NULL});
+    if (*args && !args[1] && strcmp(*args, "version") == 0)
+        return run((char *[]){"--version", NULL});
+    return run(args);
+}
+
 int main(int count, char **words)
 {
     bool is_deputy = count > 1 && strcmp(words[1], DEPUTY_WORD) == 0;
@@ -64,7 +74,7 @@ int main(int count, char **words)
     daemon_guard_descriptors();
     if (count > 1 && strcmp(words[1], SHIM_READER_WORD) == 0)
         return shim_reader_serve(words + 2);
-    int status = finish_output(is_deputy ? deputy_serve(words + 2, run) : run(words + 1));
+    int status = finish_output(is_deputy ? deputy_serve(words + 2, run) : run_typed(words + 1));
     interrupt_pass_on();
     return status;
 }

@@ -3,13 +3,15 @@
 import json
 import shutil
 import signal
+import subprocess
+from pathlib import Path
 
 import pytest
 
 from benching import PATIENT, await_measuring, column, leaves_nothing_behind, start  # noqa: F401
 from clusters import workers_flags
 from data import assert_same_tree, pattern
-from harness import BIN, BLOCK, MIB
+from harness import BIN, BLOCK, COMMAND_LIMIT_S, MIB
 
 SIZES = {"large": 3 * BLOCK + 1, "a/small": 1000, "a/b/empty": 0}
 TOTAL = sum(SIZES.values())
@@ -178,6 +180,22 @@ def test_the_help_names_every_mode(warmfs):
     for mode in ["write", "read", "epochs", "meta", "agent", "compare", "layers", "passthrough",
                  "origin", "placement"]:
         assert f"fsbench {mode}" in text
+
+
+def test_help_and_version_are_words_and_no_source(warmfs):
+    for words, flags in [(["help"], ["--help"]), (["help", "read"], ["read", "--help"]),
+                         (["version"], ["--version"])]:
+        assert warmfs.fsbench(*words).stdout == warmfs.fsbench(*flags).stdout
+
+
+def test_each_script_finds_its_modules():
+    folder = Path(__file__).parents[2] / "bench"
+    scripts = [path for path in folder.iterdir()
+               if path.is_file() and "/scripts/" in path.read_text()]
+    assert folder / "peers" in scripts
+    for script in scripts:
+        text = subprocess.check_output([script, "--help"], text=True, timeout=COMMAND_LIMIT_S)
+        assert f"bench/{script.name}" in text
 
 
 def test_a_cluster_is_measured_as_a_whole(warmfs, directory):
