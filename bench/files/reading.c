@@ -8,7 +8,7 @@
 
 #include "base/array.h"
 #include "base/clock.h"
-#include "base/region.h"
+#include "base/memory.h"
 #include "base/units.h"
 #include "bench/files/census.h"
 #include "bench/files/pages.h"

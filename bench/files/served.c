@@ -2,11 +2,10 @@
 
 #include <linux/magic.h>
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/vfs.h>
 
-#include "base/text.h"
+#include "base/proc.h"
 #include "bench/run/result_json.h"
 #include "fs/control.h"
 
@@ -16,19 +15,8 @@ enum { FETCHED_ORIGIN, FETCHED_DISK, FETCHED_KINDS };
 
 static bool read_device_bytes(struct served_counters *out)
 {
-    static const char label[] = "read_bytes: ";
-    FILE *file = fopen("/proc/self/io", "re");
-    bool is_found = false;
-    char line[64];
-
-    if (!file)
-        return false;
-    while (!is_found && fgets(line, sizeof line, file))
-        is_found = text_starts_with(line, label);
-    if (is_found)
-        out->device_bytes = strtod(line + strlen(label), NULL);
-    (void)fclose(file);
-    return is_found;
+    out->device_bytes = (double)proc_number("/proc/self/io", "read_bytes:");
+    return out->device_bytes >= 0;
 }
 
 static bool ask_metrics(int folder, struct served_counters *out)
@@ -66,11 +54,9 @@ static bool ask_workers(int folder, struct served_counters *out)
     const json_t *worker;
     struct error ignored;
     json_t *answer;
-    char path[32];
     size_t i;
 
-    (void)snprintf(path, sizeof path, "/proc/self/fd/%d", folder);
-    if (control_ask(path, CONTROL_COUNTERS, &answer, &ignored) < 0)
+    if (control_ask(proc_fd_path(folder).text, CONTROL_COUNTERS, &answer, &ignored) < 0)
         return false;
     out->fetched = json_pack(
         "{s:[f, f]}", "", result_number(json_object_get(answer, "fallback"), "origin_bytes"), 0.0);
