@@ -11,6 +11,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "fs/capture.h"
 #include "fs/device.h"
 #include "fs/mount_point.h"
 #include "fs/page_dropper.h"
@@ -64,7 +65,6 @@ static int create_session(struct gateway *gateway, struct error *err)
     return gateway->session ? 0 : error_set(err, -EIO, "libfuse cannot make a session");
 }
 
-/* libfuse and fusermount3 say why they failed only on standard error. */
 static int attach(struct gateway *gateway, struct error *err)
 {
     struct capture capture;

@@ -9,7 +9,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
@@ -20,39 +19,13 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/proc.h"
+#include "fs/capture.h"
 
 #define MOUNT_TYPE "fuse.warmfs"
 #define RELEASES_WAIT_S 10
 #define VERDICT_MS 5000
 #define BUSY_TRIES 20
 #define BUSY_PAUSE_MS 15
-
-void capture_begin(struct capture *capture)
-{
-    capture->saved = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 3);
-    capture->file = memfd_create("warmfs-capture", MFD_CLOEXEC);
-    if (capture->saved >= 0 && capture->file >= 0)
-        dup2(capture->file, STDERR_FILENO);
-}
-
-void capture_end(struct capture *capture)
-{
-    ssize_t size = 0;
-
-    if (capture->saved >= 0) {
-        dup2(capture->saved, STDERR_FILENO);
-        close(capture->saved);
-    }
-    if (capture->file >= 0) {
-        size = pread(capture->file, capture->text, sizeof capture->text - 1, 0);
-        close(capture->file);
-    }
-    while (size > 0 && capture->text[size - 1] == '\n')
-        size--;
-    capture->text[MAX(size, 0)] = '\0';
-    for (char *at = capture->text; (at = strchr(at, '\n'));)
-        *at = ' ';
-}
 
 /* Like realpath(), which would stat the last name and so fail on a dead mount. */
 static int find_real_path(const char *path, char real[PATH_MAX])

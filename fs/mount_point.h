@@ -34,13 +34,3 @@ bool mount_point_covers(const char *path);
 
 /* Whether `path` leads into the mount with that number. It asks no daemon. */
 bool mount_point_has_device(const char *path, dev_t device);
-
-/* Collects what this process, and the programs that it starts, write to standard error. */
-struct capture {
-    int saved;
-    int file;
-    char text[512]; /* after capture_end(): all of it, as one line */
-};
-
-void capture_begin(struct capture *capture);
-void capture_end(struct capture *capture);
