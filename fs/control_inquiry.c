@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "client/tree_path.h"
+#include "fs/control_answers.h"
 #include "fs/inquiry.h"
 #include "fs/internal.h"
 #include "fs/rights.h"
@@ -101,22 +102,23 @@ static void serve(struct task *task)
         errand->rights = rights_of(errand->request);
     if (find_subject(errand, &err) < 0 ||
         inquiry_answer(errand->question, &errand->asker, &answer, &err) < 0)
-        fs_reply_error(errand->request, &err);
+        control_reply_error(errand->request, &err);
     else
-        fs_reply_at_length(errand->request, answer);
+        control_reply_at_length(errand->request, answer);
     rights_free(&errand->rights);
     json_decref(errand->question);
     free(errand);
 }
 
-void fs_inquire(fuse_req_t request, fuse_ino_t ino, bool is_trusted, struct reader *asked)
+void control_answer_inquiry(fuse_req_t request, fuse_ino_t ino, bool is_trusted,
+                            struct reader *asked)
 {
     const char *text = get_string(asked, INQUIRY_QUESTION_BYTES_MAX);
     const char *below = get_string(asked, PATH_MAX - 1);
     struct inquiry_errand *errand = malloc(sizeof *errand);
 
     if (!errand) {
-        fs_reply(request, NULL);
+        control_reply(request, NULL);
         return;
     }
     *errand = (struct inquiry_errand){

@@ -2,10 +2,10 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "fs/control.h"
+#include "fs/control_answers.h"
 #include "fs/internal.h"
 
-bool fs_is_owner(fuse_req_t request)
+bool control_is_from_owner(fuse_req_t request)
 {
     return fuse_req_ctx(request)->uid == 0 || fuse_req_ctx(request)->uid == geteuid();
 }
@@ -15,22 +15,23 @@ static struct challenged asker_of(fuse_req_t request, fuse_ino_t ino)
     return (struct challenged){fuse_req_ctx(request)->uid, fuse_req_ctx(request)->pid, ino};
 }
 
-void fs_challenge(fuse_req_t request, fuse_ino_t ino)
+void control_answer_challenge(fuse_req_t request, fuse_ino_t ino)
 {
     static const struct error keyless = {-EACCES, "the mount has no key, so leave out --key-file"};
     struct fs *fs = fs_of(request);
 
-    if (fs_is_owner(request)) {
-        fs_reply(request, json_object());
+    if (control_is_from_owner(request)) {
+        control_reply(request, json_object());
     } else if (!fs->config.keys) {
-        fs_reply_error(request, &keyless);
+        control_reply_error(request, &keyless);
     } else {
         uint64_t nonce = challenges_issue(&fs->challenges, asker_of(request, ino), clock_now_ns());
-        fs_reply(request, nonce ? json_pack("{s:I}", "nonce", (json_int_t)nonce) : NULL);
+        control_reply(request, nonce ? json_pack("{s:I}", "nonce", (json_int_t)nonce) : NULL);
     }
 }
 
-int fs_check_signature(fuse_req_t request, fuse_ino_t ino, struct reader *fields, struct error *err)
+int control_check_signature(fuse_req_t request, fuse_ino_t ino, struct reader *fields,
+                            struct error *err)
 {
     struct fs *fs = fs_of(request);
     struct signed_question asked = {get_u64(fields), gateway_device(fs->gateway)};

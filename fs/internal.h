@@ -1,7 +1,6 @@
 /* What the mount's own files share. */
 #pragma once
 
-#include <jansson.h>
 #include <stdatomic.h>
 
 #include "base/crew.h"
@@ -74,28 +73,6 @@ void fs_drop_attributes(void *fs, uint64_t ino);
 
 /* Telling the kernel that a name has come needs a lock that a blocked reader may hold. */
 void fs_wait_out_absences(int64_t absent_until_ms);
-
-/* Answers a control question. */
-void fs_ioctl(fuse_req_t request, fuse_ino_t ino, unsigned command, void *arg,
-              struct fuse_file_info *file, unsigned flags, const void *input, size_t input_size,
-              size_t output_size);
-
-void fs_inquire(fuse_req_t request, fuse_ino_t ino, bool is_trusted, struct reader *asked);
-
-/* Each takes `answer`. The second puts one that is too long on the shelf. */
-void fs_reply(fuse_req_t request, json_t *answer);
-void fs_reply_at_length(fuse_req_t request, json_t *answer);
-void fs_reply_error(fuse_req_t request, const struct error *err);
-
-/* Whether it comes from the daemon's own user or root. */
-bool fs_is_owner(fuse_req_t request);
-
-/* Answers CONTROL_CHALLENGE. */
-void fs_challenge(fuse_req_t request, fuse_ino_t ino);
-
-/* Of CONTROL_SIGNED. Returns the question within, and leaves its own in `fields`. */
-int fs_check_signature(fuse_req_t request, fuse_ino_t ino, struct reader *fields,
-                       struct error *err);
 
 /* As the kernel is shown them. */
 struct stat fs_attributes(const struct fs *fs, const struct node *node);

@@ -11,7 +11,7 @@
 
 #include "base/clock.h"
 #include "client/job.h"
-#include "fs/control.h"
+#include "fs/control_answers.h"
 #include "fs/internal.h"
 #include "fs/rights.h"
 
@@ -311,9 +311,9 @@ static void answer_question(struct task *task)
                  ? open_job(question, &fields, &answer, &err)
                  : ask_job(question, &fields, &answer, &err);
     if (rc < 0)
-        fs_reply_error(question->request, &err);
+        control_reply_error(question->request, &err);
     else
-        fs_reply(question->request, answer);
+        control_reply(question->request, answer);
     free(question);
 }
 

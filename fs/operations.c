@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "client/reports.h"
+#include "fs/control_answers.h"
 #include "fs/internal.h"
 #include "fs/premount.h"
 
@@ -355,7 +356,7 @@ struct fuse_lowlevel_ops fs_operations(bool writes)
         .readdirplus = on_readdirplus,
         .releasedir = writes ? close_bookmark : on_releasedir,
         .statfs = on_statfs,
-        .ioctl = fs_ioctl,
+        .ioctl = control_on_ioctl,
     };
 
     if (writes) {
