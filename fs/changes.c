@@ -94,9 +94,8 @@ int changes_start(struct fs *fs, const struct desk_config *config, struct error 
 
 void changes_resume(struct changes *changes)
 {
-    if (!changes)
-        return;
-    desk_resume(changes->desk, release_inherited, changes);
+    if (changes)
+        desk_resume(changes->desk, release_inherited, changes);
 }
 
 void changes_pause(struct changes *changes)
@@ -173,7 +172,7 @@ void changes_note_opening(struct changes *changes, uint64_t handle, int rc)
 struct change *change_create(fuse_req_t request, fuse_ino_t ino, const struct fuse_file_info *file,
                              size_t bytes)
 {
-    struct fs *fs = fuse_req_userdata(request);
+    struct fs *fs = fs_of(request);
     struct handle *handle = NULL;
 
     if (file && file->fh && !(handle = changes_find_handle(request, file)))

@@ -30,7 +30,7 @@ static void on_mkdir(fuse_req_t request, fuse_ino_t directory, const char *name,
 /* Links and special files. Filesystems that lack them answer EPERM. */
 static void refuse_kind(fuse_req_t request, fuse_ino_t directory)
 {
-    const struct fs *fs = fuse_req_userdata(request);
+    const struct fs *fs = fs_of(request);
 
     respond_code(request, fs_is_writable(fs, directory) ? -EPERM : -EROFS);
 }

@@ -73,7 +73,7 @@ static void describe(struct fs *fs, fuse_req_t request, fuse_ino_t ino)
 
 static bool is_unwanted(void *request)
 {
-    const struct fs *fs = fuse_req_userdata(request);
+    const struct fs *fs = fs_of(request);
 
     return fs->stopping || fuse_req_interrupted(request);
 }
@@ -82,7 +82,7 @@ static void add_up(struct task *task)
 {
     struct usage_errand *errand = CONTAINER_OF(task, struct usage_errand, task);
     fuse_req_t request = errand->wanted.arg;
-    struct fs *fs = fuse_req_userdata(request);
+    struct fs *fs = fs_of(request);
     struct usage_report report;
     struct error err;
 
@@ -109,7 +109,7 @@ static void start_adding_up(struct fs *fs, fuse_req_t request, fuse_ino_t ino, u
 
 static void drop_attributes(void *request, uint64_t ino)
 {
-    fs_drop_attributes(fuse_req_userdata(request), ino);
+    fs_drop_attributes(fs_of(request), ino);
 }
 
 static void refresh(struct fs *fs, fuse_req_t request, fuse_ino_t ino)
@@ -157,7 +157,7 @@ static void refuse(fuse_req_t request, const char *action)
 static void dispatch(fuse_req_t request, fuse_ino_t ino, unsigned command, bool is_trusted,
                      struct reader asked)
 {
-    struct fs *fs = fuse_req_userdata(request);
+    struct fs *fs = fs_of(request);
 
     switch (command) {
     case CONTROL_IOCTL(CONTROL_DESCRIBE):

@@ -118,7 +118,7 @@ void control_answer_inquiry(fuse_req_t request, fuse_ino_t ino, bool is_trusted,
     struct inquiry_errand *errand = malloc(sizeof *errand);
 
     if (!errand) {
-        control_reply(request, NULL);
+        respond_no_memory(request);
         return;
     }
     *errand = (struct inquiry_errand){

@@ -49,9 +49,10 @@ inquiry_answerer inquiry_log_level;
 inquiry_answerer inquiry_errors;
 
 /*
- * {"ask": "trace", "listener"} -> {"listener", "time_ns", "events": [...], "lost", "more",
- * "last_ns"} A listener that is unknown, as 0 is, gets a new number. "last_ns" is when the last
- * event ended that was gone through, whatever its path. With "leave": true, the listener ends.
+ * {"ask": "trace", "listener"} -> {"listener", "time_ns", "events", "lost", "more", "last_ns"}
+ *
+ * A listener that is unknown, as 0 is, gets a new number. "last_ns" is when the last event ended
+ * that was gone through, whatever its path. With "leave": true, the listener ends.
  */
 inquiry_answerer inquiry_trace;
 

@@ -59,9 +59,6 @@ void fs_read(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset,
 void fs_read_changeable(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset,
                         struct fuse_file_info *file);
 
-/* Of an operation on names that changes nothing. `action` is for the log. */
-void fs_reply_failure(fuse_req_t request, const char *action, const struct error *err);
-
 bool fs_is_writable(const struct fs *fs, fuse_ino_t ino);
 
 /* Has `crew` call `serve`, which must reply. */

@@ -32,9 +32,8 @@ static void report_rest(struct task *task)
         continue;
 }
 
-void losses_report(void *arg)
+void losses_report(struct fs *fs)
 {
-    struct fs *fs = arg;
     struct losses *losses = &fs->losses;
 
     *losses = (struct losses){fs, .task.run = report_rest};

@@ -17,5 +17,5 @@ struct losses {
     struct task task;
 };
 
-/* A gateway's taken_over(). What would take long is left to the mount's chores. */
-void losses_report(void *arg);
+/* In an heir, before its first request. What would take long is left to the mount's chores. */
+void losses_report(struct fs *fs);

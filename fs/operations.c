@@ -9,7 +9,6 @@
 #include <sys/statvfs.h>
 
 #include "base/clock.h"
-#include "base/log.h"
 #include "client/reports.h"
 #include "fs/control_answers.h"
 #include "fs/internal.h"
@@ -38,17 +37,13 @@ struct directory_page {
     char bytes[];
 };
 
-void fs_reply_failure(fuse_req_t request, const char *action, const struct error *err)
+/* To a question about a name, some errors are ordinary answers. */
+static void reply_error(fuse_req_t request, const char *action, const struct error *err)
 {
-    int code = err->code;
-
-    if (code == -ENOENT || code == -ENOTDIR || code == -ENAMETOOLONG) {
-        respond_code(request, code);
-        return;
-    }
-    if (code != -ECANCELED)
-        log_error("%s failed: %s", action, err->text);
-    respond_failure(request, code == -ESTALE || code == -EACCES ? code : -EIO, err);
+    if (err->code == -ENOENT || err->code == -ENOTDIR || err->code == -ENAMETOOLONG)
+        respond_code(request, err->code);
+    else
+        respond_fault(request, action, err);
 }
 
 struct stat fs_attributes(const struct fs *fs, const struct node *node)
@@ -120,7 +115,7 @@ static void looked_up(void *request, const struct catalog_answer *answer)
     if (answer->node || answer->error->code == -ENOENT)
         respond_entry(request, &entry);
     else
-        fs_reply_failure(request, "a look-up", answer->error);
+        reply_error(request, "a look-up", answer->error);
 }
 
 static void on_lookup(fuse_req_t request, fuse_ino_t directory, const char *name)
@@ -136,7 +131,7 @@ static void on_getattr(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info
     struct error err;
 
     if (namespace_get(client_names(fs->client), ino, &found, &err) < 0) {
-        fs_reply_failure(request, "stat", &err);
+        reply_error(request, "stat", &err);
     } else if (found.node.stale && !file) { /* a read of an open file may go on to its end */
         respond_code(request, -ESTALE);     /* on which the kernel looks the path up again */
     } else {
@@ -236,7 +231,7 @@ static void reply_page(struct directory_page *page, uint64_t ino, uint64_t offse
     struct error err;
 
     if (fill_page(page, ino, offset, &err) < 0)
-        fs_reply_failure(page->request, "a listing", &err);
+        reply_error(page->request, "a listing", &err);
     else
         respond_listing(page->request, page->bytes, page->size);
     free(page);
@@ -249,7 +244,7 @@ static void listed(void *arg, const struct catalog_answer *answer)
     if (answer->node) {
         reply_page(page, answer->node->ino, OFFSET_START);
     } else {
-        fs_reply_failure(page->request, "a listing", answer->error);
+        reply_error(page->request, "a listing", answer->error);
         free(page);
     }
 }

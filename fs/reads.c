@@ -30,9 +30,7 @@ struct retirement {
 /* No error is an ordinary answer to a read. */
 static void fail_read(fuse_req_t request, const struct error *err)
 {
-    if (err->code != -ECANCELED)
-        log_error("a read failed: %s", err->text);
-    respond_failure(request, err->code == -ESTALE || err->code == -EACCES ? err->code : -EIO, err);
+    respond_fault(request, "a read", err);
 }
 
 /*

@@ -5,6 +5,7 @@
 #define RESPOND_OWN_FILE
 #include "fs/respond.h"
 
+#include "base/log.h"
 #include "fs/internal.h"
 
 #define SMALLEST_PAGE_BYTES 4096
@@ -31,6 +32,15 @@ void respond_no_memory(fuse_req_t request)
     static const struct error cause = {-ENOMEM, "out of memory"};
 
     respond_failure(request, cause.code, &cause);
+}
+
+void respond_fault(fuse_req_t request, const char *action, const struct error *cause)
+{
+    int code = cause->code;
+
+    if (code != -ECANCELED)
+        log_error("%s failed: %s", action, cause->text);
+    respond_failure(request, code == -ESTALE || code == -EACCES ? code : -EIO, cause);
 }
 
 void respond_entry(fuse_req_t request, const struct fuse_entry_param *entry)

@@ -10,6 +10,9 @@ void respond_code(fuse_req_t request, int code);
 void respond_failure(fuse_req_t request, int code, const struct error *cause);
 void respond_no_memory(fuse_req_t request);
 
+/* Of an operation that changes nothing: logs it, and is EIO unless it is -ESTALE or -EACCES. */
+void respond_fault(fuse_req_t request, const char *action, const struct error *cause);
+
 /* An inode of 0 says that there is no such name. */
 void respond_entry(fuse_req_t request, const struct fuse_entry_param *entry);
 void respond_attributes(fuse_req_t request, const struct stat *attributes, double valid_s);

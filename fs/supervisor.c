@@ -77,8 +77,9 @@ static int start_ward(struct supervisor *supervisor, struct error *err)
     int rc = cord_create(ends);
     if (rc < 0)
         return error_sys(err, rc, "cannot make a socket for the serving process");
-    pid_t pid = estate_put(supervisor->estate, CORD_IN_ESTATE, ends[1], err) < 0 ? -1 : fork();
-    if (pid < 0)
+    rc = estate_put(supervisor->estate, CORD_IN_ESTATE, ends[1], err);
+    pid_t pid = rc < 0 ? -1 : fork();
+    if (pid < 0 && rc == 0)
         rc = error_sys(err, -errno, "cannot start the serving process");
     if (pid == 0 && estate_is_inherited(supervisor->estate))
         become_heir(supervisor, ends[1]);
