@@ -197,7 +197,7 @@ void cache_unpin_locked(struct cache *cache, struct block *block)
     block->pins--;
     if (block->pins > 0)
         return;
-    cache->pinned_blocks--;
+    cache->busy_blocks--;
     if (block->lent)
         records_note_loan(cache->records, block, false);
     block->lent = false;
@@ -424,7 +424,7 @@ struct cache_stats cache_stats(struct cache *cache)
         .capacity_bytes = cache->capacity,
         .used_bytes = usage.bytes,
         .blocks = usage.blocks,
-        .pinned_blocks = cache->pinned_blocks,
+        .busy_blocks = cache->busy_blocks,
         .filling_blocks = cache->filling_blocks,
         .hits = cache->hits + by_roster.hits + by_shims.hits,
         .misses = cache->misses,

@@ -68,7 +68,7 @@ struct cache_stats {
     uint64_t capacity_bytes;
     uint64_t used_bytes;
     uint64_t blocks;
-    uint64_t pinned_blocks; /* those being filled too */
+    uint64_t busy_blocks; /* pinned by a reader or a fill; a user's pin only keeps */
     uint64_t filling_blocks;
     uint64_t hits;   /* requests whose bytes were there */
     uint64_t misses; /* requests that had to wait */

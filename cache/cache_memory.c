@@ -85,7 +85,7 @@ void cache_destroy(struct cache *cache)
     cache_lock(cache);
     cache_end_holds(cache);
     cache_unlock(cache);
-    assert(cache->pinned_blocks == 0);
+    assert(cache->busy_blocks == 0);
     runway_stop(cache->runway);
     arena_destroy(cache->arena);
     roster_destroy(cache->roster);

@@ -35,7 +35,7 @@ struct cache {
     struct request_queue parked;
     bool resuming; /* a thread is in cache_resume_parked() */
     bool stopped;
-    uint64_t pinned_blocks;
+    uint64_t busy_blocks;
     uint64_t filling_blocks;
     uint64_t hits;
     uint64_t misses;
@@ -64,7 +64,7 @@ static inline void cache_unlock(struct cache *cache)
 static inline void cache_pin_locked(struct cache *cache, struct block *block)
 {
     if (block->pins++ == 0)
-        cache->pinned_blocks++;
+        cache->busy_blocks++;
 }
 
 /* cache.c */

@@ -11,7 +11,7 @@
 #include "transport/rdma_ports.h"
 
 #define RELAY_BUFFER_BYTES (32 * MIB) /* a worker alone receives only replicas */
-#define PINNED_SHARE_OF_CACHE 4       /* by one mount */
+#define LEASED_SHARE_OF_CACHE 4       /* by one mount */
 #define STRAGGLERS_MS 2000            /* are waited for once enough workers have answered */
 #define POLL_MS 5
 #define LISTEN_IN_ESTATE "listen"
@@ -110,8 +110,8 @@ static int start_server(struct host *host, struct error *err)
     const struct server_config config = {.transport = transport_of(host, host->listen.text),
                                          .service = &host->porter.service,
                                          .arena = worker_arena(host->worker),
-                                         .pinned_bytes_max =
-                                             settings->cache_bytes / PINNED_SHARE_OF_CACHE};
+                                         .leased_bytes_max =
+                                             settings->cache_bytes / LEASED_SHARE_OF_CACHE};
     struct addresses bound;
 
     if (resolve_listen(host, err) < 0)

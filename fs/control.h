@@ -30,7 +30,7 @@ enum control_question {
      * {"fuse": {"reads", "read_bytes", "read_errors", "lookups", "getattrs", "readdirs"},
      *  "fallback": {"reads", "read_bytes", "origin_bytes", "queries"},
      *  "workers": [{"address", "transport", "transport_reason", "up", "version", "id",
-     *               "capacity_bytes", "used_bytes", "blocks", "pinned_blocks", "pinned_bytes",
+     *               "capacity_bytes", "used_bytes", "blocks", "busy_blocks", "pinned_bytes",
      *               "filling_blocks", "hits", "misses", "evictions", "roster_seats",
      *               "origin_requests", "origin_retries", "origin_bytes", "origin_raced_bytes"}]}
      * "transport" is "embedded", "shm", "rdma" or "tcp". A worker that is not up has a null

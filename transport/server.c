@@ -106,7 +106,7 @@ int server_start(const struct server_config *config, struct server **out, struct
     server->sessions = (struct sessions){
         .service = config->service,
         .keys = config->transport.keys,
-        .pinned_bytes_max = config->pinned_bytes_max ? config->pinned_bytes_max : UINT64_MAX,
+        .leased_bytes_max = config->leased_bytes_max ? config->leased_bytes_max : UINT64_MAX,
         .all_gone = LATCH_INIT};
     rc = loop_start("warmfs-serve", &server->sessions.loop, err);
     if (rc < 0) {

@@ -16,9 +16,9 @@ struct server_config {
     /* Replies that lie in it are delivered without a copy: shm clients map it, which needs it to be
      * shareable, and RDMA Writes start from it. Other replies are copied. */
     const struct region *arena;
-    /* A link's further calls wait while its replies pin this much, so a stalled mount leaves room
+    /* A link's further calls wait while its replies hold this much, so a stalled mount leaves room
      * for the others. 0 is no limit. */
-    uint64_t pinned_bytes_max;
+    uint64_t leased_bytes_max;
     /* A testbed stands beside the process's own server: it has no metrics, and listens on this port
      * of the same address. */
     bool is_testbed;

@@ -19,7 +19,7 @@
 struct lease {
     void (*release)(struct lease *lease);
     const struct region *arena; /* set by a channel if the bytes lie in a worker's, mapped here */
-    size_t pinned_bytes;        /* set by a worker: how much of its cache this holds */
+    size_t leased_bytes;        /* set by a worker: how much of its cache this holds */
     /* Optional, set by a worker: a mount is to read the bytes in place. False if it may not. */
     bool (*lend)(struct lease *lease);
 };

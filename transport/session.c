@@ -43,7 +43,7 @@ struct session {
     struct event *timer;
     uint64_t arrivals_seen;
     unsigned holds; /* one for each request past the backlog, and one while it is open */
-    _Atomic uint64_t pinned_bytes;
+    _Atomic uint64_t leased_bytes;
     STAILQ_HEAD(, request) backlog; /* calls that wait for that to fall; no more than the credits */
     uint32_t credits;
     struct request *by_id[];
@@ -60,9 +60,9 @@ static void let_go(struct session *session)
         latch_open(&sessions->all_gone);
 }
 
-static size_t pinned_by(const struct request *request)
+static size_t leased_by(const struct request *request)
 {
-    return request->call.lease ? request->call.lease->pinned_bytes : 0;
+    return request->call.lease ? request->call.lease->leased_bytes : 0;
 }
 
 /* Answers always come by way of the loop, so this does not nest. */
@@ -70,7 +70,7 @@ static void serve_backlog(struct session *session, const struct request *newcome
 {
     struct sessions *sessions = session->sessions;
 
-    while (!STAILQ_EMPTY(&session->backlog) && session->pinned_bytes < sessions->pinned_bytes_max) {
+    while (!STAILQ_EMPTY(&session->backlog) && session->leased_bytes < sessions->leased_bytes_max) {
         struct request *request = STAILQ_FIRST(&session->backlog);
         STAILQ_REMOVE_HEAD(&session->backlog, backlog_link);
         if (request != newcomer)
@@ -84,7 +84,7 @@ static void retire(struct request *request)
 {
     struct session *session = request->session;
 
-    session->pinned_bytes -= pinned_by(request);
+    session->leased_bytes -= leased_by(request);
     lease_release(request->call.lease);
     free(request);
     serve_backlog(session, NULL);
@@ -167,7 +167,7 @@ static void on_call_done(struct call *call)
 {
     struct request *request = CONTAINER_OF(call, struct request, call);
 
-    request->session->pinned_bytes += pinned_by(request);
+    request->session->leased_bytes += leased_by(request);
     loop_post(request->session->sessions->loop, &request->answered);
 }
 

@@ -10,7 +10,7 @@ struct sessions {
     struct loop *loop;
     struct service *service;
     const struct keyring *keys;
-    uint64_t pinned_bytes_max; /* by each */
+    uint64_t leased_bytes_max; /* by each */
     struct transport_offer offer;
     struct served served;
 

@@ -320,7 +320,7 @@ void blocks_read(struct blocks *blocks, struct call *call)
                     .repeated = mode == READ_AWAITED,
                     .offset = (uint32_t)(range.offset % BLOCK_BYTES),
                     .length = mode == READ_AWAIT ? 0 : (uint32_t)range.length},
-        .lease = {unpin, .pinned_bytes = block_size(&id, range.file.size), .lend = lend},
+        .lease = {unpin, .leased_bytes = block_size(&id, range.file.size), .lend = lend},
     };
     if (mode != READ_IF_CACHED && cache_knows(blocks->cache, &id)) {
         fetch(read, true);

@@ -103,7 +103,7 @@ static void describe(struct worker *worker, struct call *call)
     info_add(&info, "capacity_bytes", cache.capacity_bytes);
     info_add(&info, "used_bytes", cache.used_bytes);
     info_add(&info, "blocks", cache.blocks);
-    info_add(&info, "pinned_blocks", cache.pinned_blocks);
+    info_add(&info, "busy_blocks", cache.busy_blocks);
     info_add(&info, "pinned_bytes", steward_pinned_bytes(worker->steward));
     info_add(&info, "filling_blocks", cache.filling_blocks);
     info_add(&info, "hits", cache.hits);

@@ -320,7 +320,7 @@ static void check_that_all_room_is_free(void)
     restart(true);
     for (int i = 0; i < MOUNTS; i++)
         leave(&model.mounts[i]);
-    wait_until(cache_stats(model.cache).holds == 0 && cache_stats(model.cache).pinned_blocks == 0 &&
+    wait_until(cache_stats(model.cache).holds == 0 && cache_stats(model.cache).busy_blocks == 0 &&
                (model.config.checks_lazily || cache_stats(model.cache).unchecked_blocks == 0));
     for (uint32_t number = 0; number < BLOCKS; number++) {
         const struct block_id id = numbered(number);

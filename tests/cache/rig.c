@@ -21,7 +21,7 @@ struct cache *rig_open(const struct cache_config *config)
 
 void rig_close(struct cache *cache)
 {
-    cr_assert_eq(cache_stats(cache).pinned_blocks, 0);
+    cr_assert_eq(cache_stats(cache).busy_blocks, 0);
     cache_destroy(cache);
 }
 

@@ -80,7 +80,7 @@ void replay_end(struct replay *replay)
 {
     struct cache_stats stats = cache_stats(replay->cache);
 
-    cr_assert_eq(stats.pinned_blocks, 0);
+    cr_assert_eq(stats.busy_blocks, 0);
     cr_assert_leq(stats.used_bytes, stats.capacity_bytes);
     readahead_destroy(replay->readahead);
     cache_destroy(replay->cache);

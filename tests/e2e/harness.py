@@ -339,7 +339,7 @@ class Warmfs:
         for mount in self._mounts:
             is_running = {mount.pid, mount.supervisor} & self.processes()
             if is_running and mount.path in self.mount_points():  # or else it is just ending
-                wait_until(lambda: not any(worker.get("pinned_blocks")
+                wait_until(lambda: not any(worker.get("busy_blocks")
                                            for worker in mount.workers()), "pins to end")
                 mount.unmount()
         for worker in self._workers:

@@ -150,7 +150,7 @@ def test_a_frozen_mount_replies_with_the_right_bytes_after_its_worker_has_been_r
                               *[] if how == "restart" else ["--arena-file", arena_file]))
     other = service.mount("tcp")
     load(other, {"file": data})
-    await_worker(other, pinned_blocks=0)
+    await_worker(other, busy_blocks=0)
     clear_roster(service.worker.process.pid)
     mount = service.mount("shm", *METRICS)
     scrape = meter(mount.log())
@@ -164,7 +164,7 @@ def test_a_frozen_mount_replies_with_the_right_bytes_after_its_worker_has_been_r
                 wait_until(lambda: scrape()("peer_requests_in_flight") == 1, "the call")
                 wait_until(lambda: states(mount.pid) == {"S"}, "it to be sent")
                 freeze.enter_context(frozen(mount.supervisor, mount.pid))
-            await_worker(other, pinned_blocks=1)
+            await_worker(other, busy_blocks=1)
             for _ in range(2):
                 if how == "restart":
                     warmfs.run("restart", service.address)
@@ -176,7 +176,7 @@ def test_a_frozen_mount_replies_with_the_right_bytes_after_its_worker_has_been_r
             held = other.worker()["held_for_old_mounts"]
         assert reading.result() == data[:MIB // 2]
     assert held == 2  # the block and the seat
-    await_worker(other, held_for_old_mounts=0, pinned_blocks=0)
+    await_worker(other, held_for_old_mounts=0, busy_blocks=0)
 
 
 def refusal(warmfs, directory, path, size="8M", **options):

@@ -101,7 +101,7 @@ def test_a_full_cache_keeps_its_data_its_counters_and_its_order(warmfs):
             await_fills(mount)  # a block takes its place in the order when its fill ends
 
     def counters():
-        wait_until(lambda: mount.worker()["pinned_blocks"] == 0, "pins to end")
+        wait_until(lambda: mount.worker()["busy_blocks"] == 0, "pins to end")
         now = mount.worker()
         return {key: now[key] for key in ["used_bytes", "blocks", "hits", "misses", "evictions",
                                           "filled_bytes", "origin_bytes"]}

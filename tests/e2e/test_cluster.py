@@ -301,7 +301,7 @@ def test_a_stalled_mount_holds_up_no_other(warmfs, directory, transport):
                 time.sleep(0.5)
                 stall.enter_context(frozen(stalled.pid))
             assert (other / "second").read_bytes() == data
-            wait_until(lambda: other.worker()["pinned_blocks"] <= 3, "the other's pins to end", 10)
+            wait_until(lambda: other.worker()["busy_blocks"] <= 3, "the other's pins to end", 10)
         assert [read.result() for read in reads] == [
             data[offset:offset + MIB // 2] for offset in range(0, 8 * BLOCK, BLOCK // 4)]
 
@@ -352,7 +352,7 @@ def test_one_reader_draws_on_the_workers_in_parallel(warmfs, directory):
         assert b"".join(file.read(MIB // 2) for _ in range(32)) == data[:4 * BLOCK]
         # The first block takes 8 reads, and each of the next 11 is pulled in 4 chunks.
         wait_until(lambda: total(mount, "hits") - hits == 8 + 44, "the calls")
-        wait_until(lambda: not total(mount, "pinned_blocks"), "them to be sent")
+        wait_until(lambda: not total(mount, "busy_blocks"), "them to be sent")
         with frozen(*(worker.process.pid for worker in workers)):
             odd_sizes = [BLOCK - 1000, 1000 + MIB // 3, 7 * BLOCK - MIB // 3]
             assert b"".join(map(file.read, odd_sizes)) == data[4 * BLOCK:12 * BLOCK]

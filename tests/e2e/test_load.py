@@ -375,7 +375,7 @@ def test_replicas_are_all_loaded_and_copied_from_each_other(warmfs, web_folder):
     report = order(warmfs, "load", cluster.mount.path)
     assert (report["cached_bytes"], report["fetched_bytes"]) == (TREE_BYTES, 2 * TREE_BYTES)
 
-    await_total(cluster.mount, "pinned_blocks", 0)
+    await_total(cluster.mount, "busy_blocks", 0)
     order(warmfs, "free", cluster.mount / "a/large")
     before = total(cluster.mount, "origin_bytes")
     order(warmfs, "load", cluster.mount.path)

@@ -103,7 +103,7 @@ def test_a_mount_that_is_killed_leaves_no_pins(warmfs, directory, transport):
         doomed.kill()
         assert all(isinstance(reader.exception(), OSError) for reader in readers)
     doomed.unmount()
-    wait_until(lambda: witness.worker()["pinned_blocks"] == 0, "the pins to end")
+    wait_until(lambda: witness.worker()["busy_blocks"] == 0, "the pins to end")
     wait_until(lambda: witness.worker()["roster_seats"] == (transport == "shm"), "its seat")
     assert (witness / "file").read_bytes() == pattern(3, 8 * BLOCK)
 
@@ -116,7 +116,7 @@ def test_over_shm_cached_reads_need_nothing_of_the_worker_also_after_its_restart
         with open(mount / "file", "rb", buffering=0) as file:
             file.read()
             await_total(mount, "roster_seats", 1)
-            await_total(mount, "pinned_blocks", 0)
+            await_total(mount, "busy_blocks", 0)
             file.seek(0)
             file.read()
             hits = mount.worker()["hits"]

@@ -244,7 +244,7 @@ static void check_recovery(void)
         clock_sleep_ms(1 + tries);
     }
     await_none("filling_blocks");
-    await_none("pinned_blocks");
+    await_none("busy_blocks");
     await_none("origin_in_flight");
     if (rig.server)
         wait_until(metric_total("memory_used_bytes", "buffers") == 0);

@@ -18,6 +18,6 @@ Test(reply, a_copy_pins_nothing_whatever_the_heap_held)
     reply_copy(&call, &(struct writer){bytes, sizeof bytes});
     cr_assert(call.error.code == 0 && call.size == sizeof bytes);
     cr_assert_arr_eq(call.data, bytes, sizeof bytes);
-    cr_assert(call.lease->pinned_bytes == 0 && !call.lease->arena && !call.lease->lend);
+    cr_assert(call.lease->leased_bytes == 0 && !call.lease->arena && !call.lease->lend);
     lease_release(call.lease);
 }

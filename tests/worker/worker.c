@@ -147,7 +147,7 @@ Test(worker, a_load_fills_the_cache_for_later_reads)
 
     range_put(&body, &(struct range){file, 0, FILE_BYTES});
     assert_ok(call_with(OP_LOAD, 0), err);
-    wait_until(counter("blocks") == 3 && counter("pinned_blocks") == 0);
+    wait_until(counter("blocks") == 3 && counter("busy_blocks") == 0);
     assert_ok(read_range(file, FILE_BYTES - 1, 1), err);
     cr_assert(counter("origin_bytes") == FILE_BYTES && counter("misses") == 0);
 }
