@@ -14,7 +14,7 @@
 static bool has_address(const struct addresses *addresses, const union address *wanted)
 {
     for (unsigned i = 0; i < addresses->count; i++)
-        if (strcmp(address_format(&addresses->items[i]).text, address_format(wanted).text) == 0)
+        if (address_equal(&addresses->items[i], wanted))
             return true;
     return false;
 }

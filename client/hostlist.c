@@ -10,7 +10,6 @@
 
 #define DIGITS "0123456789"
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyz-_." DIGITS
-#define HOST_LENGTH_MAX 254
 #define NUMBER_DIGITS_MAX 9
 #define RANGES_MAX 8
 /* Repeats count here. An MPI host file may name each host once for every slot. */
@@ -29,31 +28,6 @@ struct range {
     long value, last;
     int width;
 };
-
-bool hostlist_split(const char *text, const char *port, struct host_and_port *out)
-{
-    const char *colon = strchr(text, ':');
-    const char *end = text + strlen(text);
-
-    if (*text == '[') {
-        end = strchr(++text, ']');
-        if (!end || !colon || colon > end || (end[1] != '\0' && end[1] != ':'))
-            return false;
-        if (end[1] == ':')
-            port = end + 2;
-    } else if (colon && !strchr(colon + 1, ':')) {
-        end = colon;
-        port = colon + 1;
-    }
-    size_t digits = strspn(port, DIGITS);
-    long number = strtol(port, NULL, 10);
-    if (end == text || end - text > HOST_LENGTH_MAX || port[digits] || digits == 0 ||
-        number > UINT16_MAX)
-        return false;
-    (void)snprintf(out->host, sizeof out->host, "%.*s", (int)(end - text), text);
-    (void)snprintf(out->port, sizeof out->port, "%ld", number);
-    return true;
-}
 
 static bool is_numeric(const struct host_and_port *parts, union address *out)
 {
@@ -77,7 +51,7 @@ bool hostlist_is_numeric(const char *name, union address *out)
 {
     struct host_and_port parts;
 
-    return hostlist_split(name, "0", &parts) && is_numeric(&parts, out) && address_port(out) != 0;
+    return address_split(name, "0", &parts) && is_numeric(&parts, out) && address_port(out) != 0;
 }
 
 static bool is_host_name(const char *host)
@@ -98,7 +72,7 @@ static int add_host(struct parser *parser, const char *text)
     struct host_and_port parts;
     union address address;
 
-    if (!hostlist_split(text, parser->port, &parts) || strcmp(parts.port, "0") == 0)
+    if (!address_split(text, parser->port, &parts) || strcmp(parts.port, "0") == 0)
         return error_set(parser->err, -EINVAL,
                          "\"%.200s\" is not an address; write HOST:PORT, with a port of 1 to 65535",
                          text);

@@ -22,14 +22,5 @@ void hostlist_free(struct hostlist *list);
 /* The order of a list, in which gpu9 precedes gpu10. */
 int hostlist_order(const char *name, const char *other);
 
-/* A name of a list, taken apart. */
-struct host_and_port {
-    char host[MEMBER_NAME_LENGTH_MAX + 1];
-    char port[6];
-};
-
-/* `port` is as above. False if `text` has not the form of HOST, HOST:PORT, [IPV6]:PORT or IPV6. */
-bool hostlist_split(const char *text, const char *port, struct host_and_port *out);
-
 /* Whether `name` is an address in numbers, with a port; and which. */
 bool hostlist_is_numeric(const char *name, union address *out);

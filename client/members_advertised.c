@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/hostlist.h"
 #include "client/members.h"
 
 /* 0 is of no use. The listener's own address is best, and then one of its family. */
@@ -15,7 +14,7 @@ static int merit(const union address *address, const union address *listening)
     if (family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&address->v6.sin6_addr))
         return 0; /* its scope means nothing on another host */
     union address with_port = address_with_port(address, address_port(listening));
-    if (strcmp(address_format(&with_port).text, address_format(listening).text) == 0)
+    if (address_equal(&with_port, listening))
         return 8;
     /* Debian gives a host's own name 127.0.1.1, which no other host can use. */
     return 1 + (address_is_loopback(address) ? 0 : 2) +
@@ -50,7 +49,7 @@ int members_advertised(const char *advertise, const union address *listening, un
     *out = *listening;
     if (!advertise)
         return 0;
-    if (!hostlist_split(advertise, "0", &parts))
+    if (!address_split(advertise, "0", &parts))
         return error_set(err, -EINVAL,
                          "--advertise %.200s: write ADDRESS, ADDRESS:PORT, a host or an interface",
                          advertise);

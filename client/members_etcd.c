@@ -171,8 +171,7 @@ static int choose_address(struct etcd_finder *finder, struct error *err)
     char name[96];
 
     finder->address = *advertised;
-    if (v6 ? !IN6_IS_ADDR_UNSPECIFIED(&advertised->v6.sin6_addr)
-           : advertised->v4.sin_addr.s_addr != INADDR_ANY)
+    if (!address_is_wildcard(advertised))
         return 0;
     (void)snprintf(name, sizeof name, strchr(host, ':') ? "[%s]:%u" : "%s:%u", host,
                    address_port(advertised));

@@ -6,7 +6,6 @@
 #include <sys/eventfd.h>
 
 #include "base/thread.h"
-#include "client/hostlist.h"
 
 /* Look-ups beyond this many wait in line. */
 #define THREADS_MAX 128
@@ -124,7 +123,7 @@ struct lookup *resolver_ask(struct resolver *resolver, const char *name)
     struct error ignored; /* the threads that there are get to it */
     pthread_t thread;
 
-    if (!lookup || !hostlist_split(name, "0", &lookup->name)) {
+    if (!lookup || !address_split(name, "0", &lookup->name)) {
         free(lookup);
         return NULL;
     }

@@ -8,51 +8,45 @@
 
 #include "transport/transport.h"
 
-static bool is_port(const char *text)
+bool address_split(const char *text, const char *port, struct host_and_port *out)
 {
-    size_t digits = strspn(text, "0123456789");
+    const char *colon = strchr(text, ':');
+    const char *end = text + strlen(text);
 
-    return digits > 0 && digits <= 5 && !text[digits] && strtol(text, NULL, 10) <= UINT16_MAX;
-}
-
-/* Splits `text` in place. */
-static bool split(char *text, const char **host, const char **port)
-{
-    char *colon = strrchr(text, ':');
-
-    *host = text;
-    *port = TRANSPORT_DEFAULT_PORT;
     if (*text == '[') {
-        char *closing = strchr(text, ']');
-        if (!closing || (closing[1] != '\0' && closing[1] != ':'))
+        end = strchr(++text, ']');
+        if (!end || (end[1] != '\0' && end[1] != ':'))
             return false;
-        *host = text + 1;
-        *closing = '\0';
-        if (closing[1] == ':')
-            *port = closing + 2;
-    } else if (colon && colon == strchr(text, ':')) {
-        *colon = '\0';
-        *port = colon + 1;
-        if (colon == text)
-            *host = "0.0.0.0";
+        if (end[1] == ':')
+            port = end + 2;
+    } else if (colon && !strchr(colon + 1, ':')) {
+        end = colon;
+        port = colon + 1;
     }
-    return **host && !strchr(*host, '/') && is_port(*port);
+    size_t digits = strspn(port, "0123456789");
+    long number = strtol(port, NULL, 10);
+    if (end == text || end - text > HOST_LENGTH_MAX || port[digits] || digits == 0 ||
+        number > UINT16_MAX)
+        return false;
+    (void)snprintf(out->host, sizeof out->host, "%.*s", (int)(end - text), text);
+    (void)snprintf(out->port, sizeof out->port, "%ld", number);
+    return true;
 }
 
 int address_resolve(const char *text, struct addresses *out, struct error *err)
 {
     const struct addrinfo wanted = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
-    char copy[NI_MAXHOST];
+    const bool is_port_alone = *text == ':' && !strchr(text + 1, ':');
+    struct host_and_port parts;
     struct addrinfo *found;
-    const char *host;
-    const char *port;
 
-    if (snprintf(copy, sizeof copy, "%s", text) >= (int)sizeof copy || !split(copy, &host, &port))
+    if (strchr(text, '/') || !(is_port_alone ? address_split("0.0.0.0", text + 1, &parts)
+                                             : address_split(text, TRANSPORT_DEFAULT_PORT, &parts)))
         return error_set(err, -EINVAL, "\"%.200s\" is not an address; write HOST:PORT", text);
-    int code = getaddrinfo(host, port, &wanted, &found);
+    int code = getaddrinfo(parts.host, parts.port, &wanted, &found);
     if (code != 0)
         return error_set(err, -EHOSTUNREACH, "cannot find the host \"%.200s\" (%s); check its name",
-                         host, gai_strerror(code));
+                         parts.host, gai_strerror(code));
     *out = (struct addresses){0};
     for (const struct addrinfo *at = found; at && out->count < ARRAY_SIZE(out->items);
          at = at->ai_next)
@@ -126,4 +120,10 @@ bool address_same_host(const union address *one, const union address *other)
     const void *host = address_host(one, &size);
 
     return is_v6(one) == is_v6(other) && memcmp(host, address_host(other, &size), size) == 0;
+}
+
+bool address_equal(const union address *one, const union address *other)
+{
+    return address_same_host(one, other) && address_port(one) == address_port(other) &&
+           (!is_v6(one) || one->v6.sin6_scope_id == other->v6.sin6_scope_id);
 }

@@ -6,6 +6,8 @@
 
 #include "base/error.h"
 
+#define HOST_LENGTH_MAX 254
+
 union address {
     struct sockaddr any;
     struct sockaddr_in v4;
@@ -22,7 +24,16 @@ struct address_text {
     char text[80];
 };
 
-/* HOST, HOST:PORT, [IPV6]:PORT or IPV6; ":PORT" is every interface. May wait for DNS. */
+struct host_and_port {
+    char host[HOST_LENGTH_MAX + 1];
+    char port[6];
+};
+
+/* False unless `text` is HOST, HOST:PORT, [IPV6]:PORT or IPV6. `port` is for one that gives none.
+ */
+bool address_split(const char *text, const char *port, struct host_and_port *out);
+
+/* Of those forms; ":PORT" is every interface. May wait for DNS. */
 int address_resolve(const char *text, struct addresses *out, struct error *err);
 
 /* HOST:PORT, in numbers. */
@@ -38,3 +49,4 @@ bool address_is_wildcard(const union address *address);
 const void *address_host(const union address *address, size_t *size);
 
 bool address_same_host(const union address *one, const union address *other);
+bool address_equal(const union address *one, const union address *other);

@@ -76,7 +76,7 @@ static void add_port(const char *listen, char *out, size_t size)
 {
     struct host_and_port parts;
 
-    if (hostlist_split(listen, AGENT_DEFAULT_PORT, &parts))
+    if (address_split(listen, AGENT_DEFAULT_PORT, &parts))
         (void)snprintf(out, size, strchr(parts.host, ':') ? "[%s]:%s" : "%s:%s", parts.host,
                        parts.port);
     else

@@ -132,7 +132,7 @@ static void check_name(const char *name)
     struct host_and_port parts;
     struct error err;
 
-    require(strlen(name) <= MEMBER_NAME_LENGTH_MAX && hostlist_split(name, "1", &parts));
+    require(strlen(name) <= MEMBER_NAME_LENGTH_MAX && address_split(name, "1", &parts));
     require(hostlist_parse(name, "1", &again, &err) == 0);
     require(again.count == 1 && same(*again.names, name));
     hostlist_free(&again);
