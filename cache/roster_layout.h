@@ -125,3 +125,11 @@ static inline const struct roster_slot *roster_find(const struct roster_plan *pl
     }
     return NULL;
 }
+
+/* For a reader of the slot's block. It looks first, so that readers do not fight over the line. */
+static inline void roster_mark(_Atomic uint8_t *marks, const struct roster_slot *slots,
+                               const struct roster_slot *slot)
+{
+    if (!marks[slot - slots])
+        marks[slot - slots] = true;
+}

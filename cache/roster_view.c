@@ -59,8 +59,7 @@ int roster_view_claim(const struct roster_view *view, const struct block_id *id,
         roster_view_release(view, claim);
         return -ENOENT;
     }
-    if (!view->marks[slot - view->slots])
-        view->marks[slot - view->slots] = true;
+    roster_mark(view->marks, view->slots, slot);
     view->seat->claims[claim].hits++;
     *data = view->blocks + offset;
     return claim;

@@ -129,12 +129,10 @@ static void note_hit(const struct sighting *sighting, uint64_t bytes)
 {
     const struct local_arena *arena = sighting->arena;
     _Atomic uint8_t *marks = (void *)(arena->memory.base + arena->plan.marks_offset);
-    _Atomic uint8_t *mark = &marks[sighting->slot - slots_of(arena)];
     struct roster_tally *tallies = (void *)(arena->memory.base + arena->plan.tallies_offset);
     struct roster_tally *tally = &tallies[(unsigned)sched_getcpu() % ROSTER_TALLIES];
 
-    if (!*mark)
-        *mark = true;
+    roster_mark(marks, slots_of(arena), sighting->slot);
     atomic_fetch_add_explicit(&tally->hits, 1, memory_order_relaxed);
     atomic_fetch_add_explicit(&tally->bytes, bytes, memory_order_relaxed);
 }
