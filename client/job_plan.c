@@ -3,17 +3,17 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "client/finder.h"
 #include "client/internal.h"
 #include "client/job_state.h"
+#include "client/pathfinder.h"
 #include "client/walk.h"
 
 struct planning {
     struct walker walker;
     struct job *job;
-    struct finder *tops;
-    struct finder *versions; /* of files that a listing has given bare, or that are stale */
-    struct bits seen;        /* files and directories, by namespace_serial() */
+    struct pathfinder *tops;
+    struct pathfinder *versions; /* of files that a listing has given bare, or that are stale */
+    struct bits seen;            /* files and directories, by namespace_serial() */
 };
 
 static bool permits(const struct job *job, const struct node *node, int access)
@@ -78,7 +78,7 @@ static int visit_file(struct walker *walker, const struct node *file, struct err
     if (job_check(planning->job, err) < 0)
         return err->code;
     if (file->stale || entry_is_bare(&file->entry))
-        return finder_add(planning->versions, file->parent, file->entry.name, err);
+        return pathfinder_add(planning->versions, file->parent, file->entry.name, err);
     return add_file(planning, file, err);
 }
 
@@ -113,7 +113,7 @@ static int found_top(void *owner, uint64_t anchor, const char *path, uint64_t in
         return 0;
     }
     int rc = walk_tree(planning->job->client, ino, &planning->walker, err);
-    return rc < 0 ? rc : finder_drain(planning->versions, err);
+    return rc < 0 ? rc : pathfinder_drain(planning->versions, err);
 }
 
 static int follow_paths(struct planning *planning, struct error *err)
@@ -123,9 +123,9 @@ static int follow_paths(struct planning *planning, struct error *err)
 
     int rc = spool_rewind(&planning->job->paths, err);
     while (rc == 0 && (rc = job_next_path(planning->job, &anchor, &path, err)) > 0)
-        rc = finder_add(planning->tops, anchor, path, err);
+        rc = pathfinder_add(planning->tops, anchor, path, err);
     if (rc == 0)
-        rc = finder_drain(planning->tops, err);
+        rc = pathfinder_drain(planning->tops, err);
     return rc == 0 && planning->seen.failed ? error_no_memory(err) : rc;
 }
 
@@ -139,15 +139,15 @@ int job_list_files(struct job *job, struct error *err)
     spool_close(&job->files);
     if (spool_open(&job->files, job->config.state_dir, err) < 0)
         return err->code;
-    planning.tops =
-        finder_create(&(struct finder_config){job->client, may_search, found_top, &planning});
-    planning.versions =
-        finder_create(&(struct finder_config){job->client, may_search, found_version, &planning});
+    planning.tops = pathfinder_create(
+        &(struct pathfinder_config){job->client, may_search, found_top, &planning});
+    planning.versions = pathfinder_create(
+        &(struct pathfinder_config){job->client, may_search, found_version, &planning});
 
     int rc =
         planning.tops && planning.versions ? follow_paths(&planning, err) : error_no_memory(err);
-    finder_destroy(planning.tops);
-    finder_destroy(planning.versions);
+    pathfinder_destroy(planning.tops);
+    pathfinder_destroy(planning.versions);
     bits_clear(&planning.seen);
     return rc;
 }

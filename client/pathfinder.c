@@ -1,4 +1,4 @@
-#include "client/finder.h"
+#include "client/pathfinder.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -9,20 +9,20 @@
 #define SEARCHES_AT_ONCE 128
 
 struct search {
-    struct finder *finder;
+    struct pathfinder *finder;
     SLIST_ENTRY(search) link;
     uint64_t anchor;
     uint64_t ino;     /* how far it has got */
     const char *rest; /* of `path`, from there */
     bool has_ended;
     struct error error;
-    char path[FINDER_PATH_MAX + 1];
+    char path[PATHFINDER_PATH_MAX + 1];
 };
 
 SLIST_HEAD(searches, search);
 
-struct finder {
-    struct finder_config config;
+struct pathfinder {
+    struct pathfinder_config config;
     uint64_t added, told; /* the searches between them are in the ring */
     unsigned lookups;
     struct search ring[SEARCHES_AT_ONCE];
@@ -32,9 +32,9 @@ struct finder {
     struct searches answered;
 };
 
-struct finder *finder_create(const struct finder_config *config)
+struct pathfinder *pathfinder_create(const struct pathfinder_config *config)
 {
-    struct finder *finder = calloc(1, sizeof *finder);
+    struct pathfinder *finder = calloc(1, sizeof *finder);
 
     if (!finder)
         return NULL;
@@ -47,7 +47,7 @@ struct finder *finder_create(const struct finder_config *config)
 static void looked_up(void *arg, const struct catalog_answer *answer)
 {
     struct search *search = arg;
-    struct finder *finder = search->finder;
+    struct pathfinder *finder = search->finder;
 
     if (answer->node)
         search->ino = answer->node->ino;
@@ -64,7 +64,7 @@ static void looked_up(void *arg, const struct catalog_answer *answer)
 /* Takes the next name off the path, if the user may look it up. */
 static int take_name(struct search *search, char name[NAME_LENGTH_MAX + 1], struct error *err)
 {
-    const struct finder_config *config = &search->finder->config;
+    const struct pathfinder_config *config = &search->finder->config;
     size_t length = strcspn(search->rest, "/");
     struct node_copy at;
 
@@ -83,7 +83,7 @@ static int take_name(struct search *search, char name[NAME_LENGTH_MAX + 1], stru
 
 static void advance(struct search *search)
 {
-    struct finder *finder = search->finder;
+    struct pathfinder *finder = search->finder;
     char name[NAME_LENGTH_MAX + 1];
 
     search->has_ended =
@@ -95,7 +95,7 @@ static void advance(struct search *search)
                    search);
 }
 
-static struct search *await_lookup(struct finder *finder)
+static struct search *await_lookup(struct pathfinder *finder)
 {
     pthread_mutex_lock(&finder->lock);
     while (SLIST_EMPTY(&finder->answered))
@@ -107,14 +107,14 @@ static struct search *await_lookup(struct finder *finder)
     return search;
 }
 
-void finder_destroy(struct finder *finder)
+void pathfinder_destroy(struct pathfinder *finder)
 {
     while (finder && finder->lookups > 0)
         await_lookup(finder);
     free(finder);
 }
 
-static int tell_first(struct finder *finder, struct error *err)
+static int tell_first(struct pathfinder *finder, struct error *err)
 {
     struct search *first = &finder->ring[finder->told++ % SEARCHES_AT_ONCE];
 
@@ -124,11 +124,11 @@ static int tell_first(struct finder *finder, struct error *err)
                                 first->error.code < 0 ? &first->error : NULL, err);
 }
 
-int finder_add(struct finder *finder, uint64_t anchor, const char *path, struct error *err)
+int pathfinder_add(struct pathfinder *finder, uint64_t anchor, const char *path, struct error *err)
 {
     size_t size = strlen(path) + 1;
 
-    assert(size <= FINDER_PATH_MAX + 1);
+    assert(size <= PATHFINDER_PATH_MAX + 1);
     if (finder->added - finder->told == SEARCHES_AT_ONCE && tell_first(finder, err) < 0)
         return err->code;
 
@@ -141,7 +141,7 @@ int finder_add(struct finder *finder, uint64_t anchor, const char *path, struct 
     return 0;
 }
 
-int finder_drain(struct finder *finder, struct error *err)
+int pathfinder_drain(struct pathfinder *finder, struct error *err)
 {
     while (finder->told < finder->added)
         if (tell_first(finder, err) < 0)

@@ -6,11 +6,11 @@
 
 #include "client/client.h"
 
-#define FINDER_PATH_MAX 4095
+#define PATHFINDER_PATH_MAX 4095
 
-struct finder;
+struct pathfinder;
 
-struct finder_config {
+struct pathfinder_config {
     struct client *client;
     /* Whether the user may look a name up in this directory. */
     bool (*may_search)(void *owner, const struct node *directory);
@@ -21,13 +21,13 @@ struct finder_config {
 };
 
 /* NULL if out of memory. */
-struct finder *finder_create(const struct finder_config *config);
+struct pathfinder *pathfinder_create(const struct pathfinder_config *config);
 
 /* Waits for the look-ups under way, and tells of none. NULL is allowed. */
-void finder_destroy(struct finder *finder);
+void pathfinder_destroy(struct pathfinder *finder);
 
 /* `path` is "" or names joined by single slashes. Blocks while too many are under way. */
-int finder_add(struct finder *finder, uint64_t anchor, const char *path, struct error *err);
+int pathfinder_add(struct pathfinder *finder, uint64_t anchor, const char *path, struct error *err);
 
 /* Returns once it has told of all. */
-int finder_drain(struct finder *finder, struct error *err);
+int pathfinder_drain(struct pathfinder *finder, struct error *err);
