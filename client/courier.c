@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "base/clock.h"
 #include "client/scatter.h"
 
 /* Read-ahead's calls share the background credits with these: 128 on a stream, 16 over RDMA. */
@@ -19,7 +18,7 @@ struct consignment {
     struct call call;
     struct courier *courier;
     struct depot *depot;
-    STAILQ_ENTRY(consignment) link;
+    struct letter letter;
     struct writer body;
     struct writer reply; /* a copy, so that a job that pauses holds no buffer */
     uint64_t bytes;
@@ -31,7 +30,9 @@ struct consignment {
 struct inquiry {
     struct scatter scatter;
     struct courier *courier;
-    struct error error; /* under the courier's lock */
+
+    pthread_mutex_t lock; /* over this, and the courier's `is_outdated` */
+    struct error error;
 };
 
 void courier_init(struct courier *courier, struct cluster *cluster)
@@ -39,9 +40,7 @@ void courier_init(struct courier *courier, struct cluster *cluster)
     *courier = (struct courier){.cluster = cluster};
     courier->calls_max = (unsigned)clamp(
         cluster_buffer_bytes(cluster) / SHARE_OF_BUFFERS / ORDER_REPLY_BYTES, 1, CALLS_IN_ALL);
-    pthread_mutex_init(&courier->lock, NULL);
-    pthread_cond_init(&courier->answered_one, NULL);
-    STAILQ_INIT(&courier->answered);
+    inbox_init(&courier->answered);
 }
 
 void courier_clear(struct courier *courier)
@@ -69,7 +68,7 @@ static void take_room(struct scatter *scatter, struct peer *peer, const struct c
 
     while (depot->peer != peer)
         depot++;
-    pthread_mutex_lock(&courier->lock);
+    pthread_mutex_lock(&inquiry->lock);
     if (is_loss(call->error.code)) {
         courier->is_outdated = true;
     } else if (call->error.code < 0) {
@@ -78,7 +77,7 @@ static void take_room(struct scatter *scatter, struct peer *peer, const struct c
     } else if (!room_get(&reply, &depot->room)) {
         peer_malformed(peer, &inquiry->error);
     }
-    pthread_mutex_unlock(&courier->lock);
+    pthread_mutex_unlock(&inquiry->lock);
 }
 
 static void add_depot(struct courier *courier, struct peer *peer)
@@ -93,7 +92,8 @@ static void add_depot(struct courier *courier, struct peer *peer)
 
 int courier_ask_rooms(struct courier *courier, struct error *err)
 {
-    struct inquiry inquiry = {{OP_ROOM, CALL_PROMPT, ROOM_BYTES_MAX, take_room}, courier};
+    struct inquiry inquiry = {
+        {OP_ROOM, CALL_PROMPT, ROOM_BYTES_MAX, take_room}, courier, PTHREAD_MUTEX_INITIALIZER};
 
     for (size_t i = 0; i < courier->count; i++)
         scatter_add(&inquiry.scatter, peer_hold(courier->depots[i].peer), &(struct writer){0});
@@ -183,10 +183,7 @@ static void on_answer(struct call *call)
     if (call->error.code == 0)
         put_bytes(&sent->reply, call->data, call->size);
     lease_release(call->lease);
-    pthread_mutex_lock(&courier->lock);
-    STAILQ_INSERT_TAIL(&courier->answered, sent, link);
-    pthread_cond_signal(&courier->answered_one);
-    pthread_mutex_unlock(&courier->lock);
+    inbox_put(&courier->answered, &sent->letter);
 }
 
 /* An outcome without a cause has that of the one before it. */
@@ -223,15 +220,9 @@ static void hear(struct courier *courier, struct consignment *sent)
 /* Waits for up to `ms` if no call has been answered. */
 static void hear_answers(struct courier *courier, int64_t ms)
 {
-    struct consignments answered = STAILQ_HEAD_INITIALIZER(answered);
+    for (struct letter *letter; (letter = inbox_take(&courier->answered, ms)); ms = 0) {
+        struct consignment *sent = CONTAINER_OF(letter, struct consignment, letter);
 
-    pthread_mutex_lock(&courier->lock);
-    if (ms > 0 && STAILQ_EMPTY(&courier->answered))
-        cond_wait_ms(&courier->answered_one, &courier->lock, ms);
-    STAILQ_CONCAT(&answered, &courier->answered);
-    pthread_mutex_unlock(&courier->lock);
-    for (struct consignment *sent = STAILQ_FIRST(&answered), *next; sent; sent = next) {
-        next = STAILQ_NEXT(sent, link);
         hear(courier, sent);
         sent->depot->calls--;
         courier->calls--;

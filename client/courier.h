@@ -7,6 +7,7 @@
 #pragma once
 
 #include "client/cluster.h"
+#include "client/inbox.h"
 #include "client/placement.h"
 #include "transport/orders.h"
 
@@ -52,9 +53,7 @@ struct courier {
     void *owner;
     unsigned calls, calls_max;
 
-    pthread_mutex_t lock; /* over `answered` */
-    pthread_cond_t answered_one;
-    STAILQ_HEAD(consignments, consignment) answered;
+    struct inbox answered;
 };
 
 void courier_init(struct courier *courier, struct cluster *cluster);

@@ -5,12 +5,13 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
+#include "client/inbox.h"
 
 #define SEARCHES_AT_ONCE 128
 
 struct search {
     struct pathfinder *finder;
-    SLIST_ENTRY(search) link;
+    struct letter letter;
     uint64_t anchor;
     uint64_t ino;     /* how far it has got */
     const char *rest; /* of `path`, from there */
@@ -19,17 +20,12 @@ struct search {
     char path[PATHFINDER_PATH_MAX + 1];
 };
 
-SLIST_HEAD(searches, search);
-
 struct pathfinder {
     struct pathfinder_config config;
     uint64_t added, told; /* the searches between them are in the ring */
     unsigned lookups;
     struct search ring[SEARCHES_AT_ONCE];
-
-    pthread_mutex_t lock; /* over `answered` */
-    pthread_cond_t answered_one;
-    struct searches answered;
+    struct inbox answered;
 };
 
 struct pathfinder *pathfinder_create(const struct pathfinder_config *config)
@@ -39,8 +35,7 @@ struct pathfinder *pathfinder_create(const struct pathfinder_config *config)
     if (!finder)
         return NULL;
     finder->config = *config;
-    pthread_mutex_init(&finder->lock, NULL);
-    pthread_cond_init(&finder->answered_one, NULL);
+    inbox_init(&finder->answered);
     return finder;
 }
 
@@ -55,10 +50,7 @@ static void looked_up(void *arg, const struct catalog_answer *answer)
         error_set(&search->error, -ENOENT, "no such file or directory");
     else
         search->error = *answer->error;
-    pthread_mutex_lock(&finder->lock);
-    SLIST_INSERT_HEAD(&finder->answered, search, link);
-    pthread_cond_signal(&finder->answered_one);
-    pthread_mutex_unlock(&finder->lock);
+    inbox_put(&finder->answered, &search->letter);
 }
 
 /* Takes the next name off the path, if the user may look it up. */
@@ -97,14 +89,8 @@ static void advance(struct search *search)
 
 static struct search *await_lookup(struct pathfinder *finder)
 {
-    pthread_mutex_lock(&finder->lock);
-    while (SLIST_EMPTY(&finder->answered))
-        pthread_cond_wait(&finder->answered_one, &finder->lock);
-    struct search *search = SLIST_FIRST(&finder->answered);
-    SLIST_REMOVE_HEAD(&finder->answered, link);
-    pthread_mutex_unlock(&finder->lock);
     finder->lookups--;
-    return search;
+    return CONTAINER_OF(inbox_await_latest(&finder->answered), struct search, letter);
 }
 
 void pathfinder_destroy(struct pathfinder *finder)

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
+#include "client/inbox.h"
 #include "client/internal.h"
 
 #define LISTINGS_AT_ONCE 32U
@@ -15,20 +16,19 @@ struct folder {
 };
 
 struct listing {
-    SLIST_ENTRY(listing) link;
+    SLIST_ENTRY(listing) link; /* while it is idle */
+    struct letter letter;
     struct walk *walk;
     uint64_t ino;
     struct error error;
 };
-
-SLIST_HEAD(listings, listing);
 
 struct walk {
     struct client *client;
     struct walker *walker;
     uint64_t top;
     SLIST_HEAD(, folder) unlisted;
-    struct listings idle;
+    SLIST_HEAD(, listing) idle;
     unsigned listing_count;
     struct listing listings[LISTINGS_AT_ONCE];
 
@@ -37,9 +37,7 @@ struct walk {
     bool is_page_full;
     uint8_t page_memory[PAGE_BYTES];
 
-    pthread_mutex_t lock; /* over `listed` */
-    pthread_cond_t listed_one;
-    struct listings listed;
+    struct inbox listed;
 };
 
 static int visit(struct walk *walk, const struct node *node, struct error *err)
@@ -117,10 +115,7 @@ static void on_listed(void *arg, const struct catalog_answer *answer)
     listing->error.code = 0;
     if (answer->error)
         listing->error = *answer->error;
-    pthread_mutex_lock(&walk->lock);
-    SLIST_INSERT_HEAD(&walk->listed, listing, link);
-    pthread_cond_signal(&walk->listed_one);
-    pthread_mutex_unlock(&walk->lock);
+    inbox_put(&walk->listed, &listing->letter);
 }
 
 static uint64_t take_unlisted(struct walk *walk)
@@ -148,12 +143,9 @@ static void start_listings(struct walk *walk)
 /* It stays as it is until the next start_listings(). */
 static const struct listing *await_listing(struct walk *walk)
 {
-    pthread_mutex_lock(&walk->lock);
-    while (SLIST_EMPTY(&walk->listed))
-        pthread_cond_wait(&walk->listed_one, &walk->lock);
-    struct listing *listing = SLIST_FIRST(&walk->listed);
-    SLIST_REMOVE_HEAD(&walk->listed, link);
-    pthread_mutex_unlock(&walk->lock);
+    struct listing *listing =
+        CONTAINER_OF(inbox_await_latest(&walk->listed), struct listing, letter);
+
     SLIST_INSERT_HEAD(&walk->idle, listing, link);
     walk->listing_count--;
     return listing;
@@ -210,8 +202,7 @@ int walk_tree(struct client *client, uint64_t ino, struct walker *walker, struct
     walk->client = client;
     walk->walker = walker;
     walk->top = ino;
-    pthread_mutex_init(&walk->lock, NULL);
-    pthread_cond_init(&walk->listed_one, NULL);
+    inbox_init(&walk->listed);
     for (size_t i = 0; i < LISTINGS_AT_ONCE; i++) {
         walk->listings[i].walk = walk;
         SLIST_INSERT_HEAD(&walk->idle, &walk->listings[i], link);
