@@ -5,28 +5,8 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "client/await.h"
 #include "client/desk_state.h"
-
-struct fetch {
-    struct latch done;
-    char *bytes;
-    size_t size;
-    struct error *err;
-};
-
-static void fetched(void *arg, const struct read_result *result)
-{
-    struct fetch *fetch = arg;
-
-    fetch->err->code = 0;
-    if (result->error)
-        *fetch->err = *result->error;
-    for (int i = 0; !result->error && i < result->piece_count; i++) {
-        memcpy(fetch->bytes + fetch->size, result->pieces[i].iov_base, result->pieces[i].iov_len);
-        fetch->size += result->pieces[i].iov_len;
-    }
-    latch_open(&fetch->done);
-}
 
 /* The cache's read-ahead makes it parallel. The resize refuses at once what cannot fit. */
 static int copy_version(struct desk *desk, const struct node *node, uint64_t size,
@@ -36,11 +16,10 @@ static int copy_version(struct desk *desk, const struct node *node, uint64_t siz
     int rc = bytes ? staged_resize(staged, size, err) : error_no_memory(err);
 
     for (uint64_t at = 0; rc == 0 && at < size; at += CLIENT_READ_BYTES_MAX) {
-        struct fetch fetch = {LATCH_INIT, bytes, 0, err};
+        ssize_t count = client_await_read(desk->client, node, at, bytes,
+                                          MIN(size - at, CLIENT_READ_BYTES_MAX), err);
 
-        client_read(desk->client, node, at, MIN(size - at, CLIENT_READ_BYTES_MAX), fetched, &fetch);
-        latch_wait(&fetch.done);
-        rc = err->code < 0 ? err->code : staged_write(staged, at, bytes, fetch.size, err);
+        rc = count < 0 ? (int)count : staged_write(staged, at, bytes, (size_t)count, err);
     }
     free(bytes);
     return rc;

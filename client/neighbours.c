@@ -4,10 +4,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/crew.h"
 #include "base/waits.h"
+#include "client/await.h"
 #include "client/internal.h"
 #include "client/scatter.h"
 
@@ -51,11 +53,6 @@ struct batch {
     char last_name[NAME_LENGTH_MAX + 1];
     bool is_full;
     uint8_t body[CALL_BODY_MAX];
-};
-
-struct listing_wait {
-    struct latch done;
-    bool listed;
 };
 
 static bool is_wanted(const struct slot *slot)
@@ -148,12 +145,14 @@ static void fetch_names(const struct slot *slot, const char *first, const char *
     }
 }
 
-static void on_listed(void *arg, const struct catalog_answer *answer)
+static bool list(const struct slot *slot)
 {
-    struct listing_wait *wait = arg;
+    struct error ignored; /* this is only advice */
+    struct awaited_answer listing = AWAITED_ANSWER_INIT(&ignored);
 
-    wait->listed = answer->node;
-    latch_open(&wait->done);
+    catalog_list(slot->neighbours->client->catalog, slot->directory, FOREVER_MS,
+                 awaited_answer_take, &listing);
+    return awaited_answer_wait(&listing) == 0;
 }
 
 /* From the file last read onwards, which is where a job that reads in order is going. */
@@ -161,15 +160,10 @@ static void fetch_directory(struct task *task)
 {
     struct slot *slot = CONTAINER_OF(task, struct slot, task);
     struct neighbours *neighbours = slot->neighbours;
-    struct listing_wait wait = {LATCH_INIT};
     struct node_copy file;
     struct error ignored;
 
-    if (is_wanted(slot)) {
-        catalog_list(neighbours->client->catalog, slot->directory, FOREVER_MS, on_listed, &wait);
-        latch_wait(&wait.done);
-    }
-    if (wait.listed &&
+    if (is_wanted(slot) && list(slot) &&
         namespace_get(neighbours->client->names, slot->last_file, &file, &ignored) == 0) {
         fetch_names(slot, file.node.entry.name, NULL);
         fetch_names(slot, "", file.node.entry.name);
@@ -246,7 +240,7 @@ void neighbours_stop(struct neighbours *neighbours)
     neighbours->stopping = true;
     crew_stop(neighbours->crew);
     for (int i = 0; i < BATCHES_AT_ONCE; i++)
-        sem_wait(&neighbours->free_batches);
+        TEMP_FAILURE_RETRY(sem_wait(&neighbours->free_batches));
     sem_destroy(&neighbours->free_batches);
     free(neighbours);
 }

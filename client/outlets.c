@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "client/internal.h"
+#include "ufs/await.h"
 
 struct outlet {
     const struct source *source;
@@ -11,32 +12,19 @@ struct outlet {
     SLIST_ENTRY(outlet) link;
 };
 
-struct waited_query {
-    struct query query;
-    struct latch answered;
-};
-
-static void on_answer(struct query *query)
-{
-    latch_open(&CONTAINER_OF(query, struct waited_query, query)->answered);
-}
-
 static int check_same_directory(struct ufs *ufs, const struct source *source, const char *version,
                                 struct error *err)
 {
-    struct waited_query top = {{QUERY_STAT, source->store, source->prefix, "", 1, on_answer},
-                               LATCH_INIT};
-    struct entry entry;
+    struct writer entries;
+    struct entry top;
 
-    ufs_query(ufs, &top.query);
-    latch_wait(&top.answered);
-    struct reader answer = reader_over(top.query.entries.data, top.query.entries.size);
-    *err = top.query.error;
-    if (err->code == 0 &&
-        !(entry_get(&answer, &entry) && branches_are_one_directory(entry.version, version)))
-        error_set(err, -EINVAL, "/%s on this host is not the workers' directory", source->prefix);
-    query_clear(&top.query);
-    return err->code;
+    int rc = ufs_await_query(ufs, ufs_query, QUERY_STAT, source->prefix, &entries, err);
+    struct reader answer = reader_over(entries.data, entries.size);
+    if (rc == 0 && !(entry_get(&answer, &top) && branches_are_one_directory(top.version, version)))
+        rc = error_set(err, -EINVAL, "/%s on this host is not the workers' directory",
+                       source->prefix);
+    writer_free(&entries);
+    return rc;
 }
 
 /* With no `view`, it is opened later. */

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
+#include "client/await.h"
 #include "client/library/internal.h"
 
 #define PAGE_NAMES 256
@@ -16,8 +17,6 @@ struct awaited_search {
 };
 
 struct listing {
-    struct latch answered;
-    struct error error;
     size_t count;
     struct listed {
         struct warmfs_info info;
@@ -187,15 +186,6 @@ void warmfs_close(struct warmfs_file *file)
     free(file);
 }
 
-static void on_listed(void *arg, const struct catalog_answer *answer)
-{
-    struct listing *listing = arg;
-
-    if (answer->error)
-        listing->error = *answer->error;
-    latch_open(&listing->answered);
-}
-
 static bool add_to_page(void *arg, const struct node *node)
 {
     struct listing *listing = arg;
@@ -207,9 +197,9 @@ static bool add_to_page(void *arg, const struct node *node)
 }
 
 /* Within a call. Has the catalog list the directory, and gives its number. */
-static int prepare_listing(struct warmfs *fs, const char *path, struct listing *listing,
-                           uint64_t *ino)
+static int prepare_listing(struct warmfs *fs, const char *path, uint64_t *ino)
 {
+    struct awaited_answer listed = AWAITED_ANSWER_INIT(library_error());
     struct warmfs_file *directory = find(fs, path);
 
     if (!directory)
@@ -219,13 +209,8 @@ static int prepare_listing(struct warmfs *fs, const char *path, struct listing *
     free(directory);
     if (!is_directory)
         return error_set(library_error(), -ENOTDIR, "it is not a directory");
-    listing->answered = LATCH_INIT;
-    listing->error.code = 0;
-    client_list(fs->client, *ino, on_listed, listing);
-    latch_wait(&listing->answered);
-    if (listing->error.code < 0)
-        *library_error() = listing->error;
-    return listing->error.code;
+    client_list(fs->client, *ino, awaited_answer_take, &listed);
+    return awaited_answer_wait(&listed);
 }
 
 static int fill_page(struct warmfs *fs, uint64_t directory, const char *after, const char *path,
@@ -269,8 +254,7 @@ int warmfs_list(struct warmfs *fs, const char *path, warmfs_visit *visit, void *
     if (rc < 0)
         return rc;
     struct listing *listing = malloc(sizeof *listing);
-    rc =
-        listing ? prepare_listing(fs, path, listing, &directory) : error_no_memory(library_error());
+    rc = listing ? prepare_listing(fs, path, &directory) : error_no_memory(library_error());
     fs->holds++;
     library_leave(fs);
     rc = rc < 0 ? library_blame(library_error(), "list", path)
