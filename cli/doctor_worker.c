@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/remote.h"
+#include "transport/await.h"
 #include "transport/pattern.h"
 
 #define TRANSFER_CALLS 16
@@ -13,30 +14,15 @@
 #define SILENT_CURE \
     "see that it runs and is not stopped or swapping, and that no firewall blocks its port"
 
-struct errand {
-    struct call call;
-    struct latch answered;
-};
-
-static void on_answer(struct call *call)
-{
-    latch_open(&CONTAINER_OF(call, struct errand, call)->answered);
-}
-
 /* On success the lease needs releasing. */
-static int send_errand(struct service *service, struct errand *errand, const struct writer *body,
-                       struct error *err)
+static int send_call(struct service *service, struct call *call, const struct writer *body,
+                     struct error *err)
 {
     if (body->failed)
         return error_no_memory(err);
-    errand->call.body = body->data;
-    errand->call.body_size = body->size;
-    errand->call.done = on_answer;
-    errand->answered = LATCH_INIT;
-    service_submit(service, &errand->call);
-    latch_wait(&errand->answered);
-    *err = errand->call.error;
-    return err->code;
+    call->body = body->data;
+    call->body_size = body->size;
+    return service_await(service, call, err);
 }
 
 int visit_transfer(struct service *service, uint64_t *bytes, struct error *err)
@@ -45,17 +31,17 @@ int visit_transfer(struct service *service, uint64_t *bytes, struct error *err)
     for (size_t i = 0; i < TRANSFER_CALLS; i++) {
         /* Each has a seed of its own, so that what an earlier one left in a buffer cannot pass. */
         uint64_t seed = (uint64_t)clock_now_ns() + i;
-        struct errand errand = {{OP_PATTERN, .reply_limit = PATTERN_BYTES_MAX - i}};
+        struct call call = {OP_PATTERN, .reply_limit = PATTERN_BYTES_MAX - i};
         uint8_t memory[PATTERN_BODY_BYTES];
         struct writer body = writer_over(memory, sizeof memory);
 
         pattern_call_put(&body, seed);
-        if (send_errand(service, &errand, &body, err) < 0)
+        if (send_call(service, &call, &body, err) < 0)
             return err->code;
-        size_t right = pattern_check(&errand.call, seed);
-        lease_release(errand.call.lease);
+        size_t right = pattern_check(&call, seed);
+        lease_release(call.lease);
         *bytes += right;
-        if (right < errand.call.reply_limit)
+        if (right < call.reply_limit)
             return error_set(err, -EBADMSG, "byte %ju came wrong, or not at all",
                              (uintmax_t)*bytes);
     }
@@ -98,14 +84,14 @@ static void check_sources(const struct sources *sources, struct service *service
 {
     for (size_t i = 0; i < sources->count; i++) {
         const struct source *source = &sources->items[i];
-        struct errand errand = {{OP_RESOLVE, .reply_limit = OFFER_BYTES_MAX}};
+        struct call call = {OP_RESOLVE, .reply_limit = OFFER_BYTES_MAX};
         struct writer body = {0};
         struct error err;
 
         place_put(&body, &(struct place){source->store, source->prefix});
-        int rc = send_errand(service, &errand, &body, &err);
+        int rc = send_call(service, &call, &body, &err);
         writer_free(&body);
-        lease_release(errand.call.lease);
+        lease_release(call.lease);
         if (rc == -ENOTCONN)
             check_unknown(check, SILENT_CURE, "%s", err.text);
         else if (rc < 0)

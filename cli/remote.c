@@ -12,6 +12,7 @@
 #include "cli/state.h"
 #include "fs/control.h"
 #include "fs/inquiry.h"
+#include "transport/await.h"
 #include "transport/channel.h"
 
 #define PART_BYTES CALL_REPLY_MAX
@@ -41,11 +42,6 @@ struct remote {
     struct pool *pool;
     struct loop *loop;
     struct channel *channel;
-};
-
-struct awaited_call {
-    struct call call;
-    struct latch answered;
 };
 
 static int open_worker(struct remote *remote, const struct remote_settings *settings,
@@ -152,21 +148,13 @@ bool remote_is_worker(const struct remote *remote)
     return remote->channel;
 }
 
-static void on_answer(struct call *call)
-{
-    latch_open(&CONTAINER_OF(call, struct awaited_call, call)->answered);
-}
-
 /* On success the lease needs releasing. */
-static int call_worker(struct remote *remote, struct awaited_call *awaited, struct error *err)
+static int call_worker(struct remote *remote, struct call *call, struct error *err)
 {
-    awaited->call.class = CALL_SLOW;
-    awaited->call.done = on_answer;
-    awaited->answered = LATCH_INIT;
-    service_submit(channel_service(remote->channel), &awaited->call);
-    latch_wait(&awaited->answered);
-    *err = awaited->call.error;
-    return err->code < 0 ? error_wrap(err, "worker %s", remote->name) : 0;
+    call->class = CALL_SLOW;
+    if (service_await(channel_service(remote->channel), call, err) < 0)
+        return error_wrap(err, "worker %s", remote->name);
+    return 0;
 }
 
 /* Returns 1 if there may be more. */
@@ -178,17 +166,17 @@ static int fetch_part(struct remote *remote, const char *question, uint64_t *tic
 
     put_u64(&body, *ticket);
     put_string(&body, *ticket == 0 ? question : "");
-    struct awaited_call awaited = {
-        {.op = OP_INQUIRE, .body = memory, .body_size = body.size, .reply_limit = PART_BYTES}};
-    if (call_worker(remote, &awaited, err) < 0)
+    struct call call = {
+        .op = OP_INQUIRE, .body = memory, .body_size = body.size, .reply_limit = PART_BYTES};
+    if (call_worker(remote, &call, err) < 0)
         return err->code;
 
-    struct reader reply = reader_over(awaited.call.data, awaited.call.size);
+    struct reader reply = reader_over(call.data, call.size);
     *ticket = get_u64(&reply);
     if (!reply.failed)
         put_bytes(text, reply.next, reply.left);
-    lease_release(awaited.call.lease);
-    return awaited.call.size == PART_BYTES && text->size < ANSWER_BYTES_MAX;
+    lease_release(call.lease);
+    return call.size == PART_BYTES && text->size < ANSWER_BYTES_MAX;
 }
 
 static int inquire_of_worker(struct remote *remote, const char *question, json_t **answer,
@@ -269,13 +257,13 @@ int remote_inquire(struct remote *remote, json_t *question, json_t **answer, str
 
 int remote_reload(struct remote *remote, struct error *err)
 {
-    struct awaited_call awaited = {{OP_RELOAD}};
+    struct call call = {OP_RELOAD};
     json_t *answer = NULL;
 
     int rc = remote->channel
-                 ? call_worker(remote, &awaited, err)
+                 ? call_worker(remote, &call, err)
                  : call_mount(remote, CONTROL_RELOAD, &(struct writer){0}, &answer, err);
-    lease_release(awaited.call.lease);
+    lease_release(call.lease);
     json_decref(answer);
     return rc;
 }

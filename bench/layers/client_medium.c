@@ -5,66 +5,29 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "base/thread.h"
+#include "client/await.h"
 
 #define BUFFER_BYTES (32 * MIB)
-
-struct finding {
-    struct latch done;
-    uint64_t ino;
-    struct error *err;
-};
-
-struct copying {
-    struct latch done;
-    uint8_t *buffer;
-    ssize_t result;
-};
 
 static int64_t open_file(struct medium *medium, size_t node)
 {
     return (int64_t)CONTAINER_OF(medium, struct client_medium, medium)->inodes[node];
 }
 
-static void on_bytes(void *arg, const struct read_result *result)
-{
-    struct copying *copying = arg;
-
-    copying->result = result->error ? result->error->code : (ssize_t)result->size;
-    for (int i = 0; !result->error && i < result->piece_count; i++)
-        copying->buffer =
-            mempcpy(copying->buffer, result->pieces[i].iov_base, result->pieces[i].iov_len);
-    latch_open(&copying->done);
-}
-
 static ssize_t read_file(struct medium *medium, int64_t file, void *buffer, size_t size,
                          uint64_t offset)
 {
     struct client *client = CONTAINER_OF(medium, struct client_medium, medium)->client;
-    struct copying copying = {LATCH_INIT, buffer};
     struct node_copy found;
     struct error err;
 
     if (namespace_get(client_names(client), (uint64_t)file, &found, &err) < 0)
         return err.code;
-    client_read(client, &found.node, offset, size, on_bytes, &copying);
-    latch_wait(&copying.done);
-    return copying.result;
+    return client_await_read(client, &found.node, offset, buffer, size, &err);
 }
 
 static void close_file(struct medium *medium, int64_t file)
 {
-}
-
-static void on_found(void *arg, const struct catalog_answer *answer)
-{
-    struct finding *finding = arg;
-
-    if (answer->node)
-        finding->ino = answer->node->ino;
-    else
-        *finding->err = *answer->error;
-    latch_open(&finding->done);
 }
 
 static int reach_worker(struct client_medium *out, const struct transport_config *transport,
@@ -116,13 +79,13 @@ int client_medium_open(struct client_medium *out, const struct client_medium_con
         return rc;
     out->inodes[0] = NAMESPACE_ROOT;
     for (size_t node = 1; node < tree->count; node++) {
-        struct finding finding = {LATCH_INIT, 0, err};
+        struct awaited_answer found = AWAITED_ANSWER_INIT(err);
+
         catalog_lookup(client_catalog(out->client), out->inodes[tree->nodes[node].parent],
-                       tree->nodes[node].name, FOREVER_MS, on_found, &finding);
-        latch_wait(&finding.done);
-        if (finding.ino == 0)
+                       tree->nodes[node].name, FOREVER_MS, awaited_answer_take, &found);
+        if (awaited_answer_wait(&found) < 0)
             return error_wrap(err, "%s", tree->nodes[node].path);
-        out->inodes[node] = finding.ino;
+        out->inodes[node] = found.ino;
     }
     return 0;
 }
