@@ -2,12 +2,12 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "tests/support/worker_process.h"
 #include "tests/transport/rig.h"
 #include "transport/messages.h"
 
@@ -38,7 +38,7 @@ struct member {
 
 struct crowd {
     pid_t worker;
-    char address[80];
+    char address[WORKER_ADDRESS_BYTES];
     struct channel_config config;
     struct member members[1 + CROWD];
 };
@@ -74,32 +74,6 @@ static struct cost cost_of(pid_t process)
         cost.descriptors++;
     closedir(folder);
     return cost;
-}
-
-/* It cannot outlive the test. */
-static void start_worker(struct crowd *crowd, const char *host)
-{
-    const char *folder = temp_folder();
-    const char *log = path_in(folder, "log");
-    const char *program = path_in(require_env("WARMFS_TEST_BIN"), "warmfs");
-    const char *state = path_in(folder, "state");
-    const char *source = temp_folder();
-    posix_spawn_file_actions_t actions;
-    const char *announced;
-    char listen[80];
-
-    (void)snprintf(listen, sizeof listen, "%s:0", host);
-    const char *args[] = {"setpriv",      "--pdeathsig", "KILL",        program, "worker",
-                          "--source",     source,        "--listen",    listen,  "--no-auth",
-                          "--cache-size", "4M",          "--state-dir", state,   NULL};
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, log, O_WRONLY | O_CREAT, 0600);
-    cr_assert_eq(
-        posix_spawnp(&crowd->worker, args[0], &actions, NULL, (char *const *)args, environ), 0);
-    posix_spawn_file_actions_destroy(&actions);
-    wait_until((announced = find_in(log, "listening on ")));
-    (void)snprintf(crowd->address, sizeof crowd->address, "%.*s", (int)strcspn(announced, " "),
-                   announced);
 }
 
 static void mark_done(struct call *call)
@@ -163,7 +137,7 @@ static void hold_a_crowd(enum transport_kind kind, const char *host, struct cost
     int status;
 
     memset(&crowd, 0, sizeof crowd); /* so that it is resident from the start */
-    start_worker(&crowd, host);
+    crowd.worker = worker_process_start(temp_folder(), host, "4M", crowd.address);
     crowd.config = (struct channel_config){.transport = {crowd.address, kind},
                                            .silence_ms = 10 * WAIT_LIMIT_MS};
     assert_ok(loop_start("channels", &crowd.config.loop, &err), err);
