@@ -146,18 +146,19 @@ static int compare_names(const void *name, const void *child)
     return strcmp(name, ((const struct child_usage *)child)->name);
 }
 
+/* A folder that has been renamed during the walk may no longer lie under any. */
 static int find_child_above(struct count *count, uint64_t folder, struct error *err)
 {
     const struct usage_report *report = count->report;
     struct node_copy above = {.node.parent = folder};
 
-    while (above.node.parent != count->request->ino)
+    while (above.node.parent != count->request->ino && above.node.parent != NAMESPACE_ROOT)
         if (namespace_get(count->client->names, above.node.parent, &above, err) < 0)
             return err->code;
-    const struct child_usage *child =
-        report->children ? bsearch(above.node.entry.name, report->children, report->item_count,
-                                   sizeof *child, compare_names)
-                         : NULL;
+    const struct child_usage *child = NULL;
+    if (report->children && above.node.parent == count->request->ino)
+        child = bsearch(above.node.entry.name, report->children, report->item_count, sizeof *child,
+                        compare_names);
     count->folder = folder;
     count->folder_child = child ? (size_t)(child - report->children) : NO_CHILD;
     return 0;
