@@ -106,7 +106,7 @@ static int check_no_drafts(struct desk *desk, const struct node *directory, stru
 
 static _Atomic int64_t *retry_due_ms(struct desk *desk, const struct node *node)
 {
-    return &desk->retry_due_ms[XXH3_64bits(node->path, strlen(node->path)) % DESK_MISS_SLOTS];
+    return &desk->retry_due_ms[XXH3_64bits(node->path, strlen(node->path)) % DESK_RETRY_SLOTS];
 }
 
 void departure_expect_retry(struct desk *desk, const struct node *node)

@@ -20,7 +20,7 @@
 #include "ufs/upload.h"
 
 #define DESK_BUCKETS 1024
-#define DESK_MISS_SLOTS 256
+#define DESK_RETRY_SLOTS 256
 
 struct open_file {
     struct desk *desk;
@@ -88,7 +88,7 @@ struct desk {
     _Atomic uint64_t written_files, published_files, published_bytes, failed_publishes;
 
     /* By the hash of a path: until when an open that came too late for it may come again. */
-    _Atomic int64_t retry_due_ms[DESK_MISS_SLOTS];
+    _Atomic int64_t retry_due_ms[DESK_RETRY_SLOTS];
 
     /* Aborts the uploads that have been left in the store. */
     struct crew *sweeper;

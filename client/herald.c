@@ -130,6 +130,7 @@ void herald_warm(struct herald *herald, uint64_t ino)
         put_u64(&herald->due, ino);
     else
         herald->has_dropped = true;
+    herald->due.failed = false; /* a lack of memory costs this file, and not all that follow */
     pthread_cond_signal(&herald->changed);
     pthread_mutex_unlock(&herald->lock);
 }

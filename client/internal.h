@@ -5,7 +5,6 @@
 
 #include "client/client.h"
 #include "client/outlets.h"
-#include "client/readahead.h"
 
 /* The `source` of the top of a tree of several. */
 #define CLIENT_TOP_SOURCE SOURCES_MAX
@@ -30,7 +29,7 @@ struct client {
     struct catalog *catalog;
     struct fallback *fallback; /* NULL if there is none */
 
-    /* Only branches.c changes these. `served` has the workers' name for each one's store. */
+    /* Only branches*.c change these. `served` has the workers' name for each one's store. */
     _Atomic uint32_t branch_count;
     struct branch branches[SOURCES_MAX];
     struct catalog_source served[SOURCES_MAX + 1];

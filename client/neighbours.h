@@ -18,7 +18,7 @@ struct small_file {
 
 int neighbours_start(struct client *client, struct neighbours **out, struct error *err);
 
-/* After the peer has stopped. NULL is allowed. */
+/* After the cluster has stopped. NULL is allowed. */
 void neighbours_stop(struct neighbours *neighbours);
 
 /* Any thread; never waits. The start of a small file was not cached. */

@@ -129,9 +129,8 @@ static void answered(struct call *call)
         log_info("every read will ask the worker: %s", call->error.text);
 }
 
-void shortcut_follow(void *arg, struct channel *channel)
+void shortcut_follow(struct shortcut *shortcut, struct channel *channel)
 {
-    struct shortcut *shortcut = arg;
     struct channel_state state = channel_state(channel);
 
     if (!shortcut->channel)

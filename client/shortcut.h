@@ -15,8 +15,8 @@ struct shortcut *shortcut_create(void);
 /* After the channel has stopped, and every lease is released. NULL is allowed. */
 void shortcut_destroy(struct shortcut *shortcut);
 
-/* The channel's `changed`, which comes before any call. `arg` is the shortcut. */
-void shortcut_follow(void *arg, struct channel *channel);
+/* From the channel's `changed`, which comes before any call. */
+void shortcut_follow(struct shortcut *shortcut, struct channel *channel);
 
 struct service *shortcut_service(struct shortcut *shortcut);
 
