@@ -12,7 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
-from servers import Etcd, Port, Unavailable, make_certificate  # noqa: E402
+from etcd_server import Etcd  # noqa: E402
+from servers import Port, Unavailable, make_certificate  # noqa: E402
 
 
 class Rig:

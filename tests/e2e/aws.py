@@ -1,26 +1,23 @@
 """AWS on loopback: MinIO set up as a cloud is, and mocks for what MinIO will not do."""
 
 import hashlib
-import hmac
 import http.client
 import json
 import re
 import select
 import socket
 import ssl
-import subprocess
 import threading
 import time
 from calendar import timegm
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
-from urllib.parse import parse_qsl, quote, quote_plus, unquote
+from urllib.parse import parse_qsl, quote_plus, unquote
 from xml.sax.saxutils import escape
 
-from servers import MinIO, isolated_environment, spawn
-
-AMZ_DATE = "%Y%m%dT%H%M%SZ"
+from s3_server import AMZ_DATE, MinIO, signature
+from servers import make_certificate
 
 
 def logs(warmfs):
@@ -46,22 +43,6 @@ class Keys(NamedTuple):
         return "".join(f"{name.lower()} = {value}\n" for name, value in self.env.items())
 
 
-def signature(secret, scope, method, target, headers, body_hash):
-    """SigV4 as a server works it out: from the decoded request, and without warmfs's code."""
-    path, _, query = target.partition("?")
-    pairs = sorted((quote(name, safe=""), quote(value, safe=""))
-                   for name, value in parse_qsl(query, keep_blank_values=True))
-    request = [method, quote(unquote(path)), "&".join(map("=".join, pairs)),
-               *(f"{name}:{headers[name]}" for name in sorted(headers)), "",
-               ";".join(sorted(headers)), body_hash]
-    summary = ["AWS4-HMAC-SHA256", headers["x-amz-date"], scope,
-               hashlib.sha256("\n".join(request).encode()).hexdigest()]
-    digest = f"AWS4{secret}".encode()
-    for part in [*scope.split("/"), "\n".join(summary)]:
-        digest = hmac.digest(digest, part.encode(), "sha256")
-    return digest.hex()
-
-
 class CloudMinIO(MinIO):
     """Over HTTPS with a private CA, in a region, and with a host's name for each bucket."""
 
@@ -70,24 +51,18 @@ class CloudMinIO(MinIO):
     def __init__(self, folder):
         super().__init__(folder)
         self.endpoint = f"https://{self.domain}:{self.address.split(':')[1]}"
-        self.ca = self.folder / "ca.pem"
+        self.ca, ca_key = make_certificate(self.folder, "ca", "/CN=ca")
+        certificate, key = make_certificate(
+            self.folder, "minio", "/CN=minio", "-CA", self.ca, "-CAkey", ca_key,
+            "-addext", "basicConstraints=CA:FALSE",
+            "-addext", f"subjectAltName=DNS:{self.domain},DNS:*.{self.domain},IP:127.0.0.1")
         (self.folder / "certs").mkdir()
-        make = "openssl req -x509 -nodes -days 2 -newkey ec -pkeyopt ec_paramgen_curve:P-256"
-        for options in ["-subj /CN=ca -keyout ca.key -out ca.pem",
-                        "-subj /CN=minio -keyout certs/private.key -out certs/public.crt "
-                        "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext "
-                        f"subjectAltName=DNS:{self.domain},DNS:*.{self.domain},IP:127.0.0.1"]:
-            subprocess.run(f"{make} {options}".split(), cwd=self.folder, check=True,
-                           capture_output=True)
+        certificate.rename(self.folder / "certs/public.crt")
+        key.rename(self.folder / "certs/private.key")
 
     def _start(self, log):
-        settings = {"MINIO_ROOT_USER": self.access_key, "MINIO_ROOT_PASSWORD": self.secret_key,
-                    "MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CI_CD": "on",
-                    "MINIO_DOMAIN": self.domain, "MINIO_SITE_REGION": self.region,
-                    "HOME": str(self.folder)}
-        return spawn([self.path, "server", "--quiet", "--address", self.address, "--certs-dir",
-                      self.folder / "certs", self.folder / "data"], log,
-                     env=isolated_environment() | settings)
+        return super()._start(log, "--certs-dir", self.folder / "certs", MINIO_DOMAIN=self.domain,
+                              MINIO_SITE_REGION=self.region)
 
     def _connect(self):
         return http.client.HTTPSConnection(

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import subprocess
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,9 +14,10 @@ pytest.register_assert_rewrite("benching", "data", "doctor", "harness", "mirror"
                                "writing")
 
 from agents import Agents  # noqa: E402
-from harness import Warmfs, keep_mounts_apart, skip_unavailable  # noqa: E402
+from harness import Warmfs, available, keep_mounts_apart, skip_unavailable  # noqa: E402
 from origins import Bucket, Directory, WebFolder  # noqa: E402
-from servers import Apache, MinIO, Nginx, Python, Unavailable  # noqa: E402
+from s3_server import MinIO  # noqa: E402
+from web_servers import Apache, Nginx, Python  # noqa: E402
 from writing import Meddler, Usher  # noqa: E402
 
 TIME_LIMIT_S = 180
@@ -30,17 +32,20 @@ def scratch():
 
 
 def serve(server, folder):
-    try:
-        running = server(folder)
-    except Unavailable as reason:
-        skip_unavailable(reason)
-    with running:
+    with available(server, folder) as running:
         yield running
 
 
 @pytest.fixture(scope="session")
 def minio(scratch):
     yield from serve(MinIO, scratch)
+
+
+@pytest.fixture
+def own_minio(scratch):
+    """One that the test may stop."""
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        yield from serve(MinIO, folder)
 
 
 @pytest.fixture(scope="session")
@@ -126,6 +131,26 @@ def arena_file():
     """A path on tmpfs, where nothing is yet."""
     with tempfile.TemporaryDirectory(prefix="warmfs-e2e-", dir="/dev/shm") as folder:
         yield Path(folder, "arena")
+
+
+@pytest.fixture
+def filesystem(warmfs):
+    """Makes a small filesystem: "tmpfs", "ramfs", or "ext4" on a loop device."""
+    with ExitStack() as stack:
+        def make(kind, size_mib):
+            point = warmfs.new_folder()
+            command = ["mount", "-t", kind, "-o", f"size={size_mib}m", "disk", point]
+            if kind == "ext4":
+                image = warmfs.new_folder() / "image"
+                warmfs.execute("/sbin/mkfs.ext4", "-q", image, f"{size_mib}M")
+                command = ["mount", "-o", "loop", image, point]
+            result = warmfs.execute(*command, check=False)
+            if result.returncode != 0:
+                skip_unavailable(f"cannot mount {kind}: {result.stderr}")
+            stack.callback(subprocess.run, ["umount", "--lazy", point], check=True)
+            return point
+
+        yield make
 
 
 @pytest.fixture

@@ -37,6 +37,11 @@ def write_pattern(path, seed, size):
             file.write(pattern(seed, min(MIB, size - offset), offset // MIB))
 
 
+def scramble(path):
+    with open(path, "r+b") as file:
+        file.write(pattern("noise", path.stat().st_size))
+
+
 def fill(origin, files):
     for name, data in files.items():
         origin.put(name, data)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from servers import isolated_environment, spawn, wait_until
+from servers import Unavailable, isolated_environment, spawn, wait_until
 
 BIN = Path(os.environ.get("WARMFS_TEST_BIN") or Path(__file__).parents[2] / "build" / "bin")
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
@@ -54,6 +54,14 @@ def skip_unavailable(reason):
     if os.environ.get("CI") == "true":
         pytest.fail(f"must not be skipped in CI: {reason}", pytrace=False)
     pytest.skip(str(reason))
+
+
+def available(server, *args, **options):
+    """Makes a Server, or skips the test if that is not installed."""
+    try:
+        return server(*args, **options)
+    except Unavailable as reason:
+        skip_unavailable(reason)
 
 
 def parent_of(pid):

@@ -9,12 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from benching import PATIENT, column, finish, leaves_nothing_behind, start  # noqa: F401
+from benching import PATIENT, column, finish, start
 from clusters import addresses, await_fills, total, workers_flags
 from data import pattern
-from harness import COMMAND_LIMIT_S, KIB, MIB, children, skip_unavailable
+from etcd_server import Etcd
+from harness import COMMAND_LIMIT_S, KIB, MIB, available, children
 from held_server import HeldServer
-from servers import Etcd, Unavailable, wait_until
+from servers import wait_until
 
 
 def measure(warmfs, *args):
@@ -99,10 +100,7 @@ def test_a_mount_keeps_its_disk_cache_to_itself(warmfs, web_folder):
 
 
 def test_a_mount_lends_its_etcd_sign_in_only_for_its_own_workers(warmfs, web_folder, running):
-    try:
-        etcd = running(Etcd(warmfs.new_folder(), password=True))
-    except Unavailable as reason:
-        skip_unavailable(reason)
+    etcd = running(available(Etcd, warmfs.new_folder(), password=True))
     web_folder.put("file", b"bytes")
     worker = warmfs.worker("--source", web_folder.url, "--cache-size=64M", *etcd.flags())
     mount = warmfs.mount(web_folder.url, *etcd.flags(), "--wait-workers=1")

@@ -17,11 +17,12 @@ import pytest
 
 from clusters import addresses, await_up, total, workers_flags
 from data import assert_same_tree, errno_of, fill, in_parallel, pattern, read_all, write_pattern
-from harness import BLOCK, MIB, frozen, skip_unavailable, suspend
+from etcd_server import Etcd
+from harness import BLOCK, MIB, available, frozen, suspend
 from load import Readers
 from network import Network
 from odd_server import NarrowPath, OddServer, Relay, relayed
-from servers import Etcd, Port, Unavailable, wait_until
+from servers import Port, wait_until
 from watching import METRICS, await_peers
 
 PAUSE_LIMIT_S = 3
@@ -316,10 +317,7 @@ def test_status_shows_more_workers_than_one_answer_holds(warmfs, directory, runn
 
 def test_workers_join_and_leave_through_etcd_and_outlast_it(warmfs, directory, running):
     files = fill(directory, SMALL_FILES)
-    try:
-        etcd = running(Etcd(warmfs.new_folder(), tls=True, password=True))
-    except Unavailable as reason:
-        skip_unavailable(reason)
+    etcd = running(available(Etcd, warmfs.new_folder(), tls=True, password=True))
     with ThreadPoolExecutor() as pool:
         mounting = pool.submit(warmfs.mount, directory.url, *etcd.flags(), "--wait-workers", "2",
                                "--direct-io", "--origin-fallback", "off")

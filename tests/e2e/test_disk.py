@@ -7,12 +7,11 @@ import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 
 import pytest
 
-from data import drop_page_cache, fill, in_parallel, pattern
-from harness import BLOCK, KIB, MIB, skip_unavailable
+from data import drop_page_cache, fill, in_parallel, pattern, scramble
+from harness import BLOCK, KIB, MIB
 from odd_server import OddServer
 from servers import wait_until
 
@@ -71,26 +70,6 @@ def kill(warmfs, mount):
 def flags_for(*folders, size="128M"):
     return [word for folder in folders for word in ["--disk-cache", folder]] + [
         "--disk-cache-size", size]
-
-
-@pytest.fixture
-def filesystem(warmfs):
-    """Makes a small filesystem: "tmpfs", "ramfs", or "ext4" on a loop device."""
-    with ExitStack() as stack:
-        def make(kind, size_mib):
-            point = warmfs.new_folder()
-            command = ["mount", "-t", kind, "-o", f"size={size_mib}m", "disk", point]
-            if kind == "ext4":
-                image = warmfs.new_folder() / "image"
-                warmfs.execute("/sbin/mkfs.ext4", "-q", image, f"{size_mib}M")
-                command = ["mount", "-o", "loop", image, point]
-            result = warmfs.execute(*command, check=False)
-            if result.returncode != 0:
-                skip_unavailable(f"cannot mount {kind}: {result.stderr}")
-            stack.callback(subprocess.run, ["umount", "--lazy", point], check=True)
-            return point
-
-        yield make
 
 
 def test_what_does_not_fit_in_ram_is_read_from_the_disk(warmfs, web_folder, transport):
@@ -208,11 +187,6 @@ def flip_bytes(path):
         for offset in range(5, path.stat().st_size, MIB):
             byte = os.pread(file.fileno(), 1, offset)
             os.pwrite(file.fileno(), bytes([byte[0] ^ 1]), offset)
-
-
-def scramble(path):
-    with open(path, "r+b") as file:
-        file.write(pattern("noise", path.stat().st_size))
 
 
 def cut_short(path):

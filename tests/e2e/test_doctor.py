@@ -10,9 +10,10 @@ import pytest
 from aws import Keys, MockS3
 from clusters import addresses
 from doctor import Machine, doctor
-from harness import frozen, skip_unavailable
+from etcd_server import Etcd
+from harness import available, frozen
 from origins import tree_of
-from servers import Etcd, Port, Unavailable, wait_until
+from servers import Port, wait_until
 
 PATIENT = ["--worker-timeout", "1m", "--timeout", "2m"]
 
@@ -172,10 +173,7 @@ def test_tcp_is_a_warning_on_a_machine_that_has_rdma(warmfs, directory):
 
 
 def test_it_changes_nothing(warmfs, bucket, running):
-    try:
-        etcd = running(Etcd(warmfs.new_folder()))
-    except Unavailable as reason:
-        skip_unavailable(reason)
+    etcd = running(available(Etcd, warmfs.new_folder()))
     bucket.put("file", b"content")
     assert "fail: no worker is listed" in doctor(warmfs, *etcd.flags()).says("members")
     key = warmfs.new_folder() / "key"

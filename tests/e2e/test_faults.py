@@ -18,7 +18,6 @@ from data import errno_of, fill, pattern
 from harness import KIB, MIB, frozen
 from odd_server import OddServer
 from origins import Bucket, SimulatedBucket, small
-from servers import MinIO
 from watching import EXACT, Top, job, naming
 
 DELAY_S = 0.3
@@ -92,12 +91,6 @@ def test_an_origin_that_answers_nothing_or_throttles(warmfs, running):
         finally:
             serves.set()
             speaks.set()
-
-
-@pytest.fixture
-def own_minio(minio, warmfs, running):
-    """`minio` is only there to skip the test if there is no such program."""
-    return running(MinIO(warmfs.new_folder()))
 
 
 def test_a_close_that_waits_for_the_origin_is_not_stuck_in_the_mount(warmfs, own_minio):

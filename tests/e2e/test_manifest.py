@@ -11,10 +11,11 @@ from contextlib import suppress
 import pytest
 
 from data import errno_of, file_sizes, fill, pattern
-from harness import BLOCK
+from harness import BLOCK, available
 from odd_server import OddServer
 from origins import WebFolder
-from servers import Nginx, Port, spawn, wait_until
+from servers import Port, wait_until
+from web_servers import Nginx
 
 FILES = {"a.jpg": b"first", "d/b c+%.txt": b"second", "d/e/empty": b"",
          "large.bin": pattern(1, BLOCK + 1)}
@@ -25,26 +26,9 @@ TTL = ("--metadata-ttl", "200ms")
 class BlindNginx(Nginx):
     """Shows no index. Some names need a signature or a header, and `json_url` is another origin."""
 
-    def _start(self, log):
-        temporary = "".join(f"{kind}_temp_path temporary;"
-                            for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"])
-        (self.folder / "nginx.conf").write_text(f"""
-            daemon off; master_process off; pid pid; error_log stderr;
-            events {{ worker_connections 1000; }}
-            http {{
-                {temporary}
-                log_format brief '$request_method $status $request_uri';
-                access_log access.log brief;
-                root root;
-                server {{
-                    listen {self.ports[0].address};
-                    location = {self.ready_path} {{ access_log off; return 200; }}
-                    location ~ signed {{ if ($args != "sig=SECRET%2F") {{ return 403; }} }}
-                    location ~ private {{ if ($http_x_key != "open") {{ return 403; }} }}
-                }}
-                server {{ listen {self.ports[1].address}; if ($http_x_key) {{ return 400; }} }}
-            }}""")
-        return spawn([self.path, "-p", self.folder, "-c", "nginx.conf", "-e", "stderr"], log)
+    first_rules = """location ~ signed { if ($args != "sig=SECRET%2F") { return 403; } }
+                     location ~ private { if ($http_x_key != "open") { return 403; } }"""
+    second_rules = "if ($http_x_key) { return 400; }"
 
     def requests(self):
         """How often each "METHOD STATUS NAME" has been answered since the last call."""
@@ -56,9 +40,9 @@ class BlindNginx(Nginx):
 
 
 @pytest.fixture(scope="module")
-def server(scratch, nginx):
+def server(scratch):
     (scratch / "blind").mkdir()
-    with BlindNginx(scratch / "blind") as running:
+    with available(BlindNginx, scratch / "blind") as running:
         yield running
 
 

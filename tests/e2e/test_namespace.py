@@ -12,10 +12,12 @@ import pytest
 
 from arenas import Service
 from clusters import await_fills
-from data import drop_page_cache, errno_of, fill, pattern
+from data import drop_page_cache, errno_of, fill, pattern, scramble
+from harness import available
 from killing import Ambush
 from origins import WebFolder, write_sources
-from servers import Nginx, wait_until
+from servers import wait_until
+from web_servers import Nginx
 
 FILES = {f"d{number % 3}/{number}": pattern(number, 20000) for number in range(12)}
 SMALL = ["--cache-size", "64M"]
@@ -24,7 +26,7 @@ SMALL = ["--cache-size", "64M"]
 @pytest.fixture
 def own_nginx(warmfs, running):
     """One that the test may stop."""
-    return running(Nginx(warmfs.new_folder()))
+    return running(available(Nginx, warmfs.new_folder()))
 
 
 def web_source(nginx, has_manifest):
@@ -194,11 +196,6 @@ def test_a_version_that_was_given_up_does_not_come_back_with_an_heir(warmfs, own
     assert mount.worker()["filled_bytes"] == 0
 
 
-def fill_with_garbage(file):
-    with open(file, "r+b") as opened:
-        opened.write(pattern(1, file.stat().st_size))
-
-
 def cut_short(file):
     os.truncate(file, 2 * mmap.PAGESIZE)
 
@@ -211,7 +208,7 @@ def flip_every_size(file):
         opened.write(bytes_before.replace(size, other))
 
 
-@pytest.mark.parametrize("damage", [fill_with_garbage, cut_short, flip_every_size])
+@pytest.mark.parametrize("damage", [scramble, cut_short, flip_every_size])
 @pytest.mark.parametrize("is_met", [False, True], ids=["at the take-over", "while serving"])
 def test_a_damaged_namespace_is_set_aside_and_paths_work_at_once(warmfs, directory, damage, is_met):
     fill(directory, FILES)

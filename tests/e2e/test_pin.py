@@ -1,7 +1,6 @@
 """warmfs pin and warmfs unpin."""
 
 import mmap
-import os
 import shutil
 import signal
 from pathlib import Path
@@ -10,7 +9,7 @@ import pytest
 
 from clusters import await_total, await_up, total, workers_flags
 from data import fill, pattern
-from harness import BLOCK, KIB, MIB, skip_unavailable
+from harness import BLOCK, KIB, MIB
 from odd_server import OddServer
 from orders import TREE, TREE_BYTES, Cluster, blocks, cached, failures, holding_back, order
 from servers import wait_until
@@ -238,29 +237,23 @@ def test_a_damaged_ledger_does_not_end_a_live_mount(warmfs, directory):
     assert order(warmfs, "pin", mount.path)["cached_bytes"] == pinned(mount) == 4
 
 
-def test_a_full_disk_refuses_pins_but_not_their_release(warmfs, directory):
-    if os.geteuid() != 0:
-        skip_unavailable("only root can make a small filesystem")
+def test_a_full_disk_refuses_pins_but_not_their_release(warmfs, directory, filesystem):
     fill(directory, {str(number): b"x" for number in range(300)})
-    state = warmfs.new_folder()
-    warmfs.execute("mount", "-t", "tmpfs", "-o", "size=2m,mode=700", "small", state)
-    try:
-        worker = warmfs.worker("--source", directory.url, "--state-dir", state)
-        mount = warmfs.mount(directory.url, "--workers", worker.address,
-                             "--metadata-ttl", "forever")
-        assert cached(warmfs, mount.path) == 0
-        room = shutil.disk_usage(state).free
-        for left in range(0, 48 * KIB, 4 * KIB):
-            (state / "ballast").write_bytes(bytes(room - left))
-            assert "pins.mdb" in order(warmfs, "pin", mount.path, status=1)["error"]
-            assert pinned(mount) == 0
-        (state / "ballast").unlink()
-        assert order(warmfs, "pin", mount.path)["cached_bytes"] == pinned(mount) == 300
+    state = filesystem("tmpfs", 2)
+    state.chmod(0o700)
+    worker = warmfs.worker("--source", directory.url, "--state-dir", state)
+    mount = warmfs.mount(directory.url, "--workers", worker.address, "--metadata-ttl", "forever")
+    assert cached(warmfs, mount.path) == 0
+    room = shutil.disk_usage(state).free
+    for left in range(0, 48 * KIB, 4 * KIB):
+        (state / "ballast").write_bytes(bytes(room - left))
+        assert "pins.mdb" in order(warmfs, "pin", mount.path, status=1)["error"]
+        assert pinned(mount) == 0
+    (state / "ballast").unlink()
+    assert order(warmfs, "pin", mount.path)["cached_bytes"] == pinned(mount) == 300
 
-        (state / "ballast").write_bytes(bytes(shutil.disk_usage(state).free))
-        assert order(warmfs, "unpin", mount.path)["unpinned_bytes"] == 300
-    finally:
-        warmfs.execute("umount", "--lazy", state)
+    (state / "ballast").write_bytes(bytes(shutil.disk_usage(state).free))
+    assert order(warmfs, "unpin", mount.path)["unpinned_bytes"] == 300
 
 
 def test_pins_larger_than_ram_lie_on_the_disk_and_come_back_from_it(warmfs, directory):

@@ -8,8 +8,8 @@ from contextlib import closing
 import pytest
 
 from aws import CloudMinIO, Keys, MockS3, Proxy, logs
-from harness import MIB, skip_unavailable
-from servers import Port, Unavailable
+from harness import MIB, available
+from servers import Port
 from writing import brief
 
 ENV = Keys.named("first").env
@@ -19,11 +19,7 @@ AWKWARD = ["a b", "a+b", "a%20b", "k=1&x/f", "t~", "a\x03b", "c\r", "d&e", "é'<
 
 @pytest.fixture(scope="module")
 def cloud(tmp_path_factory):
-    try:
-        server = CloudMinIO(tmp_path_factory.mktemp("cloud"))
-    except Unavailable as reason:
-        skip_unavailable(reason)
-    with server:
+    with available(CloudMinIO, tmp_path_factory.mktemp("cloud")) as server:
         yield server
 
 

@@ -14,7 +14,6 @@ from data import drop_page_cache, file_sizes, fill, pattern
 from orders import order
 from origins import tree_of
 from servers import Port, wait_until
-from test_disk import filesystem  # noqa: F401
 from watching import scrape
 
 SMALL = ["--cache-size", "64M"]
@@ -103,7 +102,7 @@ def failed_writes(address):
 
 @pytest.mark.parametrize("when", ["at the start", "without inodes", "later"])
 def test_a_full_state_disk_fails_no_look_up_and_no_read(warmfs, directory, running, when,
-                                                        filesystem):  # noqa: F811
+                                                        filesystem):
     files = fill(directory, {f"{number % 4}/{number}": pattern(number, 100)
                              for number in range(400)})
     state, port = filesystem("tmpfs", 1), running(closing(Port()))
@@ -151,7 +150,7 @@ def test_a_full_state_disk_fails_no_look_up_and_no_read(warmfs, directory, runni
 
 
 def test_an_heir_outlasts_a_full_tmpfs_from_which_the_namespace_was_removed(
-        warmfs, directory, filesystem):  # noqa: F811
+        warmfs, directory, filesystem):
     files = fill(directory, {f"{number}": b"bytes" for number in range(100)})
     state = filesystem("tmpfs", 1)
     mount = warmfs.mount(directory.url, *SMALL, "--state-dir", state)

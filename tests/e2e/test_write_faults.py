@@ -2,15 +2,13 @@
 
 import errno
 import os
-import subprocess
-from tempfile import TemporaryDirectory
 
 import pytest
 
 from data import errno_of, fill, pattern
 from harness import MIB
 from origins import Bucket, Directory
-from servers import MinIO, wait_until
+from servers import wait_until
 from writing import (LARGE, Writer, assert_holds, assert_stored, await_kept, await_releases,
                      await_tree, read_anew, write_all)
 
@@ -29,13 +27,6 @@ def mount_locked(mount_rw, writable):
     (writable.root / "locked").chmod(0o555)
     yield lambda *flags, **options: mount_rw(writable, *flags, under=under, **options)
     (writable.root / "locked").chmod(0o755)
-
-
-@pytest.fixture
-def own_minio(minio, scratch):
-    """One to kill. The fixture `minio` skips the test if there is none to be had."""
-    with TemporaryDirectory(dir=scratch) as folder, MinIO(folder) as server:
-        yield server
 
 
 @pytest.mark.parametrize("size", [1000, LARGE], ids=["small", "large"])
@@ -124,17 +115,13 @@ def test_read_only_credentials_read_and_fail_to_write(warmfs, mount_rw, bucket):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can mount a small filesystem")
-def test_a_full_directory_keeps_its_old_file(warmfs, mount_rw):
-    small, data = Directory(warmfs.new_folder()), pattern(3, 2 * MIB)
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1M", "small", small.root], check=True)
-    try:
-        small.put("file", b"old")
-        mount = mount_rw(small)
-        assert errno_of(lambda: (mount / "file").write_bytes(data)) == errno.ENOSPC
-        await_kept(mount, f"{small.url}file", data)
-        assert_holds(mount, small, {"file": b"old"})
-    finally:
-        subprocess.run(["umount", "--lazy", small.root], check=True)
+def test_a_full_directory_keeps_its_old_file(mount_rw, filesystem):
+    small, data = Directory(filesystem("tmpfs", 1)), pattern(3, 2 * MIB)
+    small.put("file", b"old")
+    mount = mount_rw(small)
+    assert errno_of(lambda: (mount / "file").write_bytes(data)) == errno.ENOSPC
+    await_kept(mount, f"{small.url}file", data)
+    assert_holds(mount, small, {"file": b"old"})
 
 
 @pytest.mark.parametrize("size", [1000, LARGE], ids=["small", "large"])

@@ -4,7 +4,6 @@ import errno
 import mmap
 import os
 import random
-import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -23,11 +22,8 @@ needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can mount a
 
 
 @pytest.fixture
-def small_disk(warmfs):
-    path = warmfs.new_folder()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4M", "small", path], check=True)
-    yield path
-    subprocess.run(["umount", "--lazy", path], check=True)
+def small_disk(filesystem):
+    return filesystem("tmpfs", 4)
 
 
 @contextmanager

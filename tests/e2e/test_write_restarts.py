@@ -10,12 +10,11 @@ import threading
 
 import pytest
 
-from data import errno_of, fill, pattern
+from data import errno_of, fill, pattern, scramble
 from harness import MIB
 from killing import await_heir, crash, killed_often
 from origins import Bucket
 from servers import wait_until
-from test_namespace import fill_with_garbage
 from writing import (LARGE, Usher, Writer, assert_holds, assert_stored, await_kept,
                      await_releases, brief, need_module, needs_resend, read_anew, write_all)
 
@@ -192,7 +191,7 @@ def test_names_that_the_kernel_knows_can_be_changed_after_a_rebuild(warmfs, moun
     state = warmfs.new_folder()
     mount = mount_rw(directory, "--state-dir", state, "--metadata-ttl", "forever")
     assert (mount / "removed").exists() and (mount / "moved").exists()
-    fill_with_garbage(state / "namespace-1.mdb")
+    scramble(state / "namespace-1.mdb")
     crash(mount)
     (mount / "removed").unlink()
     (mount / "moved").rename(mount / "new")

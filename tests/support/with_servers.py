@@ -14,7 +14,9 @@ import sys
 import tempfile
 from contextlib import ExitStack
 
-from servers import Apache, MinIO, Nginx, Python, Unavailable, isolated_environment
+from s3_server import MinIO
+from servers import Unavailable, isolated_environment
+from web_servers import Apache, Nginx, Python
 
 
 def minio_variables(minio):
