@@ -4,18 +4,14 @@ import hashlib
 import http.client
 import json
 import re
-import select
-import socket
 import ssl
-import threading
 import time
 from calendar import timegm
-from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 from urllib.parse import parse_qsl, quote_plus, unquote
 from xml.sax.saxutils import escape
 
+from mocks import Mock
 from s3_server import AMZ_DATE, MinIO, signature
 from servers import make_certificate
 
@@ -78,45 +74,17 @@ class CloudMinIO(MinIO):
         return Keys(*self.temporary_credentials(*statements).values())
 
 
-class Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def serve(self):
-        self.body = self.rfile.read(int(self.headers.get("content-length", 0)))
-        self.server.requests.append((self.command, self.path))
-        if not (answer := self.server.answer(self)):
-            return
-        status, body, headers = answer
-        body = body if isinstance(body, bytes) else body.encode()
-        self.send_response_only(status)
-        self.send_header("Date", self.date_time_string(time.time() + self.server.ahead_s))
-        for name, value in {"Content-Length": len(body), **headers}.items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(b"" if self.command == "HEAD" else body)
-
-    do_GET = do_HEAD = do_PUT = do_POST = do_CONNECT = serve
-
-
-class Mock(ThreadingHTTPServer):
-    """A context manager. `answer` gives a request's status, body and headers."""
-
-    request_queue_size = 128
-    ahead_s = 0
+class MockService(Mock):
+    """A subclass has answer(request), which gives the status, the body and the headers."""
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
-        self.requests = []
+        super().__init__()
+        self.url = f"http://{self.address}"
 
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
-        return self
-
-    def __exit__(self, *exception):
-        self.shutdown()
-        self.server_close()
+    def serve(self, request):
+        request.read_body()
+        status, body, headers = self.answer(request)
+        request.reply(status, body if isinstance(body, bytes) else body.encode(), headers)
 
 
 def signer_of(request, accepted):
@@ -140,7 +108,7 @@ def signer_of(request, accepted):
     return keys, found[2]
 
 
-class MockS3(Mock):
+class MockS3(MockService):
     """The bucket "bucket". Its attributes are its quirks, and may change while it serves."""
 
     region = "us-east-1"
@@ -230,7 +198,7 @@ class MockS3(Mock):
         return 200, f"<ListBucketResult>{xml}</ListBucketResult>", {}
 
 
-class Issuer(Mock):
+class Issuer(MockService):
     """STS, a container's agent and the instance metadata service. Each grant is of new keys."""
 
     lifetime_s = 3600
@@ -285,21 +253,3 @@ class Issuer(Mock):
         xml = "".join(f"\n  <{name}>{value}</{name}>" for name, value in keys.items())
         return 200, (f"<{action}Response><{action}Result><Credentials>{xml}</Credentials>"
                      f"</{action}Result></{action}Response>"), {}
-
-
-class Proxy(Mock):
-    """Tunnels to one server on loopback, whatever host is asked for."""
-
-    def __init__(self, address):
-        super().__init__()
-        self.port = int(address.split(":")[1])
-
-    def answer(self, request):
-        if request.command != "CONNECT":
-            return 403, "", {}
-        request.close_connection = True
-        with socket.create_connection(("127.0.0.1", self.port)) as server, suppress(OSError):
-            request.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
-            ends = {request.connection: server, server: request.connection}
-            while data := (end := select.select(list(ends), [], [])[0][0]).recv(1 << 16):
-                ends[end].sendall(data)

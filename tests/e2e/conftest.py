@@ -16,9 +16,9 @@ pytest.register_assert_rewrite("benching", "data", "doctor", "harness", "mirror"
 from agents import Agents  # noqa: E402
 from harness import Warmfs, available, keep_mounts_apart, skip_unavailable  # noqa: E402
 from origins import Bucket, Directory, WebFolder  # noqa: E402
+from relays import Meddler, Usher  # noqa: E402
 from s3_server import MinIO  # noqa: E402
 from web_servers import Apache, Nginx, Python  # noqa: E402
-from writing import Meddler, Usher  # noqa: E402
 
 TIME_LIMIT_S = 180
 

@@ -14,7 +14,7 @@ from clusters import addresses, await_fills, total, workers_flags
 from data import pattern
 from etcd_server import Etcd
 from harness import COMMAND_LIMIT_S, KIB, MIB, available, children
-from held_server import HeldServer
+from odd_server import HeldServer
 from servers import wait_until
 
 

@@ -13,7 +13,7 @@ from benching import await_measuring, finish, start
 from clusters import await_fills
 from data import pattern
 from harness import KIB, MIB
-from held_server import HeldServer
+from odd_server import HeldServer
 from origins import tree_of
 from servers import wait_until
 

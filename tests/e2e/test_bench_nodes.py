@@ -2,11 +2,7 @@
 
 import os
 import re
-import select
 import signal
-import socket
-import threading
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -14,8 +10,9 @@ import pytest
 from agents import Agents
 from benching import PATIENT, finish
 from harness import KIB, MIB, frozen
-from held_server import HeldServer
 from network import Network
+from odd_server import HeldServer
+from relays import Breaker
 from servers import Port, wait_until
 
 META = ["meta", ".", "--files", 20, "--dirs", 2, "--threads", 2]
@@ -207,34 +204,12 @@ def test_a_run_cleans_up_when_its_agent_is_ended(warmfs, agents, folder, ending)
     assert not list(folder.iterdir())
 
 
-def relay_badly(listener, address, connections):
-    """Breaks each connection behind its sixth request, of which the answer is lost."""
-    host, port = address.split(":")
-    with suppress(OSError):
-        while True:
-            with listener.accept()[0] as near, socket.create_connection((host, int(port))) as far:
-                connections.append(near)
-                requests = 0
-                while requests < 6:
-                    source = select.select([near, far], [], [])[0][0]
-                    if not (data := source.recv(65536)):
-                        break
-                    (far if source is near else near).sendall(data)
-                    requests += source is near
-
-
 def test_calls_that_are_sent_again_take_effect_once(warmfs, agents, folder):
-    agent, connections = agents.add(folder), []
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        relay = threading.Thread(target=relay_badly, args=(listener, agent.address, connections))
-        relay.start()
-        agent.address = "%s:%d" % listener.getsockname()
-        try:
-            result = agents.run(*META, "--repeat", 2)
-        finally:
-            listener.shutdown(socket.SHUT_RDWR)
-            relay.join()
-    assert len(connections) > 3 and agent.log.read_text().count("has begun") == 1
+    agent = agents.add(folder)
+    with Breaker(agent.address) as relay:
+        agent.address = relay.address
+        result = agents.run(*META, "--repeat", 2)
+    assert len(relay.connections) > 3 and agent.log.read_text().count("has begun") == 1
     assert [len(phase["runs"]["seconds"]) for phase in result["phases"]] == [2] * 6
 
 

@@ -21,7 +21,8 @@ from etcd_server import Etcd
 from harness import BLOCK, MIB, available, frozen, suspend
 from load import Readers
 from network import Network
-from odd_server import NarrowPath, OddServer, Relay, relayed
+from odd_server import OddServer
+from relays import NarrowPath, Relay, relayed
 from servers import Port, wait_until
 from watching import METRICS, await_peers
 

@@ -11,8 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from aws import Issuer, Keys, Mock, MockS3, logs
+from aws import Issuer, Keys, MockS3, logs
 from data import errno_of
+from relays import Proxy
 from servers import wait_until
 
 FIRST, SECOND = Keys.named("first"), Keys.named("second")
@@ -101,7 +102,7 @@ def test_the_order_is_that_of_the_aws_cli(warmfs, s3, issuer, services):
     assert signer(warmfs, s3, env=env) == keys["config"]
     write(warmfs, config="")
     assert signer(warmfs, s3, env=env) == issuer.granted[1]
-    assert issuer.requests[1:] == [("GET", "/container")]
+    assert issuer.requests[1:] == ["GET /container"]
     assert signer(warmfs, s3, env=services["instance"]) == issuer.granted[2]
 
 
@@ -202,14 +203,13 @@ def test_a_service_that_refuses(warmfs, s3, issuer, services):
 def test_nearby_services_are_not_asked_through_a_proxy(warmfs, s3, issuer, services):
     container = services["container"] | {"AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE": "",
                                          "AWS_CONTAINER_AUTHORIZATION_TOKEN": issuer.password}
-    with Mock() as proxy:
-        proxy.answer = lambda request: (403, "", {})
+    with Proxy() as proxy:
         for env in [container, services["instance"]]:
             issuer.failures = 1
             assert signer(warmfs, s3, "--proxy", "none",
                           env=env | {"http_proxy": proxy.url}) == issuer.granted[-1]
             assert "access denied" in refusal(warmfs, s3, "--proxy", proxy.url, env=env)
-    assert all(target.startswith(s3.url) for _, target in proxy.requests)
+    assert all(request.split()[1].startswith(s3.url) for request in proxy.requests)
 
 
 @pytest.mark.parametrize("service", ["web identity", "container", "instance"])
@@ -296,7 +296,7 @@ def test_keys_that_expire_while_their_issuer_is_down_are_an_outage(warmfs, s3, i
     assert (mounted / "file").read_bytes() == b"content"
     del issuer.answer, s3.vet
     wait_until(lambda: os.access(mounted / "1", os.F_OK), "the outage to end")
-    assert all("list-type=2" in target for _, target in s3.requests if "?" in target)
+    assert all("list-type=2" in request for request in s3.requests if "?" in request)
 
 
 def test_an_issuer_that_has_only_expired_keys_is_down(warmfs, s3, issuer, services):

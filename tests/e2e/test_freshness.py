@@ -13,8 +13,9 @@ import pytest
 
 from data import drop_page_cache, errno_of, fill, pattern
 from harness import BLOCK
-from odd_server import OddServer, Relay, relayed
+from odd_server import OddServer
 from orders import cached
+from relays import Relay, relayed
 from servers import wait_until
 
 either_worker = pytest.mark.parametrize("transport", ["embedded", "shm"])

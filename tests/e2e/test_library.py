@@ -14,7 +14,7 @@ from data import fill, pattern
 from harness import BLOCK, KIB, suspend
 from library import BUILD, LIBRARY, SIZE_UNKNOWN, Connection, job
 from library_jobs import BYTES, FILES, fails
-from odd_server import Corrupter
+from relays import Corrupter
 from servers import Port, wait_until
 
 ROOT = Path(__file__).parents[2]

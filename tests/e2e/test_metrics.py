@@ -13,7 +13,8 @@ import pytest
 from clusters import addresses, await_fills
 from data import errno_of, fill, pattern, read_all
 from harness import BLOCK, KIB, MIB, frozen
-from odd_server import OddServer, Relay, relayed
+from odd_server import OddServer
+from relays import Relay, relayed
 from servers import Port, wait_until
 from watching import EXACT, METRICS, meter
 

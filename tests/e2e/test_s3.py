@@ -7,8 +7,9 @@ from contextlib import closing
 
 import pytest
 
-from aws import CloudMinIO, Keys, MockS3, Proxy, logs
+from aws import CloudMinIO, Keys, MockS3, logs
 from harness import MIB, available
+from relays import Proxy
 from servers import Port
 from writing import brief
 
@@ -59,7 +60,7 @@ def test_minio_in_another_region_through_a_proxy(warmfs, cloud, name, style):
                              "--proxy", proxy.url, env=cloud.credentials)
         assert tree(mount) == {key: key.encode() for key in AWKWARD} | {"file": b"content"}
     host = cloud.endpoint.removeprefix("https://")
-    assert set(proxy.requests) == {("CONNECT", f"{name}.{host}" if style == "virtual" else host)}
+    assert set(proxy.requests) == {"CONNECT " + (f"{name}.{host}" if style == "virtual" else host)}
     assert logs(warmfs).count(f"region {cloud.region}") == 1
 
 
@@ -104,7 +105,7 @@ region = {cloud.region}
         mount = warmfs.mount(f"s3://{name}/p", "--profile", "data",
                              env={"AWS_CONFIG_FILE": "config", "https_proxy": proxy.url})
         assert tree(mount) == {"file": b"content"}
-    assert {host.split(".")[0] for _, host in proxy.requests} == {"s3", name}
+    assert {request.split()[1].split(".")[0] for request in proxy.requests} == {"s3", name}
     assert "asking in the region" not in logs(warmfs)
 
 
@@ -192,7 +193,7 @@ def test_a_store_that_refuses_head(warmfs, s3, status):
     s3.head_status, s3.page_keys = status, 1
     s3.objects = {f"{number:03}": b"" for number in range(200)} | {"z": b"content", "y": b""}
     assert [(mount / name).read_bytes() for name in "zy"] == [b"content", b""]
-    assert [method for method, _ in s3.requests].count("HEAD") == 1
+    assert sum(request.startswith("HEAD ") for request in s3.requests) == 1
 
 
 def test_a_store_that_decodes_gzip_unless_it_is_accepted(warmfs, s3):
@@ -213,7 +214,7 @@ def test_a_store_that_decodes_gzip_unless_it_is_accepted(warmfs, s3):
     mount = warmfs.mount(*s3.source, "--manifest", "list", env=ENV)
     assert (mount / "packed").stat().st_size == len(stored)
     assert (mount / "packed").read_bytes() == stored
-    assert ("HEAD", "/bucket/packed") in s3.requests
+    assert "HEAD /bucket/packed" in s3.requests
 
 
 def test_an_object_that_cannot_be_asked_about_is_not_denied_with_its_folder(warmfs, s3):
@@ -238,7 +239,8 @@ def test_a_listing_of_another_prefix_does_not_make_a_folder(warmfs, s3):
 def test_a_refusal_teaches_how_to_ask(warmfs, s3, quirk, value, words, at_first):
     if at_first:
         setattr(s3, quirk, value)
-    mount = warmfs.mount("s3://bucket", "--endpoint", f"http://localhost:{s3.server_port}", env=ENV)
+    mount = warmfs.mount("s3://bucket", "--endpoint", s3.url.replace("127.0.0.1", "localhost"),
+                         env=ENV)
     setattr(s3, quirk, value)
     assert (mount / "file").read_bytes() == b"content"
     assert 1 <= len(s3.refusals) <= (1 if at_first else 3)

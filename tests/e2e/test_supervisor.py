@@ -19,7 +19,7 @@ import pytest
 
 from data import errno_of, fill, pattern, write_pattern
 from harness import BLOCK, MIB, Mount, frozen, skip_unavailable, states
-from held_server import HeldServer
+from odd_server import HeldServer
 from readers import Readers, need_resend
 from servers import Port, wait_until
 

@@ -9,7 +9,7 @@ import pytest
 from data import fill, pattern, write_pattern
 from guests import need_guest
 from harness import BLOCK, MIB
-from held_server import HeldServer
+from odd_server import HeldServer
 from readers import Readers, kernel_resends
 
 FILES = {"large": pattern(1, BLOCK + 1), "small": b"small"}

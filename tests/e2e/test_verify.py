@@ -9,7 +9,7 @@ import pytest
 from arenas import EXACT, FILES, Service, await_worker, causes, read_all, scribble
 from data import errno_of, fill, pattern
 from harness import BLOCK, KIB
-from odd_server import Corrupter
+from relays import Corrupter
 from servers import Port
 from watching import METRICS, meter
 

@@ -10,7 +10,8 @@ import pytest
 
 from data import assert_same_tree, errno_of, in_parallel, pattern, write_pattern
 from harness import BLOCK, MIB
-from odd_server import OddServer, Relay, relayed
+from odd_server import OddServer
+from relays import Relay, relayed
 from servers import wait_until
 
 AWKWARD_NAMES = [

@@ -4,20 +4,16 @@ A child that is forked while a test holds a file open sends a FLUSH of its own, 
 is such a child. So a test that runs commands meanwhile leaves the open file to a Writer.
 """
 
-import http.client
 import importlib
 import os
 import subprocess
-import threading
 import zlib
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import pytest
 
 from harness import COMMAND_LIMIT_S, MIB, skip_unavailable
-from odd_server import Handler, Mock
 from origins import tree_of
 from readers import kernel_resends
 from servers import wait_until
@@ -127,61 +123,3 @@ class Writer:
     def __exit__(self, *exception):
         self._process.kill()
         self._process.wait()
-
-
-class ChangeHandler(Handler):
-    do_PUT = do_POST = do_DELETE = Handler.do_GET
-
-
-class Meddler(Mock):
-    """Stands before an S3 server. `intercept` may answer a request, or change its `body`.
-
-    `observe` is called once the server has answered a request, and before the client has.
-    """
-
-    def __init__(self, url):
-        super().__init__()
-        self._listener.RequestHandlerClass = ChangeHandler
-        self._address = urlsplit(url).netloc
-        self.intercept = lambda request: False
-        self.observe = lambda request: None
-
-    def serve(self, request):
-        length = int(request.headers["Content-Length"] or 0)
-        request.body = bytearray(request.rfile.read(length))
-        if len(request.body) < length:
-            raise ConnectionAbortedError
-        if self.intercept(request) is not False:
-            return
-        connection = http.client.HTTPConnection(self._address)
-        connection.request(request.command, request.path, request.body or None,
-                           {name: value for name, value in request.headers.items()
-                            if name.lower() != "expect"})
-        answer = connection.getresponse()
-        body = answer.read()
-        connection.close()
-        self.observe(request)
-        request.send_response_only(answer.status)
-        for name, value in answer.getheaders():
-            if name not in ["Transfer-Encoding", "Connection"]:
-                request.send_header(name, value)
-        if "Content-Length" not in answer.headers:
-            request.send_header("Content-Length", len(body))
-        request.end_headers()
-        request.wfile.write(body)
-
-
-class Usher(Meddler):
-    """Sees each request through to its end, in order of arrival, even if its client dies.
-
-    MinIO gives up a PUT whose client has gone, and may leave a folder on its own disk. Once that
-    key is removed, it lists the folder as a prefix, under which there is nothing.
-    """
-
-    def __init__(self, url):
-        super().__init__(url)
-        self._turn = threading.Lock()
-
-    def serve(self, request):
-        with self._turn:
-            super().serve(request)
