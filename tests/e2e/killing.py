@@ -7,12 +7,15 @@ import ctypes
 import os
 import platform
 import random
+import re
 import signal
 import struct
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import count, takewhile
+
+import pytest
 
 from harness import children, skip_unavailable
 from servers import wait_until
@@ -31,6 +34,18 @@ AT_A_CALL, ENTRY = signal.SIGTRAP | 0x80, 1
 
 libc = ctypes.CDLL(None, use_errno=True)
 libc.ptrace.argtypes = [ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p]
+
+
+def kernel_resends():
+    return tuple(map(int, re.match(r"(\d+)\.(\d+)", os.uname().release).groups())) >= (6, 9)
+
+
+def need_resend():
+    if not kernel_resends():
+        skip_unavailable("before Linux 6.9, requests in flight fail with their process")
+
+
+needs_resend = pytest.mark.skipif(not kernel_resends(), reason="Linux resends requests from 6.9")
 
 
 def await_heir(mount):

@@ -10,7 +10,7 @@ import pytest
 from data import assert_same_tree, empty_page_cache, file_sizes, write_pattern
 from fashion import PACKAGE, SCRIPT, write_images
 from harness import GIB, MIB, skip_unavailable
-from readers import need_resend
+from killing import need_resend
 from servers import wait_until
 
 BIG = os.environ.get("WARMFS_TEST_BIG") == "true"

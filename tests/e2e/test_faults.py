@@ -18,7 +18,8 @@ from data import errno_of, fill, pattern
 from harness import KIB, MIB, frozen
 from odd_server import OddServer
 from origins import Bucket, SimulatedBucket, small
-from watching import EXACT, Top, job, naming
+from readers import job
+from watching import EXACT, Top, naming
 
 DELAY_S = 0.3
 FILES = {f"{number}": pattern(number, 256 * KIB) for number in range(128)}

@@ -12,9 +12,10 @@ import pytest
 
 from data import fill, pattern
 from harness import KIB, skip_unavailable
+from readers import job
 from servers import CACHE, wait_until
-from watching import (METRICS, MONITORING, Prometheus, Top, dashboard_queries, job,
-                      metrics_address, scrape)
+from watching import (METRICS, MONITORING, Prometheus, Top, dashboard_queries, metrics_address,
+                      scrape)
 
 FILES = {f"{number}": pattern(number, 256 * KIB) for number in range(64)}
 NEED_VERBS = {"warmfs_rdma_registered_bytes", "warmfs_rdma_connections"}

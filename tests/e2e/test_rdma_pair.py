@@ -4,10 +4,8 @@ import json
 import os
 import re
 import subprocess
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -16,6 +14,7 @@ import pytest
 from data import assert_same_tree, pattern, write_pattern
 from guests import PACKET_BYTES, PAIR_LIMIT_S, play_in_pair, rdma_packets_received, wait_for
 from harness import BLOCK, KIB
+from readers import Repeating
 from servers import wait_until
 from watching import EXACT, METRICS, Prometheus, Top, dashboard_queries, metrics_address, naming
 
@@ -71,47 +70,32 @@ class Orders:
             obeyed.touch()
 
 
-class Readers:
-    """Threads that read one file round and round, and compare every byte."""
+class StridingReaders(Repeating):
+    """They keep one file open, read it round and round, and compare every byte."""
 
-    def __init__(self, path, expected):
-        self._path, self._expected = path, expected
-        self._lock, self._stop, self._threads = threading.Lock(), threading.Event(), []
-        self.bytes = self.longest_pause_s = 0
+    def __init__(self, path, expected, threads=3):
+        super().__init__(*(partial(self._read, count(number * BLOCK, READ_BYTES + 1))
+                           for number in range(threads)))
+        self._file, self._expected = open(path, "rb", buffering=0), expected
+        self.longest_pause_s = 0
 
-    def _read(self, first):
-        with open(self._path, "rb", buffering=0) as file:
-            for offset in count(first, READ_BYTES + 1):
-                offset %= len(self._expected) - READ_BYTES
-                began = time.monotonic()
-                got = os.pread(file.fileno(), READ_BYTES, offset)
-                assert got == self._expected[offset:offset + READ_BYTES], f"wrong at {offset}"
-                with self._lock:
-                    self.bytes += READ_BYTES
-                    self.longest_pause_s = max(self.longest_pause_s, time.monotonic() - began)
-                if self._stop.is_set():
-                    return
+    def __exit__(self, *exception):
+        with self._file:
+            super().__exit__()
 
-    @contextmanager
-    def running(self, threads=3):
-        with ThreadPoolExecutor(threads) as pool:
-            self._threads = [pool.submit(self._read, number * BLOCK) for number in range(threads)]
-            try:
-                yield self
-            finally:
-                self._stop.set()
-        for thread in self._threads:
-            thread.result()
+    def _read(self, offsets):
+        offset, began = next(offsets) % (len(self._expected) - READ_BYTES), time.monotonic()
+        got = os.pread(self._file.fileno(), READ_BYTES, offset)
+        assert got == self._expected[offset:offset + READ_BYTES], f"wrong at {offset}"
+        self.longest_pause_s = max(self.longest_pause_s, time.monotonic() - began)
+
+    @property
+    def bytes(self):
+        return sum(self.counts) * READ_BYTES
 
     def await_bytes(self, size):
         goal = self.bytes + size
-
-        def have_come():
-            for thread in self._threads:
-                assert not thread.done(), thread.exception()
-            return self.bytes >= goal
-
-        wait_until(have_come, "the readers", RECOVERY_LIMIT_S)
+        self.await_that(lambda: self.bytes >= goal, RECOVERY_LIMIT_S)
 
 
 def tcp_segments_received():
@@ -178,7 +162,7 @@ def check_that_readers_ride_out_faults(warmfs, flags, orders):
     mount = warmfs.mount(*flags, *EXACT, "--worker-timeout", "6s")
     await_transport(mount, "rdma")
     before = mount.worker()
-    with Readers(mount / "large", pattern(1, 4 * BLOCK)).running() as readers:
+    with StridingReaders(mount / "large", pattern(1, 4 * BLOCK)) as readers:
         for fault in FAULTS:
             for end, run in [("mount", run_here), ("worker", orders.give)]:
                 readers.longest_pause_s = 0
@@ -217,7 +201,7 @@ def check_that_the_tools_name_a_lossy_link(warmfs, share, mount, orders):
 def check_what_monitoring_sees(warmfs, share, flags, orders):
     """Soft-RoCE has no thermometer, so test_monitoring.py has that panel."""
     mount = warmfs.mount(*flags, "--transport", "rdma", *EXACT, *METRICS)
-    with Readers(mount / "large", pattern(1, 4 * BLOCK)).running():
+    with StridingReaders(mount / "large", pattern(1, 4 * BLOCK)):
         check_that_the_tools_name_a_lossy_link(warmfs, share, mount, orders)
     targets = [metrics_address(mount.log()), WORKER_METRICS]
     with Prometheus(warmfs.new_folder(), targets, interval="2s") as prometheus:

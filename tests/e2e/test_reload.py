@@ -8,9 +8,9 @@ import pytest
 
 from clusters import total, workers_flags
 from data import fill, pattern
-from load import Readers
 from odd_server import OddServer
 from origins import write_sources
+from readers import Readers
 from servers import wait_until
 
 FILES = {str(number): pattern(number, 50000) for number in range(20)}

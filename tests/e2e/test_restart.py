@@ -10,7 +10,7 @@ import pytest
 from clusters import await_fills
 from data import fill, pattern
 from harness import BIN, BLOCK
-from readers import Readers
+from readers import MixedReaders
 
 FILES = {"large": pattern(1, 2 * BLOCK + 1), "small": b"small"}
 
@@ -64,12 +64,12 @@ def target(request, warmfs, installed, directory):
 
 def test_it_moves_to_the_new_program_under_its_readers(warmfs, installed, target):
     mount, name, pid = target
-    with Readers(mount.path, FILES, maps=True) as readers:
+    with MixedReaders(mount.path, FILES, maps=True) as readers:
         for _ in range(3):
             installed.install()
             assert f"restarted {name}" in warmfs.run("restart", name).stderr
             assert program_of(pid()) == str(installed.program)
-            readers.await_progress()
+            readers.go_on()
 
 
 def test_the_cache_stays(warmfs, target):
@@ -100,9 +100,9 @@ def test_the_old_program_returns_if_the_new_one_fails_to_start(warmfs, installed
     installed.install()
     installed.program.write_bytes(  # a release that has dropped a flag
         installed.program.read_bytes().replace(b"cache-size\0", b"cache-room\0"))
-    with Readers(mount.path, FILES) as readers:
+    with MixedReaders(mount.path, FILES) as readers:
         result = warmfs.run("restart", name, check=False)
-        readers.await_progress()
+        readers.go_on()
     assert result.returncode == 1 and "as the new program failed" in result.stderr
     assert "it does not take the same flags" in result.stderr
     assert program_of(pid()) == old

@@ -14,7 +14,7 @@ from clusters import await_fills
 from data import drop_page_cache, fill, pattern
 from fashion import SCRIPT, write_images
 from harness import BLOCK, KIB
-from readers import kernel_resends, need_resend
+from killing import kernel_resends, need_resend
 from servers import wait_until
 
 IMAGES = 600

@@ -19,8 +19,9 @@ import pytest
 
 from data import errno_of, fill, pattern, write_pattern
 from harness import BLOCK, MIB, Mount, frozen, skip_unavailable, states
+from killing import need_resend
 from odd_server import HeldServer
-from readers import Readers, need_resend
+from readers import MixedReaders
 from servers import Port, wait_until
 
 FILES = {"large": pattern(1, 2 * BLOCK + 1), "medium": pattern(2, 300000), "small": b"small"}
@@ -62,11 +63,11 @@ def test_no_read_fails_through_kills(warmfs, mount_through, directory, transport
     mount = mount_through(transport, directory, *flags)
     fill(directory, FILES)
     inode = (mount / "large").stat().st_ino
-    with Readers(mount.path, FILES, maps=True) as readers:
+    with MixedReaders(mount.path, FILES, maps=True) as readers:
         for _ in range(8):  # more than would make a crash loop
             killed = mount.pid
             mount.crash()
-            readers.await_progress()
+            readers.go_on()
     assert (mount / "large").stat().st_ino == inode
     assert f"process {killed} was killed by SIGKILL" in causes(warmfs, mount)
 
@@ -132,9 +133,9 @@ def test_a_frozen_process_is_replaced(warmfs, directory):
     fill(directory, FILES)
     mount = warmfs.mount(directory.url, "--hang-timeout=3s")
     stopped = mount.pid
-    with Readers(mount.path, FILES) as readers:
+    with MixedReaders(mount.path, FILES) as readers:
         mount.crash(signal.SIGSTOP)
-        readers.await_progress()
+        readers.go_on()
     assert f"process {stopped} was frozen" in mount.log()
 
 

@@ -9,8 +9,9 @@ import pytest
 from data import fill, pattern, write_pattern
 from guests import need_guest
 from harness import BLOCK, MIB
+from killing import kernel_resends
 from odd_server import HeldServer
-from readers import Readers, kernel_resends
+from readers import MixedReaders
 
 FILES = {"large": pattern(1, BLOCK + 1), "small": b"small"}
 
@@ -25,14 +26,14 @@ def in_guest():
 def test_a_restart_fails_no_read_and_a_kill_hangs_none(warmfs, directory):
     fill(directory, FILES)
     mount = warmfs.mount(directory.url, "--cache-size=16M")
-    with Readers(mount.path, FILES, may_fail=True) as readers:
+    with MixedReaders(mount.path, FILES, may_fail=True) as readers:
         mount.restart()
-        readers.await_progress()
+        readers.go_on()
         assert not readers.errors
         for _ in range(2):
             mount.crash()
-            readers.await_progress()
-    assert {error.errno for _, _, error in readers.errors} <= {errno.ECONNABORTED, errno.EIO}
+            readers.go_on()
+    assert {error.errno for error in readers.errors} <= {errno.ECONNABORTED, errno.EIO}
 
 
 def test_a_request_in_flight_fails_and_its_file_reads_on(warmfs):

@@ -14,8 +14,9 @@ import pytest
 
 from data import fill, pattern
 from harness import KIB, frozen, suspend
+from readers import job
 from servers import Port, wait_until
-from watching import METRICS, Top, job, meter
+from watching import METRICS, Top, meter
 
 SIZE = 64 * KIB
 LEAVE = "\033[?25h\033[?1049l"

@@ -9,9 +9,8 @@ import pytest
 
 from data import errno_of, fill
 from harness import skip_unavailable
-from killing import Ambush, crash
+from killing import Ambush, crash, kernel_resends
 from origins import tree_of
-from readers import kernel_resends
 from servers import wait_until
 from writing import Writer, assert_holds, assert_stored, await_kept, await_releases, read_anew
 

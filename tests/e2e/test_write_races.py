@@ -15,6 +15,7 @@ import pytest
 
 from data import errno_of, fill, pattern
 from harness import KIB, MIB, NOBODY
+from readers import Repeating
 from servers import wait_until
 from writing import Writer, assert_stored, await_releases, brief
 
@@ -33,24 +34,6 @@ def full(disk):
         yield
     finally:
         (disk / "filler").unlink()
-
-
-def beside(lead, *followers):
-    """Repeats each follower on a thread of its own until `lead` returns."""
-    done = threading.Event()
-
-    def repeat(follower):
-        while not done.is_set():
-            follower()
-
-    with ThreadPoolExecutor(len(followers)) as pool:
-        futures = [pool.submit(repeat, follower) for follower in followers]
-        try:
-            lead()
-        finally:
-            done.set()
-        for future in futures:
-            future.result()
 
 
 def test_a_directory_is_used_while_it_is_being_renamed(mount_rw, directory):
@@ -81,7 +64,8 @@ def test_a_directory_is_used_while_it_is_being_renamed(mount_rw, directory):
         assert set(files) <= set(os.listdir(folder))
 
     try:
-        beside(rename, read, replace, list_names)
+        with Repeating(read, replace, list_names):
+            rename()
     finally:
         os.close(folder)
 
@@ -102,7 +86,9 @@ def test_reads_that_begin_while_a_large_directory_is_being_renamed_go_on(mount_r
         assert os.pread(file.fileno(), 10, 0) == b"data"
 
     with ExitStack() as stack:
-        beside(rename, *(partial(read, stack.enter_context(open(path, "rb"))) for path in paths))
+        files = [stack.enter_context(open(path, "rb")) for path in paths]
+        with Repeating(*(partial(read, file) for file in files)):
+            rename()
 
 
 def test_a_file_that_is_opened_while_it_is_being_replaced_can_be_read(mount_rw, bucket, meddled):

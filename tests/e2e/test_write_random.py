@@ -5,10 +5,10 @@ import os
 import pytest
 
 from data import fill, pattern
-from killing import killed_often
+from killing import killed_often, needs_resend
 from mirror import WEIGHTS, Mirror
 from origins import Directory, tree_of
-from writing import await_releases, brief, needs_resend
+from writing import await_releases, brief
 
 ROUNDS, STEPS = 4, 150
 KILLS = int(os.environ.get("WARMFS_TEST_KILLS", 10))

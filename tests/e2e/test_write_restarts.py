@@ -12,12 +12,12 @@ import pytest
 
 from data import errno_of, fill, pattern, scramble
 from harness import MIB
-from killing import await_heir, crash, killed_often
+from killing import await_heir, crash, killed_often, needs_resend
 from origins import Bucket
 from relays import Usher
 from servers import wait_until
 from writing import (LARGE, Writer, assert_holds, assert_stored, await_kept, await_releases, brief,
-                     need_module, needs_resend, read_anew, write_all)
+                     read_anew, write_all)
 
 
 def kill_once(mount, is_due):

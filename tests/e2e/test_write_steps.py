@@ -12,10 +12,10 @@ from itertools import count
 import pytest
 
 from data import fill, pattern
-from killing import Ambush
+from killing import Ambush, needs_resend
 from origins import tree_of
 from servers import wait_until
-from writing import await_stored, await_tree, brief, needs_resend, read_anew
+from writing import await_stored, await_tree, brief, read_anew
 
 pytestmark = [needs_resend, pytest.mark.time_limit(600)]
 

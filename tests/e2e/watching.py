@@ -1,12 +1,8 @@
-"""Ways to watch a running mount or worker, and a job to give it something to show."""
+"""Ways to watch a running mount or worker."""
 
 import json
 import math
 import re
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, build_opener
@@ -66,25 +62,6 @@ def await_peers(worker, count):
     read = meter(worker.log.read_text())
     wait_until(lambda: len(read().labels("peer_up", "peer")) == count == read()("peer_up"),
                "the workers to find each other")
-
-
-@contextmanager
-def job(step, threads=4):
-    """Threads call step(0), step(1) and so on between them. An exception fails the test."""
-    stop, numbers = threading.Event(), count()
-
-    def work():
-        while not stop.is_set():
-            step(next(numbers))
-
-    with ThreadPoolExecutor(threads) as pool:
-        workers = [pool.submit(work) for _ in range(threads)]
-        try:
-            yield
-        finally:
-            stop.set()
-    for worker in workers:
-        worker.result()
 
 
 def naming(finding):
