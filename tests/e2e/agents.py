@@ -1,7 +1,8 @@
 """fsbench's agents, and runs on them."""
 
 from benching import finish, is_measuring, start
-from harness import Worker, children
+from harness import Worker
+from processes import children
 from servers import spawn, wait_until
 
 

@@ -5,12 +5,11 @@ import mmap
 import os
 import signal
 import struct
-from contextlib import suppress
-from pathlib import Path
 
 import data
 from data import pattern
 from harness import BLOCK, KIB
+from processes import descriptors
 from servers import Port, wait_until
 
 FILES = {"large": pattern(1, 2 * BLOCK + 5),
@@ -35,16 +34,11 @@ def scribble(path, sample):
 
 def clear_roster(pid):
     """Leaves an idle worker's blocks unlisted, as if others had taken their slots."""
-    (path, *_) = [fd for fd in Path(f"/proc/{pid}/fd").iterdir() if is_arena(fd)]
+    (path, *_) = descriptors(pid, "arena")
     with open(path, "r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
         (capacity,) = struct.unpack_from("Q", memory, 24)  # see cache/vault_layout.h
         slots, size = 64 * KIB + capacity, (64 * KIB + capacity) // 256
         memory[slots:slots + size] = bytes(size)
-
-
-def is_arena(fd):
-    with suppress(FileNotFoundError):
-        return "arena" in os.readlink(fd)
 
 
 def causes(warmfs, target):

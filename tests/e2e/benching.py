@@ -7,7 +7,8 @@ from contextlib import suppress
 
 import pytest
 
-from harness import COMMAND_LIMIT_S, thread_names
+from harness import COMMAND_LIMIT_S
+from processes import thread_names
 from servers import wait_until
 
 PATIENT = "--worker-timeout=1m"  # a worker that is passed over spoils the counts

@@ -9,12 +9,13 @@ import signal
 import subprocess
 import tempfile
 import threading
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
 import pytest
 
+from processes import marked_with, parent_of
 from servers import Unavailable, isolated_environment, spawn, wait_until
 
 BIN = Path(os.environ.get("WARMFS_TEST_BIN") or Path(__file__).parents[2] / "build" / "bin")
@@ -23,6 +24,7 @@ BLOCK = 4 * MIB
 COMMAND_LIMIT_S = 120
 REFUSAL_LIMIT_S = 20
 NOBODY = 65534
+AS_NOBODY = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
 CLONE_NEWNS, MS_REC, MS_SLAVE, MNT_DETACH = 0x20000, 0x4000, 0x80000, 2
 
 
@@ -64,55 +66,27 @@ def available(server, *args, **options):
         skip_unavailable(reason)
 
 
-def parent_of(pid):
-    return int(re.search(r"PPid:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
-
-
-def states(pid):
-    found = set()
-    for thread in Path(f"/proc/{pid}/task").iterdir():
-        with suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
-            found.add((thread / "stat").read_text().rpartition(") ")[2][0])
-    return found
-
-
-def thread_names(pid):
-    names = []
-    for thread in Path(f"/proc/{pid}/task").iterdir():
-        with suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
-            names.append((thread / "comm").read_text().strip())
-    return names
-
-
-def children(pid):
-    found = []
-    for thread in Path(f"/proc/{pid}/task").iterdir():
-        with suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
-            found += map(int, (thread / "children").read_text().split())
-    return found
-
-
-def suspend(pid):
-    """Its other threads run on after SIGSTOP until the one that takes the signal has had a turn."""
-    os.kill(pid, signal.SIGSTOP)
-    wait_until(lambda: not states(pid) & {"R", "S"}, "a process to stop")
-
-
-@contextmanager
-def frozen(*pids):
-    """Stops the processes in this order, and lets them go on in the reverse."""
-    with ExitStack() as stack:
-        for pid in pids:
-            stack.callback(os.kill, pid, signal.SIGCONT)
-            suspend(pid)
-        yield
-
-
 def patiently(args):
     """A busy machine stalls a sound worker for longer than the default, and that spoils counts."""
     flags = {str(arg).partition("=")[0] for arg in args}
     is_due = "--workers" in flags and "--worker-timeout" not in flags
     return [*args, "--worker-timeout=1m"] if is_due else args
+
+
+class Holder:
+    """A command that makes a namespace, prints "ready", and keeps it until its input ends."""
+
+    def __init__(self, command, why_not, **options):
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+                                         **options)
+        self.pid = self._process.pid
+        if self._process.stdout.readline() != b"ready\n":
+            self.close()
+            skip_unavailable(why_not)
+
+    def close(self):
+        if self._process.returncode is None:
+            self._process.communicate()
 
 
 class Worker:
@@ -284,12 +258,9 @@ class Warmfs:
             shutil.chown(path, NOBODY)
         script = ('mount -t tmpfs dev "$0" && cp -a /dev/fuse "$0" && chmod 666 "$0/fuse" && '
                   'mount --bind "$0/fuse" /dev/fuse && echo ready && exec cat')
-        self._namespace = subprocess.Popen(["unshare", "--mount", "sh", "-c", script, device],
-                                           stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        if self._namespace.stdout.readline() != b"ready\n":
-            skip_unavailable("cannot make a private mount namespace")
-        self._as_user = [*self.in_namespace(), "setpriv", f"--reuid={NOBODY}",
-                         f"--regid={NOBODY}", "--clear-groups", "--pdeathsig=keep"]
+        self._namespace = Holder(["unshare", "--mount", "sh", "-c", script, device],
+                                 "cannot make a private mount namespace")
+        self._as_user = [*self.in_namespace(), *AS_NOBODY, "--pdeathsig=keep"]
 
     def in_namespace(self):
         return ["nsenter", "--mount", f"--target={self._namespace.pid}"] if self._namespace else []
@@ -300,13 +271,10 @@ class Warmfs:
 
     def processes(self):
         """The ids of what this test started, daemons included, known by their environment."""
-        mark = f"WARMFS_STATE_ROOT={self.folder}/".encode()
-        found = set()
-        for process in Path("/proc").glob("[0-9]*"):
-            with suppress(OSError):
-                if mark in (process / "environ").read_bytes():
-                    found.add(int(process.name))
-        return found
+        return marked_with(f"WARMFS_STATE_ROOT={self.folder}/")
+
+    def await_no_processes(self):
+        wait_until(lambda: not self.processes(), "every process to end")
 
     def kill_processes(self):
         for how in [signal.SIGSTOP, signal.SIGKILL]:  # so that no supervisor starts an heir
@@ -336,7 +304,7 @@ class Warmfs:
             for path in self.mount_points():
                 subprocess.run([*self.in_namespace(), "fusermount3", "-uz", path], check=True)
             if self._namespace:
-                self._namespace.communicate()
+                self._namespace.close()
             for log in self.folder.rglob("log"):
                 print(f"--- {log}\n{log.read_text(errors='replace')[-8000:]}")
             reports = "".join(path.read_text() for path in self.reports.iterdir())
@@ -354,4 +322,4 @@ class Warmfs:
             if worker.process.returncode is None:
                 worker.stop()
         assert not self.mount_points()
-        wait_until(lambda: not self.processes(), "every process to end")
+        self.await_no_processes()

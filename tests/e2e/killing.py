@@ -17,7 +17,8 @@ from itertools import count, takewhile
 
 import pytest
 
-from harness import children, skip_unavailable
+from harness import skip_unavailable
+from processes import children
 from servers import wait_until
 
 # The calls by which a process changes what outlives it: records, namespace, staging, store, kernel.

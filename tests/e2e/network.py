@@ -5,20 +5,17 @@ import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-from harness import skip_unavailable
+from harness import Holder
 
 CLONE_NEWNET = 0x40000000
 
 
-class Namespace:
+class Namespace(Holder):
     """`under` runs a command in it."""
 
     def __init__(self):
-        self._holder = subprocess.Popen(["unshare", "--net", "sh", "-c", "echo ready && exec cat"],
-                                        stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        if self._holder.stdout.readline() != b"ready\n":
-            skip_unavailable("only root can make network namespaces")
-        self.pid = self._holder.pid
+        super().__init__(["unshare", "--net", "sh", "-c", "echo ready && exec cat"],
+                         "only root can make network namespaces")
         self.under = ["nsenter", f"--net=/proc/{self.pid}/ns/net"]
         self.ip("link set lo up")
 
@@ -36,9 +33,6 @@ class Namespace:
 
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(enter_and_call).result()
-
-    def close(self):
-        self._holder.communicate()
 
 
 class Host(Namespace):

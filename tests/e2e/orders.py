@@ -11,7 +11,6 @@ from harness import BLOCK
 TREE = {"a/large": pattern(1, 2 * BLOCK + 5), "a/empty": b"", "ab/one block": pattern(2, BLOCK),
         **{f"a/{number % 3}/{number}": pattern(number, 3000) for number in range(60)}}
 TREE_BYTES = sum(map(len, TREE.values()))
-AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 
 
 def blocks(folder, count, seed=0):

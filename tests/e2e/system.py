@@ -1,13 +1,10 @@
 """A machine on which warmfs is installed, as far as mount(8) and systemd can tell."""
 
 import json
-import os
 import shutil
-import subprocess
 from pathlib import Path
 
-from harness import BIN, skip_unavailable
-from servers import wait_until
+from harness import BIN, Holder
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 
@@ -31,11 +28,8 @@ class System:
             mount -t overlay sbin -o lowerdir=sbin:/usr/sbin /usr/sbin
             mount -t overlay etc -o lowerdir=/etc,upperdir=etc,workdir=work /etc
             echo ready && exec cat"""
-        self._holder = subprocess.Popen(["unshare", "--mount", "sh", "-ec", script, layers, BIN],
-                                        stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        if self._holder.stdout.readline() != b"ready\n":
-            self._holder.communicate()
-            skip_unavailable("only root can make a mount namespace with overlays")
+        self._holder = Holder(["unshare", "--mount", "sh", "-ec", script, layers, BIN],
+                              "only root can make a mount namespace with overlays")
         self.pid = self._holder.pid
         self.under = [shutil.which("nsenter"), f"--mount=/proc/{self.pid}/ns/mnt"]
         return self
@@ -58,13 +52,4 @@ class System:
             for row in self.mounts():  # their daemons would keep the namespace, and it them
                 self.run("umount", "--lazy", row["target"])
         finally:
-            self._holder.communicate()
-
-
-def await_no_processes(warmfs):
-    wait_until(lambda: not warmfs.processes(), "the daemon to end")
-
-
-def environment_of(pid):
-    words = Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
-    return dict(os.fsdecode(word).split("=", 1) for word in words if word)
+            self._holder.close()

@@ -13,8 +13,9 @@ from arenas import (BLOCK_COUNT, EXACT, FILES, Service, await_worker, clear_rost
                     scribble)
 from clusters import await_fills
 from data import fill, pattern
-from harness import BLOCK, MIB, NOBODY, frozen, skip_unavailable, states
+from harness import BLOCK, MIB, NOBODY, skip_unavailable
 from orders import blocks, cached, order
+from processes import frozen, states
 from servers import wait_until
 from watching import METRICS, meter
 

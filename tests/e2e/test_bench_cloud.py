@@ -13,8 +13,9 @@ from benching import PATIENT, column, finish, start
 from clusters import addresses, await_fills, total, workers_flags
 from data import pattern
 from etcd_server import Etcd
-from harness import COMMAND_LIMIT_S, KIB, MIB, available, children
+from harness import COMMAND_LIMIT_S, KIB, MIB, available
 from odd_server import HeldServer
+from processes import children
 from servers import wait_until
 
 

@@ -3,10 +3,10 @@
 import json
 import os
 import signal
-from pathlib import Path
 
 from benching import finish, start
 from doctor import Machine
+from processes import memory_kib
 from servers import wait_until
 
 STEPS = ["create", "stat", "open", "list", "rename", "delete"]
@@ -81,10 +81,10 @@ def test_an_interrupt_reports_and_removes_its_folder(warmfs):
 def test_millions_of_files_need_no_memory_for_their_paths(warmfs):
     def peak_kib(files):
         process, _ = start_creating(warmfs, warmfs.new_folder(), files)
-        status = Path(f"/proc/{process.pid}/status").read_text()
+        peak = memory_kib(process.pid, "VmHWM")
         process.send_signal(signal.SIGINT)
         process.communicate()
-        return int(status.split("VmHWM:")[1].split()[0])
+        return peak
 
     assert peak_kib(2500000) - peak_kib(500000) < 100000
 

@@ -5,9 +5,8 @@ import os
 import signal
 import socket
 import subprocess
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from itertools import permutations
-from pathlib import Path
 
 import pytest
 
@@ -15,7 +14,8 @@ from agents import Agents
 from benching import PATIENT, await_measuring, finish, start
 from clusters import await_fills
 from data import write_pattern
-from harness import BLOCK, COMMAND_LIMIT_S, KIB, MIB, frozen, skip_unavailable
+from harness import BLOCK, COMMAND_LIMIT_S, KIB, MIB, skip_unavailable
+from processes import descriptors, frozen
 from servers import Port, wait_until
 
 BRIEF = ["--duration", "20ms", "--warmup", "0", "--size", "16K", "--depth", "2", PATIENT]
@@ -32,12 +32,7 @@ def net(warmfs, *flags):
 
 
 def open_testbeds(worker):
-    found = []
-    for link in Path(f"/proc/{worker.process.pid}/fd").iterdir():
-        with suppress(OSError):
-            if "warmfs-testbed" in os.readlink(link):
-                found.append(link)
-    return found
+    return descriptors(worker.process.pid, "warmfs-testbed")
 
 
 def await_closing(*workers):

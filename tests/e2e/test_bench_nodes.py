@@ -9,9 +9,10 @@ import pytest
 
 from agents import Agents
 from benching import PATIENT, finish
-from harness import KIB, MIB, frozen
+from harness import KIB, MIB
 from network import Network
 from odd_server import HeldServer
+from processes import frozen
 from relays import Breaker
 from servers import Port, wait_until
 
@@ -200,7 +201,7 @@ def test_a_run_cleans_up_when_its_agent_is_ended(warmfs, agents, folder, ending)
     output, _ = run.communicate()
     agent.process.wait()
     assert run.returncode == 1 and ("create" in output) == (ending == signal.SIGTERM)
-    wait_until(lambda: not warmfs.processes(), "the deputy to end")
+    warmfs.await_no_processes()
     assert not list(folder.iterdir())
 
 

@@ -18,9 +18,10 @@ import pytest
 from clusters import addresses, await_up, total, workers_flags
 from data import assert_same_tree, errno_of, fill, in_parallel, pattern, read_all, write_pattern
 from etcd_server import Etcd
-from harness import BLOCK, MIB, available, frozen, suspend
+from harness import BLOCK, MIB, available
 from network import Network
 from odd_server import OddServer
+from processes import frozen, suspend
 from readers import Readers
 from relays import NarrowPath, Relay, relayed
 from servers import Port, wait_until

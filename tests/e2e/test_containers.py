@@ -4,18 +4,15 @@ import errno
 import json
 import os
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
 
-from data import fill, pattern
-from harness import BLOCK, COMMAND_LIMIT_S, NOBODY, Mount, skip_unavailable
+from data import errno_of, fill, pattern
+from harness import AS_NOBODY, BLOCK, COMMAND_LIMIT_S, Holder, Mount
 from servers import spawn, wait_until
-from system import await_no_processes
 
 FILES = {"a": pattern(1, 2 * BLOCK + 1), "d/b": b"b"}
-AS_NOBODY = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
 HOLD = """
 import ctypes, sys
 if ctypes.CDLL(None).mount(b"fuse", sys.argv[1].encode(), b"fuse", 6, sys.argv[2].encode()) == 0:
@@ -25,7 +22,7 @@ if ctypes.CDLL(None).mount(b"fuse", sys.argv[1].encode(), b"fuse", 6, sys.argv[2
 """
 
 
-class Container:
+class Container(Holder):
     """Has /dev/fuse mounted as Apptainer does, in a namespace that the daemon does not share."""
 
     def __init__(self, warmfs, options=""):
@@ -33,13 +30,11 @@ class Container:
         self.fd = os.open("/dev/fuse", os.O_RDWR)
         self.name = f"/dev/fd/{self.fd}"
         options = f"fd={self.fd},rootmode=40000,user_id=0,group_id=0{options}"
-        self._holder = subprocess.Popen(
+        super().__init__(
             ["unshare", "--mount", "/usr/bin/python3", "-Sc", HOLD, self.point, options,
-             str(self.fd)], stdin=subprocess.PIPE, stdout=subprocess.PIPE, pass_fds=[self.fd])
-        if self._holder.stdout.readline() != b"ready\n":
-            skip_unavailable("only root can mount in a namespace of its own")
-        self.under = ["nsenter", "--mount", f"--target={self._holder.pid}"]
-        self.path = Path(f"/proc/{self._holder.pid}/root{self.point}")
+             str(self.fd)], "only root can mount in a namespace of its own", pass_fds=[self.fd])
+        self.under = ["nsenter", "--mount", f"--target={self.pid}"]
+        self.path = Path(f"/proc/{self.pid}/root{self.point}")
 
     def serve(self, *args, under=(), foreground=True):
         """Returns the process that was started, and its log, once it serves or has ended."""
@@ -51,10 +46,6 @@ class Container:
         wait_until(lambda: process.poll() is not None or "mounted" in log.read_text(), "a report")
         return process, log
 
-    def close(self):
-        if self._holder.returncode is None:
-            self._holder.communicate()
-
 
 @pytest.fixture
 def container(warmfs):
@@ -62,12 +53,6 @@ def container(warmfs):
     yield lambda *args: made.append(Container(warmfs, *args)) or made[-1]
     for each in made:
         each.close()
-
-
-def code_of(action):
-    with pytest.raises(OSError) as failure:
-        action()
-    return failure.value.errno
 
 
 @pytest.mark.parametrize("foreground", [True, False])
@@ -86,7 +71,7 @@ def test_a_premount_outlives_crashes_and_ends_with_its_container(warmfs, contain
     assert not warmfs.mount_points()
     inside.close()
     assert process.wait(COMMAND_LIMIT_S) == 0, log.read_text()
-    await_no_processes(warmfs)
+    warmfs.await_no_processes()
 
 
 def test_premounts_of_one_name_have_their_own_state_and_sigterm_ends_one(warmfs, container,
@@ -101,7 +86,7 @@ def test_premounts_of_one_name_have_their_own_state_and_sigterm_ends_one(warmfs,
                 for inside in [first, second]}) == 2
     process.terminate()
     assert process.wait(COMMAND_LIMIT_S) == 0
-    assert code_of(lambda: os.listdir(first.path)) == errno.ENOTCONN
+    assert errno_of(lambda: os.listdir(first.path)) == errno.ENOTCONN
     assert os.listdir(second.path) == []
 
 
@@ -116,7 +101,7 @@ def test_a_premount_is_read_only_and_keeps_modes_whatever_the_kernel_was_told(wa
                    (top / "new").touch, (top / "new").mkdir, file.unlink, (top / "d").rmdir,
                    lambda: file.rename(top / "c"), lambda: file.chmod(0o777),
                    lambda: (top / "c").symlink_to("a"), lambda: (top / "c").hardlink_to(file)]:
-        assert code_of(action) == errno.EROFS
+        assert errno_of(action) == errno.EROFS
     result = warmfs.execute("cat", inside.point / "d/b", inside.point / "a", check=False,
                             under=[*inside.under, *AS_NOBODY])
     assert result.stdout == "b" and "Permission denied" in result.stderr
@@ -156,13 +141,13 @@ def test_a_premount_is_served_where_there_is_no_device(warmfs, container, direct
     assert "cannot be cloned" in warmfs.refused("restart", inside.path)
     os.kill(mount.pid, signal.SIGKILL)
     assert process.wait(COMMAND_LIMIT_S) == 1
-    assert code_of(lambda: os.listdir(inside.path)) == errno.ENOTCONN
+    assert errno_of(lambda: os.listdir(inside.path)) == errno.ENOTCONN
 
 
 def test_a_premount_that_cannot_start_keeps_no_reader_waiting(container, directory):
     inside = container()
     process, log = inside.serve(directory.url + "absent")
-    assert code_of(lambda: os.listdir(inside.path)) in [errno.ENOTCONN, errno.ECONNABORTED]
+    assert errno_of(lambda: os.listdir(inside.path)) in [errno.ENOTCONN, errno.ECONNABORTED]
     assert process.wait(COMMAND_LIMIT_S) == 1 and "absent" in log.read_text()
 
 

@@ -6,7 +6,6 @@ import re
 import time
 from contextlib import ExitStack
 from itertools import cycle
-from pathlib import Path
 
 import pytest
 
@@ -14,6 +13,7 @@ from clusters import await_fills
 from data import drop_page_cache, file_sizes, in_parallel
 from harness import BLOCK, KIB, MIB, sanitizer
 from origins import SimulatedBucket, small
+from processes import memory_kib, of_threads
 from servers import wait_until
 
 unsanitized = pytest.mark.skipif(bool(sanitizer()),
@@ -163,21 +163,16 @@ def test_a_file_larger_than_the_cache_is_fetched_once(mount_through, transport, 
     assert mount.worker()["origin_bytes"] <= 1.02 * 512 * MIB
 
 
-def status_of(pid, field):
-    text = "".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/status"))
-    return [int(value) for value in re.findall(rf"^{field}:\s*(\d+)", text, re.MULTILINE)]
-
-
 @unsanitized
 def test_many_half_read_files_stay_within_the_buffers(mount_through, simulate):
     mount = mount_through("tcp", simulate("files=500x2M"), "--buffer-size", "8M", "--direct-io",
                           cache_size="64M")
-    before = status_of(mount.pid, "RssAnon")[0] * KIB
+    before = memory_kib(mount.pid, "RssAnon") * KIB
     with ExitStack() as stack:
         files = [stack.enter_context(open(small(mount, number), "rb", buffering=0))
                  for number in range(500)]
         assert set(in_parallel(lambda file: len(file.read(MIB)), files, threads=64)) == {MIB}
-        assert status_of(mount.pid, "RssAnon")[0] * KIB - before <= 8 * MIB + 4 * MIB
+        assert memory_kib(mount.pid, "RssAnon") * KIB - before <= 8 * MIB + 4 * MIB
 
 
 @unsanitized
@@ -186,7 +181,8 @@ def test_an_idle_mount_does_not_wake(mount_through, transport, simulate):
     small(mount, 0).read_bytes()
 
     def switches():
-        return status_of(mount.pid, "(?:non)?voluntary_ctxt_switches")
+        text = "".join(of_threads(mount.pid, "status").values())
+        return re.findall(r"ctxt_switches:\s*(\d+)", text)
 
     def is_still_for_three_seconds():
         before = switches()

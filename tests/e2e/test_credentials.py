@@ -3,7 +3,6 @@
 import errno
 import json
 import os
-import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -13,6 +12,7 @@ import pytest
 
 from aws import Issuer, Keys, MockS3, logs
 from data import errno_of
+from processes import status_of
 from relays import Proxy
 from servers import wait_until
 
@@ -346,11 +346,10 @@ def test_keys_that_are_good_are_denied_whether_or_not_their_issuer_is_down(warmf
     assert is_denied_with_the_issuer_down()
 
 
-def status_of(warmfs, program):
+def status_of_program(warmfs, program):
     for pid in warmfs.processes():
         with suppress(OSError):
-            status = dict(re.findall(r"(\w+):\t(.*)", Path(f"/proc/{pid}/status").read_text()))
-            if status["Name"] == program:
+            if (status := status_of(pid))["Name"] == program:
                 return status
 
 
@@ -361,14 +360,14 @@ def test_a_process_starts_clean_and_is_ended_with_the_mount(warmfs, s3):
     s3.expired = [FIRST]
     with ThreadPoolExecutor(1) as pool:
         looking = pool.submit(os.path.exists, mounted / "file")
-        status = wait_until(lambda: status_of(warmfs, "sleep"), "a renewal")
+        status = wait_until(lambda: status_of_program(warmfs, "sleep"), "a renewal")
         s3.expired = []
         assert looking.result()
     # The C library keeps signals 32 and 33 to itself.
     assert int(status["SigBlk"], 16) == int(status["SigIgn"], 16) & 0x7fffffff == 0
     began = time.monotonic()
     mounted.unmount()
-    wait_until(lambda: not warmfs.processes(), "the process to end")
+    warmfs.await_no_processes()
     assert time.monotonic() - began < 10  # it would be ended after 15 s in any case
 
 

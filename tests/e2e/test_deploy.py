@@ -7,8 +7,9 @@ import signal
 import yaml
 
 from data import fill, pattern
-from harness import BLOCK, COMMAND_LIMIT_S, parent_of
+from harness import BLOCK, COMMAND_LIMIT_S
 from network import Namespace, Network
+from processes import parent_of
 from servers import wait_until
 from system import DEPLOY, System
 

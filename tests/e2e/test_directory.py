@@ -9,7 +9,8 @@ import time
 import pytest
 
 from data import drop_page_cache, pattern
-from harness import BLOCK, NOBODY, frozen, skip_unavailable, thread_names
+from harness import BLOCK, NOBODY, skip_unavailable
+from processes import frozen, thread_names
 from servers import wait_until
 
 PROMPT_S = 10  # well short of the 30 s for which a request waits

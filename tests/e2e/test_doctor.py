@@ -11,8 +11,9 @@ from aws import Keys, MockS3
 from clusters import addresses
 from doctor import Machine, doctor
 from etcd_server import Etcd
-from harness import available, frozen
+from harness import available
 from origins import tree_of
+from processes import frozen
 from servers import Port, wait_until
 
 PATIENT = ["--worker-timeout", "1m", "--timeout", "2m"]

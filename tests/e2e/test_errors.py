@@ -10,9 +10,9 @@ import time
 import pytest
 
 from data import errno_of, fill
-from harness import frozen, skip_unavailable
+from harness import AS_NOBODY, skip_unavailable
 from odd_server import OddServer
-from orders import AS_NOBODY
+from processes import frozen
 from servers import wait_until
 from tracing import Trace, errors
 from watching import METRICS, meter

@@ -15,9 +15,10 @@ import pytest
 
 from clusters import workers_flags
 from data import errno_of, fill, pattern
-from harness import KIB, MIB, frozen
+from harness import KIB, MIB
 from odd_server import OddServer
 from origins import Bucket, SimulatedBucket, small
+from processes import frozen
 from readers import job
 from watching import EXACT, Top, naming
 

@@ -7,9 +7,10 @@ import shutil
 
 import pytest
 
-from data import fill, pattern
-from harness import BLOCK, NOBODY, Mount
-from system import System, await_no_processes, environment_of
+from data import errno_of, fill, pattern
+from harness import AS_NOBODY, BLOCK, NOBODY, Mount
+from processes import environment_of
+from system import System
 
 FILES = {"a": pattern(1, BLOCK + 1), "d/b": b"b"}
 GENERIC = "defaults,_netdev,nofail,nosuid,noatime,x-systemd.requires=a.service,comment=mine"
@@ -28,9 +29,7 @@ def write_fstab(system, *entries):
 
 
 def assert_read_only(folder):
-    with pytest.raises(OSError) as refusal:
-        (folder / "new").write_bytes(b"x")
-    assert refusal.value.errno == errno.EROFS
+    assert errno_of(lambda: (folder / "new").write_bytes(b"x")) == errno.EROFS
 
 
 @pytest.mark.parametrize("kind", ["warmfs", "fuse.warmfs"])
@@ -57,7 +56,7 @@ def test_fstab_mounts_a_bucket_once_however_often_it_is_asked(warmfs, system, bu
     again = system.run("mount", point, env=bucket.env, check=False)
     assert again.returncode == 32 and "already a warmfs mount" in again.stderr
     system.run("umount", point)
-    await_no_processes(warmfs)
+    warmfs.await_no_processes()
 
 
 def test_only_writable_lets_writes_in_and_ro_beats_a_sources_file(warmfs, system, directory):
@@ -75,7 +74,7 @@ def test_only_writable_lets_writes_in_and_ro_beats_a_sources_file(warmfs, system
         else:
             assert_read_only(system / folder)
         system.run("umount", point)
-        await_no_processes(warmfs)
+        warmfs.await_no_processes()
 
 
 @pytest.mark.parametrize("quote", ['"', ""])
@@ -146,12 +145,11 @@ def test_a_user_mounts_and_unmounts_what_fstab_allows(warmfs, system, directory)
         os.chown(path, NOBODY, -1)
     write_fstab(system, (directory.root, point, "warmfs", "noauto,user,cache-size=8M"))
     # A set-id program drops some variables, but none that the tests go by.
-    as_user = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
-    system.run("mount", point, under=as_user)
+    system.run("mount", point, under=AS_NOBODY)
     assert f"user_id={NOBODY}" in system.mounts()[0]["options"]
-    assert system.run("cat", point / "d/b", under=as_user).stdout == "b"
-    system.run("umount", point, under=as_user)
-    await_no_processes(warmfs)
+    assert system.run("cat", point / "d/b", under=AS_NOBODY).stdout == "b"
+    system.run("umount", point, under=AS_NOBODY)
+    warmfs.await_no_processes()
 
 
 def test_mount_fuse3_can_mount_first_and_drop_its_privileges(warmfs, system, directory):
@@ -160,4 +158,4 @@ def test_mount_fuse3_can_mount_first_and_drop_its_privileges(warmfs, system, dir
     system.run("mount", "-t", "fuse.warmfs", directory.url, point, "-o", "drop_privileges")
     assert (system / point / "a").read_bytes() == FILES["a"]
     system.run("umount", point)
-    await_no_processes(warmfs)
+    warmfs.await_no_processes()

@@ -11,9 +11,10 @@ from pathlib import Path
 import pytest
 
 from data import fill, pattern
-from harness import BLOCK, KIB, suspend
+from harness import BLOCK, KIB
 from library import BUILD, LIBRARY, SIZE_UNKNOWN, Connection, job
 from library_jobs import BYTES, FILES, fails
+from processes import suspend
 from relays import Corrupter
 from servers import Port, wait_until
 

@@ -1,15 +1,15 @@
 """Registered memory on real verbs, in a guest of rdma-vm, whose device these tests take away."""
 
 import errno
-from pathlib import Path
 
 import pytest
 
 from data import fill, pattern
 from guests import need_guest, rdma_address
-from harness import BLOCK, KIB, frozen
+from harness import BLOCK, KIB
 from library import Connection, job
 from library_jobs import BYTES, FILES, fails
+from processes import frozen, memory_kib
 from servers import wait_until
 
 pytestmark = pytest.mark.time_limit(600)
@@ -33,7 +33,7 @@ def connect(directory, workers, *flags):
 
 
 def pinned_kib():
-    return int(Path("/proc/self/status").read_text().partition("VmPin:")[2].split()[0])
+    return memory_kib("self", "VmPin")
 
 
 def test_registered_memory_is_written_directly_and_the_rest_is_copied(directory, serve):

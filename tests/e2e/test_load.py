@@ -14,10 +14,10 @@ import pytest
 
 from clusters import addresses, await_fills, await_total, await_up, total, workers_flags
 from data import fill, pattern
-from harness import BLOCK, MIB, skip_unavailable, thread_names
+from harness import AS_NOBODY, BLOCK, MIB, skip_unavailable
 from odd_server import OddServer
-from orders import (AS_NOBODY, TREE, TREE_BYTES, Cluster, blocks, cached, failures, holding_back,
-                    order)
+from orders import TREE, TREE_BYTES, Cluster, blocks, cached, failures, holding_back, order
+from processes import thread_names
 from relays import Relay, relayed
 from servers import wait_until
 from watching import METRICS, await_peers

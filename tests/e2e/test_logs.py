@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from clusters import await_fills
-from harness import frozen
+from processes import frozen
 from servers import wait_until
 from watching import METRICS
 

@@ -12,8 +12,9 @@ import pytest
 
 from clusters import addresses, await_fills
 from data import errno_of, fill, pattern, read_all
-from harness import BLOCK, KIB, MIB, frozen
+from harness import BLOCK, KIB, MIB
 from odd_server import OddServer
+from processes import frozen
 from relays import Relay, relayed
 from servers import Port, wait_until
 from watching import EXACT, METRICS, meter

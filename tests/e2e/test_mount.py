@@ -14,7 +14,8 @@ import pytest
 
 from clusters import await_fills
 from data import assert_same_tree, drop_page_cache, in_parallel, pattern, write_pattern
-from harness import BLOCK, KIB, MIB, NOBODY, frozen
+from harness import AS_NOBODY, BLOCK, KIB, MIB
+from processes import frozen
 from servers import wait_until
 
 
@@ -109,11 +110,10 @@ def test_direct_io_allows_a_shared_mapping(mount_through, directory):
 def test_other_users_get_in_with_allow_other_and_only_as_the_modes_say(
         warmfs, mount_through, web_folder):
     web_folder.put("file", b"data")
-    as_nobody = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
     for flags, allowed in [([], False), (["--allow-other"], True),
                            (["--allow-other", "--file-mode=600"], False)]:
         path = mount_through("embedded", web_folder, *flags) / "file"
-        result = warmfs.execute("cat", path, under=as_nobody, check=False)
+        result = warmfs.execute("cat", path, under=AS_NOBODY, check=False)
         assert (result.stdout == "data") == allowed
 
 

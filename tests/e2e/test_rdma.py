@@ -11,6 +11,7 @@ from doctor import doctor
 from guests import is_guest, memlock, rdma_address
 from harness import BLOCK, MIB
 from orders import order
+from processes import of_threads
 from servers import wait_until
 
 pytestmark = pytest.mark.time_limit(600)
@@ -79,8 +80,8 @@ def test_a_worker_that_cannot_register_its_cache_says_so(warmfs, directory, list
 
 
 def processors_of(pid):
-    return {re.search(r"Cpus_allowed_list:\s*(\S+)", (task / "status").read_text())[1]
-            for task in Path(f"/proc/{pid}/task").iterdir()}
+    return {re.search(r"Cpus_allowed_list:\s*(\S+)", text)[1]
+            for text in of_threads(pid, "status").values()}
 
 
 def lines_about_the_arena(pid, name):

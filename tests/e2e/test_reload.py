@@ -8,6 +8,7 @@ import pytest
 
 from clusters import total, workers_flags
 from data import fill, pattern
+from harness import AS_NOBODY
 from odd_server import OddServer
 from origins import write_sources
 from readers import Readers
@@ -131,8 +132,7 @@ def test_a_changed_header_is_used_and_the_blocks_stay(warmfs, running):
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as two users")
 def test_another_user_may_not_reload_a_mount(warmfs, directory):
     mount = warmfs.mount(directory.url, "--allow-other")
-    stranger = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
-    assert "own user and root" in warmfs.refused("reload", mount.path, under=stranger)
+    assert "own user and root" in warmfs.refused("reload", mount.path, under=AS_NOBODY)
 
 
 def test_a_supervisor_that_has_no_descriptor_for_the_new_tree_says_so(warmfs, directory):

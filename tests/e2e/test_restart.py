@@ -9,7 +9,7 @@ import pytest
 
 from clusters import await_fills
 from data import fill, pattern
-from harness import BIN, BLOCK
+from harness import AS_NOBODY, BIN, BLOCK
 from readers import MixedReaders
 
 FILES = {"large": pattern(1, 2 * BLOCK + 1), "small": b"small"}
@@ -151,6 +151,5 @@ def test_only_the_trusted_may_restart(warmfs, directory):
     mount = warmfs.mount(directory.url, "--allow-other")
     warmfs.bin = warmfs.new_folder()
     shutil.copy(BIN / "warmfs", warmfs.bin)
-    under = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
-    assert "only for the mount's own user" in warmfs.refused("restart", mount.path, under=under)
+    assert "only for the mount's own user" in warmfs.refused("restart", mount.path, under=AS_NOBODY)
     assert mount.serving_pid() == mount.pid

@@ -14,7 +14,8 @@ from pathlib import Path
 import pytest
 
 from data import pattern
-from harness import BIN, COMMAND_LIMIT_S, MIB, NOBODY, Mount, parent_of, skip_unavailable, states
+from harness import AS_NOBODY, BIN, COMMAND_LIMIT_S, MIB, NOBODY, Mount, skip_unavailable
+from processes import parent_of, states
 from servers import Port, wait_until
 
 SHIM = (BIN.parent / "lib/warmfs/shim.so").resolve()
@@ -387,8 +388,7 @@ def test_another_user_is_told_and_no_dead_or_frozen_mount_hangs_that(warmfs, dir
         await_stop(pid)
 
     def read_as_nobody():
-        return warmfs.execute("setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups",
-                              program, "run", "cat", mount / "a")
+        return warmfs.execute(*AS_NOBODY, program, "run", "cat", mount / "a")
 
     try:
         told = wait_until(lambda: str(mount.path) in (result := read_as_nobody()).stderr and result,

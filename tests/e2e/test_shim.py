@@ -10,8 +10,9 @@ import pytest
 from arenas import FILES, Service, await_worker
 from clusters import await_fills
 from data import fill, pattern
-from harness import BIN, BLOCK, KIB, MIB, NOBODY, skip_unavailable, frozen
+from harness import BIN, BLOCK, KIB, MIB, NOBODY, skip_unavailable
 from orders import blocks, cached
+from processes import frozen
 from servers import wait_until
 from shimmed import Shimmed
 from watching import METRICS, meter

@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 from data import fill, pattern
-from harness import BLOCK, KIB, frozen
+from harness import BLOCK, KIB
+from processes import descriptors, frozen
 from servers import wait_until
 from soaking import IS_SANITIZED, MINUTE, Soak, assert_clean
 
@@ -140,8 +141,7 @@ def test_a_guest_injects_nothing_and_writes_only_if_asked(warmfs, directory, wor
 
 def test_one_wrong_byte_in_the_cache_is_noticed(warmfs, directory, worker):
     soak = visit(warmfs, directory, worker)
-    arena = next(path for path in Path(f"/proc/{worker.process.pid}/fd").iterdir()
-                 if path.is_file() and "arena" in os.readlink(path))
+    arena = next(path for path in descriptors(worker.process.pid, "arena") if path.is_file())
     with open(arena, "r+b", buffering=0) as file:
         needle = FILES["small/3"][70000:70032]
         at = wait_until(lambda: os.pread(file.fileno(), 8 * BLOCK, 0).find(needle) + 1, "its block")

@@ -18,9 +18,10 @@ from pathlib import Path
 import pytest
 
 from data import errno_of, fill, pattern, write_pattern
-from harness import BLOCK, MIB, Mount, frozen, skip_unavailable, states
+from harness import BLOCK, MIB, Mount, skip_unavailable
 from killing import need_resend
 from odd_server import HeldServer
+from processes import frozen, of_threads, states
 from readers import MixedReaders
 from servers import Port, wait_until
 
@@ -29,13 +30,10 @@ A_CRASH = signal.SIGUSR1  # ends a process as SIGSEGV does, with no core or sani
 PTRACE_SEIZE, PTRACE_INTERRUPT, WAIT_FOR_THREADS = 0x4206, 0x4207, 0x40000000
 
 
-def threads_with(pid, file, pattern):
-    found = []
-    for task in Path(f"/proc/{pid}/task").glob("*"):
-        with suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
-            if re.search(pattern, (task / file).read_text()):
-                found.append(int(task.name))
-    return found
+def threads_with(pid, file, word):
+    with suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
+        return [thread for thread, text in of_threads(pid, file).items() if word in text]
+    return []
 
 
 def causes(warmfs, mount):

@@ -4,16 +4,15 @@ import fcntl
 import os
 import re
 import select
-import signal
 import struct
 import subprocess
 import termios
-from contextlib import contextmanager
 
 import pytest
 
 from data import fill, pattern
-from harness import KIB, frozen, suspend
+from harness import KIB
+from processes import frozen
 from readers import job
 from servers import Port, wait_until
 from watching import METRICS, Top, meter
@@ -89,20 +88,11 @@ def test_it_asks_a_worker_by_tcp_if_that_is_served(warmfs, origin):
             assert meter(worker.log.read_text())()("worker_connections", transport=used) == 1
 
 
-@contextmanager
-def stopped(pid):
-    suspend(pid)
-    try:
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
-
-
 def test_it_outlasts_a_mount_that_freezes_and_is_replaced(warmfs, origin):
     mount = warmfs.mount(*origin.source)
     with Top(warmfs, mount.path) as top:
         top.await_state("live")
-        with stopped(mount.pid):
+        with frozen(mount.pid):
             top.await_verdict("mount", "frozen")
             since = len(top.reports())
         top.await_state("resumed", since)
@@ -192,7 +182,7 @@ def test_it_restores_the_terminal_even_if_the_mount_is_frozen(warmfs, origin, ke
     with Terminal(warmfs, mount.path) as terminal:
         terminal.await_text("is idle")
         assert termios.tcgetattr(terminal.slave) != terminal.modes
-        with stopped(mount.pid):
+        with frozen(mount.pid):
             if key == "q":
                 terminal.await_text("the mount does not answer")
             os.write(terminal.master, key.encode())

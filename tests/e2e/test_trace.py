@@ -12,8 +12,9 @@ from pathlib import Path
 
 from clusters import await_fills
 from data import fill, in_parallel, pattern
-from harness import KIB, MIB, skip_unavailable, suspend
+from harness import KIB, MIB, skip_unavailable
 from odd_server import OddServer
+from processes import suspend
 from servers import wait_until
 from tracing import Trace
 from watching import EXACT, METRICS, meter

@@ -13,7 +13,8 @@ import pytest
 
 from clusters import await_total
 from data import pattern
-from harness import BLOCK, NOBODY, frozen
+from harness import BLOCK, NOBODY
+from processes import frozen
 from servers import Port, wait_until
 
 remote = pytest.mark.parametrize("transport", ["shm", "tcp"])

@@ -3,15 +3,14 @@
 import errno
 import mmap
 import os
-import re
 import threading
-from pathlib import Path
 
 import pytest
 
 from data import drop_page_cache, errno_of, in_parallel, pattern
 from harness import BLOCK, KIB, MIB, sanitizer
 from origins import Directory
+from processes import memory_kib
 from servers import wait_until
 from writing import (LARGE, Writer, assert_holds, assert_stored, await_stored, await_tree, brief,
                      read_anew, write_all)
@@ -281,7 +280,7 @@ def test_memory_does_not_grow_with_the_file(warmfs, mount_rw, writable):
     growth_max = 48 * MIB * (3 if sanitizer() == "tsan" else 1)
 
     def peak_kib():
-        return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{mount.pid}/status").read_text())[1])
+        return memory_kib(mount.pid, "VmHWM")
 
     def peak_after_writing(count):
         with open(mount / "file", "wb") as file:

@@ -1,6 +1,5 @@
 """Ordinary programs write through a mount, and the store is read directly."""
 
-import importlib
 import io
 import os
 import shutil
@@ -10,18 +9,11 @@ import pytest
 from data import fill, pattern
 from harness import MIB, NOBODY, skip_unavailable
 from origins import Directory, tree_of
-from writing import assert_holds, assert_stored
+from writing import assert_holds, assert_stored, need_module
 
 FILES = {"empty": b"", "large": pattern(1, 9 * MIB + 1), "script": b"#!/bin/sh\n",
          "read-only": b"fixed", "a/b/c/deep": b"deep", "a/spaces & 100% +plus?#=": b"odd",
          "a/naïve/数据": b"unicode", **{f"many/{n}": pattern(n, 1000 * n) for n in range(1, 20)}}
-
-
-def need_module(name):
-    try:
-        return importlib.import_module(name)
-    except ImportError:
-        skip_unavailable(f"install the package python3-{name}")
 
 
 def need_program(name):

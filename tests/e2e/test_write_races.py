@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from data import errno_of, fill, pattern
-from harness import KIB, MIB, NOBODY
+from harness import AS_NOBODY, KIB, MIB, NOBODY
 from readers import Repeating
 from servers import wait_until
 from writing import Writer, assert_stored, await_releases, brief
@@ -220,8 +220,7 @@ def test_a_sticky_directory_guards_its_files_from_other_users(warmfs, mount_rw, 
     (directory.root / "shared").chmod(0o1777)
     mount = mount_rw(directory, "--allow-other")
     os.utime(mount / "shared")
-    warmfs.execute("setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups",
-                   "rm", "-f", mount / "shared/file", check=False)
+    warmfs.execute(*AS_NOBODY, "rm", "-f", mount / "shared/file", check=False)
     assert_stored(directory, "shared/file", b"data")
 
 

@@ -17,7 +17,7 @@ from origins import Bucket
 from relays import Usher
 from servers import wait_until
 from writing import (LARGE, Writer, assert_holds, assert_stored, await_kept, await_releases, brief,
-                     read_anew, write_all)
+                     need_module, read_anew, write_all)
 
 
 def kill_once(mount, is_due):

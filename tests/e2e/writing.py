@@ -4,18 +4,26 @@ A child that is forked while a test holds a file open sends a FLUSH of its own, 
 is such a child. So a test that runs commands meanwhile leaves the open file to a Writer.
 """
 
+import importlib
 import os
 import subprocess
 import zlib
 from contextlib import suppress
 from pathlib import Path
 
-from harness import COMMAND_LIMIT_S, MIB
+from harness import COMMAND_LIMIT_S, MIB, skip_unavailable
 from origins import tree_of
 from servers import wait_until
 
 # Enough for several parts of a multipart upload, and a last one that is short.
 LARGE = 40 * MIB + 12345
+
+
+def need_module(name):
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        skip_unavailable(f"install the package python3-{name}")
 
 
 def brief(data):
