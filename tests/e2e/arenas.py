@@ -1,6 +1,5 @@
 """What the tests of --arena-file and --verify share."""
 
-import json
 import mmap
 import os
 import signal
@@ -42,7 +41,7 @@ def clear_roster(pid):
 
 
 def causes(warmfs, target):
-    report = json.loads(warmfs.run("errors", target, "--json").stdout)
+    report = warmfs.report("errors", target)
     return [failure["cause"] for failure in report["errors"] if failure["op"] == "verify"]
 
 

@@ -165,7 +165,7 @@ def mount_through(warmfs):
                                    env=origin.env)
             mounted = warmfs.mount(*origin.source, "--workers", worker.address,
                                    "--transport", transport, *flags)
-        assert mounted.worker()["transport"] == transport
+        assert [each["transport"] for each in mounted.first_counters["workers"]] == [transport]
         return mounted
 
     return mount

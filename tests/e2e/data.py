@@ -70,6 +70,11 @@ def read_all(mount, files):
     return dict(zip(files, in_parallel(lambda name: (mount / name).read_bytes(), files)))
 
 
+def contents(mount):
+    return {str(path.relative_to(mount.path)): path.read_bytes()
+            for path in mount.path.rglob("*") if path.is_file()}
+
+
 def assert_same_file(actual, expected):
     with open(actual, "rb", buffering=0) as got, open(expected, "rb", buffering=0) as wanted:
         while piece := wanted.read(MIB):

@@ -109,7 +109,8 @@ class Mount:
 
     def __init__(self, warmfs, path):
         self._warmfs, self.path = warmfs, path
-        self.pid = self.serving_pid()
+        self.first_counters = self.counters()
+        self.pid = self.first_counters["mounts"][0]["pid"]
         self.supervisor = parent_of(self.pid)
 
     def serving_pid(self):
@@ -147,7 +148,7 @@ class Mount:
         return self.path / name
 
     def counters(self):
-        return json.loads(self._warmfs.run("status", "--no-walk", self.path, "--json").stdout)
+        return self._warmfs.report("status", "--no-walk", self.path)
 
     def fuse(self):
         return self.counters()["fuse"]
@@ -163,7 +164,8 @@ class Mount:
         return self.counters()["workers"]
 
     def log(self):
-        return Path(self.counters()["mounts"][0]["state_dir"], "log").read_text(errors="replace")
+        state_dir = self.first_counters["mounts"][0]["state_dir"]
+        return Path(state_dir, "log").read_text(errors="replace")
 
     def unmount(self):
         self._warmfs.run("unmount", self.path)
@@ -214,6 +216,15 @@ class Warmfs:
 
     def fsbench(self, *args, **options):
         return self.execute(self.bin / "fsbench", *args, **options)
+
+    def report(self, *args, **options):
+        return json.loads(self.run(*args, "--json", **options).stdout)
+
+    def measure(self, *args, status=0, **options):
+        """fsbench's report."""
+        result = self.fsbench(*args, "--json", check=False, **options)
+        assert result.returncode == status, result.stderr
+        return json.loads(result.stdout)
 
     def refused(self, *args, status=1, program="warmfs", **options):
         """Returns the one line with which a command fails, soon and without a trace."""

@@ -34,7 +34,7 @@ def failures(report):
 
 
 def cached(warmfs, *paths):
-    return json.loads(warmfs.run("status", *paths, "--json").stdout)["cached_bytes"]
+    return warmfs.report("status", *paths)["cached_bytes"]
 
 
 @contextmanager

@@ -19,10 +19,6 @@ from processes import children
 from servers import wait_until
 
 
-def measure(warmfs, *args):
-    return json.loads(warmfs.fsbench(*args, "--json").stdout)
-
-
 class Cluster:
     """Workers that hold `others` MiB of somebody else's, and a folder that fsbench may read."""
 
@@ -53,7 +49,7 @@ def test_each_repeat_is_cold_and_the_workers_are_left_as_they_were(warmfs, web_f
     (cluster.mount / "run/0").read_bytes()
     before, fetched = cluster.contents(), cluster.count("origin_bytes")
     page = warmfs.folder / "page.html"
-    report = measure(warmfs, *cluster.source, "--repeat=3", "--cache-salt=0", "--report", page)
+    report = warmfs.measure(*cluster.source, "--repeat=3", "--cache-salt=0", "--report", page)
     assert column(report, "origin_bytes") == [8000000, 8000000, 0, 0]
     assert cluster.count("origin_bytes") - fetched == 3 * 8000000
     assert all(column(report, "spread")) and "cold" in page.read_text()
@@ -63,7 +59,7 @@ def test_each_repeat_is_cold_and_the_workers_are_left_as_they_were(warmfs, web_f
 
 def test_it_takes_only_the_free_room(warmfs, web_folder):
     cluster = Cluster(warmfs, web_folder, others=27)
-    report = measure(warmfs, *cluster.source)
+    report = warmfs.measure(*cluster.source)
     assert 0 < report["bytes"] < 4 * MIB and any("free room" in note for note in report["notes"])
     assert column(report, "origin_bytes")[1:] == [report["bytes"], 0, 0]
     assert cluster.contents() == cluster.before
@@ -73,7 +69,7 @@ def test_what_is_read_ahead_beyond_the_limit_is_freed_too(warmfs, web_folder):
     cluster = Cluster(warmfs, web_folder, others=1, cache="128M")
     web_folder.put("large/file", bytes(40 * MIB))
     for source in [cluster.source, [f"{web_folder.url}large/", *cluster.flags]]:
-        report = measure(warmfs, *source, "--limit=5M", "--threads=1")
+        report = warmfs.measure(*source, "--limit=5M", "--threads=1")
         assert report["limited"] and "--prefetch=off" not in report["mount_args"]
         assert cluster.contents() == cluster.before
 
@@ -82,14 +78,14 @@ def test_a_full_worker_is_used_only_if_it_may_evict(warmfs, web_folder):
     cluster = Cluster(warmfs, web_folder, others=40)
     assert "--evict to displace up to 16" in warmfs.refused(*cluster.source, program="fsbench")
     assert cluster.contents() == cluster.before
-    assert column(measure(warmfs, *cluster.source, "--evict"), "origin_bytes")[2:] == [0, 0]
+    assert column(warmfs.measure(*cluster.source, "--evict"), "origin_bytes")[2:] == [0, 0]
     assert cluster.count("used_bytes") == cluster.count("blocks") * MIB
 
 
 def test_it_says_that_part_of_a_file_cannot_be_loaded(warmfs, web_folder):
     cluster = Cluster(warmfs, web_folder, others=1)
     web_folder.put("large/file", bytes(12 * MIB))
-    report = measure(warmfs, f"{web_folder.url}large/", *cluster.flags, "--evict", "--limit=4M")
+    report = warmfs.measure(f"{web_folder.url}large/", *cluster.flags, "--evict", "--limit=4M")
     assert any("raise --limit by more than 8" in note for note in report["notes"])
 
 
@@ -97,7 +93,7 @@ def test_a_mount_keeps_its_disk_cache_to_itself(warmfs, web_folder):
     web_folder.put("file", b"bytes")
     mount = warmfs.mount(web_folder.url, "--cache-size=16M", "--disk-cache", warmfs.new_folder(),
                          "--disk-cache-size=256M")
-    assert column(measure(warmfs, mount.path), "bytes") == [5] * 4
+    assert column(warmfs.measure(mount.path), "bytes") == [5] * 4
 
 
 def test_a_mount_lends_its_etcd_sign_in_only_for_its_own_workers(warmfs, web_folder, running):
@@ -106,7 +102,7 @@ def test_a_mount_lends_its_etcd_sign_in_only_for_its_own_workers(warmfs, web_fol
     worker = warmfs.worker("--source", web_folder.url, "--cache-size=64M", *etcd.flags())
     mount = warmfs.mount(web_folder.url, *etcd.flags(), "--wait-workers=1")
     for flags, is_lent in [([], True), (["--workers", worker.address], False)]:
-        assert ("--etcd-user" in str(measure(warmfs, mount.path, *flags)["mount_args"])) == is_lent
+        assert ("--etcd-user" in str(warmfs.measure(mount.path, *flags)["mount_args"])) == is_lent
 
 
 def test_source_flags_may_come_through_a_pipe(warmfs, web_folder):
@@ -123,7 +119,7 @@ def test_source_flags_may_be_typed_loosely(warmfs, web_folder):
     flags = warmfs.folder / "flags"
     flags.write_bytes(b'\xef\xbb\xbf# ours\r\n  --metadata-ttl = "7m" \r\n \r\n'
                       b"--header 'X-Key: a=b'\r\n")
-    report = measure(warmfs, web_folder.url, "--cache-size=16M", "--source-flags", flags)
+    report = warmfs.measure(web_folder.url, "--cache-size=16M", "--source-flags", flags)
     assert {"--metadata-ttl=7m", "--header=X-Key: ***"} <= set(report["mount_args"])
 
 
@@ -176,7 +172,7 @@ def test_a_secret_reaches_its_mount_and_no_command_line(warmfs, web_folder):
     assert "secret" not in words + "".join(process.communicate())
     assert handed == flags.read_text()
     mount = warmfs.mount(web_folder.url, "--source-flags", flags)
-    assert "--header=X-Key: ***" in measure(warmfs, mount.path)["mount_args"]
+    assert "--header=X-Key: ***" in warmfs.measure(mount.path)["mount_args"]
     flags.write_text("\nX-Key: secret\n")
     assert warmfs.refused(web_folder.url, "--source-flags", flags, status=2,
                           program="fsbench").endswith("flags:2: a line is --name=value\n")
@@ -248,4 +244,4 @@ def test_a_worker_that_is_lost_with_its_blocks_is_an_error(warmfs, held):
     held.release.set()
     assert "could be freed" in finish(process, 1)["error"]
     assert survivor.worker()["blocks"] == 0
-    assert measure(warmfs, *flags, "--limit=1M")["error"] is None  # it was down from the start
+    assert warmfs.measure(*flags, "--limit=1M")["error"] is None  # it was down from the start

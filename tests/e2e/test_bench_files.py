@@ -1,6 +1,5 @@
 """fsbench write, read and epochs. No test here judges a speed."""
 
-import json
 import mmap
 import os
 import shutil
@@ -22,14 +21,8 @@ SIZES = {"large": 20 * MIB + 1, "a/small": 1000, "a/b/empty": 0, "a/odd \n<name>
 TOTAL = sum(SIZES.values())
 
 
-def run(warmfs, *args, status=0, **options):
-    result = warmfs.fsbench(*args, "--json", check=False, **options)
-    assert result.returncode == status, result.stderr
-    return json.loads(result.stdout)
-
-
 def phase_of(warmfs, *args, **options):
-    return run(warmfs, *args, **options)["phases"][0]
+    return warmfs.measure(*args, **options)["phases"][0]
 
 
 def files_in(folder):
@@ -71,11 +64,11 @@ def test_files_of_the_first_version_stay_readable(warmfs):
     ids=["a bit", "another file", "another offset", "cut short", "emptied"])
 def test_damage_is_found(warmfs, damage, words):
     folder = warmfs.new_folder()
-    run(warmfs, "write", folder, "--files=2", "--size=8K")
+    warmfs.measure("write", folder, "--files=2", "--size=8K")
     own, other = files_in(folder)
     own.write_bytes(damage(own.read_bytes(), other.read_bytes()))
     for args in [*(["read", "--order", order] for order in ORDERS), ["epochs", "--shrink=1000"]]:
-        result = run(warmfs, *args, folder, "--verify", status=1)
+        result = warmfs.measure(*args, folder, "--verify", status=1)
         assert result["phases"][0]["mismatches"] == 1
         assert own.name in result["error"] and words in result["error"]
 
@@ -83,27 +76,27 @@ def test_damage_is_found(warmfs, damage, words):
 @pytest.mark.parametrize("lost", [[0], [5], [1, 3, 5]], ids=["first", "last", "a folder"])
 def test_a_file_that_is_gone_is_found(warmfs, lost):
     folder = warmfs.new_folder()
-    run(warmfs, "write", folder / "whole", "--dirs=2", "--files=3", "--size=10")
+    warmfs.measure("write", folder / "whole", "--dirs=2", "--files=3", "--size=10")
     shutil.copytree(folder / "whole", folder / "copy")
     files = sorted(files_in(folder / "copy"), key=lambda path: path.name)
-    run(warmfs, "read", folder, "--verify")
+    warmfs.measure("read", folder, "--verify")
     for number in lost:
         files[number].unlink()
     for mode in ["read", "epochs"]:
-        result = run(warmfs, mode, folder, "--verify", status=1)
+        result = warmfs.measure(mode, folder, "--verify", status=1)
         assert f"in copy lacks {len(lost)} of the 6 files" in result["error"]
         assert files[lost[0]].name in result["error"] and result["phases"][0]["mismatches"] == 1
-    run(warmfs, "read", folder)
+    warmfs.measure("read", folder)
     assert phase_of(warmfs, "read", folder / "whole/fsbench-0-0001", "--verify")["files"] == 3
 
 
 def test_a_written_file_that_has_become_a_link_to_another_is_found(warmfs):
     folder = warmfs.new_folder()
-    run(warmfs, "write", folder, "--files=2", "--size=8K")
+    warmfs.measure("write", folder, "--files=2", "--size=8K")
     first, second = files_in(folder)
     second.unlink()
     second.symlink_to(first)
-    assert "wrong byte" in run(warmfs, "read", folder, "--verify", status=1)["error"]
+    assert "wrong byte" in warmfs.measure("read", folder, "--verify", status=1)["error"]
 
 
 def test_nothing_is_overwritten(warmfs):
@@ -118,8 +111,8 @@ def test_nothing_is_overwritten(warmfs):
 def test_a_write_that_fails_or_is_not_wanted_leaves_nothing(warmfs):
     folder = warmfs.new_folder()
     (folder / "mine").write_text("mine")
-    result = run(warmfs, "write", folder, "--dirs=2", "--size=2M", status=1,
-                 under=["prlimit", "--fsize=1500000"])
+    result = warmfs.measure("write", folder, "--dirs=2", "--size=2M", status=1,
+                            under=["prlimit", "--fsize=1500000"])
     assert "File too large" in result["error"] and not result["phases"][0]["complete"]
     assert phase_of(warmfs, "write", folder / "new", "--size=0", "--remove")["files"] == 64
     assert tree_of(folder) == {"mine": b"mine"}
@@ -137,7 +130,7 @@ def test_an_interrupted_write_shows_its_figures_and_leaves_nothing(warmfs):
 
 def test_a_bucket_is_written_and_read_through_a_mount(warmfs, bucket, mount_rw):
     mount = mount_rw(bucket)
-    run(warmfs, "write", mount / "set", "--files=3", "--size=300K", "--repeat=2")
+    warmfs.measure("write", mount / "set", "--files=3", "--size=300K", "--repeat=2")
     assert [len(data) for data in bucket.tree().values() if data] == [300 * KIB] * 3
     assert phase_of(warmfs, "read", mount / "set", "--verify")["verified_bytes"] == 900 * KIB
 
@@ -148,7 +141,7 @@ def test_any_files_are_read_once(warmfs, directory, order):
     os.mkfifo(folder / "pipe")
     (folder / "loop").symlink_to(".")
     (folder / "dangling").symlink_to("nowhere")
-    result = run(warmfs, "read", folder, "--order", order, "--verify")
+    result = warmfs.measure("read", folder, "--order", order, "--verify")
     read, recheck = result["phases"]
     assert result["bytes"] == read["bytes"] == recheck["bytes"] == TOTAL
     assert result["operations"] == (23 if order == "random" else len(SIZES))
@@ -163,7 +156,7 @@ def test_a_file_with_several_names_is_read_once(warmfs):
     outside.write_bytes(bytes(7))
     for name in ["out", "out again"]:
         (folder / name).symlink_to(outside)
-    result = run(warmfs, "read", folder)
+    result = warmfs.measure("read", folder)
     assert result["dataset"] == {"files": 2, "bytes": 107} and result["bytes"] == 107
     assert "left out: 3." in result["notes"][0]
 
@@ -171,7 +164,7 @@ def test_a_file_with_several_names_is_read_once(warmfs):
 def test_a_recheck_reaches_the_mount_even_if_pages_are_kept(warmfs, directory, mount_through):
     fill(directory)
     mount = mount_through("embedded", directory)
-    _, recheck = run(warmfs, "read", mount.path, "--verify", "--keep-page-cache")["phases"]
+    _, recheck = warmfs.measure("read", mount.path, "--verify", "--keep-page-cache")["phases"]
     assert recheck["served"].get("page_cache", 0) < 0.3 * TOTAL
 
 
@@ -186,17 +179,17 @@ def test_small_random_reads_share_no_page(warmfs, directory, mount_through):
 def test_a_note_says_when_the_page_cache_could_not_be_kept_out(warmfs, directory, mount_through):
     directory.put("file", bytes(64 * KIB))
     mount = mount_through("embedded", directory)
-    assert "without asking" not in " ".join(run(warmfs, "read", mount.path)["notes"])
+    assert "without asking" not in " ".join(warmfs.measure("read", mount.path)["notes"])
     with open(mount.path / "file") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as map:
         assert map.read() == bytes(64 * KIB)
-        assert "without asking" in " ".join(run(warmfs, "read", mount.path)["notes"])
+        assert "without asking" in " ".join(warmfs.measure("read", mount.path)["notes"])
 
 
 def test_buffers_are_no_larger_than_a_file_and_have_a_limit(warmfs):
     path = warmfs.new_folder() / "file"
     path.write_bytes(bytes(100))
     args = ["read", path.parent, "--threads=80", "--block-size=256M"]
-    assert run(warmfs, *args)["bytes"] == 100
+    assert warmfs.measure(*args)["bytes"] == 100
     os.truncate(path, 256 * MIB)
     assert "over the limit" in warmfs.refused(*args, program="fsbench")
 
@@ -261,7 +254,7 @@ def test_bytes_from_the_disk_cache_are_told_from_ram(warmfs, directory):
 
 def test_a_warm_up_is_not_counted(warmfs, directory, mount_through):
     directory.put("file", bytes(1000))
-    result = run(warmfs, "read", mount_through("embedded", directory).path, "--warmup=500ms")
+    result = warmfs.measure("read", mount_through("embedded", directory).path, "--warmup=500ms")
     (read,) = result["phases"]
     assert (read["bytes"], read["origin_bytes"]) == (1000, 0)
 
@@ -281,10 +274,11 @@ def test_elsewhere_it_says_only_what_it_can_see(warmfs, directory):
 def test_a_preset_is_made_and_trained_on(warmfs, directory, mount_through, preset, files, size,
                                          samples, compute_s):
     shape = ["--preset", preset, "--shrink=100"]
-    run(warmfs, "write", directory.root, *shape, "--files", files)
+    warmfs.measure("write", directory.root, *shape, "--files", files)
     assert {path.stat().st_size for path in files_in(directory.root)} == {size}
     mount = mount_through("embedded", directory)
-    result = run(warmfs, "epochs", mount.path, *shape, "--epochs=2", "--accelerators=2", "--verify")
+    result = warmfs.measure("epochs", mount.path, *shape, "--epochs=2", "--accelerators=2",
+                            "--verify")
     first, second, flat_out = result["phases"]
     assert [phase["hit_rate"] for phase in result["phases"]] == [0, 1, 1]
     assert second["served"].get("page_cache", 0) < 0.3 * second["bytes"]

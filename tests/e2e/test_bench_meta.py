@@ -1,6 +1,5 @@
 """What fsbench meta does and says. No test here judges a speed."""
 
-import json
 import os
 import signal
 
@@ -13,7 +12,7 @@ STEPS = ["create", "stat", "open", "list", "rename", "delete"]
 
 
 def measure(warmfs, *args):
-    report = json.loads(warmfs.fsbench("meta", *args, "--json").stdout)
+    report = warmfs.measure("meta", *args)
     return report, {phase["name"]: phase for phase in report["phases"]}
 
 

@@ -28,7 +28,7 @@ def worker(warmfs):
 
 
 def net(warmfs, *flags):
-    return json.loads(warmfs.fsbench("net", *BRIEF, "--json", *flags).stdout)
+    return warmfs.measure("net", *BRIEF, *flags)
 
 
 def open_testbeds(worker):

@@ -1,7 +1,6 @@
 """Several workers, on hosts in network namespaces where the network matters."""
 
 import errno
-import json
 import os
 import re
 import signal
@@ -81,7 +80,7 @@ def test_four_nodes_read_the_origin_once_and_a_fifth_takes_a_fifth(
     for worker in mounts[0].workers():
         assert 0.85 <= worker["blocks"] / (2424 / 4) <= 1.15
     assert sum(worker["used_bytes"] > BLOCK for worker in mounts[0].workers()) >= 3
-    report = json.loads(warmfs.run("status", mounts[1].path, "--json").stdout)
+    report = warmfs.report("status", mounts[1].path)
     assert report["cached_bytes"] == size
     assert os.statvfs(mounts[1].path).f_blocks * 4096 == 4 * 256 * MIB
 

@@ -231,7 +231,7 @@ def test_a_benchmark_and_its_mount_take_only_the_way_to_the_store(warmfs, bucket
                            "[mount]\nlisten = nowhere\n")
     env = {"WARMFS_CONFIG": str(config), "WARMFS_METRICS": "nowhere", "WARMFS_WORKERS": "@absent",
            "AWS_ENDPOINT_URL": "http://127.0.0.1:9"}
-    report = json.loads(warmfs.fsbench(bucket.url, "--json", env=bucket.env | env).stdout)
+    report = warmfs.measure(bucket.url, env=bucket.env | env)
     assert [phase["bytes"] for phase in report["phases"]] == [1000] * 4
     assert report["parameters"]["mount_flags"] == [f"--endpoint={bucket.flags[1]}"]
 

@@ -1,7 +1,6 @@
 """Mounts that another program has made, as Apptainer does, and commands inside a container."""
 
 import errno
-import json
 import os
 import signal
 from pathlib import Path
@@ -177,7 +176,7 @@ def test_commands_work_in_a_container_that_has_only_the_mount(warmfs, container,
              "sh", "-c", script, point, data]
 
     def ask(*args):
-        return json.loads(warmfs.run(*args, "--json", under=under).stdout)
+        return warmfs.report(*args, under=under)
 
     size = sum(map(len, FILES.values()))
     assert ask("load", "d")["cached_bytes"] == 1

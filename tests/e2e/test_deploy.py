@@ -23,7 +23,7 @@ def manifests(name):
 
 def workers_up(warmfs, path):
     """Not through a Mount, which would look for the pod's process ids among this machine's."""
-    status = json.loads(warmfs.run("status", "--no-walk", path, "--json").stdout)
+    status = warmfs.report("status", "--no-walk", path)
     return {worker["address"] for worker in status["workers"] if worker["up"]}
 
 

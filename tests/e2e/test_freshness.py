@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from data import drop_page_cache, errno_of, fill, pattern
+from data import contents, drop_page_cache, errno_of, fill, pattern
 from harness import BLOCK
 from odd_server import OddServer
 from orders import cached
@@ -32,24 +32,19 @@ def relay_for(running):
     return start
 
 
-def tree_of(mount):
-    return {str(path.relative_to(mount.path)): path.read_bytes()
-            for path in mount.path.rglob("*") if path.is_file()}
-
-
 @either_worker
 @pytest.mark.parametrize("kind", ["s3", "html", "json", "apache", "python", "directory"])
 def test_an_open_after_the_ttl_sees_a_change(mount_through, new_origin, transport, kind):
     origin = new_origin(kind)
     fill(origin, {"d/same": b"same", "d/changed": b"old", "d/gone": b"old"})
     mount = mount_through(transport, origin, "--metadata-ttl", "1s")
-    tree_of(mount)
+    contents(mount)
     inodes = [(mount / name).stat().st_ino for name in ["d", "d/same"]]
     fetched = mount.worker()["origin_bytes"]
     origin.put("d/changed", b"new", age_s=0)
     origin.delete("d/gone")
     time.sleep(1 + KERNEL_TICKS_S)
-    assert tree_of(mount) == {"d/same": b"same", "d/changed": b"new"}
+    assert contents(mount) == {"d/same": b"same", "d/changed": b"new"}
     assert not (mount / "d/gone").exists()
     assert [(mount / name).stat().st_ino for name in ["d", "d/same"]] == inodes
     assert {entry.name: entry.inode() for entry in os.scandir(mount / "d")}["same"] == inodes[1]
@@ -70,7 +65,7 @@ def test_refresh_is_immediate_and_keeps_what_is_unchanged(
         warmfs, mount_through, transport, origin, listed):
     files = fill(origin, {"a/same": b"same", "a/b/changed": b"old", "a/gone": b"old", "c": b"old"})
     mount = mount_through(transport, origin, "--metadata-ttl", "forever")
-    assert not listed or tree_of(mount) == files
+    assert not listed or contents(mount) == files
     assert {name: (mount / name).read_bytes() for name in files} == files
     fill(origin, {"a/b/changed": b"new", "c": b"new"})
     origin.delete("a/gone")
@@ -95,12 +90,12 @@ def test_refresh_reaches_past_a_shared_worker_and_says_what_it_cannot_do(warmfs,
     relay, origin = relay_for(bucket)
     worker = warmfs.worker("--source", *origin.source, env=origin.env)
     first, second = (warmfs.mount(*origin.source, "--workers", worker.address) for _ in range(2))
-    tree_of(first)
+    contents(first)
     assert (second / "e/file").read_bytes() == b"old"
     bucket.put("d/file", b"newer")
     bucket.delete("e/file")
     warmfs.run("refresh", second.path)
-    assert tree_of(second) == {"d/file": b"newer"} and not (second / "e").exists()
+    assert contents(second) == {"d/file": b"newer"} and not (second / "e").exists()
     assert "No such file" in warmfs.refused("refresh", second / "none")
     relay.refused_share, relay.refusal = 1, 501
     assert "HTTP 501" in warmfs.refused("refresh", second.path)
@@ -128,7 +123,7 @@ def test_names_in_use_are_renewed_without_a_reader_waiting(
     files = fill(bucket, {f"d/{number}": b"data" for number in range(50)})
     relay, origin = relay_for(bucket)
     mount = mount_through(transport, origin, "--metadata-ttl", RENEWED_TTL)
-    assert tree_of(mount) == files
+    assert contents(mount) == files
     relay.requests.clear()
     relay.open.clear()
 
@@ -186,14 +181,14 @@ def test_what_is_cached_outlasts_an_outage(mount_through, bucket, relay_for, tra
     files = fill(bucket, {f"d/{number}/file": pattern(number, 1000) for number in range(20)})
     relay, origin = relay_for(bucket)
     mount = mount_through(transport, origin, "--metadata-ttl", "200ms")
-    assert tree_of(mount) == files
+    assert contents(mount) == files
     drop_page_cache(mount.path)
     if fault == "silence":
         relay.open.clear()
     else:
         relay.refused_share, relay.refusal = 1, fault
     time.sleep(0.3)
-    assert tree_of(mount) == files
+    assert contents(mount) == files
 
     bucket.put("d/0/file", b"new")
     relay.refused_share = 0
@@ -244,10 +239,10 @@ def test_a_new_mount_reads_what_its_worker_has_during_an_outage(warmfs, bucket, 
     files = fill(bucket, {"d/file": b"data"})
     relay, origin = relay_for(bucket)
     worker = warmfs.worker("--source", *origin.source, "--metadata-ttl", "200ms", env=origin.env)
-    assert tree_of(warmfs.mount(*origin.source, "--workers", worker.address)) == files
+    assert contents(warmfs.mount(*origin.source, "--workers", worker.address)) == files
     relay.refused_share = 1
     time.sleep(0.3)
-    assert tree_of(warmfs.mount(*origin.source, "--workers", worker.address)) == files
+    assert contents(warmfs.mount(*origin.source, "--workers", worker.address)) == files
 
 
 @either_worker
@@ -257,7 +252,7 @@ def test_a_refusal_is_obeyed_also_in_a_later_outage(
     web_folder.put("file", b"data")
     relay, origin = relay_for(web_folder)
     mount = mount_through(transport, origin, "--metadata-ttl", "200ms")
-    assert tree_of(mount) == {"file": b"data"}
+    assert contents(mount) == {"file": b"data"}
     relay.refused_share = 1
     for relay.refusal, expected in [(status, code), (501, errno.EIO)]:
         time.sleep(0.3)
@@ -316,7 +311,7 @@ def test_refresh_drops_a_directory_that_is_gone(warmfs, mount_through, new_origi
     origin = new_origin(kind)
     fill(origin, {"d/file": b"old", "kept": b"kept"})
     mount = mount_through(transport, origin, "--metadata-ttl", "forever")
-    tree_of(mount)
+    contents(mount)
     origin.delete("d/file")
     if kind == "html":
         (origin.root / "d").rmdir()
@@ -331,7 +326,7 @@ def test_refresh_drops_a_directory_that_is_gone(warmfs, mount_through, new_origi
 def test_refresh_notices_that_the_whole_source_is_gone(warmfs, mount_through, web_folder):
     web_folder.put("file", b"old")
     mount = mount_through("embedded", web_folder, "--metadata-ttl", "forever")
-    tree_of(mount)
+    contents(mount)
     shutil.rmtree(web_folder.root)
     warmfs.run("refresh", mount.path)
     assert not (mount / "file").exists()
@@ -342,7 +337,7 @@ def test_refresh_fails_if_a_listed_file_cannot_be_asked_about(
         warmfs, mount_through, running, status):
     server = running(OddServer({"file": b"old"}))
     mount = mount_through("embedded", server, "--metadata-ttl", "forever")
-    tree_of(mount)
+    contents(mount)
     server.intercept = lambda request: request.path == "/file" and request.reply(status)
     assert f"HTTP {status}" in warmfs.refused("refresh", mount.path)
 
@@ -374,7 +369,7 @@ def test_an_older_listing_does_not_undo_a_refresh(warmfs, mount_through, running
 def test_one_failing_file_does_not_keep_the_others_old(mount_through, running, transport, fault):
     server, over = running(OddServer({"bad": b"x", "good": b"0"})), threading.Event()
     mount = mount_through(transport, server, "--metadata-ttl", "100ms")
-    tree_of(mount)
+    contents(mount)
     server.intercept = lambda request: request.path == "/bad" and (
         over.wait(60) if fault == "silence" else request.reply(505))
     try:

@@ -23,7 +23,7 @@ def fill(origin, folder=""):
 
 
 def measure(warmfs, *args, **options):
-    report = json.loads(warmfs.fsbench(*args, "--json", **options).stdout)
+    report = warmfs.measure(*args, **options)
     assert [phase["name"] for phase in report["phases"]] == ["direct", "cold", "warm", "hot"]
     return report
 
@@ -107,7 +107,7 @@ def test_bad_input(warmfs, directory):
                                    ["--workload", "small", "--files", 1100],
                                    ["--workload", "random", "--size", "1M"]])
 def test_layers_runs_one_workload_through_each(warmfs, flags):
-    report = json.loads(warmfs.fsbench("layers", *flags, "--repeat", 1, "--json").stdout)
+    report = warmfs.measure("layers", *flags, "--repeat", 1)
     layers = {layer["name"]: layer for layer in report["layers"]}
     assert list(layers) == ["tmpfs", "floor", "floor-sleeping", "passthrough", "client",
                             "embedded", "shm", "tcp", "shim", "library"]
@@ -144,7 +144,7 @@ def test_the_passthrough_stays_mounted_and_any_directory_can_be_read(warmfs, dir
     warmfs.fsbench("passthrough", directory.root, point, *flags)
     assert_same_tree(point, directory.root)
     for order in ["sequential", "shuffled", "mmap"]:
-        result = json.loads(warmfs.fsbench("read", point, "--order", order, "--json").stdout)
+        result = warmfs.measure("read", point, "--order", order)
         assert (result["operations"], result["bytes"]) == (len(SIZES), TOTAL)
     warmfs.execute("fusermount3", "-u", point)
 
@@ -158,7 +158,7 @@ def test_an_interrupt_cleans_up(warmfs):
 
 
 def test_placement_shows_the_balance(warmfs):
-    report = json.loads(warmfs.fsbench("placement", "--workers=4", "--blocks=999", "--json").stdout)
+    report = warmfs.measure("placement", "--workers=4", "--blocks=999")
     assert 0.9 < report["least_share"] < 1 < report["most_share"] < 1.1
     assert 0.18 < report["moved_share"] < 0.22
     assert report["parameters"] == {"workers": 4, "blocks": 999} and report["choice_ns"] > 0

@@ -18,7 +18,7 @@ ODD_NAME = 'a"b\\c\nforged \x1b[31m'
 
 
 def levels(warmfs, target, *wanted):
-    return json.loads(warmfs.run("log-level", target, *wanted, "--json").stdout)["levels"]
+    return warmfs.report("log-level", target, *wanted)["levels"]
 
 
 def port_in(log):

@@ -1,7 +1,6 @@
 """What programs see in a mount."""
 
 import errno
-import json
 import mmap
 import os
 import random
@@ -236,7 +235,7 @@ def test_status_adds_up_each_path(warmfs, mount_through, transport, bucket):
     mount = mount_through(transport, bucket)
     (mount / "a/read").read_bytes()
     await_fills(mount)
-    report = json.loads(warmfs.run("status", mount / "a", mount / "c", "--json").stdout)
+    report = warmfs.report("status", mount / "a", mount / "c")
     assert [report[key] for key in ["schema", "files", "bytes", "cached_bytes"]] == [
         1, 3, BLOCK + 1008, 1000]
     assert report["paths"][1].items() >= {"path": str(mount / "c"), "source": f"{bucket.url}c",

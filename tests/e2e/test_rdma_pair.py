@@ -1,6 +1,5 @@
 """Two guests run this at once: the first is the worker, and the second mounts from it."""
 
-import json
 import os
 import re
 import subprocess
@@ -129,7 +128,7 @@ def check_that_rdma_carries_the_bytes(warmfs, flags, data):
     assert packets >= size // PACKET_BYTES and segments < 10
 
     packets = rdma_packets_received()
-    report = json.loads(warmfs.fsbench(*flags, "--transport", "rdma", "--json").stdout)
+    report = warmfs.measure(*flags, "--transport", "rdma")
     assert report["transport"] == "rdma"
     assert [(phase["bytes"], phase["errors"], phase["label_holds"])
             for phase in report["phases"]] == [(size, 0, True)] * 4

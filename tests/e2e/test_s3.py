@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 
 from aws import CloudMinIO, Keys, MockS3, logs
+from data import contents
 from harness import MIB, available
 from relays import Proxy
 from servers import Port
@@ -42,11 +43,6 @@ def reach(cloud):
     return ["--endpoint", cloud.endpoint, "--ca-bundle", cloud.ca]
 
 
-def tree(mount):
-    return {str(path.relative_to(mount.path)): path.read_bytes()
-            for path in mount.path.rglob("*") if path.is_file()}
-
-
 def refusal(warmfs, *args, env=ENV):
     return warmfs.refused("mount", *args, warmfs.new_folder(), env=env)
 
@@ -58,7 +54,7 @@ def test_minio_in_another_region_through_a_proxy(warmfs, cloud, name, style):
     with Proxy(cloud.address) as proxy:
         mount = warmfs.mount(f"s3://{name}/p", *reach(cloud), "--addressing-style", style,
                              "--proxy", proxy.url, env=cloud.credentials)
-        assert tree(mount) == {key: key.encode() for key in AWKWARD} | {"file": b"content"}
+        assert contents(mount) == {key: key.encode() for key in AWKWARD} | {"file": b"content"}
     host = cloud.endpoint.removeprefix("https://")
     assert set(proxy.requests) == {"CONNECT " + (f"{name}.{host}" if style == "virtual" else host)}
     assert logs(warmfs).count(f"region {cloud.region}") == 1
@@ -83,9 +79,9 @@ def test_a_private_ca_is_trusted_only_when_named(warmfs, cloud, name):
     source = [f"s3://{name}/p", "--endpoint", cloud.endpoint]
     assert "--ca-bundle" in refusal(warmfs, *source, env=cloud.credentials)
     relative = {"AWS_CA_BUNDLE": os.path.relpath(cloud.ca, warmfs.folder)}
-    assert tree(warmfs.mount(*source, env=cloud.credentials | relative))
-    assert tree(warmfs.mount(*source, "--ca-bundle", cloud.ca,
-                             env=cloud.credentials | {"AWS_CA_BUNDLE": "/no/such.pem"}))
+    assert contents(warmfs.mount(*source, env=cloud.credentials | relative))
+    assert contents(warmfs.mount(*source, "--ca-bundle", cloud.ca,
+                                 env=cloud.credentials | {"AWS_CA_BUNDLE": "/no/such.pem"}))
 
 
 def test_a_profile_says_it_all_and_assumes_a_role_at_minio(warmfs, cloud, name):
@@ -104,7 +100,7 @@ region = {cloud.region}
     with Proxy(cloud.address) as proxy:
         mount = warmfs.mount(f"s3://{name}/p", "--profile", "data",
                              env={"AWS_CONFIG_FILE": "config", "https_proxy": proxy.url})
-        assert tree(mount) == {"file": b"content"}
+        assert contents(mount) == {"file": b"content"}
     assert {request.split()[1].split(".")[0] for request in proxy.requests} == {"s3", name}
     assert "asking in the region" not in logs(warmfs)
 
@@ -112,7 +108,7 @@ region = {cloud.region}
 def test_a_dotted_name_over_https_goes_in_the_path(warmfs, cloud):
     cloud.call("PUT", "a.b.c")
     cloud.call("PUT", "a.b.c/file", b"content")
-    assert tree(warmfs.mount("s3://a.b.c", *reach(cloud), env=cloud.credentials))
+    assert contents(warmfs.mount("s3://a.b.c", *reach(cloud), env=cloud.credentials))
     assert "certificate" in refusal(warmfs, "s3://a.b.c", *reach(cloud), "--addressing-style",
                                     "virtual", env=cloud.credentials)
 
@@ -124,7 +120,7 @@ def test_a_public_bucket(warmfs, cloud, name):
     assert (mount / "file").stat().st_size == 7 and not (mount / "none").exists()
     with pytest.raises(PermissionError):
         (mount / "file").read_bytes()
-    assert tree(warmfs.mount(*source, env=cloud.credentials)) == {"file": b"content"}
+    assert contents(warmfs.mount(*source, env=cloud.credentials)) == {"file": b"content"}
     cloud.make_public(name, "s3:ListBucket", "s3:GetObject")
     assert (mount / "file").read_bytes() == b"content"
 
@@ -135,7 +131,7 @@ def test_a_session_with_rights_to_one_prefix(warmfs, cloud, name):
         {"Effect": "Allow", "Action": "s3:ListBucket", "Resource": f"arn:aws:s3:::{name}",
          "Condition": {"StringLike": {"s3:prefix": "p/*"}}})
     mount = warmfs.mount(f"s3://{name}/p", *reach(cloud), env=keys.env)
-    assert not (mount / "none").exists() and tree(mount) == {"file": b"content"}
+    assert not (mount / "none").exists() and contents(mount) == {"file": b"content"}
     line = refusal(warmfs, f"s3://{name}", *reach(cloud), env=keys.env)
     assert "s3:ListBucket" in line and keys.token not in line
 
@@ -146,14 +142,14 @@ def test_a_manifest_needs_no_right_to_list_and_no_region(warmfs, cloud, name):
     (warmfs.folder / "list").write_text("path\nfile\n")
     mount = warmfs.mount(f"s3://{name}/p", *reach(cloud), "--manifest", warmfs.folder / "list",
                          env=keys.env)
-    assert tree(mount) == {"file": b"content"}
+    assert contents(mount) == {"file": b"content"}
 
 
 @pytest.mark.parametrize("version", ["2", "ignores 2", "refuses 2", "no marker"])
 def test_awkward_keys_are_signed_and_paged(warmfs, s3, version):
     s3.objects = {key: key.encode() for key in AWKWARD}
     s3.version, s3.page_keys = version, 2
-    assert tree(warmfs.mount(*s3.source, env=ENV)) == s3.objects
+    assert contents(warmfs.mount(*s3.source, env=ENV)) == s3.objects
     assert s3.refusals.count("NotImplemented") == (version == "refuses 2")
     assert "SignatureDoesNotMatch" not in s3.refusals
 
@@ -163,7 +159,7 @@ def test_awkward_keys_are_signed_and_paged(warmfs, s3, version):
 def test_the_spelling_of_listed_keys(warmfs, s3, encodes, declares, flag):
     s3.objects = {key: key.encode() for key in AWKWARD}
     s3.encodes, s3.declares, s3.version, s3.page_keys = encodes, declares, "ignores 2", 1
-    assert tree(warmfs.mount(*s3.source, "--list-encoding", flag, env=ENV)) == s3.objects
+    assert contents(warmfs.mount(*s3.source, "--list-encoding", flag, env=ENV)) == s3.objects
 
 
 def test_impossible_keys_are_hidden_and_logged(warmfs, s3):
@@ -174,7 +170,7 @@ def test_impossible_keys_are_hidden_and_logged(warmfs, s3):
     s3.page_keys = 1
     assert len(longest) == 1024 and (warmfs.mount(*s3.source, env=ENV) / longest).read_bytes()
     mount = warmfs.mount(*s3.source, env=ENV)
-    assert (mount / "both").is_dir() and tree(mount) == kept and os.listdir(mount / "e") == []
+    assert (mount / "both").is_dir() and contents(mount) == kept and os.listdir(mount / "e") == []
     for hidden in ['""', '"."', '".."', '"both"', f'"{"n" * 256}"', '"nul%00"']:
         assert f"hiding {hidden}" in logs(warmfs)
 
@@ -265,4 +261,4 @@ def test_what_cannot_be_learnt_is_named(warmfs, s3):
 def test_requester_pays(warmfs, s3):
     s3.requester_pays = True
     assert "--requester-pays" in refusal(warmfs, *s3.source)
-    assert tree(warmfs.mount(*s3.source, "--requester-pays", env=ENV)) == s3.objects
+    assert contents(warmfs.mount(*s3.source, "--requester-pays", env=ENV)) == s3.objects

@@ -1,6 +1,5 @@
 """The state folder when a later release has used it, and when its disk is full."""
 
-import json
 import mmap
 import os
 import re
@@ -134,7 +133,7 @@ def test_a_full_state_disk_fails_no_look_up_and_no_read(warmfs, directory, runni
     due |= set() if when == "later" else {"identity"}
     assert failed_writes(port.address) == due
     assert "warmfs_namespace_in_memory 2\n" in scrape(port.address)
-    told = json.loads(warmfs.run("errors", mount.path, "--json").stdout)["errors"]
+    told = warmfs.report("errors", mount.path)["errors"]
     assert any("names are kept in memory" in failure["cause"] for failure in told)
 
     last = (mount / "3/399").stat().st_ino

@@ -1,6 +1,5 @@
 """What warmfs status shows of children, workers and blocks."""
 
-import json
 import os
 
 from clusters import await_fills, workers_flags
@@ -9,7 +8,7 @@ from harness import BLOCK
 
 
 def status(warmfs, path, *flags):
-    (report,) = json.loads(warmfs.run("status", path, "--json", *flags).stdout)["paths"]
+    (report,) = warmfs.report("status", path, *flags)["paths"]
     return report
 
 

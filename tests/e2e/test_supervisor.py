@@ -3,7 +3,6 @@
 import ctypes
 import errno
 import itertools
-import json
 import os
 import re
 import shutil
@@ -37,8 +36,7 @@ def threads_with(pid, file, word):
 
 
 def causes(warmfs, mount):
-    return [error["cause"] for error in
-            json.loads(warmfs.run("errors", mount.path, "--json").stdout)["errors"]]
+    return [error["cause"] for error in warmfs.report("errors", mount.path)["errors"]]
 
 
 def start_in_front(warmfs, *args):

@@ -1,7 +1,6 @@
 """Mounts on a worker of its own process."""
 
 import errno
-import json
 import os
 import signal
 import socket
@@ -49,7 +48,7 @@ def test_a_read_waits_out_a_restart_of_the_worker(warmfs, directory, transport, 
     assert os.listdir(mount.path) == ["file"]
     worker.process.send_signal(how)
     assert worker.process.wait() == (0 if how == signal.SIGTERM else -how)
-    report = json.loads(warmfs.run("status", mount.path, "--json").stdout)
+    report = warmfs.report("status", mount.path)
     assert (report["files"], report["workers"][0]["up"]) == (1, False)
 
     with ThreadPoolExecutor() as pool:

@@ -9,7 +9,7 @@ from servers import wait_until
 
 def errors(warmfs, target, *flags, **options):
     """The failures, by their operation and path."""
-    report = json.loads(warmfs.run("errors", target, "--json", *flags, **options).stdout)
+    report = warmfs.report("errors", target, *flags, **options)
     assert report["schema"] == 1
     return {(failure["op"], failure["path"]): failure for failure in report["errors"]}
 
