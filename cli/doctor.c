@@ -185,7 +185,7 @@ static int report(struct doctor *doctor, const struct strings *operands)
     struct error err;
 
     if (prepare(doctor, operands, &err) < 0)
-        return err.code == -EINVAL ? misused("%s", err.text) : fail(&err);
+        return settings_is_mistake(err.code) ? misused("%s", err.text) : fail(&err);
     if (examine(doctor, &err) < 0 ||
         findings_print(&doctor->findings, doctor->json, stdout, &err) < 0)
         return fail(&err);

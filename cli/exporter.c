@@ -194,15 +194,6 @@ static void on_resume(evutil_socket_t fd, short what, void *arg)
     evconnlistener_enable(((struct exporter *)arg)->listener);
 }
 
-/* An address without a port would get the workers' own. */
-static bool has_port(const char *address)
-{
-    const char *colon = strrchr(address, ':');
-
-    return colon && colon[1] &&
-           (*address == '[' ? colon[-1] == ']' : colon == strchr(address, ':'));
-}
-
 static int start_listening(struct exporter *exporter, struct error *err)
 {
     const unsigned flags = LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC | LEV_OPT_REUSEABLE |
@@ -211,8 +202,6 @@ static int start_listening(struct exporter *exporter, struct error *err)
     const char *address = exporter->config.address;
     struct addresses found;
 
-    if (!has_port(address))
-        return error_set(err, -EINVAL, "give HOST:PORT, or :PORT for every interface");
     if (address_resolve(address, &found, err) < 0)
         return err->code;
     exporter->resume = evtimer_new(base, on_resume, exporter);

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/failures.h"
 #include "base/units.h"
+#include "cli/command.h"
 #include "cli/host_files.h"
 #include "transport/rdma_host.h"
 #include "transport/rdma_ports.h"
@@ -229,6 +230,11 @@ int host_start(struct host *host, const struct state_dir *state, struct error *e
     if ((host->mount_point || settings->members.workers) && start_cluster(host, err) < 0)
         return err->code;
     return 0;
+}
+
+int host_fail(const struct host *host, const struct error *cause)
+{
+    return host->is_misused ? misused("%s", cause->text) : fail(cause);
 }
 
 int host_start_guest(struct host *host, struct error *err)

@@ -34,6 +34,7 @@ struct host {
 
     char working_dir[PATH_MAX]; /* at the start, which is where relative paths begin */
     bool writes;                /* a mount that began with a source that has `rw` */
+    bool is_misused;            /* host_read() has found a mistake in the sources */
     struct keyring *keys;
     struct worker *worker;
     struct server *server;
@@ -58,6 +59,9 @@ struct host {
  * lasts, so the process may still fork.
  */
 int host_read(struct host *host, struct error *err);
+
+/* Says why it has not started, and returns the exit status. Also after host_close(). */
+int host_fail(const struct host *host, const struct error *cause);
 
 /* Holds signals once the sources are open. On failure too, host_close() is due. */
 int host_start(struct host *host, const struct state_dir *state, struct error *err);

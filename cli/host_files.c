@@ -124,6 +124,7 @@ int host_read(struct host *host, struct error *err)
     if (rc == 0)
         rc = check_writes(host, &host->edition->sources, err);
     host->writes = rc > 0;
+    host->is_misused = settings_is_mistake(rc);
     rc = MIN(rc, 0);
     if (rc == 0 && (settings->members.workers || settings->listen || settings->key_file))
         rc = read_keys(host, err);

@@ -363,7 +363,8 @@ static int start(struct mounting *mounting)
     /* One that goes into the background is a part of somebody's job, and not the service. */
     int rc =
         readiness_adopt(mounting->settings.foreground ? config.succession->estate : NULL, &err);
-    int status = rc < 0 || prepare(mounting, &err) < 0 ? fail(&err) : COMMAND_CONTINUE;
+    int status =
+        rc < 0 || prepare(mounting, &err) < 0 ? host_fail(&mounting->host, &err) : COMMAND_CONTINUE;
     if (status == COMMAND_CONTINUE && !mounting->settings.foreground)
         status = daemon_fork(&mounting->launcher, mounting->succession.estate);
     if (status == COMMAND_CONTINUE) {

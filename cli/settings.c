@@ -6,12 +6,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/affinity.h"
 #include "base/file_ref.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "cache/disk.h"
 #include "cli/command.h"
 #include "client/cluster.h"
+#include "transport/address.h"
 
 #define FIELD(member) .offset = offsetof(struct settings, member)
 
@@ -322,9 +324,37 @@ static int check_disk(const struct settings *settings, struct error *err)
     return settings_disk_size(settings, &bytes, &percent, err);
 }
 
+/* An address without a port would get the workers' own. */
+static bool has_port(const char *address)
+{
+    const char *colon = strrchr(address, ':');
+
+    return colon && colon[1] &&
+           (*address == '[' ? colon[-1] == ']' : colon == strchr(address, ':'));
+}
+
+/* Only how they are written. Whether they can be had is found out as the process starts. */
+static int check_places(const struct settings *settings, struct error *err)
+{
+    const char *cpus = settings->rdma.cpus;
+    cpu_set_t parsed;
+
+    if (settings->listen && address_check(settings->listen, err) < 0)
+        return error_wrap(err, "--listen");
+    if (settings->metrics && !has_port(settings->metrics))
+        return error_set(err, -EINVAL, "--metrics %s: give HOST:PORT, or :PORT for every interface",
+                         settings->metrics);
+    if (settings->metrics && address_check(settings->metrics, err) < 0)
+        return error_wrap(err, "--metrics");
+    if (cpus && strcmp(cpus, "all") != 0 && affinity_parse(cpus, &parsed, err) < 0)
+        return error_wrap(err, "--cpus");
+    return 0;
+}
+
 int settings_check(const struct settings *settings, bool is_mount, struct error *err)
 {
-    if (check_disk(settings, err) < 0 || (is_mount && check_staging(settings, err) < 0))
+    if (check_places(settings, err) < 0 || check_disk(settings, err) < 0 ||
+        (is_mount && check_staging(settings, err) < 0))
         return err->code;
     if (settings->arena_file && !*settings->arena_file)
         return error_set(err, -EINVAL, "--arena-file needs a path");

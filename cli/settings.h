@@ -87,8 +87,14 @@ int settings_disk_size(const struct settings *settings, uint64_t *bytes, unsigne
 int settings_staging_size(const struct settings *settings, uint64_t *bytes, unsigned *percent,
                           struct error *err);
 
-/* Refuses flags that contradict each other. */
+/* Refuses flags that are malformed, or contradict each other. It reads nothing. */
 int settings_check(const struct settings *settings, bool is_mount, struct error *err);
+
+/* Whether sources have failed to be read for how they are written, which no waiting mends. */
+static inline bool settings_is_mistake(int code)
+{
+    return code == -EINVAL || code == -ERANGE || code == -ENAMETOOLONG;
+}
 
 /* Whether the process has a cache of its own. */
 static inline bool settings_have_worker(const struct settings *settings)

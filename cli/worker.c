@@ -35,6 +35,7 @@ static void reign(struct host *host)
         estate_begin_passing(host->estate);
 }
 
+/* Returns the exit status. */
 static int serve(struct settings *settings, struct succession *succession, struct error *err)
 {
     struct host host = {settings, .succession = succession, .estate = succession->estate};
@@ -57,7 +58,7 @@ static int serve(struct settings *settings, struct succession *succession, struc
         reign(&host);
     host_close(&host);
     state_dir_release(&state);
-    return rc;
+    return rc < 0 ? host_fail(&host, err) : EXIT_DONE;
 }
 
 /* The heir has the same process id, so a service manager notices nothing. */
@@ -81,7 +82,7 @@ static int start(const struct command *command, char *const *args, struct succes
     if (status == COMMAND_CONTINUE)
         status = check_usage(&settings, &operands);
     if (status == COMMAND_CONTINUE)
-        status = serve(&settings, succession, &err) < 0 ? fail(&err) : EXIT_DONE;
+        status = serve(&settings, succession, &err);
     if (estate_is_passing(succession->estate) ||
         (status != EXIT_DONE && succession_fall_back(succession, err.text)))
         status = pass_on(succession, &err) < 0 ? fail(&err) : status;

@@ -33,16 +33,30 @@ bool address_split(const char *text, const char *port, struct host_and_port *out
     return true;
 }
 
+static int parse(const char *text, struct host_and_port *parts, struct error *err)
+{
+    const bool is_port_alone = *text == ':' && !strchr(text + 1, ':');
+
+    if (strchr(text, '/') || !(is_port_alone ? address_split("0.0.0.0", text + 1, parts)
+                                             : address_split(text, TRANSPORT_DEFAULT_PORT, parts)))
+        return error_set(err, -EINVAL, "\"%.200s\" is not an address; write HOST:PORT", text);
+    return 0;
+}
+
+int address_check(const char *text, struct error *err)
+{
+    return parse(text, &(struct host_and_port){0}, err);
+}
+
 int address_resolve(const char *text, struct addresses *out, struct error *err)
 {
     const struct addrinfo wanted = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
-    const bool is_port_alone = *text == ':' && !strchr(text + 1, ':');
     struct host_and_port parts;
     struct addrinfo *found;
 
-    if (strchr(text, '/') || !(is_port_alone ? address_split("0.0.0.0", text + 1, &parts)
-                                             : address_split(text, TRANSPORT_DEFAULT_PORT, &parts)))
-        return error_set(err, -EINVAL, "\"%.200s\" is not an address; write HOST:PORT", text);
+    int rc = parse(text, &parts, err);
+    if (rc < 0)
+        return rc;
     int code = getaddrinfo(parts.host, parts.port, &wanted, &found);
     if (code != 0)
         return error_set(err, -EHOSTUNREACH, "cannot find the host \"%.200s\" (%s); check its name",

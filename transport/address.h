@@ -36,6 +36,9 @@ bool address_split(const char *text, const char *port, struct host_and_port *out
 /* Of those forms; ":PORT" is every interface. May wait for DNS. */
 int address_resolve(const char *text, struct addresses *out, struct error *err);
 
+/* -EINVAL if address_resolve() would find `text` malformed. It never waits. */
+int address_check(const char *text, struct error *err);
+
 /* HOST:PORT, in numbers. */
 struct address_text address_format(const union address *address);
 

@@ -171,6 +171,8 @@ static int set_flag(struct parser *parser, const char *key, const char *value, s
     int rc = options_set(groups, key, value, err);
     if (rc == -ENOENT && parser->follows_secret)
         rc = error_set(err, -ENOENT, "its key is unknown; a value may not go on in a second line");
+    if (rc == -ENOENT) /* which would pass for a file that is not there */
+        rc = err->code = -EINVAL;
     if (rc == 0)
         rc = keep_flag(parser, key, given.items[0], err);
     source_settings_free(&scratch);

@@ -35,16 +35,29 @@ def silent_port():
     (["mount", "a", "b", "--transport", "rdma"], "needs --workers"),
     (["mount", "a", "b", "--no-auth", "--key-file", "k"], "not both"),
     (["worker"], "--source"),
+    (["worker", "--source", "a", "--listen", "127.0.0.1:port"], "write HOST:PORT"),
+    (["worker", "--source", "a", "--metrics", "127.0.0.1:99999"], "write HOST:PORT"),
+    (["worker", "--source", "a", "--cpus", "3-1"], "--cpus: "),
     (["status"], "PATH"),
 ])
 def test_wrong_usage(warmfs, args, words):
     assert words in warmfs.refused(*args, status=2)
 
 
+def test_a_malformed_source_is_wrong_usage(warmfs, point):
+    """So that systemd does not start it again. A file that is not there may yet come."""
+    (warmfs.folder / "sources").write_text("[data]\nurl = /usr/share\nreplica = 2\n")
+    for command in [["mount", point], ["mount", "-f", point], ["worker"]]:
+        for url, words in [("ftp://host/folder", "use s3://"), ("s3://", "names no bucket")]:
+            source = ["--source", url] if command == ["worker"] else [url]
+            assert words in warmfs.refused(command[0], *source, *command[1:], status=2)
+        assert "line 3" in warmfs.refused(*command, "--sources", "sources", status=2)
+        assert "absent" in warmfs.refused(*command, "--sources", "absent", status=1)
+
+
 @pytest.mark.parametrize("flags", [[], ["-f"]])
 def test_a_source_that_is_not_there(warmfs, point, bucket, web_folder, closed_port, flags):
     for source, words in [
-        (["ftp://host/folder"], "use s3://"),
         (["/no/such\ndirectory"], "No such file"),
         (["s3://no-such-bucket", *bucket.flags], "no such bucket; check its name"),
         ([f"{bucket.url}typo", *bucket.flags], "name a folder that exists"),

@@ -159,7 +159,8 @@ def test_idle_and_odd_callers_neither_pile_up_nor_shut_out_a_scrape(warmfs, dire
 
 def test_a_port_that_cannot_be_had_fails_the_start(warmfs, directory):
     point = warmfs.new_folder()
-    assert "HOST:PORT" in warmfs.refused("mount", directory.url, point, "--metrics=127.0.0.1")
+    assert "HOST:PORT" in warmfs.refused("mount", directory.url, point, "--metrics=127.0.0.1",
+                                         status=2)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
         assert "in use" in warmfs.refused("mount", directory.url, point, "--metrics", address)

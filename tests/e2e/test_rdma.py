@@ -115,7 +115,8 @@ def test_the_flags_reach_the_device_and_the_cache_lies_by_the_nic(warmfs, direct
     huge_kib = re.findall(r"ShmemPmdMapped:\s*(\d+)",
                           lines_about_the_arena(worker.process.pid, "smaps"))
     assert sum(map(int, huge_kib)) >= 8 * 1024
-    assert "--cpus: " in warmfs.refused("worker", "--source", directory.url, "--cpus", "3-1")
+    assert "--cpus: " in warmfs.refused("worker", "--source", directory.url, "--cpus", "3-1",
+                                        status=2)
 
 
 def packets_resent():

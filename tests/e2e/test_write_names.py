@@ -191,8 +191,9 @@ def test_a_source_that_cannot_be_written_is_refused_at_mount(warmfs, web_folder,
     def refusal(*args, **options):
         return warmfs.refused("mount", *args, "--rw", warmfs.new_folder(), **options)
 
-    assert "rw" in refusal(web_folder.url)
+    assert "rw" in refusal(web_folder.url, status=2)
     bucket.put("list", b"path\tsize\nlist\t1\n")
-    assert "manifest" in refusal(*bucket.source, "--manifest", f"{bucket.url}list", env=bucket.env)
+    assert "manifest" in refusal(*bucket.source, "--manifest", f"{bucket.url}list", env=bucket.env,
+                                 status=2)
     worker = warmfs.worker("--source", *bucket.source, env=bucket.env)
     assert "credentials" in refusal(*bucket.source, "--workers", worker.address)
