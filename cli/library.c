@@ -108,7 +108,6 @@ static int adopt_mount(struct guest *guest, const struct attempt *attempt, const
     if (!(guest->source = strdup(source)))
         return error_no_memory(err);
     strings_free(words);
-    *words = (struct strings){0};
     if ((worker && strings_add(words, err, "--workers=%s", worker) < 0) ||
         add_told_flags(words, json_object_get(mount, "source_flags"), true, err) < 0 ||
         add_told_flags(words, json_object_get(mount, "mount_flags"), !names_workers, err) < 0 ||

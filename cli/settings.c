@@ -301,8 +301,6 @@ static int check_staging(const struct settings *settings, struct error *err)
     uint64_t bytes;
     unsigned percent;
 
-    if (settings->staging_dir && !*settings->staging_dir)
-        return error_set(err, -EINVAL, "--staging-dir needs a folder");
     return settings_staging_size(settings, &bytes, &percent, err);
 }
 
@@ -314,10 +312,6 @@ static int check_disk(const struct settings *settings, struct error *err)
     if (settings->disk_folders.count == 0)
         return settings->disk_size ? error_set(err, -EINVAL, "--disk-cache-size needs --disk-cache")
                                    : 0;
-    for (size_t i = 0; i < settings->disk_folders.count; i++) {
-        if (!*settings->disk_folders.items[i])
-            return error_set(err, -EINVAL, "--disk-cache needs a folder");
-    }
     if (!settings_have_worker(settings))
         return error_set(err, -EINVAL,
                          "--disk-cache is for a worker; give it to the workers, or add --listen");
@@ -356,8 +350,6 @@ int settings_check(const struct settings *settings, bool is_mount, struct error 
     if (check_places(settings, err) < 0 || check_disk(settings, err) < 0 ||
         (is_mount && check_staging(settings, err) < 0))
         return err->code;
-    if (settings->arena_file && !*settings->arena_file)
-        return error_set(err, -EINVAL, "--arena-file needs a path");
     if (settings->arena_file && !settings_have_worker(settings))
         return error_set(err, -EINVAL,
                          "--arena-file is for a worker; give it to the workers, or add --listen");
