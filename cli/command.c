@@ -9,6 +9,7 @@
 #include "base/estate.h"
 #include "base/text.h"
 #include "cli/config.h"
+#include "fs/succession.h"
 
 #define SETTINGS_IN_ESTATE "settings"
 
@@ -229,7 +230,8 @@ static int settle(const struct option_group *groups, const struct strings *flags
 }
 
 int command_parse_for_heirs(const struct command *command, const struct option_group *groups,
-                            char *const *args, struct strings *operands, struct estate *estate)
+                            char *const *args, struct strings *operands,
+                            struct succession *succession)
 {
     struct option_group all[COMMAND_GROUPS_MAX] = {0};
     struct strings flags = {0};
@@ -238,6 +240,9 @@ int command_parse_for_heirs(const struct command *command, const struct option_g
     size_t count = draw_outline(command, groups, command->outline ?: &running.config.outline);
     if (command->outline)
         return EXIT_DONE;
+    if (succession && succession_begin(succession, command->name, args, &err) < 0)
+        return fail(&err);
+    struct estate *estate = succession ? succession->estate : NULL;
     for (size_t i = 0; i < count; i++)
         all[i] = (struct option_group){groups[i].title, groups[i].specs, groups[i].values, &flags};
     all[count] = (struct option_group){"Every command", command_common_options, &running.common};

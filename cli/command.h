@@ -13,8 +13,8 @@ enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
 #define COMMAND_GROUPS_MAX 24 /* with the zeroed end */
 #define COMMANDS_MAX 24       /* of one program */
 
-struct estate;
 struct outline;
+struct succession;
 
 struct command {
     const char *name;
@@ -23,8 +23,8 @@ struct command {
     const char *summary;
     const char *examples; /* whole lines, of "  # a comment" or a command */
     /*
-     * Returns the exit status. It is also run to learn its options, so it does nothing that lasts
-     * unless command_parse() lets it go on.
+     * Returns the exit status. It is also run to learn its options, so it only sets its own
+     * variables unless command_parse() lets it go on.
      */
     int (*run)(const struct command *command, char *const *args);
     const char *also_reads;  /* the command whose section of the config file it takes too */
@@ -66,9 +66,13 @@ int command_run(const struct command_set *set, const struct command *command, ch
 int command_parse(const struct command *command, const struct option_group *groups,
                   char *const *args, struct strings *operands);
 
-/* Likewise, but an heir reads neither: it gets what the first process has taken from them. */
+/*
+ * Likewise, but an heir reads neither: it gets what the first process has taken from them. This
+ * begins `succession`, which starts zeroed, and whose end is due whatever the status.
+ */
 int command_parse_for_heirs(const struct command *command, const struct option_group *groups,
-                            char *const *args, struct strings *operands, struct estate *estate);
+                            char *const *args, struct strings *operands,
+                            struct succession *succession);
 
 /* Whether `flag`, "--name=value", has come from a variable or the config file. */
 bool command_flag_is_configured(const char *flag);

@@ -394,13 +394,10 @@ static int run(const struct command *command, char *const *args)
 {
     struct option_group groups[SETTINGS_GROUPS_MAX];
     struct mounting mounting = {.launcher = LAUNCHER_NONE, .staging.lock = -1};
-    struct error err;
 
     settings_for_mount(&mounting.settings, groups);
-    int status = succession_begin(&mounting.succession, command->name, args, &err) < 0
-                     ? fail(&err)
-                     : command_parse_for_heirs(command, groups, args, &mounting.operands,
-                                               mounting.succession.estate);
+    int status =
+        command_parse_for_heirs(command, groups, args, &mounting.operands, &mounting.succession);
     if (status == COMMAND_CONTINUE)
         status = check_usage(&mounting);
     if (status == COMMAND_CONTINUE)

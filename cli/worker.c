@@ -69,37 +69,27 @@ static int pass_on(struct succession *succession, struct error *err)
     return succession_fall_back(succession, err->text) ? succession_exec(succession, err) : rc;
 }
 
-static int start(const struct command *command, char *const *args, struct succession *succession)
+static int run(const struct command *command, char *const *args)
 {
     struct option_group groups[SETTINGS_GROUPS_MAX];
+    struct succession succession = {0};
     struct strings operands = {0};
     struct settings settings;
     struct error err;
 
     error_set(&err, -EINVAL, "it does not take the same flags");
     settings_for_worker(&settings, groups);
-    int status = command_parse_for_heirs(command, groups, args, &operands, succession->estate);
+    int status = command_parse_for_heirs(command, groups, args, &operands, &succession);
     if (status == COMMAND_CONTINUE)
         status = check_usage(&settings, &operands);
     if (status == COMMAND_CONTINUE)
-        status = serve(&settings, succession, &err);
-    if (estate_is_passing(succession->estate) ||
-        (status != EXIT_DONE && succession_fall_back(succession, err.text)))
-        status = pass_on(succession, &err) < 0 ? fail(&err) : status;
+        status = serve(&settings, &succession, &err);
+    if (estate_is_passing(succession.estate) ||
+        (status != EXIT_DONE && succession_fall_back(&succession, err.text)))
+        status = pass_on(&succession, &err) < 0 ? fail(&err) : status;
+    succession_end(&succession);
     strings_free(&operands);
     settings_free(&settings);
-    return status;
-}
-
-static int run(const struct command *command, char *const *args)
-{
-    struct succession succession;
-    struct error err;
-
-    int status = succession_begin(&succession, command->name, args, &err) < 0
-                     ? fail(&err)
-                     : start(command, args, &succession);
-    succession_end(&succession);
     return status;
 }
 
