@@ -69,19 +69,28 @@ int daemon_fork(struct launcher *launcher, struct estate *kept)
     return COMMAND_CONTINUE;
 }
 
+struct whole_path daemon_whole_path(const char *folder, const char *path)
+{
+    struct whole_path whole;
+
+    if (*path == '/')
+        (void)snprintf(whole.text, sizeof whole.text, "%s", path);
+    else
+        (void)snprintf(whole.text, sizeof whole.text, "%s/%s", folder, path);
+    return whole;
+}
+
 int daemon_start_log(const struct settings *settings, const char *working_dir,
                      const char *state_dir, struct error *err)
 {
     const char *file = settings->log_file;
-    char path[2 * PATH_MAX];
 
     log_set_format(settings->log_format);
     int rc = log_set_levels(settings->log_levels, err);
     if (rc < 0 || (!state_dir && !file))
         return rc;
-    if (!file || *file != '/')
-        (void)snprintf(path, sizeof path, "%s/%s", file ? working_dir : state_dir, file ?: "log");
-    return log_open_file(file && *file == '/' ? file : path, settings->log_bytes, state_dir, err);
+    const struct whole_path path = daemon_whole_path(file ? working_dir : state_dir, file ?: "log");
+    return log_open_file(path.text, settings->log_bytes, state_dir, err);
 }
 
 void daemon_forget_launcher(struct launcher *launcher)

@@ -1,6 +1,7 @@
 /* The life of a long-running process: going into the background, and being told to stop. */
 #pragma once
 
+#include <limits.h>
 #include <stdbool.h>
 
 #include "base/estate.h"
@@ -19,6 +20,14 @@ struct launcher {
  * `kept`.
  */
 int daemon_fork(struct launcher *launcher, struct estate *kept);
+
+struct whole_path {
+    char text[2 * PATH_MAX];
+};
+
+/* `path`, or if that is relative, its place under `folder`: a daemon leaves where it has started.
+ */
+struct whole_path daemon_whole_path(const char *folder, const char *path);
 
 struct settings;
 

@@ -13,6 +13,7 @@
 #include "base/sysfs.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "cli/run_program.h"
 #include "fs/mount_point.h"
 #include "transport/pool.h"
 #include "transport/rdma_memory.h"
@@ -30,25 +31,11 @@ static bool may_mount_alone(void)
            (sets[CAP_TO_INDEX(CAP_SYS_ADMIN)].effective & CAP_TO_MASK(CAP_SYS_ADMIN));
 }
 
-static bool find_fusermount(char path[PATH_MAX])
-{
-    for (const char *at = getenv("PATH") ?: "/usr/bin:/bin"; *at; at += *at == ':') {
-        size_t length = strcspn(at, ":");
-
-        (void)snprintf(path, PATH_MAX, "%.*s/fusermount3", (int)length, at);
-        if (access(path, X_OK) == 0)
-            return true;
-        at += length;
-    }
-    return false;
-}
-
-static bool becomes_root(const char *program)
+static bool becomes_root(const char *program, const struct stat *status)
 {
     struct statvfs filesystem;
-    struct stat status;
 
-    return stat(program, &status) == 0 && (status.st_mode & S_ISUID) && status.st_uid == 0 &&
+    return (status->st_mode & S_ISUID) && status->st_uid == 0 &&
            statvfs(program, &filesystem) == 0 && !(filesystem.f_flag & ST_NOSUID) &&
            prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) != 1 &&
            prctl(PR_CAPBSET_READ, CAP_SYS_ADMIN, 0, 0, 0) != 0;
@@ -86,6 +73,7 @@ void doctor_check_fuse(const struct settings *settings, struct findings *finding
 {
     const struct check check = {findings, "fuse"};
     char helper[PATH_MAX];
+    struct stat status;
 
     int fd = open(sysfs_path("/dev/fuse").text, O_RDWR | O_CLOEXEC);
     if (fd < 0) {
@@ -99,10 +87,10 @@ void doctor_check_fuse(const struct settings *settings, struct findings *finding
     close(fd);
     if (may_mount_alone())
         check_confinement(check, "mount");
-    else if (!find_fusermount(helper))
+    else if (!program_find("fusermount3", helper, &status))
         check_fail(check, "install the package fuse3",
                    "this user needs fusermount3 to mount, and it is not on PATH");
-    else if (!becomes_root(helper))
+    else if (!becomes_root(helper, &status))
         check_fail(check,
                    "make it setuid root; give a container --cap-add SYS_ADMIN, without "
                    "no-new-privileges",

@@ -40,9 +40,8 @@ int formats_check_state(const struct host *host, const struct state_dir *state, 
         (void)snprintf(path, sizeof path, "%s%s", state->path, parts[i].below);
         rc = parts[i].check(path, err);
     }
-    for (size_t i = 0; rc == 0 && i < disks->count; i++) {
-        (void)snprintf(path, sizeof path, "%s/%s", host->working_dir, disks->items[i]);
-        rc = disk_files_check_format(*disks->items[i] == '/' ? disks->items[i] : path, err);
-    }
+    for (size_t i = 0; rc == 0 && i < disks->count; i++)
+        rc = disk_files_check_format(daemon_whole_path(host->working_dir, disks->items[i]).text,
+                                     err);
     return rc;
 }

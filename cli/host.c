@@ -24,10 +24,9 @@ static int configure_disk(const struct host *host, const struct state_dir *state
     const struct strings *given = &host->settings->disk_folders;
 
     for (size_t i = 0; i < given->count; i++) {
-        bool is_whole = given->items[i][0] == '/';
+        const struct whole_path whole = daemon_whole_path(host->working_dir, given->items[i]);
 
-        if (strings_add(folders, err, "%s%s%s", is_whole ? "" : host->working_dir,
-                        is_whole ? "" : "/", given->items[i]) < 0)
+        if (strings_add(folders, err, "%s", whole.text) < 0)
             return err->code;
     }
     *disk = (struct disk_config){folders->items, folders->count, .index_dir = state->path};
@@ -46,13 +45,13 @@ static int start_worker(struct host *host, const struct state_dir *state, struct
                                    .is_lasting = !host->mount_point && settings->arena_file,
                                    .estate = host->estate};
     char folder[PATH_MAX + 16];
-    char file[2 * PATH_MAX];
+    struct whole_path arena_file;
 
     if (!state)
         return worker_start(&config, &host->worker, err);
-    if ((config.arena_file = settings->arena_file) && *config.arena_file != '/') {
-        (void)snprintf(file, sizeof file, "%s/%s", host->working_dir, settings->arena_file);
-        config.arena_file = file;
+    if (settings->arena_file) {
+        arena_file = daemon_whole_path(host->working_dir, settings->arena_file);
+        config.arena_file = arena_file.text;
     }
     if (settings->listen) {
         (void)snprintf(folder, sizeof folder, "%s/worker", state->path);

@@ -10,32 +10,11 @@
 #include <unistd.h>
 
 #include "cli/command.h"
+#include "cli/run_program.h"
 #include "fs/control.h"
 
 #define ANSWERS_WAIT_S 2
 #define REMARK_SEPARATOR "; "
-
-static bool is_program(const char *path, struct stat *status)
-{
-    return stat(path, status) == 0 && S_ISREG(status->st_mode) && access(path, X_OK) == 0;
-}
-
-static bool find_program(const char *name, char path[PATH_MAX], struct stat *status)
-{
-    (void)snprintf(path, PATH_MAX, "%s", name);
-    if (strchr(name, '/'))
-        return is_program(path, status);
-    for (const char *rest = getenv("PATH") ?: "/bin:/usr/bin";; rest++) {
-        int length = (int)strcspn(rest, ":");
-
-        (void)snprintf(path, PATH_MAX, "%.*s%s%s", length, rest, length > 0 ? "/" : "", name);
-        if (is_program(path, status))
-            return true;
-        rest += length;
-        if (!*rest)
-            return false;
-    }
-}
 
 /* The loader itself has no interpreter either, but it has a name among the dynamic entries. */
 static bool has_own_name(int fd, const ElfW(Phdr) * dynamic)
@@ -75,7 +54,7 @@ bool notice_program(const char *program)
     char path[PATH_MAX];
     struct stat status;
 
-    if (!find_program(program, path, &status))
+    if (!program_find(program, path, &status))
         return false;
     if (((status.st_mode & S_ISUID) && status.st_uid != getuid()) ||
         ((status.st_mode & S_ISGID) && status.st_gid != getgid()))

@@ -15,6 +15,28 @@
 
 #define EXIT_SIGNALLED 128
 
+static bool is_program(const char *path, struct stat *status)
+{
+    return stat(path, status) == 0 && S_ISREG(status->st_mode) && access(path, X_OK) == 0;
+}
+
+bool program_find(const char *name, char path[PATH_MAX], struct stat *status)
+{
+    (void)snprintf(path, PATH_MAX, "%s", name);
+    if (strchr(name, '/'))
+        return is_program(path, status);
+    for (const char *rest = getenv("PATH") ?: "/bin:/usr/bin";; rest++) {
+        int length = (int)strcspn(rest, ":");
+
+        (void)snprintf(path, PATH_MAX, "%.*s%s%s", length, rest, length > 0 ? "/" : "", name);
+        if (is_program(path, status))
+            return true;
+        rest += length;
+        if (!*rest)
+            return false;
+    }
+}
+
 int program_exec(const struct program *program)
 {
     const char *name = program->words[0];

@@ -1,8 +1,10 @@
 /* The user's program: started as a shell would, and followed as if nothing stood in between. */
 #pragma once
 
+#include <limits.h>
 #include <signal.h>
 #include <stdbool.h>
+#include <sys/stat.h>
 
 #include "base/error.h"
 
@@ -17,6 +19,9 @@ struct program {
     sigset_t first_mask;
     bool ignored_children;
 };
+
+/* Looks `name` up as execvp() would. */
+bool program_find(const char *name, char path[PATH_MAX], struct stat *status);
 
 /* Replaces this process. It returns only on failure, having said why, with the exit status. */
 int program_exec(const struct program *program);

@@ -14,6 +14,7 @@
 
 #include "base/clock.h"
 #include "base/formats.h"
+#include "base/proc.h"
 #include "base/scarcity.h"
 #include "base/text.h"
 
@@ -202,15 +203,13 @@ int state_dir_take(struct estate *estate, const char *name, struct state_dir *ou
                    struct error *err)
 {
     struct stat status;
-    char link[32];
     char flag[32];
 
     (void)snprintf(flag, sizeof flag, "--%s", name);
     out->lock = estate_get(estate, name);
     if (out->lock < 0)
         return error_sys(err, out->lock, "cannot take over %s", flag);
-    (void)snprintf(link, sizeof link, "/proc/self/fd/%d", out->lock);
-    ssize_t length = readlink(link, out->path, sizeof out->path - 1);
+    ssize_t length = readlink(proc_fd_path(out->lock).text, out->path, sizeof out->path - 1);
     if (length < 0 || fstat(out->lock, &status) < 0)
         return error_sys(err, -errno, "cannot take over %s", flag);
     out->path[length] = '\0';

@@ -24,13 +24,13 @@
 #define COUNTERS_PATIENCE_MS 1000
 #define REPLY_BYTES_MAX (256 * MIB)
 
-struct errand {
+struct quarry {
     const char *target;
     const struct remote_settings *settings;
     struct remote *remote;
 };
 
-typedef int scout_asker(struct errand *errand, json_t **answer, struct error *err);
+typedef int scout_asker(struct quarry *quarry, json_t **answer, struct error *err);
 
 struct scout {
     pid_t pid; /* 0 if it has not started */
@@ -52,26 +52,26 @@ struct watch {
 };
 
 /* A worker's connection is kept. A mount is let go each time, or it could not be unmounted. */
-static int ask_for_metrics(struct errand *errand, json_t **answer, struct error *err)
+static int ask_for_metrics(struct quarry *quarry, json_t **answer, struct error *err)
 {
     int rc =
-        errand->remote ? 0 : remote_open(errand->target, errand->settings, &errand->remote, err);
+        quarry->remote ? 0 : remote_open(quarry->target, quarry->settings, &quarry->remote, err);
 
     if (rc == 0)
-        rc = remote_inquire(errand->remote, json_pack("{s:s}", "ask", "metrics"), answer, err);
-    if (errand->remote && (rc < 0 || !remote_is_worker(errand->remote))) {
-        remote_close(errand->remote);
-        errand->remote = NULL;
+        rc = remote_inquire(quarry->remote, json_pack("{s:s}", "ask", "metrics"), answer, err);
+    if (quarry->remote && (rc < 0 || !remote_is_worker(quarry->remote))) {
+        remote_close(quarry->remote);
+        quarry->remote = NULL;
     }
     return rc;
 }
 
-static int ask_for_counters(struct errand *errand, json_t **answer, struct error *err)
+static int ask_for_counters(struct quarry *quarry, json_t **answer, struct error *err)
 {
-    return control_ask(errand->target, CONTROL_COUNTERS, answer, err);
+    return control_ask(quarry->target, CONTROL_COUNTERS, answer, err);
 }
 
-static _Noreturn void be_a_scout(int socket, scout_asker *ask, struct errand *errand)
+static _Noreturn void be_a_scout(int socket, scout_asker *ask, struct quarry *quarry)
 {
     int nowhere = open("/dev/null", O_RDWR | O_CLOEXEC);
     FILE *out = fdopen(socket, "w");
@@ -85,7 +85,7 @@ static _Noreturn void be_a_scout(int socket, scout_asker *ask, struct errand *er
     while (out && read(socket, &order, 1) == 1) {
         json_t *answer = NULL;
         struct error err;
-        json_t *reply = ask(errand, &answer, &err) == 0
+        json_t *reply = ask(quarry, &answer, &err) == 0
                             ? json_pack("{s:o}", "answer", answer)
                             : json_pack("{s:o, s:b}", "error", control_text(err.text), "timed_out",
                                         err.code == -ETIMEDOUT);
@@ -97,7 +97,7 @@ static _Noreturn void be_a_scout(int socket, scout_asker *ask, struct errand *er
     _exit(0);
 }
 
-static int scout_start(struct scout *scout, scout_asker *ask, struct errand *errand,
+static int scout_start(struct scout *scout, scout_asker *ask, struct quarry *quarry,
                        struct error *err)
 {
     int ends[2];
@@ -109,7 +109,7 @@ static int scout_start(struct scout *scout, scout_asker *ask, struct errand *err
     if (pid <= 0)
         close(ends[0]);
     if (pid == 0)
-        be_a_scout(ends[1], ask, errand);
+        be_a_scout(ends[1], ask, quarry);
     close(ends[1]);
     if (rc == 0) {
         scout->pid = pid;
@@ -176,7 +176,7 @@ static double scout_late_s(const struct scout *scout)
 int watch_start(const char *target, const struct remote_settings *settings, struct watch **out,
                 struct error *err)
 {
-    struct errand errand = {target, settings};
+    struct quarry quarry = {target, settings};
     struct watch *watch = calloc(1, sizeof *watch);
 
     if (!watch)
@@ -185,9 +185,9 @@ int watch_start(const char *target, const struct remote_settings *settings, stru
     watch->counters.patience_ms = COUNTERS_PATIENCE_MS;
     watch->is_worker = remote_names_worker(target);
     watch->report.target = target;
-    int rc = scout_start(&watch->metrics, ask_for_metrics, &errand, err);
+    int rc = scout_start(&watch->metrics, ask_for_metrics, &quarry, err);
     if (rc == 0 && !watch->is_worker)
-        rc = scout_start(&watch->counters, ask_for_counters, &errand, err);
+        rc = scout_start(&watch->counters, ask_for_counters, &quarry, err);
     if (rc < 0)
         watch_stop(watch);
     else
