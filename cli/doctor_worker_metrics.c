@@ -4,6 +4,7 @@
 
 #include "cli/doctor_nic.h"
 #include "cli/doctor_worker.h"
+#include "cli/json_fields.h"
 
 #define VALUES_MAX 16 /* different ones, of one trait on one worker */
 #define ON_ITS_HOST "run warmfs doctor on the worker's host"
@@ -23,24 +24,20 @@ static struct cursor cursor_over(const json_t *metrics, const char *name)
 
 static bool advance(struct cursor *cursor)
 {
-    while ((cursor->series = json_array_get(cursor->all, cursor->next++))) {
-        const char *name = json_string_value(json_object_get(cursor->series, "name"));
-
-        if (name && strcmp(name, cursor->name) == 0)
+    while ((cursor->series = json_array_get(cursor->all, cursor->next++)))
+        if (strcmp(text_at(cursor->series, "name"), cursor->name) == 0)
             return true;
-    }
     return false;
 }
 
 static const char *label(const struct cursor *cursor, const char *name)
 {
-    return json_string_value(json_object_get(json_object_get(cursor->series, "labels"), name))
-               ?: "";
+    return text_at(json_object_get(cursor->series, "labels"), name);
 }
 
 static double value(const struct cursor *cursor)
 {
-    return json_number_value(json_object_get(cursor->series, "value"));
+    return number_at(cursor->series, "value");
 }
 
 static struct phrase describe(const struct cursor *cursor, enum trait trait)

@@ -4,6 +4,7 @@
 
 #include "base/units.h"
 #include "cli/command.h"
+#include "cli/json_fields.h"
 #include "fs/control.h"
 
 #define LOAD_SCHEMA 1
@@ -103,11 +104,6 @@ static void print_text(const struct load_report *report)
     }
 }
 
-static const char *text_at(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
-
 static void say_failures(const struct load_report *report)
 {
     const struct job_status *status = &report->status;
@@ -117,8 +113,8 @@ static void say_failures(const struct load_report *report)
         const json_t *failure = json_array_get(report->failures, i);
         const char *worker = text_at(failure, "worker");
 
-        say("%s%.900s: %s", worker ? "worker " : "", worker ?: text_at(failure, "path") ?: "",
-            text_at(failure, "cause") ?: "");
+        say("%s%.900s: %s", *worker ? "worker " : "", *worker ? worker : text_at(failure, "path"),
+            text_at(failure, "cause"));
     }
     if (status->counts.failures > named && named > 0)
         say("and %" PRIu64 " more", status->counts.failures - named);

@@ -9,16 +9,8 @@
 
 #include "base/array.h"
 #include "base/text.h"
-
-#define PREFIX "warmfs_"
-
-/* One series over the interval. */
-struct sample {
-    const char *name; /* less the prefix */
-    const json_t *labels;
-    double level, former_level, growth;
-    const json_t *buckets, *old_buckets;
-};
+#include "cli/json_fields.h"
+#include "cli/readings_series.h"
 
 enum measure {
     LEVEL,        /* a gauge, or a counter since the start */
@@ -167,108 +159,14 @@ enum { OPS, TIERS, WAITS, POOLS, PORTS, WORKERS, ROW_KINDS };
 
 struct digest {
     struct activity *activity;
-    const json_t *bounds;
-    json_t *old_series; /* by identify() */
     struct rows rows[ROW_KINDS];
     bool failed; /* out of memory */
 };
 
-static const char *text_at(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-
-    return text ? text : "";
-}
-
-static double number_at(const json_t *object, const char *key)
-{
-    return json_number_value(json_object_get(object, key));
-}
-
-static const json_t *find_series(const struct reading *reading, const char *name)
-{
-    const json_t *all = json_object_get(reading->metrics, "series");
-
-    for (size_t i = 0; i < json_array_size(all); i++)
-        if (strcmp(text_at(json_array_get(all, i), "name"), name) == 0)
-            return json_array_get(all, i);
-    return NULL;
-}
-
 bool readings_are_of_one_process(const struct reading *before, const struct reading *after)
 {
-    return number_at(find_series(before, PREFIX "start_time_seconds"), "value") ==
-           number_at(find_series(after, PREFIX "start_time_seconds"), "value");
-}
-
-/* The caller frees it. */
-static char *identify(const json_t *series)
-{
-    json_t *pair = json_pack("[s, O?]", text_at(series, "name"), json_object_get(series, "labels"));
-    char *key = pair ? json_dumps(pair, JSON_COMPACT | JSON_SORT_KEYS) : NULL;
-
-    json_decref(pair);
-    return key;
-}
-
-/* A counter that has fallen has begun again, as when a worker leaves and comes back. */
-static double growth(double before, double after)
-{
-    return after >= before ? after - before : after;
-}
-
-static double in_bucket(const struct sample *sample, size_t bucket)
-{
-    return growth(json_number_value(json_array_get(sample->old_buckets, bucket)),
-                  json_number_value(json_array_get(sample->buckets, bucket)));
-}
-
-static double in_all_buckets(const struct sample *sample)
-{
-    double count = 0;
-
-    for (size_t i = 0; i < json_array_size(sample->buckets); i++)
-        count += in_bucket(sample, i);
-    return count;
-}
-
-/* Where in their buckets durations lie on average, from 0 to 1, as their sum gives away. */
-static double mean_place(const struct sample *sample, const json_t *bounds)
-{
-    double least = 0;
-    double spread = 0;
-    double low = 0;
-
-    for (size_t i = 0; i < json_array_size(bounds); i++) {
-        double high = json_number_value(json_array_get(bounds, i));
-
-        least += in_bucket(sample, i) * low;
-        spread += in_bucket(sample, i) * (high - low);
-        low = high;
-    }
-    if (in_bucket(sample, json_array_size(bounds)) > 0)
-        return 0.5;
-    return MIN(MAX(ratio(sample->growth - least, spread), 0), 1);
-}
-
-/* Takes durations to be spread evenly about that place, and the unbounded bucket's as its least. */
-static double quantile(const struct sample *sample, const json_t *bounds, double share)
-{
-    double middle = mean_place(sample, bounds);
-    double reach = MIN(middle, 1 - middle);
-    double rank = share * in_all_buckets(sample);
-    double low = 0;
-
-    for (size_t i = 0; i < json_array_size(bounds); i++) {
-        double high = json_number_value(json_array_get(bounds, i));
-        double count = in_bucket(sample, i);
-
-        if (rank <= count)
-            return low + (high - low) * (middle + reach * (2 * ratio(rank, count) - 1));
-        rank -= count;
-        low = high;
-    }
-    return low;
+    return number_at(series_find(before->metrics, "start_time_seconds"), "value") ==
+           number_at(series_find(after->metrics, "start_time_seconds"), "value");
 }
 
 static double *field_in(void *object, const struct field *field)
@@ -289,7 +187,7 @@ static void add_to_field(void *object, const struct field *field, const struct s
         [LEVEL] = sample->level,
         [FORMER_LEVEL] = sample->former_level,
         [RATE] = sample->growth / seconds,
-        [COUNT] = in_all_buckets(sample) / seconds,
+        [COUNT] = sample_count(sample) / seconds,
     };
 
     *field_in(object, field) += measures[field->measure];
@@ -348,9 +246,9 @@ static void take_into_rows(struct digest *digest, struct rows *rows, const struc
         if (row && rows == &digest->rows[OPS] && field->measure == COUNT) {
             struct op_activity *op = row;
 
-            op->p50_s = quantile(sample, digest->bounds, 0.50);
-            op->p95_s = quantile(sample, digest->bounds, 0.95);
-            op->p99_s = quantile(sample, digest->bounds, 0.99);
+            op->p50_s = sample_quantile(sample, 0.50);
+            op->p95_s = sample_quantile(sample, 0.95);
+            op->p99_s = sample_quantile(sample, 0.99);
         }
     }
 }
@@ -366,8 +264,10 @@ static void take_temperature(const struct rows *rows, const struct sample *sampl
             ports[i].celsius = sample->level;
 }
 
-static void take_sample(struct digest *digest, const struct sample *sample)
+static void take_sample(void *arg, const struct sample *sample)
 {
+    struct digest *digest = arg;
+
     if (is_a_commands_question(sample))
         return;
     for (const struct field *field = whole_fields; field->metric; field++)
@@ -386,45 +286,6 @@ static void take_sample(struct digest *digest, const struct sample *sample)
     }
 }
 
-/* A series that is new has grown from 0. */
-static void take_series(struct digest *digest, const json_t *series)
-{
-    const char *name = text_at(series, "name");
-    char *key = identify(series);
-
-    digest->failed |= !key;
-    if (key && text_starts_with(name, PREFIX)) {
-        const json_t *old = json_object_get(digest->old_series, key);
-        const struct sample sample = {
-            .name = name + strlen(PREFIX),
-            .labels = json_object_get(series, "labels"),
-            .level = number_at(series, "value"),
-            .former_level = number_at(old, "value"),
-            .growth = growth(number_at(old, "value"), number_at(series, "value")),
-            .buckets = json_object_get(series, "buckets"),
-            .old_buckets = json_object_get(old, "buckets"),
-        };
-
-        take_sample(digest, &sample);
-    }
-    free(key);
-}
-
-static void take_metrics(struct digest *digest, const json_t *before, const json_t *after)
-{
-    json_t *series;
-    size_t i;
-
-    json_array_foreach(json_object_get(before, "series"), i, series) {
-        char *key = identify(series);
-
-        digest->failed |= json_object_set(digest->old_series, key, series) < 0;
-        free(key);
-    }
-    json_array_foreach(json_object_get(after, "series"), i, series)
-        take_series(digest, series);
-}
-
 /* `old` is NULL unless the worker was up then too, since its counts did not start with top. */
 static void add_supply(struct supply *supply, const json_t *old, const json_t *now, double seconds)
 {
@@ -435,7 +296,7 @@ static void add_supply(struct supply *supply, const json_t *old, const json_t *n
             *field_in(supply, field) += level;
         else if (old)
             *field_in(supply, field) +=
-                ratio(growth(number_at(old, field->metric), level), seconds);
+                ratio(counter_growth(number_at(old, field->metric), level), seconds);
     }
 }
 
@@ -451,19 +312,19 @@ static void take_counters(struct digest *digest, const struct reading *before,
 
     supply->first_byte_load = 0; /* workers count it in nanoseconds */
     json_array_foreach(json_object_get(before->counters, "workers"), i, now)
-        if (json_is_true(json_object_get(now, "up")))
+        if (is_true_at(now, "up"))
             digest->failed |= json_object_set(were_up, text_at(now, "address"), now) < 0;
     json_array_foreach(json_object_get(after->counters, "workers"), i, now) {
         struct worker_activity *worker = find_row(&digest->rows[WORKERS], text_at(now, "address"));
 
         if (strcmp(text_at(now, "transport"), "embedded") == 0)
             continue;
-        if (json_is_true(json_object_get(now, "up"))) {
+        if (is_true_at(now, "up")) {
             add_supply(supply, json_object_get(were_up, text_at(now, "address")), now,
                        after->counters_time_s - before->counters_time_s);
         } else if (worker) {
             text_escape(worker->trouble, sizeof worker->trouble, text_at(now, "error"));
-            worker->is_silent = json_is_true(json_object_get(now, "timed_out"));
+            worker->is_silent = is_true_at(now, "timed_out");
         }
     }
     supply->first_byte_load = own_first_byte_load + supply->first_byte_load / 1e9;
@@ -516,7 +377,7 @@ static void hand_over_rows(struct rows *rows, struct activity *activity)
 int activity_between(const struct reading *before, const struct reading *after,
                      struct activity *activity, struct error *err)
 {
-    const json_t *build = json_object_get(find_series(after, PREFIX "build_info"), "labels");
+    const json_t *build = json_object_get(series_find(after->metrics, "build_info"), "labels");
 
     *activity = (struct activity){
         .is_worker = strcmp(text_at(build, "role"), "worker") == 0,
@@ -529,8 +390,6 @@ int activity_between(const struct reading *before, const struct reading *after,
 
     struct digest digest = {
         activity,
-        json_object_get(after->metrics, "bounds"),
-        json_object(),
         {
             [OPS] = {activity->is_worker ? worker_op_fields : fuse_op_fields, "op", NULL,
                      sizeof(struct op_activity)},
@@ -543,7 +402,7 @@ int activity_between(const struct reading *before, const struct reading *after,
     };
     for (size_t kind = 0; kind < ROW_KINDS; kind++)
         digest.rows[kind].places = json_object();
-    take_metrics(&digest, before->metrics, after->metrics);
+    bool is_whole = series_compare(before->metrics, after->metrics, take_sample, &digest);
     take_counters(&digest, before, after);
 
     /* Workers that are too many to name are added up, and the sum has no state. */
@@ -551,8 +410,7 @@ int activity_between(const struct reading *before, const struct reading *after,
     if (others && !*others->transport)
         others->up = 1;
     hand_over_rows(digest.rows, activity);
-    json_decref(digest.old_series);
-    return digest.failed ? error_no_memory(err) : 0;
+    return is_whole && !digest.failed ? 0 : error_no_memory(err);
 }
 
 void activity_free(struct activity *activity)

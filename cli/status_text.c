@@ -6,12 +6,8 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "base/util.h"
+#include "cli/json_fields.h"
 #include "fs/control.h"
-
-static bool is_set(const json_t *object, const char *key)
-{
-    return json_is_true(json_object_get(object, key));
-}
 
 static void print_text(const json_t *object, const char *key, const char *then)
 {
@@ -61,7 +57,7 @@ static void print_shares(const json_t *rows, const char *title, const char *key)
                      units_size(control_count(row, "ram_bytes")).text,
                      units_size(control_count(row, "disk_bytes")).text,
                      units_size(control_count(row, "pinned_bytes")).text);
-        print_text(row, key, is_set(row, "directory") ? "/\n" : "\n");
+        print_text(row, key, is_true_at(row, "directory") ? "/\n" : "\n");
     }
 }
 
@@ -75,8 +71,8 @@ static void print_blocks(const json_t *blocks)
         (void)printf("  %6s %11s  %-12s %-6s  %s\n", "block", "size", "tier", "pinned", "worker");
     json_array_foreach(blocks, i, block) {
         (void)printf("  %6zu %11s  %-12s %-6s  ", i, units_size(control_count(block, "bytes")).text,
-                     places[is_set(block, "ram") + 2 * is_set(block, "disk")],
-                     is_set(block, "pinned") ? "yes" : "no");
+                     places[is_true_at(block, "ram") + 2 * is_true_at(block, "disk")],
+                     is_true_at(block, "pinned") ? "yes" : "no");
         if (json_is_string(json_object_get(block, "worker")))
             print_text(block, "worker", "\n");
         else
@@ -103,13 +99,13 @@ static void print_worker(const json_t *worker)
 {
     (void)fputs("worker ", stdout);
     print_text(worker, "address", "");
-    if (is_set(worker, "up") &&
+    if (is_true_at(worker, "up") &&
         !json_equal(json_object_get(worker, "address"), json_object_get(worker, "transport"))) {
         (void)fputs(" over ", stdout);
         print_text(worker, "transport", " (");
         print_text(worker, "transport_reason", ")");
     }
-    if (!is_set(worker, "up")) {
+    if (!is_true_at(worker, "up")) {
         (void)fputs("\n  down: ", stdout);
         print_text(worker, "error", "\n");
         return;

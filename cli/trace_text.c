@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "cli/json_fields.h"
 #include "cli/table.h"
 #include "fs/control.h"
 
@@ -89,16 +90,6 @@ void trace_print_event(const struct trace_event *event)
                  cell_of(event->server).text, cell_of(event->tier).text);
     print_escaped(event->path);
     (void)putchar('\n');
-}
-
-static const char *text_at(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key)) ?: "";
-}
-
-static double number_at(const json_t *object, const char *key)
-{
-    return json_number_value(json_object_get(object, key));
 }
 
 static double percent(double part, double whole)

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "cli/json_fields.h"
 #include "cli/trace_shape.h"
 #include "fs/control.h"
 #include "tests/support/support.h"
@@ -45,11 +46,6 @@ static const char *pattern(void)
     return json_string_value(json_object_get(reported("reads"), "pattern"));
 }
 
-static double number(const json_t *object, const char *key)
-{
-    return json_number_value(json_object_get(object, key));
-}
-
 Test(trace_summary, streams_that_share_a_file_are_sequential)
 {
     cr_assert_str_eq(pattern(), "none");
@@ -73,11 +69,11 @@ Test(trace_summary, latencies_fall_in_their_buckets)
     for (int i = 0; i < 1000; i++)
         add_read("/a", 0, 4096, i % 10 == 0 ? 40 * NS_PER_MS : 15000);
     const json_t *op = json_array_get(reported("operations"), 0);
-    cr_assert_float_eq(number(op, "p50_seconds"), 15e-6, 5e-6);
-    cr_assert_float_eq(number(op, "p95_seconds"), 0.035, 0.005);
-    cr_assert_float_eq(number(op, "max_seconds"), 0.04, 1e-9);
-    cr_assert_float_eq(number(op, "mean_seconds"), 0.0040135, 1e-9);
-    cr_assert_float_eq(number(reported("concurrency"), "mean"), 1, 1e-9);
+    cr_assert_float_eq(number_at(op, "p50_seconds"), 15e-6, 5e-6);
+    cr_assert_float_eq(number_at(op, "p95_seconds"), 0.035, 0.005);
+    cr_assert_float_eq(number_at(op, "max_seconds"), 0.04, 1e-9);
+    cr_assert_float_eq(number_at(op, "mean_seconds"), 0.0040135, 1e-9);
+    cr_assert_float_eq(number_at(reported("concurrency"), "mean"), 1, 1e-9);
     cr_assert_eq(control_count(reported("concurrency"), "peak"), 1);
 }
 
