@@ -10,13 +10,13 @@ target_link_libraries(write_manual warmfs_bench)
 set_target_properties(write_manual PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 set(share ${PROJECT_BINARY_DIR}/share)
-set(prose ${PROJECT_SOURCE_DIR}/docs/manual/warmfs.conf.man)
+set(prose ${PROJECT_SOURCE_DIR}/docs/manual)
 add_custom_command(OUTPUT ${share}/man/man5/warmfs.conf.5 # the last that it writes
     COMMAND ${CMAKE_COMMAND} -E rm -rf ${share}/man
     COMMAND ${CMAKE_COMMAND} -E make_directory ${share}/man/man1 ${share}/man/man5
-        ${share}/bash-completion/completions
+        ${share}/man/man8 ${share}/bash-completion/completions
     COMMAND write_manual ${prose} ${share}
-    DEPENDS write_manual ${prose}
+    DEPENDS write_manual ${prose}/warmfs.conf.man ${prose}/mount.warmfs.man
     COMMENT "Writing the man pages and the completion")
 add_custom_target(manual ALL DEPENDS ${share}/man/man5/warmfs.conf.5)
 

@@ -16,8 +16,6 @@
 #include "cli/command.h"
 #include "cli/fstab.h"
 
-#define NAME "mount.warmfs"
-#define USAGE NAME " SOURCE MOUNTPOINT [-sfnv] [-N NAMESPACE] [-o OPTION,...]"
 #define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 enum { MOUNT_DONE = 0, MOUNT_MISUSED = 1, MOUNT_SYSTEM_ERROR = 2, MOUNT_FAILED = 32 };
@@ -32,7 +30,7 @@ struct request {
 bool mount_helper_is_called(int count, char **words)
 {
     /* mount(8) makes a directory's path absolute, and no command has a slash in its name. */
-    return (count > 0 && strcmp(path_name(words[0]), NAME) == 0) ||
+    return (count > 0 && strcmp(path_name(words[0]), MOUNT_HELPER_NAME) == 0) ||
            (count == 5 && strchr(words[1], '/') && strcmp(words[3], "-o") == 0);
 }
 
@@ -51,11 +49,12 @@ static int read_request(int count, char **words, struct request *request, struct
         if (letter == 'o' && strings_add(&request->option_lists, err, "%s", optarg) < 0)
             return err->code;
         if (letter == '?' || (letter == 1 && given == ARRAY_SIZE(operands)))
-            return error_set(err, -EINVAL, "usage: " USAGE);
+            return error_set(err, -EINVAL, "usage: " MOUNT_HELPER_USAGE);
         if (letter == 1)
             *operands[given++] = optarg;
     }
-    return given == ARRAY_SIZE(operands) ? 0 : error_set(err, -EINVAL, "usage: " USAGE);
+    return given == ARRAY_SIZE(operands) ? 0
+                                         : error_set(err, -EINVAL, "usage: " MOUNT_HELPER_USAGE);
 }
 
 static int enter(const char *namespace, struct error *err)

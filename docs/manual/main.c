@@ -1,4 +1,4 @@
-/* write_manual PROSE FOLDER: fills FOLDER's man/ and bash-completion/, which must exist. */
+/* write_manual PROSE_FOLDER FOLDER: fills FOLDER's man/ and bash-completion/, which must exist. */
 #include <limits.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -62,18 +62,35 @@ static void write_program(struct manual *manual, const char *folder)
     finish(out);
 }
 
-int main(int count, char **words)
+/* The caller frees it. */
+static char *read_prose(const char *folder, const char *page)
 {
-    static struct manual warmfs = {&warmfs_commands}, fsbench = {&fsbench_commands};
+    char path[PATH_MAX];
     struct error err;
     char *prose;
 
+    (void)snprintf(path, sizeof path, "%s/%s.man", folder, page);
+    check(text_read_file(path, MIB, &prose, &err), &err);
+    return prose;
+}
+
+int main(int count, char **words)
+{
+    static struct manual warmfs = {&warmfs_commands}, fsbench = {&fsbench_commands};
+
     if (count != 3)
-        return misused("give the PROSE of warmfs.conf(5), and a FOLDER");
+        return misused("give the folder of the pages' prose, and a FOLDER to fill");
     write_program(&warmfs, words[2]);
     write_program(&fsbench, words[2]);
-    check(text_read_file(words[1], MIB, &prose, &err), &err);
-    FILE *out = create("%s/man/man5/warmfs.conf.5", words[2]);
+
+    char *prose = read_prose(words[1], "mount.warmfs");
+    FILE *out = create("%s/man/man8/mount.warmfs.8", words[2]);
+    man_write_mount_helper(prose, out);
+    finish(out);
+    free(prose);
+
+    prose = read_prose(words[1], "warmfs.conf");
+    out = create("%s/man/man5/warmfs.conf.5", words[2]);
     man_write_config(&warmfs, prose, out);
     finish(out);
     free(prose);

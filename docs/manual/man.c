@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "cli/config.h"
+#include "cli/mount_helper.h"
 #include "docs/manual/manual.h"
 
 /* Flags and commands must survive being copied, so nothing may become a typographer's sign. */
@@ -199,4 +200,15 @@ void man_write_config(const struct manual *manual, const char *prose, FILE *out)
                 if (!spec->is_flag_only && !is_listed(manual, i, spec))
                     put_key(manual, spec, out);
     (void)fputs(".SH SEE ALSO\n.BR warmfs (1),\n.BR fsbench (1)\n", out);
+}
+
+void man_write_mount_helper(const char *prose, FILE *out)
+{
+    put_head(MOUNT_HELPER_NAME, NULL, 8, "mount warmfs from fstab or with mount -t warmfs", out);
+    (void)fputs(".SH SYNOPSIS\n", out);
+    put_lines(MOUNT_HELPER_USAGE, out);
+    (void)fputs(prose, out);
+    (void)fputs(".SH SEE ALSO\n.BR warmfs\\-mount (1),\n.BR fstab (5),\n.BR warmfs.conf (5),\n"
+                ".BR mount (8)\n",
+                out);
 }

@@ -22,4 +22,7 @@ void man_write_command(const struct manual *manual, const struct outline *outlin
 /* warmfs.conf(5): its header, `prose`, which is roff, and the keys. */
 void man_write_config(const struct manual *manual, const char *prose, FILE *out);
 
+/* mount.warmfs(8): its header, and `prose`. */
+void man_write_mount_helper(const char *prose, FILE *out);
+
 void completion_write(const struct manual *manual, FILE *out);

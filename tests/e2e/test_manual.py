@@ -65,6 +65,13 @@ def test_each_command_has_a_page_with_its_flags(program):
         assert flags_of(text) <= set(re.findall(r"--[a-z-]+", page.read_text().replace("\\-", "-")))
 
 
+def test_the_helper_of_mount_has_a_page_with_its_letters(tmp_path):
+    (tmp_path / "mount.warmfs").symlink_to(BIN / "warmfs")
+    letters = "".join(re.findall(r"\[-(\w+)", execute(tmp_path / "mount.warmfs").stderr))
+    page = (SHARE / "man/man8/mount.warmfs.8").read_text()
+    assert letters and set(letters) == set(re.findall(r"^\.TP\n\\fB\\-(\w)", page, re.M))
+
+
 def test_the_pages_draw_no_warning():
     pages = sorted(SHARE.glob("man/man?/*"))
     result = execute("groff", "-man", "-ww", "-Tascii", "-P-cbou", *pages)
