@@ -70,8 +70,7 @@ int config_read(struct config *config, const char *file, struct strings *warning
 int config_apply(struct config *config, const struct option_group *groups,
                  const struct strings *operands, struct error *err);
 
-/* Writes " (--name is from ORIGIN; ...)" for each applied setting that `message` is about, or "".
- */
+/* Writes " (--name is from ORIGIN; ...)" for each applied one that `message` is about, or "". */
 void config_explain(const struct config *config, const char *message, char *out, size_t size);
 
 /* What is applied, for an heir. Getting it takes the place of config_read() and config_apply(). */

@@ -6,8 +6,7 @@
 
 #include "base/estate.h"
 
-/* How a daemon reaches the command that waits for it. In the foreground there is no such command.
- */
+/* How a daemon reaches the command that waits for it. In the foreground there is none. */
 struct launcher {
     int pipe; /* -1 in the foreground, and after the report */
 };
@@ -25,8 +24,7 @@ struct whole_path {
     char text[2 * PATH_MAX];
 };
 
-/* `path`, or if that is relative, its place under `folder`: a daemon leaves where it has started.
- */
+/* `path`, or if that is relative, its place under `folder`. A daemon leaves its first folder. */
 struct whole_path daemon_whole_path(const char *folder, const char *path);
 
 struct settings;

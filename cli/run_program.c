@@ -68,8 +68,7 @@ int program_take_signal(const struct program *program)
     return read(program->signals, &info, sizeof info) == sizeof info ? (int)info.ssi_signo : 0;
 }
 
-/* Those that stop a process are left to do so, or a shell would not see that the job has stopped.
- */
+/* Those that stop a process are left to do so, or a shell would not see the job stop. */
 static sigset_t followed_signals(void)
 {
     sigset_t signals;
@@ -81,8 +80,7 @@ static sigset_t followed_signals(void)
     return signals;
 }
 
-/* A terminal signals its whole foreground group, but tells only the session's leader of a hang-up.
- */
+/* A terminal signals its whole foreground group, but a hang-up only the session's leader. */
 static bool is_from_terminal_to_group(const siginfo_t *info)
 {
     if (info->si_code != SI_KERNEL)
@@ -142,8 +140,7 @@ int program_follow(const struct program *program)
     return status;
 }
 
-/* A shell leaves a loop only if its child has died of Ctrl-C. A container's first process cannot.
- */
+/* A shell leaves a loop only if its child dies of Ctrl-C. A container's first process cannot. */
 int program_end_likewise(int wait_status)
 {
     const int number = WTERMSIG(wait_status);

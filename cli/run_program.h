@@ -32,8 +32,7 @@ int program_hold_signals(struct program *program, struct error *err);
 /* One that has come since, or 0. */
 int program_take_signal(const struct program *program);
 
-/* Runs it as a child that gets this process's signals and dies with it. Returns as waitpid() does.
- */
+/* Runs it as a child that gets this process's signals and dies with it. Returns a wait status. */
 int program_follow(const struct program *program);
 
 /* Ends this process by the signal in that status, or else returns the exit status. */

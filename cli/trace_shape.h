@@ -5,8 +5,7 @@
 
 #define OVERLAP_ENDS 65536
 
-/* How many are under way at once. One that outlasts OVERLAP_ENDS others counts only beside those.
- */
+/* How many run at once. One that outlasts OVERLAP_ENDS others counts only beside those. */
 struct overlap {
     struct {
         int64_t ended_ns;
