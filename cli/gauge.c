@@ -14,7 +14,7 @@
 
 struct gauge gauge_start(void)
 {
-    return (struct gauge){progress_start("", PROGRESS_BYTES, 0), clock_now_ms() + PLAIN_FIRST_MS};
+    return (struct gauge){progress_start(), clock_now_ms() + PLAIN_FIRST_MS};
 }
 
 /* In bytes a second; 0 until it is known. */

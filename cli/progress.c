@@ -1,6 +1,5 @@
 #include "cli/progress.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,7 +7,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/units.h"
+#include "base/util.h"
 
 #define BAR "=============================="
 #define BAR_WIDTH ((int)sizeof BAR - 1)
@@ -17,14 +16,12 @@
 #define TEXT_WIDTH 58 /* what the bar leaves for all that follows it */
 #define WIPE "\r\033[K"
 
-struct progress progress_start(const char *label, enum progress_unit unit, uint64_t total)
+struct progress progress_start(void)
 {
     const char *terminal = getenv("TERM");
 
     return (struct progress){
-        .label = label,
-        .unit = unit,
-        .total = total,
+        .label = "",
         .start_ms = clock_now_ms(),
         .visible = isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0),
     };
@@ -57,20 +54,6 @@ void progress_draw(struct progress *progress, uint64_t done, const char *text)
     }
     (void)snprintf(line, sizeof line, "%-*s%s%s", label_width, progress->label, bar, text);
     (void)fprintf(stderr, WIPE "%.*s", columns, line);
-}
-
-void progress_show(struct progress *progress, uint64_t done)
-{
-    char amount[64];
-
-    if (!progress->visible)
-        return;
-    if (progress->unit == PROGRESS_BYTES)
-        (void)snprintf(amount, sizeof amount, "%s  %.0f MB/s", units_size(done).text,
-                       (double)done / 1000 / (double)MAX(clock_now_ms() - progress->start_ms, 1));
-    else
-        (void)snprintf(amount, sizeof amount, "%" PRIu64 " files", done);
-    progress_draw(progress, done, amount);
 }
 
 void progress_end(const struct progress *progress)

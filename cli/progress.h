@@ -6,23 +6,18 @@
 
 #define PROGRESS_PERIOD_MS 100
 
-enum progress_unit { PROGRESS_BYTES, PROGRESS_FILES };
-
 struct progress {
-    const char *label;
-    enum progress_unit unit;
-    uint64_t total; /* 0 if it is not known, and then there is a count but no bar */
+    const char *label; /* or "" */
+    uint64_t total;    /* 0 if it is not known, and then there is no bar */
     int64_t start_ms;
     int64_t drawn_ms;
     bool visible;
 };
 
-struct progress progress_start(const char *label, enum progress_unit unit, uint64_t total);
+/* With no label and no total, which the caller may set at any time. */
+struct progress progress_start(void);
 
-/* Call it as often as you like, from one thread. */
-void progress_show(struct progress *progress, uint64_t done);
-
-/* As progress_show(), with `text` behind the bar in place of the amount. */
+/* With `text` behind the bar. Call it as often as you like, from one thread. */
 void progress_draw(struct progress *progress, uint64_t done, const char *text);
 
 /* Wipes the line. */

@@ -301,7 +301,7 @@ int coordinator_run(const struct job *job, const struct strings *nodes, uint64_t
                                         nodes,
                                         token,
                                         result,
-                                        .progress = progress_start("", PROGRESS_BYTES, 0),
+                                        .progress = progress_start(),
                                         .finished = LATCH_INIT,
                                         .counts[NODE_WORKING] = nodes->count};
     /* The result reports the nodes, which the channels' log would call workers. */

@@ -107,9 +107,8 @@ static void run_repeats(const struct job *job, struct trial *trial)
 static void perform_alone(const struct job *job, uint64_t token, struct result *result)
 {
     static const struct trial_ops ops = {solo_tell, solo_meet, solo_show};
-    struct solo solo = {{&ops, .node_count = 1, .token = token, .root = -1},
-                        result,
-                        progress_start("", PROGRESS_BYTES, 0)};
+    struct solo solo = {
+        {&ops, .node_count = 1, .token = token, .root = -1}, result, progress_start()};
 
     run_repeats(job, &solo.trial);
 }

@@ -37,7 +37,7 @@ void tally_say(const char *format, ...)
     va_start(args, format);
     (void)vsnprintf(text, sizeof text, format, args);
     va_end(args);
-    struct progress bar = progress_start("", PROGRESS_BYTES, 0);
+    struct progress bar = progress_start();
     bar.drawn_ms = bar.visible;
     progress_end(&bar);
     say("%s", text);
