@@ -1,11 +1,11 @@
 #include "tests/cache/disk_rig.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/proc.h"
 
 struct disk *disk;
 struct disk_config disk_config;
@@ -25,11 +25,10 @@ struct pending_read {
 
 static bool is_faulty(int fd)
 {
-    char link[32];
     char target[512] = "";
 
-    (void)snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
-    return readlink(link, target, sizeof target - 1) > 0 && strstr(target, faulty_files);
+    return readlink(proc_fd_path(fd).text, target, sizeof target - 1) > 0 &&
+           strstr(target, faulty_files);
 }
 
 static bool fails(int fd, _Atomic enum fault *fault)

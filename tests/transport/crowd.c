@@ -1,12 +1,12 @@
 /* What a connection costs each end: a real worker in its own process, and many channels here. */
 #include <dirent.h>
-#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/proc.h"
 #include "tests/support/worker_process.h"
 #include "tests/transport/rig.h"
 #include "transport/messages.h"
@@ -43,30 +43,10 @@ struct crowd {
     struct member members[1 + CROWD];
 };
 
-/* What follows `label` in the file, or NULL. It lasts until the next call. */
-static const char *find_in(const char *path, const char *label)
-{
-    static char text[8192];
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    ssize_t size = read(fd, text, sizeof text - 1);
-
-    close(fd);
-    text[MAX(size, 0)] = '\0';
-    const char *found = strstr(text, label);
-    return found ? found + strlen(label) : NULL;
-}
-
-static long kib_in(pid_t process, const char *file, const char *label)
-{
-    const char *number = find_in(path_in("/proc", "%d/%s", process, file), label);
-
-    return number ? strtol(number, NULL, 10) : -1;
-}
-
 static struct cost cost_of(pid_t process)
 {
-    struct cost cost = {kib_in(process, "smaps_rollup", "\nRss:"),
-                        kib_in(process, "status", "\nVmPin:"), 0};
+    struct cost cost = {proc_number(path_in("/proc", "%d/smaps_rollup", process), "Rss:"),
+                        proc_number(path_in("/proc", "%d/status", process), "VmPin:"), 0};
     DIR *folder = opendir(path_in("/proc", "%d/fd", process));
 
     cr_assert(folder && cost.resident_kib > 0 && cost.pinned_kib >= 0);

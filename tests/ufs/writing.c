@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/proc.h"
 #include "base/text.h"
 #include "ufs/url.h"
 
@@ -248,17 +249,16 @@ static uint64_t bytes_in_parts(const struct staged *staged)
 /* The temporary is found among this process's descriptors, as it may have no name. */
 uint64_t staged_bytes_sent(const struct staged *staged)
 {
-    char name[64], target[PATH_MAX];
+    char target[PATH_MAX];
     struct stat status;
 
     if (staged->store->kind == STORE_S3)
         return bytes_in_parts(staged);
     for (int fd = 0; fd < 256; fd++) {
-        (void)snprintf(name, sizeof name, "/proc/self/fd/%d", fd);
-        ssize_t length = readlink(name, target, sizeof target - 1);
+        ssize_t length = readlink(proc_fd_path(fd).text, target, sizeof target - 1);
         target[MAX(length, 0)] = '\0';
-        if (text_starts_with(target, staged->store->folder) && stat(name, &status) == 0 &&
-            S_ISREG(status.st_mode))
+        if (text_starts_with(target, staged->store->folder) &&
+            stat(proc_fd_path(fd).text, &status) == 0 && S_ISREG(status.st_mode))
             return (uint64_t)status.st_blocks * 512;
     }
     return 0;
