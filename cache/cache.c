@@ -353,15 +353,18 @@ void cache_complete_all(struct cache_request *first, struct block *block, struct
     }
 }
 
+void cache_fill_prepare(struct cache *cache, const struct block *block, uint32_t size)
+{
+    assert(size <= block->size - block->filled); /* only the filler changes that */
+    if (cache->runway)
+        runway_reach(cache->runway, block->extent->offset + block->filled, size);
+}
+
 void cache_fill(struct cache *cache, struct block *block, const void *bytes, uint32_t size,
                 struct supply supply)
 {
-    uint64_t offset = block->extent->offset + block->filled; /* only the filler changes that */
-
-    assert(size <= block->size - block->filled);
-    if (cache->runway)
-        runway_reach(cache->runway, offset, size);
-    memcpy(cache->region.base + offset, bytes, size);
+    cache_fill_prepare(cache, block, size);
+    memcpy(cache_data(cache, block) + block->filled, bytes, size);
     cache_fill_advance(cache, block, size, supply);
 }
 

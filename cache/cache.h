@@ -164,7 +164,8 @@ uint64_t cache_checksum(struct cache *cache, struct block *block, uint32_t offse
 void cache_fill(struct cache *cache, struct block *block, const void *bytes, uint32_t size,
                 struct supply supply);
 
-/* As that, for bytes that the filler has put in place itself. */
+/* The steps before and after that copy, for a filler that puts the bytes in place itself. */
+void cache_fill_prepare(struct cache *cache, const struct block *block, uint32_t size);
 void cache_fill_advance(struct cache *cache, struct block *block, uint32_t size,
                         struct supply supply);
 

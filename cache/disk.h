@@ -40,6 +40,8 @@ struct disk_read {
     void *buffer; /* never touched after `done` */
     /* If not `is_good` the buffer holds anything at all. */
     void (*done)(struct disk_read *read, bool is_good);
+    /* Called before the buffer is written, on a thread that may wait for memory. May be NULL. */
+    void (*prepare)(struct disk_read *read);
 
     int64_t since_ms;
     STAILQ_ENTRY(disk_read) link;

@@ -141,8 +141,10 @@ static void serve(struct disk_reader *reader, struct disk_read *read)
     struct disk_row row;
     bool is_there = disk_index_find(disk->index, &read->id, &row) &&
                     row.place.volume == volume->number && row.entry.size == read->size;
-    int outcome = is_there ? fetch(reader, &row, read->buffer) : OUTCOME_GONE;
 
+    if (is_there && read->prepare)
+        read->prepare(read);
+    int outcome = is_there ? fetch(reader, &row, read->buffer) : OUTCOME_GONE;
     if (outcome == OUTCOME_TAKEN)
         return;
     disk_lock(disk);

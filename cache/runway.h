@@ -18,8 +18,5 @@ void runway_stop(struct runway *runway);
 /* The bytes up to `end` will be used soon. Any thread; never waits. */
 void runway_extend(struct runway *runway, uint64_t end);
 
-/*
- * Returns once these bytes are committed, for a thread that is about to write them. The disk
- * cache's readers do not ask, and rely on the runway's own thread.
- */
+/* Returns once these bytes are committed, for a thread that is about to write them. */
 void runway_reach(struct runway *runway, uint64_t offset, uint64_t size);

@@ -58,6 +58,26 @@ static int allocate(int fd, uint64_t offset, uint64_t end)
     return 0;
 }
 
+/*
+ * On tmpfs, allocate() gives small pages, which the runway would have to copy into huge ones in the
+ * way of the first fills. So a new file gets huge ones first, where it can. Advice only.
+ */
+static void allocate_huge(int fd, uint64_t size)
+{
+    struct statfs filesystem;
+    struct region blocks;
+    struct error ignored;
+
+    if (fstatfs(fd, &filesystem) < 0 || filesystem.f_type != TMPFS_MAGIC ||
+        (filesystem.f_blocks > 0 && filesystem.f_bavail < size / (uint64_t)filesystem.f_bsize))
+        return;
+    int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    if (copy < 0 || region_map(&blocks, copy, size, &ignored) < 0)
+        return;
+    region_commit(&blocks, 0, size);
+    region_destroy(&blocks);
+}
+
 int vault_prepare_records(struct vault *vault, uint64_t count)
 {
     const struct vault_shape *shape = &vault->shape;
@@ -228,6 +248,18 @@ static int claim_file(int fd, const char *path, const struct vault_shape *shape,
     return error_set(err, -EAGAIN, "mounts still read from it");
 }
 
+static int renew_file(int fd, const struct vault_shape *shape)
+{
+    int rc = mark(fd);
+
+    if (rc < 0)
+        return rc;
+    if (ftruncate(fd, (off_t)file_bytes(shape, fd)) < 0)
+        return -errno;
+    allocate_huge(fd, VAULT_LABEL_BYTES + shape->capacity);
+    return 0;
+}
+
 static int furnish_file(int fd, const struct vault_shape *shape, enum contents contents,
                         struct error *err)
 {
@@ -235,9 +267,8 @@ static int furnish_file(int fd, const struct vault_shape *shape, enum contents c
     int rc = region_check_size(file_bytes(shape, fd));
     struct stat status;
 
-    if (rc == 0 && contents != CONTENTS_USABLE && (rc = mark(fd)) == 0 &&
-        ftruncate(fd, (off_t)file_bytes(shape, fd)) < 0)
-        rc = -errno;
+    if (rc == 0 && contents != CONTENTS_USABLE)
+        rc = renew_file(fd, shape);
     if (rc == 0 &&
         (fstat(fd, &status) < 0 || (uint64_t)status.st_blocks * S_BLKSIZE < needed_bytes))
         rc = allocate(fd, 0, needed_bytes);

@@ -159,6 +159,13 @@ static void ask_afar(struct fill *fill)
         ask_store(fill);
 }
 
+static void prepare_recall(struct disk_read *recall)
+{
+    struct fill *fill = CONTAINER_OF(recall, struct fill, recall);
+
+    cache_fill_prepare(fill->order.cache, fill->order.block, recall->size);
+}
+
 /* Readers hear of no byte until the whole block has passed its check. */
 static void recalled(struct disk_read *recall, bool is_good)
 {
@@ -199,8 +206,8 @@ void fill_start(const struct fill_order *order)
     fill->opening = NULL;
     fill->arrived = 0;
     fill->from = FROM_DISK;
-    fill->recall =
-        (struct disk_read){order->id, size, cache_data(order->cache, order->block), recalled};
+    fill->recall = (struct disk_read){order->id, size, cache_data(order->cache, order->block),
+                                      recalled, prepare_recall};
     if (!order->disk || !disk_read(order->disk, &fill->recall))
         ask_afar(fill);
 }

@@ -1,6 +1,7 @@
 #include "tests/cache/disk_rig.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -21,6 +22,7 @@ struct pending_read {
     struct disk_read read;
     struct latch latch;
     bool is_good;
+    bool is_prepared;
 };
 
 static bool is_faulty(int fd)
@@ -166,14 +168,21 @@ static void recalled(struct disk_read *read, bool is_good)
     latch_open(&pending->latch);
 }
 
+/* Had this come after a write, the bytes would be wrong. */
+static void prepare(struct disk_read *read)
+{
+    memset(read->buffer, 0, read->size);
+    CONTAINER_OF(read, struct pending_read, read)->is_prepared = true;
+}
+
 bool recall(uint32_t n, uint32_t size)
 {
     void *buffer = malloc(size);
-    struct pending_read pending = {{id_of(n), size, buffer, recalled}, LATCH_INIT};
+    struct pending_read pending = {{id_of(n), size, buffer, recalled, prepare}, LATCH_INIT};
 
     if (disk_read(disk, &pending.read))
         latch_wait(&pending.latch);
-    if (pending.is_good && !pattern_matches(n, 0, buffer, size))
+    if (pending.is_good && !(pending.is_prepared && pattern_matches(n, 0, buffer, size)))
         abort();
     free(buffer);
     return pending.is_good;

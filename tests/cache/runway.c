@@ -1,8 +1,10 @@
 #include "cache/runway.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "tests/cache/rig.h"
 
@@ -38,6 +40,21 @@ Test(runway, memory_is_committed_ahead_of_its_use_and_no_byte_changes)
     wait_until(committed_bytes(cache) >= 2 * BLOCK_BYTES);
     rig_read(cache, 1, BLOCK_BYTES);
     cr_assert_eq(committed_bytes(cache), 2 * BLOCK_BYTES);
+    rig_close(cache);
+}
+
+/* mincore() does not count the small pages that fallocate() gives. */
+Test(runway, a_new_arena_file_is_committed_before_its_first_fill)
+{
+    char path[64];
+
+    (void)snprintf(path, sizeof path, "/dev/shm/warmfs-test-runway-%d", getpid());
+    struct cache *cache =
+        rig_open(&(struct cache_config){4 * BLOCK_BYTES, true, &policy_lru, .file = path});
+    cr_assert_eq(unlink(path), 0);
+    if (madvise(cache_region(cache)->base, 0, MADV_POPULATE_WRITE) < 0)
+        cr_skip_test("committing memory needs Linux 5.14");
+    cr_assert_eq(committed_bytes(cache), cache_roster_plan(cache)->slots_offset);
     rig_close(cache);
 }
 
