@@ -8,26 +8,32 @@ file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
 add_library(tests_support OBJECT ${support_sources})
 target_link_libraries(tests_support PUBLIC PkgConfig::criterion m ${CMAKE_DL_LIBS})
 
-# ./check gives ctest five slots. Two suites run at once, or one that needs both processors, and
-# beside them one of those that mostly wait for a deadline.
+# ./check gives ctest 13 slots. One is for the suites that mostly wait for a deadline, in turn, and
+# the others share 12. Most of those wait for a third of their time too, so three keep two
+# processors busy, or two under a sanitizer.
 set(waiting "^e2e_(credentials|freshness|supervisor|web)$")
-set(heavy "rdma_pair|soak_rdma|fsbench|e2e_cluster") # the last holds readers' pauses to a limit
-set(long "rdma|guest|soak|dataset|write|ufs|sweep") # begun early, so that none ends the run alone
+set(lone "e2e_cluster") # it holds readers' pauses to a limit
+set(heavy "rdma_pair|fsbench") # these need both processors
+set(long "rdma|guest|soak|dataset|write|ufs|sweep|client") # begun early, so none ends the run alone
+set(usual_slots 4)
 if(WARMFS_SANITIZE)
-    string(APPEND heavy "|rdma") # an emulated sanitizer needs a whole processor to keep deadlines
+    string(APPEND lone "|rdma") # an emulated sanitizer needs a whole processor to keep deadlines
+    set(usual_slots 6)
 endif()
 
 # warmfs_test(NAME COMMAND...) has ctest run COMMAND, which exits with 77 if it cannot run here.
 function(warmfs_test name)
     add_test(NAME ${name} COMMAND ${ARGN})
     if(name MATCHES "${waiting}")
-        set(slots PROCESSORS 1 COST 3 RESOURCE_LOCK waiting)
+        set(slots PROCESSORS 1 COST 4 RESOURCE_LOCK waiting)
+    elseif(name MATCHES "${lone}")
+        set(slots PROCESSORS 12 COST 3)
     elseif(name MATCHES "${heavy}")
-        set(slots PROCESSORS 4 COST 2)
+        set(slots PROCESSORS 8 COST 2)
     elseif(name MATCHES "${long}")
-        set(slots PROCESSORS 2 COST 1)
+        set(slots PROCESSORS ${usual_slots} COST 1)
     else()
-        set(slots PROCESSORS 2)
+        set(slots PROCESSORS ${usual_slots})
     endif()
     set_tests_properties(${name} PROPERTIES ${slots} SKIP_RETURN_CODE 77 TIMEOUT 1000
         ENVIRONMENT WARMFS_TEST_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
