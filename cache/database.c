@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/guard.h"
+#include "base/proc.h"
 #include "base/process.h"
 #include "base/scarcity.h"
 #include "cache/lmdb_env.h"
@@ -64,11 +65,9 @@ bool database_is_damage(int code)
 static int link_to(int fd, const char *folder, const char *name)
 {
     char link[PATH_MAX + 16];
-    char target[32];
 
-    (void)snprintf(target, sizeof target, "/proc/self/fd/%d", fd);
     (void)snprintf(link, sizeof link, "%s/%s", folder, name);
-    return symlink(target, link) < 0 ? errno : 0;
+    return symlink(proc_fd_path(fd).text, link) < 0 ? errno : 0;
 }
 
 static void remove_links(struct environment *environment)
@@ -195,10 +194,8 @@ void database_init(struct database *database, const struct database_config *conf
 static bool has_moved(int fd)
 {
     char target[sizeof "/memfd:" MEMORY_NAME] = "";
-    char link[32];
 
-    (void)snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
-    return readlink(link, target, sizeof target - 1) > 0 &&
+    return readlink(proc_fd_path(fd).text, target, sizeof target - 1) > 0 &&
            strcmp(target, "/memfd:" MEMORY_NAME) == 0;
 }
 
