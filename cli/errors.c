@@ -123,7 +123,7 @@ static int run(const struct command *command, char *const *args)
         {"Options", options, &as_json}, {NULL, remote_options, &settings}, {0}};
     struct strings targets = {0};
 
-    int status = command_parse(command, groups, args, &targets);
+    int status = remote_parse(command, groups, args, &targets, &settings);
     if (status == COMMAND_CONTINUE && targets.count != 1)
         status = misused("give one path in a mount, or a worker's HOST:PORT");
     if (status == COMMAND_CONTINUE)

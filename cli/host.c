@@ -213,8 +213,7 @@ int host_start(struct host *host, const struct state_dir *state, struct error *e
     const struct settings *settings = host->settings;
 
     note_predecessor(host->succession->end);
-    if (host_check_not_nested(host, &host->edition->sources, err) < 0 ||
-        rdma_host_prepare(&settings->rdma, settings->transport, settings->listen,
+    if (rdma_host_prepare(&settings->rdma, settings->transport, settings->listen,
                           settings->members.workers, err) < 0)
         return err->code;
     if (chdir("/") < 0) /* so as to keep no filesystem busy */

@@ -34,7 +34,7 @@ struct host {
 
     char working_dir[PATH_MAX]; /* at the start, which is where relative paths begin */
     bool writes;                /* a mount that began with a source that has `rw` */
-    bool is_misused;            /* host_read() has found a mistake in the sources */
+    bool is_misused;            /* it cannot start, for a mistake in what it was told */
     struct keyring *keys;
     struct worker *worker;
     struct server *server;
@@ -59,6 +59,9 @@ struct host {
  * lasts, so the process may still fork.
  */
 int host_read(struct host *host, struct error *err);
+
+/* After host_read(), once the mount point is known: refuses one that lies in a source. */
+int host_check_mount_point(struct host *host, struct error *err);
 
 /* Says why it has not started, and returns the exit status. Also after host_close(). */
 int host_fail(const struct host *host, const struct error *cause);

@@ -11,7 +11,8 @@
 #define POLL_MS 5
 
 /* A mount that lay within its own source would wait for itself, and hold itself without end. */
-int host_check_not_nested(const struct host *host, const struct sources *sources, struct error *err)
+static int check_not_nested(const struct host *host, const struct sources *sources,
+                            struct error *err)
 {
     for (size_t i = 0;
          host->mount_point && settings_have_worker(host->settings) && i < sources->count; i++) {
@@ -133,6 +134,14 @@ int host_read(struct host *host, struct error *err)
     return rc < 0 ? rc : leave_bequest(host, err);
 }
 
+int host_check_mount_point(struct host *host, struct error *err)
+{
+    int rc = check_not_nested(host, &host->edition->sources, err);
+
+    host->is_misused = rc < 0;
+    return rc;
+}
+
 /* A mount's one SOURCE is the top of its tree, and cannot change. */
 static int read_again(struct host *host, struct keyring **keys, struct edition **edition,
                       struct error *err)
@@ -151,7 +160,7 @@ static int read_again(struct host *host, struct keyring **keys, struct edition *
         return rc;
     if (check_writes(host, &(*edition)->sources, err) < 0)
         return err->code;
-    return host_check_not_nested(host, &(*edition)->sources, err);
+    return check_not_nested(host, &(*edition)->sources, err);
 }
 
 /* The worker goes first, since the mount may ask it about a new source. */

@@ -78,7 +78,7 @@ static int run(const struct command *command, char *const *args)
     struct strings operands = {0};
     struct writer levels = {0};
 
-    int status = command_parse(command, groups, args, &operands);
+    int status = remote_parse(command, groups, args, &operands, &settings);
     if (status == COMMAND_CONTINUE)
         status = gather_levels(&operands, &levels);
     if (status == COMMAND_CONTINUE)

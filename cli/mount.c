@@ -114,6 +114,8 @@ static int prepare(struct mounting *mounting, struct error *err)
     int rc = host_read(host, err);
     if (rc == 0)
         rc = find_mount_point(mounting, err);
+    if (rc == 0)
+        rc = host_check_mount_point(host, err);
     if (rc < 0)
         return rc;
     const struct source *first = host->edition->sources.items;

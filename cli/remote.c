@@ -88,11 +88,8 @@ static int open_remote(const char *name, const struct remote_settings *settings,
                        struct remote **out, struct error *err)
 {
     bool is_worker = remote_names_worker(name);
-
-    if (settings->no_auth && settings->key_file)
-        return error_set(err, -EINVAL, "give --key-file or --no-auth, not both");
-
     struct remote *remote = malloc(sizeof *remote);
+
     if (!remote)
         return error_no_memory(err);
     *remote = (struct remote){name, .fd = -1};
@@ -268,6 +265,17 @@ int remote_reload(struct remote *remote, struct error *err)
     return rc;
 }
 
+int remote_parse(const struct command *command, const struct option_group *groups,
+                 char *const *args, struct strings *operands,
+                 const struct remote_settings *settings)
+{
+    int status = command_parse(command, groups, args, operands);
+
+    if (status == COMMAND_CONTINUE && settings->no_auth && settings->key_file)
+        return misused("give --key-file or --no-auth, not both");
+    return status;
+}
+
 int remote_run_for_each(const struct command *command, char *const *args,
                         int (*act)(const char *target, const struct remote_settings *settings,
                                    struct error *err))
@@ -277,7 +285,7 @@ int remote_run_for_each(const struct command *command, char *const *args,
     struct strings targets = {0};
     struct error err;
 
-    int status = command_parse(command, groups, args, &targets);
+    int status = remote_parse(command, groups, args, &targets, &settings);
     if (status == COMMAND_CONTINUE && targets.count == 0)
         status = misused("give a mount point, or a worker's HOST:PORT");
     if (status == COMMAND_CONTINUE) {

@@ -48,6 +48,11 @@ int remote_reload(struct remote *remote, struct error *err);
 
 struct command;
 
+/* As command_parse(), where `groups` fill `settings`. It refuses those if they contradict. */
+int remote_parse(const struct command *command, const struct option_group *groups,
+                 char *const *args, struct strings *operands,
+                 const struct remote_settings *settings);
+
 /* Runs a command whose operands are targets, and returns its exit status. */
 int remote_run_for_each(const struct command *command, char *const *args,
                         int (*act)(const char *target, const struct remote_settings *settings,

@@ -265,7 +265,7 @@ static int run(const struct command *command, char *const *args)
     struct strings targets = {0};
 
     options_preset(groups);
-    int status = command_parse(command, groups, args, &targets);
+    int status = remote_parse(command, groups, args, &targets, &settings);
     if (status == COMMAND_CONTINUE && targets.count != 1)
         status = misused("give one path in a mount, or a worker's HOST:PORT");
     if (status == COMMAND_CONTINUE && choices.duration_ms == 0)

@@ -16,6 +16,7 @@
 #include "ufs/s3_endpoint.h"
 #include "ufs/source_flags.h"
 #include "ufs/url.h"
+#include "ufs/web.h"
 
 #define S3_SCHEME "s3://"
 #define LOCAL_STORE "file://"
@@ -125,7 +126,7 @@ static int parse_http(struct source *source, const char *url, struct error *err)
     else
         rc = set_prefix(source, path, err);
     free(path);
-    return rc;
+    return rc < 0 ? rc : web_check_headers(&source->settings, err);
 }
 
 /* A directory that exists here goes by its real path, so that every way to name it agrees. */

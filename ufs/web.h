@@ -23,7 +23,10 @@ static inline struct web *web_of(const struct ufs *ufs)
 
 /* web_access.c: the URL and the credentials. */
 
-/* Checks the source's headers, and reads its token. */
+/* -EINVAL for one that may not be sent. It reads nothing, so it is done as a source is added. */
+int web_check_headers(const struct source_settings *settings, struct error *err);
+
+/* Reads the source's token. */
 int web_access_open(struct ufs *ufs, struct error *err);
 void web_access_close(struct ufs *ufs);
 

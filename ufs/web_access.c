@@ -56,6 +56,14 @@ static int check_header(const struct source_settings *settings, const char *head
     return 0;
 }
 
+int web_check_headers(const struct source_settings *settings, struct error *err)
+{
+    for (size_t i = 0; i < settings->headers.count; i++)
+        if (check_header(settings, settings->headers.items[i], err) < 0)
+            return err->code;
+    return 0;
+}
+
 /* On failure the last token stays, since the file may be in the middle of being rewritten. */
 static int read_token(struct web *web, struct error *err)
 {
@@ -98,12 +106,7 @@ static void renew_token(struct web *web, int64_t max_age_ms)
 
 int web_access_open(struct ufs *ufs, struct error *err)
 {
-    const struct source_settings *settings = &ufs->source->settings;
-
-    for (size_t i = 0; i < settings->headers.count; i++)
-        if (check_header(settings, settings->headers.items[i], err) < 0)
-            return err->code;
-    return settings->bearer_token_file ? read_token(web_of(ufs), err) : 0;
+    return ufs->source->settings.bearer_token_file ? read_token(web_of(ufs), err) : 0;
 }
 
 void web_access_close(struct ufs *ufs)

@@ -161,6 +161,16 @@ static int see_through_mount(struct plan *plan, const struct command *command, c
     return status;
 }
 
+int plan_check_source(const char *source, const struct settings *settings)
+{
+    struct sources scratch = {0};
+    struct error err;
+
+    int rc = sources_add(&scratch, NULL, source, &settings->source_flags, &err);
+    sources_free(&scratch);
+    return settings_is_mistake(rc) ? misused("%s", err.text) : COMMAND_CONTINUE;
+}
+
 /* The file of --source-flags may be a pipe, so it is read once, after the last parse. */
 int plan_read(struct plan *plan, const struct command *command, char *const *args)
 {
@@ -173,6 +183,9 @@ int plan_read(struct plan *plan, const struct command *command, char *const *arg
     if (status == COMMAND_CONTINUE && (settings_read_source_flags(&plan->settings, &err) < 0 ||
                                        settings_check(&plan->settings, true, &err) < 0))
         return misused("%s", err.text);
+    /* A node reads the source in its own environment, and reports a fault through its trial. */
+    if (status == COMMAND_CONTINUE && plan->source && !plan->common.nodes && !deputy_trial())
+        status = plan_check_source(plan->source, &plan->settings);
     return status;
 }
 

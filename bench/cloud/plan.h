@@ -30,6 +30,9 @@ int plan_read(struct plan *plan, const struct command *command, char *const *arg
 
 void plan_free(struct plan *plan);
 
+/* COMMAND_CONTINUE, unless the SOURCE or its flags are malformed. Other faults are the run's. */
+int plan_check_source(const char *source, const struct settings *settings);
+
 /*
  * How much memory an embedded worker takes before the clock starts. A worker pays for the first
  * touch of its memory once in its life, and not for each cold read, so by default it is all that

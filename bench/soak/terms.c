@@ -83,7 +83,7 @@ static int check_guest(struct terms *terms)
     terms->roles = &cast_guest;
     terms->role_count = 1;
     terms->threads = terms->threads ?: 8;
-    return COMMAND_CONTINUE;
+    return terms->source ? plan_check_source(terms->source, settings) : COMMAND_CONTINUE;
 }
 
 static int check_host(struct terms *terms)

@@ -38,10 +38,16 @@ def silent_port():
     (["worker", "--source", "a", "--listen", "127.0.0.1:port"], "write HOST:PORT"),
     (["worker", "--source", "a", "--metrics", "127.0.0.1:99999"], "write HOST:PORT"),
     (["worker", "--source", "a", "--cpus", "3-1"], "--cpus: "),
+    (["worker", "--source", "http://127.0.0.1:9/", "--header", "A"], "NAME: VALUE"),
     (["status"], "PATH"),
 ])
 def test_wrong_usage(warmfs, args, words):
     assert words in warmfs.refused(*args, status=2)
+
+
+def test_a_key_and_no_key_is_wrong_usage(warmfs, point):
+    for command in ["top", "trace", "errors", "log-level", "reload", "restart"]:
+        assert "not both" in warmfs.refused(command, point, "--no-auth", "--key-file=k", status=2)
 
 
 def test_a_malformed_source_is_wrong_usage(warmfs, point):
@@ -118,9 +124,11 @@ def test_rdma_without_a_device(warmfs, point, directory):
 
 def test_a_mount_point_that_will_not_do(warmfs, point, directory):
     directory.put("sub/file", b"")
-    for path, words in [(point / "none", "mkdir"), (directory.root / "sub/file", "is a file"),
-                        (directory.root / "sub", "lies in the source")]:
+    for path, words in [(point / "none", "mkdir"), (directory.root / "sub/file", "is a file")]:
         assert words in warmfs.refused("mount", directory.url, path)
+    for flags in [[], ["-f"]]:
+        assert "lies in the source" in warmfs.refused("mount", *flags, directory.url,
+                                                      directory.root / "sub", status=2)
     for command in ["unmount", "status"]:
         assert "warmfs mount" in warmfs.refused(command, point)
     assert "not the mount point of a warmfs mount" in warmfs.refused("unmount", "/proc")

@@ -97,7 +97,8 @@ def test_several_sources(warmfs, directory):
 def test_bad_input(warmfs, directory):
     fill(directory)
     for args, status, words in [(["a", "b"], 2, "one SOURCE"), (["--threads", 0], 2, "--threads"),
-                                (["ftp://host"], 1, "use s3://"),
+                                (["ftp://host"], 2, "use s3://"),
+                                (["soak", "ftp://host", "--workers=127.0.0.1:9"], 2, "use s3://"),
                                 ([f"{directory.url}a/b"], 1, "no bytes"),
                                 ([directory.url, "--cache-size", "1000T"], 1, "--cache-size")]:
         assert words in warmfs.refused(*args, status=status, program="fsbench")

@@ -176,7 +176,8 @@ def test_a_token_that_is_rewritten_is_used_and_a_wrong_one_is_named(warmfs, moun
 @pytest.mark.parametrize("header, words", [
     ("hidden", "NAME: VALUE"), ("A: hidden\r\nB: c", "line break"), ("range: hidden", "bytes")])
 def test_a_bad_header_is_refused_without_its_value(warmfs, web_folder, header, words):
-    message = warmfs.refused("mount", web_folder.url, "--header", header, warmfs.new_folder())
+    message = warmfs.refused("mount", web_folder.url, "--header", header, warmfs.new_folder(),
+                             status=2)
     assert words in message and "hidden" not in message
 
 
