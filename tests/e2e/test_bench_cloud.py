@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from benching import PATIENT, column, finish, start
+from benching import PATIENT, column, finish, leaves_nothing_behind, start  # noqa: F401
 from clusters import addresses, await_fills, total, workers_flags
 from data import pattern
 from etcd_server import Etcd
