@@ -91,7 +91,7 @@ provide_mtab() {
     local link=(ln -sf /proc/self/mounts /etc/mtab)
     [[ ! -e /etc/mtab ]] || return 0
     say "fusermount3 needs /etc/mtab: ${link[*]}"
-    as_root "${link[@]}" 2>/dev/null || say "have root run that, or fsbench leaves a dead mount behind"
+    as_root "${link[@]}" 2>/dev/null || say "have root run that, or what you mount cannot be unmounted"
 }
 
 # configure FOLDER [CMAKE_OPTION...]: a folder that exists keeps its generator.

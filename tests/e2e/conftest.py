@@ -6,6 +6,7 @@ import signal
 import subprocess
 import tempfile
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -31,52 +32,44 @@ def scratch():
         yield Path(folder).resolve()
 
 
-def serve(server, folder):
-    with available(server, folder) as running:
-        yield running
+@pytest.fixture(scope="session")
+def shared(scratch):
+    """shared(Server) is one for all tests, started when the first asks. Each skips without it."""
+    with ExitStack() as stack:
+        yield cache(lambda server: stack.enter_context(available(server, scratch)))
 
 
 @pytest.fixture(scope="session")
-def minio(scratch):
-    yield from serve(MinIO, scratch)
+def minio(shared):
+    return shared(MinIO)
 
 
 @pytest.fixture
 def own_minio(scratch):
     """One that the test may stop."""
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        yield from serve(MinIO, folder)
+    with tempfile.TemporaryDirectory(dir=scratch) as folder, available(MinIO, folder) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")
-def nginx(scratch):
-    yield from serve(Nginx, scratch)
+def nginx(shared):
+    return shared(Nginx)
 
 
 @pytest.fixture(scope="session")
-def apache(scratch):
-    yield from serve(Apache, scratch)
-
-
-@pytest.fixture(scope="session")
-def python(scratch):
-    yield from serve(Python, scratch)
-
-
-@pytest.fixture(scope="session")
-def new_origin(request, scratch):
+def new_origin(shared, scratch):
     """Makes an empty origin: "s3", "html" or "json" (nginx), "apache", "python" or "directory"."""
     def make(kind):
         if kind == "s3":
-            return Bucket(request.getfixturevalue("minio"))
+            return Bucket(shared(MinIO))
         if kind == "directory":
             root = Path(tempfile.mkdtemp(dir=scratch))
             root.chmod(0o755)
             return Directory(root)
         if kind in ["apache", "python"]:
-            server = request.getfixturevalue(kind)
+            server = shared(Apache if kind == "apache" else Python)
             return WebFolder(server, server.url)
-        nginx = request.getfixturevalue("nginx")
+        nginx = shared(Nginx)
         return WebFolder(nginx, {"html": nginx.html_url, "json": nginx.json_url}[kind])
 
     return make

@@ -157,6 +157,7 @@ def test_a_descriptor_that_is_no_premount_is_refused(warmfs, directory):
                                        under=["sh", "-c", f'exec "$@" {redirection}', "sh"])
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can make a container's namespaces")
 @pytest.mark.parametrize("is_premount", [False, True])
 def test_commands_work_in_a_container_that_has_only_the_mount(warmfs, container, directory,
                                                               is_premount):

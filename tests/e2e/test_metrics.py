@@ -182,8 +182,9 @@ def test_a_wait_for_room_is_the_workers_queue(warmfs, running):
 
 @pytest.mark.parametrize("status, throttles", [(429, True), (503, True), (500, False)])
 def test_retries_and_throttling(warmfs, running, status, throttles):
-    relay = running(Relay(running(OddServer(FILES)).url))
-    path = Metered(warmfs, "embedded", relay)
+    origin = running(OddServer(FILES))
+    relay = running(Relay(origin.url))
+    path = Metered(warmfs, "embedded", relayed(origin, relay))
     path.look_up(FILES)
     relay.refusal, relay.refused_share = status, 0.2
     path.read(FILES)
