@@ -33,15 +33,15 @@ def scratch():
 
 
 @pytest.fixture(scope="session")
-def shared(scratch):
-    """shared(Server) is one for all tests, started when the first asks. Each skips without it."""
+def server_of(scratch):
+    """server_of(Kind) is shared, and started when first asked for. Each test skips without it."""
     with ExitStack() as stack:
         yield cache(lambda server: stack.enter_context(available(server, scratch)))
 
 
 @pytest.fixture(scope="session")
-def minio(shared):
-    return shared(MinIO)
+def minio(server_of):
+    return server_of(MinIO)
 
 
 @pytest.fixture
@@ -52,24 +52,24 @@ def own_minio(scratch):
 
 
 @pytest.fixture(scope="session")
-def nginx(shared):
-    return shared(Nginx)
+def nginx(server_of):
+    return server_of(Nginx)
 
 
 @pytest.fixture(scope="session")
-def new_origin(shared, scratch):
+def new_origin(server_of, scratch):
     """Makes an empty origin: "s3", "html" or "json" (nginx), "apache", "python" or "directory"."""
     def make(kind):
         if kind == "s3":
-            return Bucket(shared(MinIO))
+            return Bucket(server_of(MinIO))
         if kind == "directory":
             root = Path(tempfile.mkdtemp(dir=scratch))
             root.chmod(0o755)
             return Directory(root)
         if kind in ["apache", "python"]:
-            server = shared(Apache if kind == "apache" else Python)
+            server = server_of(Apache if kind == "apache" else Python)
             return WebFolder(server, server.url)
-        nginx = shared(Nginx)
+        nginx = server_of(Nginx)
         return WebFolder(nginx, {"html": nginx.html_url, "json": nginx.json_url}[kind])
 
     return make

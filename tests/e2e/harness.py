@@ -164,7 +164,7 @@ class Mount:
         return self.counters()["workers"]
 
     def log(self):
-        state_dir = self.first_counters["mounts"][0]["state_dir"]
+        state_dir = self.counters()["mounts"][0]["state_dir"]  # an heir's may be another
         return Path(state_dir, "log").read_text(errors="replace")
 
     def unmount(self):

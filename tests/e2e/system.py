@@ -4,9 +4,21 @@ import json
 import shutil
 from pathlib import Path
 
-from harness import BIN, Holder
+from harness import BIN, Holder, skip_unavailable
+from servers import CACHE
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
+
+
+def verify_units(run, *units):
+    """What systemd-analyze says of them. `run` runs a command, which must succeed."""
+    unpacked = CACHE / "systemd"
+    program = shutil.which("systemd-analyze") or shutil.which(unpacked / "usr/bin/systemd-analyze")
+    if not program:
+        skip_unavailable("there is no systemd-analyze; ./check fetches it")
+    result = run(program, "verify", "--man=no", "--recursive-errors=no", *units,
+                 env={"SYSTEMD_UNIT_PATH": f"{unpacked}/lib/systemd/system:"})
+    return result.stdout + result.stderr
 
 
 class System:

@@ -3,10 +3,9 @@
 import fcntl
 import json
 import os
-import shutil
 from pathlib import Path
 
-import pytest
+from system import verify_units
 
 DEPLOY = Path(__file__).parents[2] / "deploy" / "baseline"
 
@@ -92,9 +91,7 @@ def test_a_run_that_fails_is_not_a_baseline(warmfs):
 
 
 def test_systemd_accepts_the_units(warmfs):
-    if not shutil.which("systemd-analyze"):
-        pytest.skip("there is no systemd-analyze")
     units = [warmfs.folder / f"fsbench-baseline.{kind}" for kind in ["service", "timer"]]
     for unit in units:
         unit.write_text((DEPLOY / unit.name).read_text().replace("/usr/local/bin", str(DEPLOY)))
-    assert "fsbench-baseline" not in warmfs.execute("systemd-analyze", "verify", *units).stderr
+    assert "fsbench-baseline" not in verify_units(warmfs.execute, *units)

@@ -1,15 +1,13 @@
 """What a service manager is told, and the units."""
 
 import os
-import shutil
 import signal
 import socket
 
 import pytest
 
-from harness import COMMAND_LIMIT_S, Mount, skip_unavailable
-from servers import CACHE
-from system import DEPLOY, System
+from harness import COMMAND_LIMIT_S, Mount
+from system import DEPLOY, System, verify_units
 
 
 class Manager:
@@ -107,13 +105,7 @@ def test_children_are_not_given_the_socket(warmfs, manager, bucket, role):
 
 
 def test_systemd_finds_no_fault_in_the_units(warmfs):
-    unpacked = CACHE / "systemd"
-    program = shutil.which("systemd-analyze") or shutil.which(unpacked / "usr/bin/systemd-analyze")
-    if not program:
-        skip_unavailable("there is no systemd-analyze; ./check fetches it")
     units = sorted((DEPLOY / "systemd").glob("*.service"))
     assert len(units) == 2
     with System(warmfs) as system:
-        result = system.run(program, "verify", "--man=no", "--recursive-errors=no", *units,
-                            env={"SYSTEMD_UNIT_PATH": f"{unpacked}/lib/systemd/system:"})
-    assert "warmfs-" not in result.stdout + result.stderr  # a key that it ignores is only mentioned
+        assert "warmfs-" not in verify_units(system.run, *units)  # it only mentions an unknown key
