@@ -156,12 +156,16 @@ def load_small(bench: Bench) -> None:
             "curl")
 
 
-def heap_beyond_cache(bench: Bench, mount: Mounted) -> int:
+def memory_beyond_cache(bench: Bench, mount: Mounted) -> str:
+    """The namespace is a file, which takes memory for good only because its folder is on tmpfs."""
     report = bench.status(mount)
-    used: int = report["workers"][0]["used_bytes"]
-    serving = Path(f"/proc/{report['mounts'][0]['pid']}/status")  # and not its supervisor
-    resident = re.findall(r"Rss(?:Anon|Shmem):\s*(\d+)", serving.read_text())
-    return sum(map(int, resident)) * KIB - used
+    serving = Path(f"/proc/{report['mounts'][0]['pid']}")  # and not its supervisor
+    resident = re.findall(r"Rss(?:Anon|Shmem):\s*(\d+)", (serving / "status").read_text())
+    mapped = re.findall(r"/namespace-\d+\.mdb\n(?:.*\n)*?Rss:\s*(\d+)",
+                        (serving / "smaps").read_text())
+    namespace = sum(map(int, mapped)) * KIB
+    heap = sum(map(int, resident)) * KIB - namespace - report["workers"][0]["used_bytes"]
+    return f"heap beyond the cache {heap // MIB} MiB, namespace {namespace // MIB} MiB"
 
 
 def million(bench: Bench) -> None:
@@ -175,8 +179,7 @@ def million(bench: Bench) -> None:
         asked = {key: cloud.counters()[key] - before[key] for key in ["lists", "heads", "gets"]}
         patient.read(mount, "--keep-page-cache")
         return lambda: (patient.read(mount, "--order=shuffled")["operations_per_s"],
-                        f"heap beyond the cache {heap_beyond_cache(bench, mount) // MIB} MiB; "
-                        f"find asked for {asked}")
+                        f"{memory_beyond_cache(bench, mount)}; find asked for {asked}")
 
     with ExitStack() as stack:
         bench.compare("Warm, 1 KiB files shuffled, 8 threads (files/s)",
