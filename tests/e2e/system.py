@@ -10,17 +10,6 @@ from servers import CACHE
 DEPLOY = Path(__file__).parents[2] / "deploy"
 
 
-def verify_units(run, *units):
-    """What systemd-analyze says of them. `run` runs a command, which must succeed."""
-    unpacked = CACHE / "systemd"
-    program = shutil.which("systemd-analyze") or shutil.which(unpacked / "usr/bin/systemd-analyze")
-    if not program:
-        skip_unavailable("there is no systemd-analyze; ./check fetches it")
-    result = run(program, "verify", "--man=no", "--recursive-errors=no", *units,
-                 env={"SYSTEMD_UNIT_PATH": f"{unpacked}/lib/systemd/system:"})
-    return result.stdout + result.stderr
-
-
 class System:
     """A context manager: a mount namespace with the helper, and an /etc and a /run of its own.
 
@@ -65,3 +54,15 @@ class System:
                 self.run("umount", "--lazy", row["target"])
         finally:
             self._holder.close()
+
+
+def verify_units(warmfs, *units):
+    """What systemd-analyze, which must succeed, says of them. It writes to /run."""
+    unpacked = CACHE / "systemd"
+    program = shutil.which("systemd-analyze") or shutil.which(unpacked / "usr/bin/systemd-analyze")
+    if not program:
+        skip_unavailable("there is no systemd-analyze; ./check fetches it")
+    with System(warmfs) as system:
+        result = system.run(program, "verify", "--man=no", "--recursive-errors=no", *units,
+                            env={"SYSTEMD_UNIT_PATH": f"{unpacked}/lib/systemd/system:"})
+    return result.stdout + result.stderr

@@ -94,4 +94,4 @@ def test_systemd_accepts_the_units(warmfs):
     units = [warmfs.folder / f"fsbench-baseline.{kind}" for kind in ["service", "timer"]]
     for unit in units:
         unit.write_text((DEPLOY / unit.name).read_text().replace("/usr/local/bin", str(DEPLOY)))
-    assert "fsbench-baseline" not in verify_units(warmfs.execute, *units)
+    assert "fsbench-baseline" not in verify_units(warmfs, *units)

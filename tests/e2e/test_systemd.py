@@ -7,7 +7,7 @@ import socket
 import pytest
 
 from harness import COMMAND_LIMIT_S, Mount
-from system import DEPLOY, System, verify_units
+from system import DEPLOY, verify_units
 
 
 class Manager:
@@ -107,5 +107,4 @@ def test_children_are_not_given_the_socket(warmfs, manager, bucket, role):
 def test_systemd_finds_no_fault_in_the_units(warmfs):
     units = sorted((DEPLOY / "systemd").glob("*.service"))
     assert len(units) == 2
-    with System(warmfs) as system:
-        assert "warmfs-" not in verify_units(system.run, *units)  # it only mentions an unknown key
+    assert "warmfs-" not in verify_units(warmfs, *units)  # it only mentions an unknown key
