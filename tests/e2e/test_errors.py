@@ -72,6 +72,7 @@ def test_a_path_that_cannot_be_looked_up_can_be_asked_about(warmfs, running):
     assert r"lookup /\x1b[2J\x0a\xff:" in text and len(text.splitlines()) == 2
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can mount in a read-only folder")
 def test_a_mount_within_another_is_asked_about_its_own_paths(warmfs, directory, running):
     fill(directory, {"a/in ner/hidden": b"1"})
     server = running(OddServer({"bad": b"1"}))
