@@ -119,8 +119,8 @@ static int make_links(struct environment *environment, int fd, int lock_fd,
 static int open_env(struct environment *environment, int fd, size_t map_bytes,
                     const struct database_config *config)
 {
-    const struct lmdb_env_config env = {environment->links, MDB_NOSYNC | MDB_NORDAHEAD, map_bytes,
-                                        READERS_MAX, DATABASE_TABLES_MAX};
+    const struct lmdb_env_config env = {environment->links, MDB_NOSYNC | MDB_NORDAHEAD | MDB_NOTLS,
+                                        map_bytes, READERS_MAX, DATABASE_TABLES_MAX};
     int lock_fd = memfd_create("warmfs-readers", MFD_CLOEXEC);
 
     if (lock_fd < 0)
@@ -205,23 +205,38 @@ int database_open(struct database *database, int fd)
     return open_environment(&database->now, fd, &database->config);
 }
 
+/* While nobody reads. */
+static void drop_spares(struct database *database)
+{
+    for (int i = 0; i < METRICS_SHARDS; i++) {
+        MDB_txn *spare = atomic_exchange(&database->gates[i].spare, NULL);
+
+        if (spare)
+            mdb_txn_abort(spare);
+    }
+}
+
 void database_close(struct database *database)
 {
+    drop_spares(database);
     close_environment(&database->now);
 }
 
 static int try_reading(struct database *database, MDB_txn **txn)
 {
-    pthread_rwlock_t *gate = &database->gates[metrics_shard()].lock;
+    struct gate *gate = &database->gates[metrics_shard()];
 
-    pthread_rwlock_rdlock(gate);
+    pthread_rwlock_rdlock(&gate->lock);
     entered = database;
+    *txn = atomic_exchange(&gate->spare, NULL);
+    int code = *txn ? mdb_txn_renew(*txn) : mdb_txn_begin(database->now.env, NULL, MDB_RDONLY, txn);
+    if (code == 0)
+        return 0;
+    if (*txn)
+        mdb_txn_abort(*txn);
     *txn = NULL;
-    int code = mdb_txn_begin(database->now.env, NULL, MDB_RDONLY, txn);
-    if (code != 0) {
-        entered = NULL;
-        pthread_rwlock_unlock(gate);
-    }
+    entered = NULL;
+    pthread_rwlock_unlock(&gate->lock);
     return code;
 }
 
@@ -239,17 +254,22 @@ int database_begin_read(struct database *database, MDB_txn **txn)
 
 void database_end_read(struct database *database, MDB_txn *txn)
 {
+    struct gate *gate = &database->gates[metrics_shard()];
+
     if (!txn)
         return;
-    mdb_txn_abort(txn);
+    mdb_txn_reset(txn);
+    if (!atomic_compare_exchange_strong(&gate->spare, &(MDB_txn *){NULL}, txn))
+        mdb_txn_abort(txn);
     entered = NULL;
-    pthread_rwlock_unlock(&database->gates[metrics_shard()].lock);
+    pthread_rwlock_unlock(&gate->lock);
 }
 
 static void close_gates(struct database *database)
 {
     for (int i = 0; i < METRICS_SHARDS; i++)
         pthread_rwlock_wrlock(&database->gates[i].lock);
+    drop_spares(database);
 }
 
 static void open_gates(struct database *database)

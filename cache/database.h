@@ -46,7 +46,8 @@ struct database {
     _Atomic bool is_in_memory;
     pthread_mutex_t write_lock;
     struct gate {
-        pthread_rwlock_t lock; /* readers share it */
+        pthread_rwlock_t lock;  /* readers share it */
+        MDB_txn *_Atomic spare; /* reset, for the next of them to renew; or NULL */
         char apart[64];
     } gates[METRICS_SHARDS];
 };
