@@ -21,6 +21,7 @@ struct key_table {
     struct key_table_layout *shared;
     uint64_t slot_count;
     struct names *changing;
+    _Atomic bool is_lent;
     /* Over a look at a changing node and its listing, so that none follows its withdrawal. */
     pthread_mutex_t lock;
 };
@@ -107,10 +108,10 @@ void key_table_end_serving(struct key_table *table)
     pthread_mutex_unlock(&table->shared->life.mutex);
 }
 
-int key_table_lend(const struct key_table *table)
+int key_table_lend(struct key_table *table)
 {
+    table->is_lent = true;
     int fd = open(proc_fd_path(table->region.fd).text, O_RDONLY | O_CLOEXEC);
-
     return fd < 0 ? -errno : fd;
 }
 
@@ -145,6 +146,12 @@ void key_table_note_node(struct key_table *table, const struct node *node)
 {
     if (table && !table->changing)
         list(table, node);
+}
+
+void key_table_note_read(struct key_table *table, const struct node *node)
+{
+    if (table && table->is_lent)
+        key_table_note_node(table, node);
 }
 
 void key_table_note_use(struct key_table *table, uint64_t ino)

@@ -20,12 +20,15 @@ void key_table_begin_serving(struct key_table *table);
 void key_table_end_serving(struct key_table *table);
 
 /* A descriptor that can only read it, or a negative errno. */
-int key_table_lend(const struct key_table *table);
+int key_table_lend(struct key_table *table);
 
 void key_table_set_arenas_mark(struct key_table *table, uint64_t mark);
 
-/* Lists a node that is being shown or read, unless the mount writes. NULL is allowed. */
+/* Lists a node that is being shown, unless the mount writes. NULL is allowed. */
 void key_table_note_node(struct key_table *table, const struct node *node);
+
+/* Likewise for one that is being read, but not before a shim can have missed it. */
+void key_table_note_read(struct key_table *table, const struct node *node);
 
 /* In a mount that writes: lists a file that is opened or read, unless it is being written. NULL is
  * allowed. */

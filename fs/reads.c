@@ -93,7 +93,7 @@ void fs_read(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset,
         fail_read(request, &err);
         return;
     }
-    key_table_note_node(fs->key_table, &found.node);
+    key_table_note_read(fs->key_table, &found.node);
     client_read(fs->client, &found.node, (uint64_t)offset, size, read_done, request);
 }
 

@@ -8,7 +8,8 @@
 #include "base/log.h"
 #include "fs/internal.h"
 
-#define SMALLEST_PAGE_BYTES 4096
+/* A line less than the smallest page, since lines that lie a page apart compete in every cache. */
+#define TOUCH_STEP_BYTES (4096 - 64)
 
 static void end(fuse_req_t request, struct outcome outcome)
 {
@@ -75,7 +76,7 @@ static void map_pages(const struct iovec *piece)
 {
     const volatile char *bytes = piece->iov_base;
 
-    for (size_t at = 0; at < piece->iov_len; at += SMALLEST_PAGE_BYTES)
+    for (size_t at = 0; at < piece->iov_len; at += TOUCH_STEP_BYTES)
         (void)bytes[at];
     if (piece->iov_len > 0)
         (void)bytes[piece->iov_len - 1];
