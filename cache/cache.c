@@ -9,10 +9,6 @@
 #include "base/clock.h"
 #include "cache/cache_state.h"
 
-/* What kept blocks must leave to readers: the larger of these. */
-#define READERS_SHARE 10
-#define READERS_BYTES_MIN (2 * BLOCK_BYTES)
-
 /* Or a negative errno: the request fails. */
 enum outcome {
     OUTCOME_PINNED,  /* the bytes are there */
@@ -127,6 +123,7 @@ bool cache_get(struct cache *cache, struct cache_request *request)
 
     assert(request->need > 0 && request->need <= request->size && request->size <= BLOCK_BYTES);
     cache_lock(cache);
+    cache_drop_stragglers(cache);
     int outcome = attempt(cache, request, STAILQ_EMPTY(&cache->parked), &block);
     if (!request->repeated && !request->is_order) {
         bool is_hit = outcome == OUTCOME_PINNED || outcome == OUTCOME_CHECK;
@@ -145,6 +142,7 @@ bool cache_get(struct cache *cache, struct cache_request *request)
 bool cache_get_if_there(struct cache *cache, struct cache_request *request)
 {
     cache_lock(cache);
+    cache_drop_stragglers(cache);
     struct block *block = arena_find(cache->arena, &request->id);
     bool is_there = block && block->filled >= request->need;
     if (is_there) {
@@ -267,6 +265,7 @@ int cache_reserve(struct cache *cache, const struct block_id *id, uint32_t size,
     int rc = -EEXIST;
 
     cache_lock(cache);
+    cache_drop_stragglers(cache);
     if (!arena_find(cache->arena, id))
         rc = STAILQ_EMPTY(&cache->parked) ? add_block(cache, id, size, &(struct want){motive}, out)
                                           : -ENOSPC;
@@ -294,53 +293,6 @@ bool cache_holds(struct cache *cache, const struct block_id *id)
 uint64_t cache_cost(uint32_t size)
 {
     return block_cost(size);
-}
-
-static uint64_t keepable_bytes(const struct cache *cache)
-{
-    return cache->capacity -
-           MIN(MAX(cache->capacity / READERS_SHARE, READERS_BYTES_MIN), cache->capacity);
-}
-
-int cache_keep(struct cache *cache, struct block *block)
-{
-    cache_lock(cache);
-    assert(block->pins > 0 && block->filled == block->size);
-    bool fits = block->kept || arena_usage(cache->arena).kept_bytes + block_cost(block->size) <=
-                                   keepable_bytes(cache);
-    if (fits && !block->damaged)
-        arena_set_kept(cache->arena, block, true);
-    cache_unlock(cache);
-    return fits ? 0 : -ENOSPC;
-}
-
-void cache_release(struct cache *cache, const struct block_id *id)
-{
-    cache_lock(cache);
-    struct block *block = arena_find(cache->arena, id);
-    if (block)
-        arena_set_kept(cache->arena, block, false);
-    cache_unlock(cache);
-}
-
-bool cache_keeps(struct cache *cache, const struct block_id *id)
-{
-    cache_lock(cache);
-    const struct block *block = arena_find(cache->arena, id);
-    bool is_kept = block && block->kept;
-    cache_unlock(cache);
-    return is_kept;
-}
-
-int cache_drop(struct cache *cache, const struct block_id *id)
-{
-    cache_lock(cache);
-    struct block *block = arena_find(cache->arena, id);
-    int rc = !block || block->doomed ? -ENOENT : block->kept ? -EPERM : 0;
-    if (block && !block->kept && !arena_try_drop(cache->arena, block))
-        block->doomed = true;
-    cache_unlock(cache);
-    return rc;
 }
 
 void cache_complete_all(struct cache_request *first, struct block *block, struct supply supply,
@@ -418,18 +370,20 @@ bool cache_fill_end(struct cache *cache, struct block *block, struct supply supp
 struct cache_stats cache_stats(struct cache *cache)
 {
     cache_lock(cache);
+    cache_drop_stragglers(cache);
     struct arena_usage usage = arena_usage(cache->arena);
     struct roster_reads by_roster =
         cache->roster ? roster_reads(cache->roster) : (struct roster_reads){0};
     struct roster_reads by_shims =
         cache->roster ? roster_shim_reads(cache->roster) : (struct roster_reads){0};
+    uint64_t own_hits = cache->roster ? roster_own_reads(cache->roster).hits : 0;
     struct cache_stats stats = {
         .capacity_bytes = cache->capacity,
         .used_bytes = usage.bytes,
         .blocks = usage.blocks,
         .busy_blocks = cache->busy_blocks,
         .filling_blocks = cache->filling_blocks,
-        .hits = cache->hits + by_roster.hits + by_shims.hits,
+        .hits = cache->hits + own_hits + by_roster.hits + by_shims.hits,
         .misses = cache->misses,
         .evictions = usage.evictions,
         .filled_bytes = usage.filled_bytes,
@@ -437,7 +391,7 @@ struct cache_stats cache_stats(struct cache *cache)
         .by_roster = by_roster,
         .by_shims = by_shims,
         .kept_bytes = usage.kept_bytes,
-        .keepable_bytes = keepable_bytes(cache),
+        .keepable_bytes = cache_keepable_bytes(cache),
         .ahead_bytes = arena_ahead_bytes(cache->arena),
         .seats = cache->roster ? roster_seats_taken(cache->roster) : 0,
         .recovered_blocks = cache->recovered_blocks,

@@ -17,7 +17,7 @@
 #include "base/region.h"
 #include "cache/block_id.h"
 #include "cache/policy.h"
-#include "cache/roster_layout.h"
+#include "cache/roster_view.h"
 
 struct cache;
 struct block;
@@ -75,7 +75,7 @@ struct cache_stats {
     uint64_t evictions;
     uint64_t filled_bytes;
     uint64_t refilled_bytes;       /* of blocks that had been evicted; see refills.h */
-    struct roster_reads by_roster; /* by mounts; these are among the hits */
+    struct roster_reads by_roster; /* by other processes' mounts; these are among the hits */
     struct roster_reads by_shims;  /* and so are these */
     uint64_t kept_bytes;           /* this and the next are sums of cache_cost() */
     uint64_t keepable_bytes;
@@ -96,6 +96,9 @@ const struct region *cache_region(const struct cache *cache);
 
 /* NULL if the arena is private, and so has no roster. */
 const struct roster_plan *cache_roster_plan(const struct cache *cache);
+
+/* Lets this process read by the roster, until cache_destroy(). False if there is none. */
+bool cache_view_roster(struct cache *cache, struct roster_view *out);
 
 /*
  * Gets a block for a reader. If pins leave no room for it, the request is parked until they do, in

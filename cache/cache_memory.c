@@ -94,6 +94,7 @@ void cache_destroy(struct cache *cache)
     else
         region_destroy(&cache->region);
     free(cache->holds);
+    free(cache->stragglers);
     free(cache);
 }
 
@@ -105,4 +106,11 @@ const struct region *cache_region(const struct cache *cache)
 const struct roster_plan *cache_roster_plan(const struct cache *cache)
 {
     return cache->roster ? roster_plan(cache->roster) : NULL;
+}
+
+bool cache_view_roster(struct cache *cache, struct roster_view *out)
+{
+    if (cache->roster)
+        *out = roster_own_view(cache->roster);
+    return cache->roster;
 }

@@ -40,6 +40,10 @@ struct cache {
     uint64_t hits;
     uint64_t misses;
 
+    /* Doomed blocks that a mount may have claimed. Nothing announces the end of a claim. */
+    struct block_id *stragglers;
+    size_t straggler_count, straggler_room;
+
     /* What an earlier process has left. */
     struct request_queue to_check; /* each is the first to want its block */
     pthread_cond_t check_wanted;   /* or a checker has ended */
@@ -78,6 +82,13 @@ void cache_resume_parked(struct cache *cache);
 
 void cache_complete_all(struct cache_request *first, struct block *block, struct supply supply,
                         const struct error *err);
+
+/* cache_orders.c */
+
+uint64_t cache_keepable_bytes(const struct cache *cache);
+
+/* Under the lock, before a look at what is there. Drops those whose readers have let go. */
+void cache_drop_stragglers(struct cache *cache);
 
 /* cache_sums.c. These need a pin, and no lock. */
 

@@ -8,7 +8,9 @@
 _Static_assert(ROSTER_SEATS == 64, "a seat is a bit of `taken`");
 
 struct roster {
+    struct roster_seat own; /* this process's, whose claims end with it */
     struct roster_plan plan;
+    const uint8_t *blocks;
     struct roster_slot *slots;
     _Atomic uint8_t *marks;
     struct roster_tally *tallies;
@@ -39,11 +41,12 @@ uint64_t roster_bytes(uint64_t capacity)
 struct roster *roster_create(const struct region *arena, uint64_t capacity)
 {
     const struct roster_plan plan = plan_for(capacity);
-    struct roster *roster = malloc(sizeof *roster);
+    struct roster *roster = aligned_alloc(_Alignof(struct roster), sizeof *roster);
 
     if (!roster)
         return NULL;
     *roster = (struct roster){.plan = plan,
+                              .blocks = arena->base,
                               .slots = (void *)(arena->base + plan.slots_offset),
                               .marks = (void *)(arena->base + plan.marks_offset),
                               .tallies = (void *)(arena->base + plan.tallies_offset),
@@ -54,6 +57,12 @@ struct roster *roster_create(const struct region *arena, uint64_t capacity)
 const struct roster_plan *roster_plan(const struct roster *roster)
 {
     return &roster->plan;
+}
+
+struct roster_view roster_own_view(struct roster *roster)
+{
+    return (struct roster_view){roster->plan, roster->blocks, roster->slots, roster->marks,
+                                &roster->own};
 }
 
 void roster_destroy(struct roster *roster)
@@ -148,6 +157,14 @@ static void keep_order(void)
 #endif
 }
 
+static bool is_claimed(const struct roster_seat *seat, uint64_t offset)
+{
+    for (int i = 0; i < ROSTER_CLAIMS; i++)
+        if (seat->claims[i].offset_plus_one == offset + 1)
+            return true;
+    return false;
+}
+
 bool roster_withdraw(struct roster *roster, const struct block_id *id, uint64_t offset)
 {
     struct roster_slot *slot = find(roster, id);
@@ -155,14 +172,10 @@ bool roster_withdraw(struct roster *roster, const struct block_id *id, uint64_t 
     if (slot)
         slot->turn++;
     keep_order();
-    for (uint64_t left = roster->taken; left != 0; left &= left - 1) {
-        const struct roster_seat *seat = &roster->seats[__builtin_ctzll(left)];
-
-        for (int i = 0; i < ROSTER_CLAIMS; i++)
-            if (seat->claims[i].offset_plus_one == offset + 1)
-                return false;
-    }
-    return true;
+    for (uint64_t left = roster->taken; left != 0; left &= left - 1)
+        if (is_claimed(&roster->seats[__builtin_ctzll(left)], offset))
+            return false;
+    return !is_claimed(&roster->own, offset);
 }
 
 void roster_withdraw_all(struct roster *roster)
@@ -221,6 +234,14 @@ struct roster_reads roster_reads(const struct roster *roster)
 
     for (uint64_t left = roster->taken; left != 0; left &= left - 1)
         add_reads(&reads, &roster->seats[__builtin_ctzll(left)]);
+    return reads;
+}
+
+struct roster_reads roster_own_reads(const struct roster *roster)
+{
+    struct roster_reads reads = {0};
+
+    add_reads(&reads, &roster->own);
     return reads;
 }
 

@@ -5,8 +5,7 @@
  */
 #pragma once
 
-#include "base/region.h"
-#include "cache/roster_layout.h"
+#include "cache/roster_view.h"
 
 struct roster;
 
@@ -19,6 +18,9 @@ void roster_destroy(struct roster *roster);
 
 /* It never changes, so this needs no lock. */
 const struct roster_plan *roster_plan(const struct roster *roster);
+
+/* For readers in this process, who share a seat outside the arena. It needs no lock either. */
+struct roster_view roster_own_view(struct roster *roster);
 
 /* Lists a whole block, perhaps in another's place. */
 void roster_post(struct roster *roster, const struct block_id *id, uint64_t offset);
@@ -45,9 +47,9 @@ struct roster_seat *roster_take_seat(struct roster *roster);
 /* Once its mount reads no more. Ends the claims that it has left. */
 void roster_give_seat(struct roster *roster, struct roster_seat *seat);
 
-/* Reads through every seat so far. */
+/* Reads so far: by other processes' seats, by this one's, and by shims. */
 struct roster_reads roster_reads(const struct roster *roster);
-
+struct roster_reads roster_own_reads(const struct roster *roster);
 struct roster_reads roster_shim_reads(const struct roster *roster);
 
 unsigned roster_seats_taken(const struct roster *roster);

@@ -29,6 +29,14 @@ int roster_view_open(struct roster_view *view, const struct region *arena, const
     return region_allow_writes(arena, plan.marks_offset, seat_offset + seat_size, err);
 }
 
+bool roster_view_lists(const struct roster_view *view, const struct block_id *id)
+{
+    uint64_t offset;
+    uint32_t turn;
+
+    return roster_find(&view->plan, view->slots, id, 0, &turn, &offset);
+}
+
 static int stake(const struct roster_view *view, uint64_t offset)
 {
     unsigned first = (unsigned)sched_getcpu();

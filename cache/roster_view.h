@@ -17,6 +17,9 @@ struct roster_view {
 int roster_view_open(struct roster_view *view, const struct region *arena, const void *seat,
                      size_t seat_size, struct error *err);
 
+/* Advice only: it may go at any time. */
+bool roster_view_lists(const struct roster_view *view, const struct block_id *id);
+
 /*
  * Holds a block of `size` bytes against eviction, and returns the number of the claim. -ENOENT if
  * the block is not listed, and -EBUSY if every claim is in use. Never waits.

@@ -150,6 +150,17 @@ static int start_network(struct cluster *cluster, struct error *err)
     return cluster_change_members(cluster, &(struct member){0}, 0, err);
 }
 
+static int start_peers(struct cluster *cluster, struct error *err)
+{
+    struct worker *own = cluster->config.own;
+
+    if (own && !(cluster->shortcut = shortcut_create_embedded(own)))
+        return error_no_memory(err);
+    return cluster->config.has_members
+               ? start_network(cluster, err)
+               : cluster_change_members(cluster, &(struct member){"embedded"}, 1, err);
+}
+
 int cluster_start(const struct cluster_config *config, struct cluster **out, struct error *err)
 {
     struct cluster *cluster = calloc(1, sizeof *cluster);
@@ -164,9 +175,7 @@ int cluster_start(const struct cluster_config *config, struct cluster **out, str
     TAILQ_INIT(&cluster->waiters);
     (void)!getentropy(&cluster->seed, sizeof cluster->seed); /* it only spreads the load */
 
-    int rc = config->has_members
-                 ? start_network(cluster, err)
-                 : cluster_change_members(cluster, &(struct member){"embedded"}, 1, err);
+    int rc = start_peers(cluster, err);
     if (rc < 0) {
         cluster_stop(cluster);
         cluster_free(cluster);
@@ -229,6 +238,7 @@ void cluster_free(struct cluster *cluster)
         peer_free(cluster->retired[i]);
     peer_free(cluster->own);
     peer_free(cluster->last_resort);
+    shortcut_destroy(cluster->shortcut);
     if (cluster->checker)
         event_free(cluster->checker);
     if (cluster->nudger)

@@ -32,9 +32,8 @@ static bool is_same_place(const struct member *one, const struct member *other)
 struct peer *cluster_embed_own(struct cluster *cluster, const struct member *member,
                                const char *reason)
 {
-    struct worker *own = cluster->config.own;
-
-    return peer_embed(member, worker_service(own), worker_identity(own), reason);
+    return peer_embed(member, shortcut_service(cluster->shortcut),
+                      worker_identity(cluster->config.own), reason);
 }
 
 /* NULL if out of memory. */
@@ -48,6 +47,7 @@ static struct peer *start_peer(struct cluster *cluster, const struct member *mem
                     .silence_ms = config->silence_ms,
                     .patience_ms = REDIAL_PATIENCE_MS},
         .own = config->own,
+        .own_service = config->own ? shortcut_service(cluster->shortcut) : NULL,
         .changed = cluster_note_change,
         .owner = cluster};
     struct peer *peer = NULL;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/lineup.h"
+#include "client/shortcut.h"
 
 TAILQ_HEAD(waiters, cluster_waiter);
 
@@ -10,8 +11,9 @@ struct cluster {
     uint64_t seed;
     struct pool *pool;
     struct loop *loops[CLUSTER_THREADS_MAX];
-    struct event *checker; /* on the first loop; NULL without members */
-    struct event *nudger;  /* likewise */
+    struct event *checker;     /* on the first loop; NULL without members */
+    struct event *nudger;      /* likewise */
+    struct shortcut *shortcut; /* to this process's worker, if it has one */
     struct peer *own;
     struct peer *last_resort;
     struct collector collector;

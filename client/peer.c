@@ -73,7 +73,7 @@ static void go_up(struct peer *peer, const struct identity *identity, enum trans
     struct worker *own = peer->config.own;
 
     if (own && identity->instance == worker_identity(own).instance)
-        peer->embedded = worker_service(own);
+        peer->embedded = peer->config.own_service;
     peer->logged_code = 0;
     publish(peer,
             (struct peer_status){.is_up = true,

@@ -16,6 +16,7 @@ struct peer;
 struct peer_config {
     struct channel_config channel; /* without its address, `changed` and `owner` */
     struct worker *own;            /* this process's, which the member may prove to be; or NULL */
+    struct service *own_service;   /* by which that one is called */
     void (*changed)(void *owner);  /* its status has; called with no lock held */
     void *owner;
 };

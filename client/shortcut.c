@@ -1,6 +1,7 @@
 /*
- * A seat at the roster is a lease like any other, so it lasts until it is released or the socket
- * closes. When the link is lost no new read uses the seat, and the last one under way releases it.
+ * Over shm, a seat at the roster is a lease like any other, so it lasts until it is released or the
+ * socket closes. When the link is lost no new read uses the seat, and the last one under way
+ * releases it. A seat at this process's own worker is never lost, so its reads are not counted.
  */
 #include "client/shortcut.h"
 
@@ -17,14 +18,15 @@ struct claim {
 
 struct seat {
     struct roster_view view;
-    struct lease *lease;
-    _Atomic unsigned holds; /* one for each read, and one while it is the shortcut's */
+    struct lease *lease;    /* NULL at this process's own worker */
+    _Atomic unsigned holds; /* of a lease: one for each read, and one while it is the shortcut's */
     struct claim claims[ROSTER_CLAIMS];
 };
 
 struct shortcut {
     struct service service;
-    struct service *channel;
+    struct service *worker; /* or the channel to it */
+    struct seat *own_seat;
     pthread_mutex_t lock; /* over `seat` */
     struct seat *seat;
     struct call ask;
@@ -33,7 +35,7 @@ struct shortcut {
 
 static void let_go(struct seat *seat)
 {
-    if (seat && --seat->holds == 0) {
+    if (seat && seat->lease && --seat->holds == 0) {
         lease_release(seat->lease);
         free(seat);
     }
@@ -41,6 +43,8 @@ static void let_go(struct seat *seat)
 
 static struct seat *hold_seat(struct shortcut *shortcut)
 {
+    if (shortcut->own_seat)
+        return shortcut->own_seat;
     pthread_mutex_lock(&shortcut->lock);
     struct seat *seat = shortcut->seat;
     if (seat)
@@ -86,33 +90,67 @@ static bool answer_from_roster(struct seat *seat, struct call *call)
     return true;
 }
 
+static bool lists_range(const struct seat *seat, const struct range *range)
+{
+    const struct file_key key = file_key_of(&range->file);
+    const struct block_id last = block_id_at(key, range->offset + range->length - 1);
+
+    for (struct block_id id = block_id_at(key, range->offset); id.index <= last.index; id.index++)
+        if (!roster_view_lists(&seat->view, &id))
+            return false;
+    return true;
+}
+
+static bool is_loaded(const struct seat *seat, const struct call *load)
+{
+    struct reader body = reader_over(load->body, load->body_size);
+    struct range range;
+
+    while (body.left > 0)
+        if (!range_get(&body, &range) || !lists_range(seat, &range))
+            return false;
+    return true;
+}
+
 static void submit(struct service *service, struct call *call)
 {
     struct shortcut *shortcut = CONTAINER_OF(service, struct shortcut, service);
-    struct seat *seat = call->op == OP_READ ? hold_seat(shortcut) : NULL;
+    struct seat *seat = call->op == OP_READ || call->op == OP_LOAD ? hold_seat(shortcut) : NULL;
 
-    if (seat && answer_from_roster(seat, call))
+    if (seat && call->op == OP_READ && answer_from_roster(seat, call))
         return;
+    bool is_needless = seat && call->op == OP_LOAD && is_loaded(seat, call);
     let_go(seat);
-    service_submit(shortcut->channel, call);
+    if (is_needless)
+        call_reply(call, NULL, 0, NULL);
+    else
+        service_submit(shortcut->worker, call);
+}
+
+/* NULL if out of memory. */
+static struct seat *create_seat(const struct roster_view *view, struct lease *lease)
+{
+    struct seat *seat = malloc(sizeof *seat);
+
+    if (!seat)
+        return NULL;
+    *seat = (struct seat){*view, lease, 1};
+    for (size_t i = 0; i < ARRAY_SIZE(seat->claims); i++)
+        seat->claims[i] = (struct claim){{release_claim}, seat};
+    return seat;
 }
 
 static int sit_down(struct shortcut *shortcut, struct call *call)
 {
+    struct roster_view view;
+
     if (!call->lease || !call->lease->arena)
         return error_set(&call->error, -ENOTSUP, "its memory is no longer shared");
-    struct seat *seat = calloc(1, sizeof *seat);
+    if (roster_view_open(&view, call->lease->arena, call->data, call->size, &call->error) < 0)
+        return call->error.code;
+    struct seat *seat = create_seat(&view, call->lease);
     if (!seat)
         return error_no_memory(&call->error);
-    if (roster_view_open(&seat->view, call->lease->arena, call->data, call->size, &call->error) <
-        0) {
-        free(seat);
-        return call->error.code;
-    }
-    seat->lease = call->lease;
-    seat->holds = 1;
-    for (size_t i = 0; i < ARRAY_SIZE(seat->claims); i++)
-        seat->claims[i] = (struct claim){{release_claim}, seat};
     replace_seat(shortcut, seat);
     return 0;
 }
@@ -133,14 +171,14 @@ void shortcut_follow(struct shortcut *shortcut, struct channel *channel)
 {
     struct channel_state state = channel_state(channel);
 
-    if (!shortcut->channel)
-        shortcut->channel = channel_service(channel);
+    if (!shortcut->worker)
+        shortcut->worker = channel_service(channel);
     replace_seat(shortcut, NULL);
     if (!state.up || state.kind != TRANSPORT_SHM || shortcut->asking)
         return;
     shortcut->asking = true;
     shortcut->ask = (struct call){.op = OP_SEAT, .reply_limit = CALL_REPLY_MAX, .done = answered};
-    service_submit(shortcut->channel, &shortcut->ask);
+    service_submit(shortcut->worker, &shortcut->ask);
 }
 
 struct shortcut *shortcut_create(void)
@@ -154,10 +192,27 @@ struct shortcut *shortcut_create(void)
     return shortcut;
 }
 
+struct shortcut *shortcut_create_embedded(struct worker *worker)
+{
+    struct shortcut *shortcut = shortcut_create();
+    struct roster_view view;
+
+    if (!shortcut)
+        return NULL;
+    shortcut->worker = worker_service(worker);
+    if (worker_view_roster(worker, &view) && !(shortcut->own_seat = create_seat(&view, NULL))) {
+        shortcut_destroy(shortcut);
+        return NULL;
+    }
+    return shortcut;
+}
+
 void shortcut_destroy(struct shortcut *shortcut)
 {
-    if (shortcut)
-        pthread_mutex_destroy(&shortcut->lock);
+    if (!shortcut)
+        return;
+    pthread_mutex_destroy(&shortcut->lock);
+    free(shortcut->own_seat);
     free(shortcut);
 }
 
@@ -169,7 +224,8 @@ struct service *shortcut_service(struct shortcut *shortcut)
 bool shortcut_lend_arena(struct shortcut *shortcut, struct arena_loan *out)
 {
     struct seat *seat = hold_seat(shortcut);
-    bool is_lent = seat && arena_loan_open(seat->lease->arena, &seat->view.plan, out);
+    bool is_lent =
+        seat && seat->lease && arena_loan_open(seat->lease->arena, &seat->view.plan, out);
 
     let_go(seat);
     return is_lent;

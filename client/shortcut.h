@@ -1,18 +1,23 @@
 /*
- * Stands before a channel. While that shares the worker's arena, it answers reads of cached blocks
- * itself, by the worker's roster, on the caller's thread. All other calls go to the channel.
+ * Stands before a worker: this process's, or one behind a channel. While it can see that worker's
+ * roster, it answers a READ or a LOAD of cached blocks itself, on the caller's thread and without
+ * the cache's lock. Its reply to a LOAD is empty. All other calls go on to the worker.
  */
 #pragma once
 
 #include "client/local_arenas.h"
 #include "transport/channel.h"
+#include "worker/worker.h"
 
 struct shortcut;
 
-/* NULL if out of memory. */
+/* For a channel, which it must then follow. NULL if out of memory. */
 struct shortcut *shortcut_create(void);
 
-/* After the channel has stopped, and every lease is released. NULL is allowed. */
+/* For a worker in this process, which outlives it. NULL if out of memory. */
+struct shortcut *shortcut_create_embedded(struct worker *worker);
+
+/* After any channel has stopped, and every lease is released. NULL is allowed. */
 void shortcut_destroy(struct shortcut *shortcut);
 
 /* From the channel's `changed`, which comes before any call. */
@@ -20,5 +25,5 @@ void shortcut_follow(struct shortcut *shortcut, struct channel *channel);
 
 struct service *shortcut_service(struct shortcut *shortcut);
 
-/* False if it has no seat. */
+/* False if it has no seat over shm. */
 bool shortcut_lend_arena(struct shortcut *shortcut, struct arena_loan *out);

@@ -341,3 +341,8 @@ const struct roster_plan *worker_roster_plan(const struct worker *worker)
 {
     return cache_roster_plan(worker->cache);
 }
+
+bool worker_view_roster(struct worker *worker, struct roster_view *out)
+{
+    return cache_view_roster(worker->cache, out);
+}

@@ -7,7 +7,7 @@
 #include "base/estate.h"
 #include "base/region.h"
 #include "cache/disk.h"
-#include "cache/roster_layout.h"
+#include "cache/roster_view.h"
 #include "transport/messages.h"
 #include "ufs/source.h"
 #include "worker/relay.h"
@@ -68,3 +68,6 @@ const struct region *worker_arena(const struct worker *worker);
 
 /* NULL if its arena is private. */
 const struct roster_plan *worker_roster_plan(const struct worker *worker);
+
+/* For readers in this process, until worker_free(). False if its arena is private. */
+bool worker_view_roster(struct worker *worker, struct roster_view *out);

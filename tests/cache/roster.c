@@ -118,6 +118,51 @@ Test(roster, a_claim_holds_its_block_until_it_is_released_or_the_seat_is_given_b
     rig_close(cache);
 }
 
+Test(roster, the_workers_own_process_claims_blocks_without_one_of_the_seats)
+{
+    struct borrower own = {0};
+    const uint8_t *data;
+    struct asker parked;
+
+    create(BLOCK_BYTES);
+    cr_assert(cache_view_roster(cache, &own.view));
+    rig_read(cache, 1, BLOCK_BYTES);
+    int held = claim(&own, 1, BLOCK_BYTES, &data);
+    cr_assert(held >= 0 && rig_ask(cache, &parked, 2, BLOCK_BYTES, 1) && cache_expire(cache, 0));
+    cr_assert(pattern_matches(1, 0, data, BLOCK_BYTES));
+    roster_view_release(&own.view, held);
+    cr_assert_not(cache_expire(cache, 0));
+    rig_fill_whole(cache, parked.to_fill, 2, BLOCK_BYTES);
+    cache_unpin(cache, parked.block);
+
+    const struct cache_stats stats = cache_stats(cache);
+    cr_assert(stats.hits == 1 && stats.by_roster.hits == 0 && stats.seats == 0);
+    rig_close(cache);
+}
+
+Test(roster, a_dropped_block_goes_once_its_claim_has_ended)
+{
+    const struct block_id id = numbered(1);
+    const uint8_t *data;
+
+    create(BLOCK_BYTES);
+    struct borrower mount = rig_borrow(cache);
+    for (int is_read_again = false; is_read_again <= true; is_read_again++) {
+        struct asker asker = rig_asker(1, 1000, 1000);
+
+        rig_read(cache, 1, 1000);
+        int held = claim(&mount, 1, 1000, &data);
+        cr_assert(held >= 0 && cache_drop(cache, &id) == 0);
+        cr_assert(cache_stats(cache).blocks == 1 && pattern_matches(1, 0, data, 1000));
+        roster_view_release(&mount.view, held);
+        if (is_read_again)
+            cr_assert_not(cache_get_if_there(cache, &asker.request));
+        cr_assert_eq(cache_stats(cache).blocks, 0);
+    }
+    leave(&mount);
+    rig_close(cache);
+}
+
 Test(roster, a_block_that_was_read_by_it_is_not_the_next_to_go)
 {
     const uint8_t *data;

@@ -15,6 +15,7 @@ from data import pattern
 from harness import BLOCK, NOBODY
 from processes import frozen
 from servers import Port, wait_until
+from watching import METRICS, meter
 
 remote = pytest.mark.parametrize("transport", ["shm", "tcp"])
 
@@ -127,6 +128,23 @@ def test_over_shm_cached_reads_need_nothing_of_the_worker_also_after_its_restart
         wait_until(lambda: "warmfs-arena" not in Path(f"/proc/{mount.pid}/maps").read_text(),
                    "the mount to let go of the arena")
         worker = warmfs.worker("--source", *bucket.source, listen=worker.address, env=bucket.env)
+
+
+def test_over_shm_a_cached_stream_makes_no_calls(warmfs, directory):
+    data = pattern(6, 8 * BLOCK)
+    directory.put("file", data)
+    worker = warmfs.worker("--source", directory.url, *METRICS)
+    mount = warmfs.mount(directory.url, "--workers", worker.address, "--direct-io")
+    read_metrics = meter(worker.log.read_text())
+
+    def calls_so_far():
+        assert (mount / "file").read_bytes() == data
+        await_total(mount, "busy_blocks", 0)
+        return [read_metrics()("worker_request_seconds_count", op=op) for op in ("read", "load")]
+
+    await_total(mount, "roster_seats", 1)
+    assert all(calls_so_far())
+    wait_until(lambda: calls_so_far() == calls_so_far(), "a pass that the roster answers")
 
 
 def is_listening(address):
