@@ -138,12 +138,25 @@ static struct extent *evict(struct arena *arena, struct block *block, const stru
     return free_block(arena, block);
 }
 
+/* It stays `posted` if a mount has claimed it. */
+static void withdraw(struct arena *arena, struct block *block)
+{
+    if (block->posted)
+        block->posted = !roster_withdraw(arena->roster, &block->id, block->extent->offset);
+}
+
 /* Whether nobody reads it. Once true, it stays so until the cache's lock is dropped. */
 static bool is_unused(struct arena *arena, struct block *block)
 {
-    if (block->pins == 0 && block->posted)
-        block->posted = !roster_withdraw(arena->roster, &block->id, block->extent->offset);
+    if (block->pins == 0)
+        withdraw(arena, block);
     return block->pins == 0 && !block->posted;
+}
+
+void arena_doom(struct arena *arena, struct block *block)
+{
+    block->doomed = true;
+    withdraw(arena, block); /* or the mark of an earlier read would pass for a new one */
 }
 
 bool arena_try_drop(struct arena *arena, struct block *block)
@@ -425,8 +438,7 @@ void arena_note_damage(struct arena *arena, struct block *block)
     block->unchecked = false;
     block->damaged = true;
     records_note_damage(arena->records, block);
-    if (block->posted)
-        block->posted = !roster_withdraw(arena->roster, &block->id, block->extent->offset);
+    withdraw(arena, block);
 }
 
 struct arena_usage arena_usage(const struct arena *arena)

@@ -72,6 +72,9 @@ bool arena_wants_news(const struct arena *arena, const struct block *block);
 /* A kept block is never evicted. */
 void arena_set_kept(struct arena *arena, struct block *block, bool kept);
 
+/* Marks a block to be dropped, which the next arena_touch() undoes. */
+void arena_doom(struct arena *arena, struct block *block);
+
 /* Frees the block, unless it is in use. */
 bool arena_try_drop(struct arena *arena, struct block *block);
 

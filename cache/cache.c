@@ -202,7 +202,7 @@ void cache_unpin_locked(struct cache *cache, struct block *block)
     if (block->failed)
         arena_free(cache->arena, block);
     else if (block->doomed || block->damaged)
-        (void)arena_try_drop(cache->arena, block);
+        cache_drop_unpinned(cache, block);
     cache_resume_parked(cache);
 }
 
@@ -253,6 +253,7 @@ void cache_stop(struct cache *cache)
 {
     cache_lock(cache);
     cache->stopped = true;
+    cache_drop_stragglers(cache);
     records_freeze(cache->records);
     cache_unlock(cache);
     cache_await_checkers(cache);

@@ -44,16 +44,16 @@ bool cache_keeps(struct cache *cache, const struct block_id *id)
     return is_kept;
 }
 
-/* Out of memory, the block stays until it is evicted. */
-static void note_straggler(struct cache *cache, const struct block_id *id)
+void cache_drop_unpinned(struct cache *cache, struct block *block)
 {
+    if (block->pins > 0 || arena_try_drop(cache->arena, block) || block->damaged)
+        return;
     struct block_id *ids = array_make_room(cache->stragglers, cache->straggler_count,
                                            &cache->straggler_room, sizeof *ids);
-
-    if (ids) {
-        cache->stragglers = ids;
-        cache->stragglers[cache->straggler_count++] = *id;
-    }
+    if (!ids)
+        return; /* then it stays until it is evicted */
+    cache->stragglers = ids;
+    cache->stragglers[cache->straggler_count++] = block->id;
 }
 
 void cache_drop_stragglers(struct cache *cache)
@@ -61,7 +61,7 @@ void cache_drop_stragglers(struct cache *cache)
     for (size_t i = cache->straggler_count; i-- > 0;) {
         struct block *block = arena_find(cache->arena, &cache->stragglers[i]);
 
-        if (!block || !block->doomed || arena_try_drop(cache->arena, block))
+        if (!block || !block->doomed || block->pins > 0 || arena_try_drop(cache->arena, block))
             cache->stragglers[i] = cache->stragglers[--cache->straggler_count];
     }
 }
@@ -69,12 +69,12 @@ void cache_drop_stragglers(struct cache *cache)
 int cache_drop(struct cache *cache, const struct block_id *id)
 {
     cache_lock(cache);
+    cache_drop_stragglers(cache);
     struct block *block = arena_find(cache->arena, id);
     int rc = !block || block->doomed ? -ENOENT : block->kept ? -EPERM : 0;
-    if (block && !block->kept && !arena_try_drop(cache->arena, block) && !block->doomed) {
-        block->doomed = true;
-        if (block->posted)
-            note_straggler(cache, id);
+    if (rc == 0) {
+        arena_doom(cache->arena, block);
+        cache_drop_unpinned(cache, block);
     }
     cache_unlock(cache);
     return rc;

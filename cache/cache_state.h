@@ -40,7 +40,7 @@ struct cache {
     uint64_t hits;
     uint64_t misses;
 
-    /* Doomed blocks that a mount may have claimed. Nothing announces the end of a claim. */
+    /* Doomed blocks that only a claim holds, so one at most for each. Nothing announces its end. */
     struct block_id *stragglers;
     size_t straggler_count, straggler_room;
 
@@ -86,6 +86,9 @@ void cache_complete_all(struct cache_request *first, struct block *block, struct
 /* cache_orders.c */
 
 uint64_t cache_keepable_bytes(const struct cache *cache);
+
+/* Under the lock. Drops a doomed or damaged block, unless somebody is reading it. */
+void cache_drop_unpinned(struct cache *cache, struct block *block);
 
 /* Under the lock, before a look at what is there. Drops those whose readers have let go. */
 void cache_drop_stragglers(struct cache *cache);

@@ -1,5 +1,6 @@
 #include "cache/roster.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #define CAPACITY_PER_SLOT (8 * KIB)
@@ -67,6 +68,8 @@ struct roster_view roster_own_view(struct roster *roster)
 
 void roster_destroy(struct roster *roster)
 {
+    for (int i = 0; roster && i < ROSTER_CLAIMS; i++)
+        assert(roster->own.claims[i].offset_plus_one == 0);
     free(roster);
 }
 

@@ -1,7 +1,7 @@
 /*
  * Over shm, a seat at the roster is a lease like any other, so it lasts until it is released or the
  * socket closes. When the link is lost no new read uses the seat, and the last one under way
- * releases it. A seat at this process's own worker is never lost, so its reads are not counted.
+ * releases it. A seat at this process's own worker is never lost, so its reads need no hold.
  */
 #include "client/shortcut.h"
 

@@ -147,12 +147,17 @@ Test(roster, a_dropped_block_goes_once_its_claim_has_ended)
 
     create(BLOCK_BYTES);
     struct borrower mount = rig_borrow(cache);
-    for (int is_read_again = false; is_read_again <= true; is_read_again++) {
+    for (int turn = 0; turn < 4; turn++) {
+        const bool is_read_again = turn % 2;
         struct asker asker = rig_asker(1, 1000, 1000);
 
         rig_read(cache, 1, 1000);
+        struct block *pinned = turn >= 2 ? rig_pin(cache, 1, 1000) : NULL;
         int held = claim(&mount, 1, 1000, &data);
         cr_assert(held >= 0 && cache_drop(cache, &id) == 0);
+        cr_assert_eq(claim(&mount, 1, 1000, &data), -ENOENT);
+        if (pinned)
+            cache_unpin(cache, pinned);
         cr_assert(cache_stats(cache).blocks == 1 && pattern_matches(1, 0, data, 1000));
         roster_view_release(&mount.view, held);
         if (is_read_again)

@@ -80,6 +80,7 @@ FALLIBLE(recvmsg, FAIL(ENOMEM), int, struct msghdr *, int)
 
 FALLIBLE(event_new, NULL, struct event_base *, int, short, event_callback_fn, void *)
 FALLIBLE(mdb_txn_begin, ENOMEM, MDB_env *, MDB_txn *, unsigned, MDB_txn **)
+FALLIBLE(mdb_txn_renew, ENOMEM, MDB_txn *)
 FALLIBLE(mdb_txn_commit, (mdb_txn_abort(a), ENOMEM), MDB_txn *)
 FALLIBLE(mdb_cursor_open, ENOMEM, MDB_txn *, MDB_dbi, MDB_cursor **)
 FALLIBLE(mdb_put, ENOMEM, MDB_txn *, MDB_dbi, MDB_val *, MDB_val *, unsigned)

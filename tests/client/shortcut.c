@@ -1,0 +1,82 @@
+#include "client/await.h"
+#include "client/client.h"
+#include "tests/support/support.h"
+
+static struct worker *worker;
+
+static void take_info(struct call *call)
+{
+}
+
+static uint64_t worker_count(const char *name)
+{
+    struct call call = {OP_INFO, .reply_limit = INFO_BYTES_MAX, .done = take_info};
+    struct info info;
+
+    service_submit(worker_service(worker), &call);
+    cr_assert(info_get(&(struct reader){call.data, call.size}, &info));
+    lease_release(call.lease);
+    return info_value(&info, name);
+}
+
+struct reply {
+    struct latch came;
+    bool is_right;
+    uint64_t busy_blocks; /* while it was held */
+};
+
+static void take_reply(void *arg, const struct read_result *result)
+{
+    struct reply *reply = arg;
+
+    reply->is_right = result->size == 4 && memcmp(result->pieces[0].iov_base, "four", 4) == 0;
+    reply->busy_blocks = worker_count("busy_blocks");
+    latch_open(&reply->came);
+}
+
+static void read_cold_and_warm(struct client *client)
+{
+    struct error err;
+    struct awaited_answer found = AWAITED_ANSWER_INIT(&err);
+    struct node_copy file;
+
+    catalog_lookup(client_catalog(client), NAMESPACE_ROOT, "file", FOREVER_MS, awaited_answer_take,
+                   &found);
+    assert_ok(awaited_answer_wait(&found), err);
+    assert_ok(namespace_get(client_names(client), found.ino, &file, &err), err);
+    for (uint64_t hits = 0; hits < 2; hits++) {
+        struct reply reply = {LATCH_INIT};
+
+        client_read(client, &file.node, 0, 4, take_reply, &reply);
+        latch_wait(&reply.came);
+        cr_assert(reply.is_right);
+        cr_assert_eq(reply.busy_blocks, 1 - hits);
+        cr_assert_eq(worker_count("hits"), hits);
+        wait_until(worker_count("busy_blocks") == 0);
+    }
+}
+
+Test(shortcut, a_hit_in_an_embedded_worker_is_counted_and_takes_no_pin, .timeout = 60)
+{
+    const char *folder = temp_folder();
+    struct sources sources = {0};
+    struct cluster *cluster;
+    struct client *client;
+    struct error err;
+
+    write_text(path_in(folder, "file"), "four");
+    assert_ok(sources_add(&sources, NULL, folder, NULL, &err), err);
+    assert_ok(worker_start(&(struct worker_config){&sources, 8 * MIB, .shares_arena = true},
+                           &worker, &err),
+              err);
+    assert_ok(cluster_start(&(struct cluster_config){.own = worker}, &cluster, &err), err);
+    assert_ok(
+        client_start(&(struct client_config){cluster, &sources, temp_folder()}, &client, &err),
+        err);
+    read_cold_and_warm(client);
+    client_stop(client);
+    client_free(client);
+    cluster_free(cluster);
+    worker_free(worker);
+    sources_free(&sources);
+}
