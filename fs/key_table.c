@@ -21,7 +21,7 @@ struct key_table {
     struct key_table_layout *shared;
     uint64_t slot_count;
     struct names *changing;
-    _Atomic bool is_lent;
+    _Atomic bool is_lent; /* by this process, or perhaps by one before it */
     /* Over a look at a changing node and its listing, so that none follows its withdrawal. */
     pthread_mutex_t lock;
 };
@@ -73,7 +73,8 @@ int key_table_open(struct estate *estate, struct names *changing, struct key_tab
                             ? SLOTS
                             : SLOTS_UNDER_ULIMIT;
     pthread_mutex_init(&table->lock, NULL);
-    if ((changing || !take_over(table, estate)) && create(table, estate, err) < 0) {
+    table->is_lent = !changing && take_over(table, estate);
+    if (!table->is_lent && create(table, estate, err) < 0) {
         key_table_close(table);
         return err->code;
     }

@@ -9,10 +9,10 @@ import pytest
 
 from arenas import FILES, Service, await_worker
 from clusters import await_fills
-from data import fill, pattern
+from data import drop_page_cache, fill, pattern
 from harness import BIN, BLOCK, KIB, MIB, NOBODY, skip_unavailable
 from orders import blocks, cached
-from processes import frozen
+from processes import descriptors, frozen
 from servers import wait_until
 from shimmed import Shimmed
 from watching import METRICS, meter
@@ -220,6 +220,22 @@ def test_an_heir_serves_the_shims_of_its_predecessor(warmfs, directory, shimmed)
         end()
         await_worker(mount, unchecked_blocks=0)
     assert_bypasses_fuse(mount, job, FILES)
+
+
+def test_a_read_through_fuse_lists_a_file_again_also_in_an_heir(warmfs, directory, shimmed):
+    files = fill(directory, {"file": pattern(1, 5000)})
+    mount = loaded(warmfs, warmfs.mount(directory.url, *FOREVER))
+    job = shimmed(mount)
+    for between in [lambda: None, mount.restart]:
+        assert_bypasses_fuse(mount, job, files)
+        between()
+        await_worker(mount, unchecked_blocks=0)
+        drop_page_cache(mount.path)
+        with open(descriptors(mount.pid, "warmfs-keys")[0], "r+b") as table:
+            os.pwrite(table.fileno(), bytes(4 * KIB), 128)  # see client/shim/contract.h
+        reads = mount.fuse()["reads"]
+        assert job.load("file") == files["file"] and mount.fuse()["reads"] > reads
+    assert_bypasses_fuse(mount, job, files)
 
 
 def test_a_dead_workers_memory_is_let_go_for_the_next_ones(warmfs, directory, running, shimmed):
