@@ -11,7 +11,7 @@ target_link_libraries(tests_support PUBLIC PkgConfig::criterion m ${CMAKE_DL_LIB
 # ./check gives ctest 13 slots. One is for the suites that mostly wait for a deadline, in turn, and
 # the others share 12. Most of those wait for a third of their time too, so three keep two
 # processors busy, or two under a sanitizer.
-set(waiting "^e2e_(credentials|freshness|manifest|supervisor|web|worker|write_faults)$")
+set(waiting "^e2e_(credentials|freshness|supervisor|web)$")
 set(lone "e2e_cluster") # it holds readers' pauses to a limit
 set(heavy "rdma_pair|fsbench") # these need both processors
 set(long "rdma|guest|soak|dataset|write|ufs|sweep|client") # begun early, so none ends the run alone
@@ -113,3 +113,5 @@ endforeach()
 add_test(NAME big CONFIGURATIONS big COMMAND ${pytest} -vv ${e2e}/test_dataset.py)
 set_tests_properties(big PROPERTIES TIMEOUT 14400
     ENVIRONMENT "WARMFS_TEST_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY};WARMFS_TEST_BIG=true")
+
+add_subdirectory(sweep)
