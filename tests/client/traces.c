@@ -20,6 +20,7 @@ static const struct shape shapes[] = {
     {"20 to 200 KB", 20000, 200000, {256 * MIB, &policy_auto, 8, true}},
     {"up to a block", 1000, BLOCK_BYTES, {2 * GIB, &policy_auto, 8, true}},
     {"64 MiB", 64 * MIB, 64 * MIB, {GIB, &policy_auto, 4, true}},
+    {"64 MiB by roster", 64 * MIB, 64 * MIB, {GIB, &policy_auto, 4, true, true}},
     {"shards", 50 * MIB, 150 * MIB, {8 * GIB, &policy_auto, 32, true}},
     {"shards, no prefetch", 50 * MIB, 150 * MIB, {8 * GIB, &policy_auto, 8}},
 };
@@ -42,7 +43,8 @@ static double cached_share(struct replay *replay, const struct fileset *files)
     return (double)replay_cached_bytes(replay, files) / (double)fileset_bytes(files);
 }
 
-static void check_epochs(const struct shape *shape, uint64_t quarters, bool repeats_order)
+static void check_epochs(const struct shape *shape, uint64_t quarters, bool repeats_order,
+                         double least_of_share)
 {
     struct replay replay = replay_start(shape->config);
     struct fileset files = dataset(shape, 1, 400 / quarters);
@@ -51,8 +53,9 @@ static void check_epochs(const struct shape *shape, uint64_t quarters, bool repe
     for (uint64_t epoch = 1; epoch <= 8; epoch++) {
         double hits = replay_epoch(&replay, &files, repeats_order ? 0 : epoch);
 
-        cr_expect(epoch < 3 || hits >= 0.93 * fits, "%s: epoch %ju hit %.3f where %.3f fits",
-                  shape->name, (uintmax_t)epoch, hits, fits);
+        cr_expect(epoch < 3 || hits >= least_of_share * fits,
+                  "%s: epoch %ju hit %.3f where %.3f fits", shape->name, (uintmax_t)epoch, hits,
+                  fits);
     }
     replay_end(&replay);
 }
@@ -61,14 +64,14 @@ Test(traces, shuffled_epochs_hit_nearly_the_share_that_fits)
 {
     for (const struct shape *shape = shapes; shape < shapes + ARRAY_SIZE(shapes); shape++)
         for (uint64_t quarters = 1; quarters <= 3; quarters++)
-            check_epochs(shape, quarters, false);
+            check_epochs(shape, quarters, false, 0.93);
 }
 
 Test(traces, so_do_epochs_whose_order_repeats)
 {
     for (const struct shape *shape = shapes; shape < shapes + ARRAY_SIZE(shapes); shape++)
         for (uint64_t quarters = 1; quarters <= 3; quarters++)
-            check_epochs(shape, quarters, true);
+            check_epochs(shape, quarters, true, 0.93);
 }
 
 Test(traces, so_do_epochs_that_read_half_of_each_block)
@@ -86,10 +89,10 @@ Test(traces, so_do_epochs_that_read_half_of_each_block)
     }
 }
 
-Test(traces, so_do_two_jobs_with_their_own_orders_by_their_fourth_epoch)
+static void check_two_jobs(uint64_t times_the_cache, double least_hits)
 {
     struct replay replay = replay_start((struct replay_config){256 * MIB, &policy_auto});
-    struct fileset files = fileset_of(1, 512 * MIB, 110000, 110000);
+    struct fileset files = fileset_of(1, times_the_cache * 256 * MIB, 110000, 110000);
 
     for (uint64_t epoch = 1; epoch <= 8; epoch++) {
         uint32_t *orders[] = {replay_shuffle(&files, epoch), replay_shuffle(&files, 100 + epoch)};
@@ -97,11 +100,29 @@ Test(traces, so_do_two_jobs_with_their_own_orders_by_their_fourth_epoch)
 
         for (uint32_t i = 0; i < 2 * files.count; i++)
             hits += replay_files(&replay, &files, &orders[i % 2][i / 2], 1) / (2 * files.count);
-        cr_expect(epoch < 4 || hits >= 0.9 * 0.5, "epoch %ju hit %.3f", (uintmax_t)epoch, hits);
+        cr_expect(epoch < 4 || hits >= least_hits, "epoch %ju hit %.3f", (uintmax_t)epoch, hits);
         free(orders[0]);
         free(orders[1]);
     }
     replay_end(&replay);
+}
+
+Test(traces, so_do_two_jobs_with_their_own_orders_by_their_fourth_epoch)
+{
+    check_two_jobs(2, 0.9 * 0.5);
+}
+
+Test(traces, they_fall_a_fifth_short_where_a_quarter_fits)
+{
+    check_two_jobs(4, 0.19);
+}
+
+Test(traces, large_files_in_a_small_cache_fall_an_eighth_short_at_most)
+{
+    const struct shape shape = {"", 64 * MIB, 64 * MIB, {256 * MIB, &policy_auto, 4, true, true}};
+
+    for (uint64_t quarters = 1; quarters <= 3; quarters++)
+        check_epochs(&shape, quarters, false, 0.87);
 }
 
 /* Also shows that the replay can tell a poor policy from a good one. */
@@ -132,11 +153,8 @@ static void check_takeover(const struct shape *shape, uint64_t old_percent, uint
 Test(traces, a_new_dataset_that_fits_is_cached_by_its_fourth_epoch)
 {
     for (const struct shape *shape = shapes; shape < shapes + ARRAY_SIZE(shapes); shape++) {
-        /* Blocks that are large and all of different sizes leave gaps as they replace others. */
-        uint64_t fits = shape->max_bytes == BLOCK_BYTES ? 90 : 95;
-
-        check_takeover(shape, 200, fits);
-        check_takeover(shape, 95, fits);
+        check_takeover(shape, 200, 95);
+        check_takeover(shape, 95, 95);
         check_takeover(shape, 95, 20);
     }
     check_takeover(&(struct shape){"tiny", 784, 784, {15 * MIB, &policy_auto}}, 100, 55);
@@ -240,30 +258,46 @@ static uint32_t *zipf_trace(size_t length, uint32_t files, double skew, size_t d
     return trace;
 }
 
-static double lead_over_lru(uint64_t times_the_cache, double skew, size_t drift)
+struct zipf {
+    uint64_t times_the_cache;
+    double skew;
+    size_t drift;
+    bool is_takeover; /* the first reads in a cache that is full of other data */
+};
+
+/* The default's reads go by the roster, and LRU hears of each. */
+static double lead_over_lru(struct zipf zipf)
 {
-    enum { LENGTH = 60000 };
-    struct fileset files = fileset_of(1, times_the_cache * 64 * MIB, 20000, 200000);
-    uint32_t *trace = zipf_trace(LENGTH, files.count, skew, drift);
-    const struct policy_ops *policies[] = {&policy_auto, &policy_lru};
+    const struct replay_config configs[] = {{64 * MIB, &policy_auto, .roster = true},
+                                            {64 * MIB, &policy_lru}};
+    size_t length = zipf.is_takeover ? 10000 : 60000;
+    struct fileset files = fileset_of(1, zipf.times_the_cache * 64 * MIB, 20000, 200000);
+    struct fileset old = fileset_of(2, 100 * MIB, 20000, 200000);
+    uint32_t *trace = zipf_trace(length, files.count, zipf.skew, zipf.drift);
     double hits[2];
 
     for (int i = 0; i < 2; i++) {
-        struct replay replay = replay_start((struct replay_config){64 * MIB, policies[i]});
+        struct replay replay = replay_start(configs[i]);
 
-        hits[i] = replay_files(&replay, &files, trace, LENGTH);
+        run_epochs(&replay, &old, zipf.is_takeover ? 3 : 0);
+        hits[i] = replay_files(&replay, &files, trace, length);
         replay_end(&replay);
     }
     free(trace);
     return hits[0] - hits[1];
 }
 
-Test(traces, zipf_traffic_hits_no_less_than_with_lru_and_little_less_while_it_drifts)
+Test(traces, zipf_traffic_hits_no_less_than_with_lru_and_little_less_while_it_changes)
 {
     for (int tenths = 6; tenths <= 12; tenths += 2) {
         for (uint64_t times = 2; times <= 50; times *= 5) {
-            cr_expect_geq(lead_over_lru(times, tenths / 10.0, 0), 0, "skew 0.%d", tenths);
-            cr_expect_geq(lead_over_lru(times, tenths / 10.0, 20), -0.05, "skew 0.%d", tenths);
+            double skew = tenths / 10.0;
+
+            cr_expect_geq(lead_over_lru((struct zipf){times, skew}), 0, "skew %.1f", skew);
+            cr_expect_geq(lead_over_lru((struct zipf){times, skew, .drift = 20}), -0.04,
+                          "skew %.1f", skew);
+            cr_expect_geq(lead_over_lru((struct zipf){times, skew, .is_takeover = true}), -0.04,
+                          "skew %.1f", skew);
         }
     }
 }
