@@ -161,12 +161,19 @@ static int see_through_mount(struct plan *plan, const struct command *command, c
     return status;
 }
 
+int plan_read_sources(const char *source, const struct settings *settings, struct sources *out,
+                      struct error *err)
+{
+    return source ? sources_add(out, NULL, source, &settings->source_flags, err)
+                  : sources_read_file(out, settings->sources_file, &settings->source_flags, err);
+}
+
 int plan_check_source(const char *source, const struct settings *settings)
 {
     struct sources scratch = {0};
     struct error err;
 
-    int rc = sources_add(&scratch, NULL, source, &settings->source_flags, &err);
+    int rc = plan_read_sources(source, settings, &scratch, &err);
     sources_free(&scratch);
     return settings_is_mistake(rc) ? misused("%s", err.text) : COMMAND_CONTINUE;
 }
@@ -184,7 +191,8 @@ int plan_read(struct plan *plan, const struct command *command, char *const *arg
                                        settings_check(&plan->settings, true, &err) < 0))
         return misused("%s", err.text);
     /* A node reads the source in its own environment, and reports a fault through its trial. */
-    if (status == COMMAND_CONTINUE && plan->source && !plan->common.nodes && !deputy_trial())
+    bool has_source = plan->source || plan->settings.sources_file;
+    if (status == COMMAND_CONTINUE && has_source && !plan->common.nodes && !deputy_trial())
         status = plan_check_source(plan->source, &plan->settings);
     return status;
 }

@@ -30,7 +30,11 @@ int plan_read(struct plan *plan, const struct command *command, char *const *arg
 
 void plan_free(struct plan *plan);
 
-/* COMMAND_CONTINUE, unless the SOURCE or its flags are malformed. Other faults are the run's. */
+/* The SOURCE, or if that is NULL, those of --sources. `out` needs freeing on failure too. */
+int plan_read_sources(const char *source, const struct settings *settings, struct sources *out,
+                      struct error *err);
+
+/* COMMAND_CONTINUE, unless those or their flags are malformed. Other faults are the run's. */
 int plan_check_source(const char *source, const struct settings *settings);
 
 /*

@@ -79,10 +79,7 @@ static int find_sources(struct run *run, struct error *err)
     if (!run->source && !settings->sources_file)
         rc = simulate_cloud(run, err);
     if (rc == 0)
-        rc = run->source
-                 ? sources_add(&run->sources, NULL, run->source, &settings->source_flags, err)
-                 : sources_read_file(&run->sources, settings->sources_file, &settings->source_flags,
-                                     err);
+        rc = plan_read_sources(run->source, settings, &run->sources, err);
     if (rc == 0)
         settings_note_idle_flags(settings, &run->sources);
     for (size_t i = 0; rc == 0 && i < run->sources.count; i++)

@@ -178,6 +178,14 @@ def test_a_secret_reaches_its_mount_and_no_command_line(warmfs, web_folder):
                           program="fsbench").endswith("flags:2: a line is --name=value\n")
 
 
+def test_a_malformed_sources_file_is_wrong_usage_as_for_a_mount(warmfs):
+    sources = warmfs.folder / "sources.ini"
+    sources.write_text("[train]\nlru = /data\n")
+    assert "ini, line 2" in warmfs.refused("--sources", sources, status=2, program="fsbench")
+    assert "ini, line 2" in warmfs.refused("mount", "--sources", sources, warmfs.new_folder(),
+                                           status=2)
+
+
 def test_nodes_divide_the_files_and_count_their_workers_once(warmfs, web_folder, agents):
     cluster = Cluster(warmfs, web_folder, others=2, workers=2, key=["--key-file", agents.key])
     for _ in range(3):
