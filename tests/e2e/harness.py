@@ -35,6 +35,11 @@ def sanitizer():
     return found and found[1].decode()
 
 
+def copy_program(program, place):
+    """Any user may run the copy, whatever the umask of its build."""
+    os.chmod(shutil.copy(program, place), 0o755)
+
+
 def fuse_mounts(pid="self"):
     rows = (line.split() for line in Path(f"/proc/{pid}/mounts").read_bytes().splitlines())
     return [Path(os.fsdecode(re.sub(rb"\\(\d{3})", lambda m: bytes([int(m[1], 8)]), row[1])))
@@ -264,7 +269,7 @@ class Warmfs:
             return
         self.bin, device = self.new_folder(), self.new_folder()
         for program in ["warmfs", "fsbench"]:
-            shutil.copy(BIN / program, self.bin)
+            copy_program(BIN / program, self.bin)
         for path in [self.folder, *self.folder.iterdir()]:
             shutil.chown(path, NOBODY)
         script = ('mount -t tmpfs dev "$0" && cp -a /dev/fuse "$0" && chmod 666 "$0/fuse" && '

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import shutil
 import subprocess
 import threading
 import time
@@ -10,7 +9,7 @@ import time
 import pytest
 
 from data import errno_of, fill
-from harness import AS_NOBODY, skip_unavailable
+from harness import AS_NOBODY, copy_program, skip_unavailable
 from odd_server import OddServer
 from processes import frozen
 from servers import wait_until
@@ -156,7 +155,7 @@ def shared(warmfs):
     if os.geteuid() != 0:
         skip_unavailable("only root can act as another user")
     warmfs.bin, program = warmfs.new_folder(), warmfs.bin / "warmfs"
-    shutil.copy(program, warmfs.bin)
+    copy_program(program, warmfs.bin)
 
 
 def test_another_user_learns_only_of_what_it_can_read(warmfs, shared, directory):

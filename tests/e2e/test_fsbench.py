@@ -1,7 +1,6 @@
 """What fsbench measures and says. No test here judges a speed."""
 
 import json
-import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -11,7 +10,7 @@ import pytest
 from benching import PATIENT, await_measuring, column, leaves_nothing_behind, start  # noqa: F401
 from clusters import workers_flags
 from data import assert_same_tree, pattern
-from harness import BIN, BLOCK, COMMAND_LIMIT_S, MIB
+from harness import BIN, BLOCK, COMMAND_LIMIT_S, MIB, copy_program
 
 SIZES = {"large": 3 * BLOCK + 1, "a/small": 1000, "a/b/empty": 0}
 TOTAL = sum(SIZES.values())
@@ -132,7 +131,7 @@ def test_layers_fails_if_the_shim_is_not_at_work(warmfs):
     for folder in [warmfs.bin, shim.parent]:
         folder.mkdir(parents=True)
     for program in ["warmfs", "fsbench"]:
-        shutil.copy(BIN / program, warmfs.bin)
+        copy_program(BIN / program, warmfs.bin)
     shim.touch()  # the loader warns, and goes on without it
     result = warmfs.fsbench("layers", "--size=1M", "--layer=shim", "--repeat=1", check=False)
     assert result.returncode == 1 and "did not bypass FUSE" in result.stderr + result.stdout

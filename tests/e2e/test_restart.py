@@ -1,7 +1,6 @@
 """warmfs restart."""
 
 import os
-import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import pytest
 
 from clusters import await_fills
 from data import fill, pattern
-from harness import AS_NOBODY, BIN, BLOCK
+from harness import AS_NOBODY, BIN, BLOCK, copy_program
 from readers import MixedReaders
 
 FILES = {"large": pattern(1, 2 * BLOCK + 1), "small": b"small"}
@@ -29,7 +28,7 @@ class Installation:
             self.program.write_text(script)
             self.program.chmod(0o755)
         else:
-            shutil.copy(BIN / "warmfs", self.program)
+            copy_program(BIN / "warmfs", self.program)
         self.link.unlink(missing_ok=True)
         self.link.symlink_to(self.program)
 
@@ -150,6 +149,6 @@ def test_only_the_trusted_may_restart(warmfs, directory):
         pytest.skip("only root can be two users")
     mount = warmfs.mount(directory.url, "--allow-other")
     warmfs.bin = warmfs.new_folder()
-    shutil.copy(BIN / "warmfs", warmfs.bin)
+    copy_program(BIN / "warmfs", warmfs.bin)
     assert "only for the mount's own user" in warmfs.refused("restart", mount.path, under=AS_NOBODY)
     assert mount.serving_pid() == mount.pid

@@ -14,7 +14,8 @@ from pathlib import Path
 import pytest
 
 from data import pattern
-from harness import AS_NOBODY, BIN, COMMAND_LIMIT_S, MIB, NOBODY, Mount, skip_unavailable
+from harness import (AS_NOBODY, BIN, COMMAND_LIMIT_S, MIB, NOBODY, Mount, copy_program,
+                     skip_unavailable)
 from processes import parent_of, states
 from servers import Port, wait_until
 
@@ -75,8 +76,8 @@ def install(prefix, with_shim=True):
     (prefix / "bin").mkdir(parents=True)
     (prefix / "lib/warmfs").mkdir(parents=True)
     if with_shim:
-        shutil.copy(SHIM, prefix / "lib/warmfs")
-    shutil.copy(BIN / "warmfs", prefix / "bin")
+        copy_program(SHIM, prefix / "lib/warmfs")
+    copy_program(BIN / "warmfs", prefix / "bin")
     return prefix / "bin"
 
 
