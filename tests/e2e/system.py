@@ -23,7 +23,7 @@ class System:
         layers = self._warmfs.new_folder()
         script = """
             cd "$0" && mount -t tmpfs layers . && cd "$0" && mkdir bin sbin etc work
-            cp "$1/warmfs" bin && ln -s ../local/bin/warmfs sbin/mount.warmfs
+            install "$1/warmfs" bin && ln -s ../local/bin/warmfs sbin/mount.warmfs
             cp -a /dev/fuse . && chmod 666 fuse && mount --bind fuse /dev/fuse
             mount --bind bin /usr/local/bin && mount -t tmpfs run /run
             mount -t overlay sbin -o lowerdir=sbin:/usr/sbin /usr/sbin
