@@ -1,23 +1,9 @@
 #include "client/await.h"
 #include "client/client.h"
+#include "client/reports.h"
 #include "tests/support/support.h"
 
-static struct worker *worker;
-
-static void take_info(struct call *call)
-{
-}
-
-static uint64_t worker_count(const char *name)
-{
-    struct call call = {OP_INFO, .reply_limit = INFO_BYTES_MAX, .done = take_info};
-    struct info info;
-
-    service_submit(worker_service(worker), &call);
-    cr_assert(info_get(&(struct reader){call.data, call.size}, &info));
-    lease_release(call.lease);
-    return info_value(&info, name);
-}
+static struct cluster *cluster;
 
 struct reply {
     struct latch came;
@@ -30,7 +16,7 @@ static void take_reply(void *arg, const struct read_result *result)
     struct reply *reply = arg;
 
     reply->is_right = result->size == 4 && memcmp(result->pieces[0].iov_base, "four", 4) == 0;
-    reply->busy_blocks = worker_count("busy_blocks");
+    reply->busy_blocks = reports_add_up(cluster, "busy_blocks");
     latch_open(&reply->came);
 }
 
@@ -51,8 +37,8 @@ static void read_cold_and_warm(struct client *client)
         latch_wait(&reply.came);
         cr_assert(reply.is_right);
         cr_assert_eq(reply.busy_blocks, 1 - hits);
-        cr_assert_eq(worker_count("hits"), hits);
-        wait_until(worker_count("busy_blocks") == 0);
+        cr_assert_eq(reports_add_up(cluster, "hits"), hits);
+        wait_until(reports_add_up(cluster, "busy_blocks") == 0);
     }
 }
 
@@ -60,7 +46,7 @@ Test(shortcut, a_hit_in_an_embedded_worker_is_counted_and_takes_no_pin, .timeout
 {
     const char *folder = temp_folder();
     struct sources sources = {0};
-    struct cluster *cluster;
+    struct worker *worker;
     struct client *client;
     struct error err;
 
