@@ -265,18 +265,19 @@ struct zipf {
     bool is_takeover; /* the first reads in a cache that is full of other data */
 };
 
-/* The default's reads go by the roster, and LRU hears of each. */
+/* The lesser of the default's leads, with and without a roster. LRU hears of each read. */
 static double lead_over_lru(struct zipf zipf)
 {
     const struct replay_config configs[] = {{64 * MIB, &policy_auto, .roster = true},
+                                            {64 * MIB, &policy_auto},
                                             {64 * MIB, &policy_lru}};
     size_t length = zipf.is_takeover ? 10000 : 60000;
     struct fileset files = fileset_of(1, zipf.times_the_cache * 64 * MIB, 20000, 200000);
     struct fileset old = fileset_of(2, 100 * MIB, 20000, 200000);
     uint32_t *trace = zipf_trace(length, files.count, zipf.skew, zipf.drift);
-    double hits[2];
+    double hits[ARRAY_SIZE(configs)];
 
-    for (int i = 0; i < 2; i++) {
+    for (size_t i = 0; i < ARRAY_SIZE(configs); i++) {
         struct replay replay = replay_start(configs[i]);
 
         run_epochs(&replay, &old, zipf.is_takeover ? 3 : 0);
@@ -284,7 +285,7 @@ static double lead_over_lru(struct zipf zipf)
         replay_end(&replay);
     }
     free(trace);
-    return hits[0] - hits[1];
+    return MIN(hits[0], hits[1]) - hits[2];
 }
 
 Test(traces, zipf_traffic_hits_no_less_than_with_lru_and_little_less_while_it_changes)
