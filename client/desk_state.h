@@ -37,7 +37,7 @@ struct open_file {
     uint64_t record; /* 0 until it is staged or written */
     unsigned writers;
     bool is_being_written; /* from before the hold on its node until after that */
-    bool is_changed;       /* from before its bytes differ from its version's */
+    bool is_changed;       /* from before a change or a publishing, until the workers know */
     struct ufs *outlet;
     int64_t seen_ns;   /* as of when the store had the node */
     bool is_in_store;  /* something may lie under its name */

@@ -107,7 +107,7 @@ static struct upload *upload_ahead(struct open_file *file, const struct node *no
 }
 
 /* An heir then takes the file for a draft, whatever its node says. */
-static void announce_change(struct open_file *file)
+static void mark_changed(struct open_file *file)
 {
     file->is_changed = true;
     open_file_save(file);
@@ -158,7 +158,7 @@ static int write_staged(struct open_file *file, struct node *node, const struct 
                         struct error *err)
 {
     file->is_mapped |= write->is_mapped;
-    announce_change(file);
+    mark_changed(file);
     if (check_size(file, node, write->offset + write->size, err) < 0 ||
         draft_stage(file, node, node->entry.size, err) < 0)
         return err->code;
@@ -189,7 +189,7 @@ int draft_write(struct open_file *file, struct node *node, const struct desk_wri
 
 int draft_resize(struct open_file *file, struct node *node, uint64_t size, struct error *err)
 {
-    announce_change(file);
+    mark_changed(file);
     if (check_size(file, node, size, err) < 0 ||
         draft_stage(file, node, MIN(size, node->entry.size), err) < 0 ||
         staged_resize(file->staged, size, err) < 0)
@@ -273,11 +273,11 @@ int draft_send(struct open_file *file, const struct node *node, const char *path
     return 0;
 }
 
-/* Until the workers have been told, an heir would publish it again. */
+/* Until the workers have been told, an heir would publish it again, even if nobody wrote to it. */
 int draft_adopt(struct open_file *file, const struct node *node, const char *path,
                 const struct stored *stored, struct error *err)
 {
-    open_file_save(file);
+    mark_changed(file);
     if (desk_adopt(file->desk, node, file->outlet, stored, err) < 0)
         return err->code;
     herald_announce(file->desk->herald, node->source, path);

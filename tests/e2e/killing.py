@@ -21,12 +21,13 @@ from harness import skip_unavailable
 from processes import children
 from servers import wait_until
 
-# The calls by which a process changes what outlives it: records, namespace, staging, store, kernel.
+# The calls by which a process changes what outlives it: its records, namespace and staging, the
+# store, the workers and the kernel.
 STEPS = {  # x86-64, aarch64
     "pwrite64": (18, 68), "writev": (20, 66), "pwritev": (296, 70), "ftruncate": (77, 46),
     "sendto": (44, 206), "copy_file_range": (326, 285), "fsync": (74, 82), "fchmod": (91, 52),
     "utimensat": (280, 88), "mkdirat": (258, 34), "unlinkat": (263, 35), "renameat": (264, 38),
-    "linkat": (265, 37), "symlinkat": (266, 36)}
+    "linkat": (265, 37), "symlinkat": (266, 36), "sendmsg": (46, 211)}
 
 PTRACE_SYSCALL, PTRACE_SEIZE, PTRACE_INTERRUPT, PTRACE_GET_SYSCALL_INFO = 24, 0x4206, 0x4207, 0x420e
 FOLLOW_CALLS_AND_THREADS = 1 | 8

@@ -15,7 +15,7 @@ from data import fill, pattern
 from killing import Ambush, needs_resend
 from origins import tree_of
 from servers import wait_until
-from writing import await_stored, await_tree, brief, read_anew
+from writing import await_releases, await_stored, await_tree, brief, read_anew
 
 pytestmark = [needs_resend, pytest.mark.time_limit(600)]
 
@@ -121,30 +121,63 @@ def rename_open_files(top, stored):
     return {"file": False, "d/file": NEW + b"moreend"}
 
 
-@pytest.mark.parametrize("change", [
-    save_a_checkpoint, append_and_cut, overwrite_and_truncate, extend, publish_at_the_release,
-    make_and_remove, rename_a_directory, rename_open_files])
-def test_a_kill_at_any_step_goes_unnoticed(warmfs, mount_rw, ushered, change):
-    staging = warmfs.new_folder()
-    mount, whole = mount_rw(ushered, "--staging-dir", staging, "--metadata-ttl", "forever"), {}
+def make_an_empty_file(top, stored):
+    os.close(os.open(top / "empty", os.O_WRONLY | os.O_CREAT))
+    return {"empty": b""}
+
+
+def sync_directory(path):
+    """It waits for the files that are published at their release."""
+    directory = os.open(path, os.O_RDONLY)
+    os.fsync(directory)
+    os.close(directory)
+
+
+def kill_at_steps(mount, origin, change, stride):
+    """Yields the folder of each attempt, by its name, with the tree that it must have."""
     seed = f"{os.environ.get('WARMFS_TEST_SEED', 1)} {change.__name__}"
-    for step in count(random.Random(seed).randint(1, STRIDE), STRIDE):
+    for step in count(random.Random(seed).randint(1, stride), stride):
         top = mount / str(step)
-        fill(ushered, {f"{step}/file": OLD, f"{step}/d/file": OLD})
+        fill(origin, {f"{step}/file": OLD, f"{step}/d/file": OLD})
         tree = tree_of(top)
         with Ambush(mount, step) as ambush:
-            tree |= change(top, lambda name: ushered.get(f"{step}/{name}"))
+            tree |= change(top, lambda name: origin.get(f"{step}/{name}"))
             tree = {name: data for name, data in tree.items() if data is not False}
             for name, data in tree.items():
                 if data is not None:
-                    await_stored(ushered, f"{step}/{name}", data)
+                    await_stored(origin, f"{step}/{name}", data)
+            sync_directory(top)
         print(f"step {step}: {ambush.victim}")
         assert brief(tree_of(top)) == brief(tree)
-        whole |= {f"{step}/{name}": data for name, data in ({"": None} | tree).items()}
+        yield top.name, tree
         if not ambush.victim:
             break
-    assert step > STRIDE
+    assert step > stride
+
+
+CHANGES = [save_a_checkpoint, append_and_cut, overwrite_and_truncate, extend,
+           publish_at_the_release, make_and_remove, rename_a_directory, rename_open_files]
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_kill_at_any_step_goes_unnoticed(warmfs, mount_rw, ushered, change):
+    staging = warmfs.new_folder()
+    mount, whole = mount_rw(ushered, "--staging-dir", staging, "--metadata-ttl", "forever"), {}
+    for folder, tree in kill_at_steps(mount, ushered, change, STRIDE):
+        whole |= {f"{folder}/{name}": data for name, data in ({"": None} | tree).items()}
     await_tree(ushered, whole)
     wait_until(lambda: [path.name for path in staging.glob("*/2*")] == [], "staging to be empty")
     writes = mount.writes()
     assert (writes["open_files"], writes["staged_bytes"]) == (0, 0)
+
+
+@pytest.mark.parametrize("change, stride", [(make_an_empty_file, 1),
+                                            *((change, STRIDE) for change in CHANGES)])
+def test_and_the_workers_are_told_all_the_same(warmfs, mount_rw, ushered, change, stride):
+    flags = ["--metadata-ttl", "forever"]
+    worker = warmfs.worker("--source", *ushered.source, *flags, "--cache-size", "128M",
+                           env=ushered.env)
+    writer, other = (mount_rw(ushered, *flags, worker=worker) for _ in range(2))
+    for folder, tree in kill_at_steps(writer, ushered, change, stride):
+        await_releases(writer)
+        assert brief(tree_of(other / folder)) == brief(tree)
