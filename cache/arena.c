@@ -310,8 +310,9 @@ static uint64_t kept_bytes_of(const struct extent *extent)
 static bool is_in_the_way(struct arena *arena, struct block *block)
 {
     return block &&
-           (block->pins > 0 || (block->posted && !roster_lists(arena->roster, &block->id) &&
-                                !is_unused(arena, block)));
+           (block->pins > 0 ||
+            (block->posted && !roster_view_lists(roster_own_view(arena->roster), &block->id) &&
+             !is_unused(arena, block)));
 }
 
 /* The last resort, which looks through the whole arena for where the least has to be moved. */

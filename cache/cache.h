@@ -94,11 +94,8 @@ void cache_destroy(struct cache *cache);
 
 const struct region *cache_region(const struct cache *cache);
 
-/* NULL if the arena is private, and so has no roster. */
-const struct roster_plan *cache_roster_plan(const struct cache *cache);
-
-/* Lets this process read by the roster, until cache_destroy(). False if there is none. */
-bool cache_view_roster(struct cache *cache, struct roster_view *out);
+/* For readers in this process, until cache_destroy(). NULL if the arena is private. */
+const struct roster_view *cache_roster(const struct cache *cache);
 
 /*
  * Gets a block for a reader. If pins leave no room for it, the request is parked until they do, in

@@ -103,14 +103,7 @@ const struct region *cache_region(const struct cache *cache)
     return &cache->region;
 }
 
-const struct roster_plan *cache_roster_plan(const struct cache *cache)
+const struct roster_view *cache_roster(const struct cache *cache)
 {
-    return cache->roster ? roster_plan(cache->roster) : NULL;
-}
-
-bool cache_view_roster(struct cache *cache, struct roster_view *out)
-{
-    if (cache->roster)
-        *out = roster_own_view(cache->roster);
-    return cache->roster;
+    return cache->roster ? roster_own_view(cache->roster) : NULL;
 }

@@ -10,10 +10,8 @@ _Static_assert(ROSTER_SEATS == 64, "a seat is a bit of `taken`");
 
 struct roster {
     struct roster_seat own; /* this process's, whose claims end with it */
-    struct roster_plan plan;
-    const uint8_t *blocks;
-    struct roster_slot *slots;
-    _Atomic uint8_t *marks;
+    struct roster_view view;
+    struct roster_slot *slots; /* the view's, to write */
     struct roster_tally *tallies;
     struct roster_seat *seats;
     uint64_t taken;
@@ -46,24 +44,16 @@ struct roster *roster_create(const struct region *arena, uint64_t capacity)
 
     if (!roster)
         return NULL;
-    *roster = (struct roster){.plan = plan,
-                              .blocks = arena->base,
+    *roster = (struct roster){.view = roster_view_of(&plan, arena, &roster->own),
                               .slots = (void *)(arena->base + plan.slots_offset),
-                              .marks = (void *)(arena->base + plan.marks_offset),
                               .tallies = (void *)(arena->base + plan.tallies_offset),
                               .seats = (void *)(arena->base + plan.seats_offset)};
     return roster;
 }
 
-const struct roster_plan *roster_plan(const struct roster *roster)
+const struct roster_view *roster_own_view(const struct roster *roster)
 {
-    return &roster->plan;
-}
-
-struct roster_view roster_own_view(struct roster *roster)
-{
-    return (struct roster_view){roster->plan, roster->blocks, roster->slots, roster->marks,
-                                &roster->own};
+    return &roster->view;
 }
 
 void roster_destroy(struct roster *roster)
@@ -83,7 +73,8 @@ static struct roster_slot *find(const struct roster *roster, const struct block_
     uint64_t offset;
     uint32_t turn;
 
-    return (struct roster_slot *)roster_find(&roster->plan, roster->slots, id, 0, &turn, &offset);
+    return (struct roster_slot *)roster_find(&roster->view.plan, roster->slots, id, 0, &turn,
+                                             &offset);
 }
 
 static int listed_in(const struct roster_slot *bucket)
@@ -97,10 +88,10 @@ static int listed_in(const struct roster_slot *bucket)
 
 static struct roster_slot *emptiest_bucket(struct roster *roster, const struct block_id *id)
 {
-    struct roster_slot *best = &roster->slots[roster_bucket(&roster->plan, id, 0)];
+    struct roster_slot *best = &roster->slots[roster_bucket(&roster->view.plan, id, 0)];
 
     for (int choice = 1; choice < ROSTER_CHOICES && listed_in(best) > 0; choice++) {
-        struct roster_slot *bucket = &roster->slots[roster_bucket(&roster->plan, id, choice)];
+        struct roster_slot *bucket = &roster->slots[roster_bucket(&roster->view.plan, id, choice)];
 
         if (listed_in(bucket) < listed_in(best))
             best = bucket;
@@ -136,20 +127,15 @@ void roster_post(struct roster *roster, const struct block_id *id, uint64_t offs
     slot->key[1] = key[1];
     slot->index = id->index;
     slot->offset = offset;
-    roster->marks[slot - roster->slots] = false;
+    roster->view.marks[slot - roster->slots] = false;
     slot->turn++;
-}
-
-bool roster_lists(const struct roster *roster, const struct block_id *id)
-{
-    return find(roster, id);
 }
 
 bool roster_take_mark(struct roster *roster, const struct block_id *id)
 {
     const struct roster_slot *slot = find(roster, id);
 
-    return slot && atomic_exchange(&roster->marks[slot - roster->slots], false);
+    return slot && atomic_exchange(&roster->view.marks[slot - roster->slots], false);
 }
 
 /* A shim that sees a byte of the next block in this space must also see that this one has gone. */
@@ -183,7 +169,7 @@ bool roster_withdraw(struct roster *roster, const struct block_id *id, uint64_t 
 
 void roster_withdraw_all(struct roster *roster)
 {
-    for (uint64_t i = 0; i < roster->plan.buckets * ROSTER_WAYS; i++)
+    for (uint64_t i = 0; i < roster->view.plan.buckets * ROSTER_WAYS; i++)
         if (is_listed(&roster->slots[i]))
             roster->slots[i].turn++;
     keep_order();
@@ -197,7 +183,7 @@ struct roster_seat *roster_take_seat(struct roster *roster)
         return NULL;
     int number = __builtin_ctzll(~roster->taken);
     roster->taken |= UINT64_C(1) << number;
-    roster->seats[number] = (struct roster_seat){.plan = roster->plan};
+    roster->seats[number] = (struct roster_seat){.plan = roster->view.plan};
     return &roster->seats[number];
 }
 

@@ -16,16 +16,11 @@ uint64_t roster_bytes(uint64_t capacity);
 struct roster *roster_create(const struct region *arena, uint64_t capacity);
 void roster_destroy(struct roster *roster);
 
-/* It never changes, so this needs no lock. */
-const struct roster_plan *roster_plan(const struct roster *roster);
-
-/* For readers in this process, who share a seat outside the arena. It needs no lock either. */
-struct roster_view roster_own_view(struct roster *roster);
+/* For readers in this process, who share a seat outside the arena. It needs no lock. */
+const struct roster_view *roster_own_view(const struct roster *roster);
 
 /* Lists a whole block, perhaps in another's place. */
 void roster_post(struct roster *roster, const struct block_id *id, uint64_t offset);
-
-bool roster_lists(const struct roster *roster, const struct block_id *id);
 
 /* Whether the block has been read by a mount or a shim since this was last asked. */
 bool roster_take_mark(struct roster *roster, const struct block_id *id);

@@ -9,6 +9,16 @@ static bool fits(const struct roster_plan *plan, uint64_t seat_offset)
            seat_offset % _Alignof(struct roster_seat) == 0;
 }
 
+struct roster_view roster_view_of(const struct roster_plan *plan, const struct region *arena,
+                                  struct roster_seat *seat)
+{
+    return (struct roster_view){.plan = *plan,
+                                .blocks = arena->base,
+                                .slots = (void *)(arena->base + plan->slots_offset),
+                                .marks = (void *)(arena->base + plan->marks_offset),
+                                .seat = seat};
+}
+
 int roster_view_open(struct roster_view *view, const struct region *arena, const void *seat,
                      size_t seat_size, struct error *err)
 {
@@ -21,11 +31,7 @@ int roster_view_open(struct roster_view *view, const struct region *arena, const
                          (uintmax_t)plan.version, ROSTER_VERSION);
     if (seat_size != sizeof *view->seat || !fits(&plan, seat_offset))
         return error_set(err, -EPROTO, "its roster is malformed");
-    *view = (struct roster_view){.plan = plan,
-                                 .blocks = arena->base,
-                                 .slots = (void *)(arena->base + plan.slots_offset),
-                                 .marks = (void *)(arena->base + plan.marks_offset),
-                                 .seat = (void *)(arena->base + seat_offset)};
+    *view = roster_view_of(&plan, arena, (void *)(arena->base + seat_offset));
     return region_allow_writes(arena, plan.marks_offset, seat_offset + seat_size, err);
 }
 

@@ -1,5 +1,4 @@
-/* A mount's side of the roster: it finds whole blocks, and holds them while it reads. Any thread.
- */
+/* A reader's side of the roster: it finds whole blocks, and holds them to read. Any thread. */
 #pragma once
 
 #include "base/region.h"
@@ -12,6 +11,10 @@ struct roster_view {
     _Atomic uint8_t *marks;
     struct roster_seat *seat;
 };
+
+/* For the arena's owner, which need not check its own plan. */
+struct roster_view roster_view_of(const struct roster_plan *plan, const struct region *arena,
+                                  struct roster_seat *seat);
 
 /* `seat` is what the worker lent, within `arena`. The view is good for as long as that loan. */
 int roster_view_open(struct roster_view *view, const struct region *arena, const void *seat,

@@ -5,19 +5,19 @@
 #include "cache/vault_layout.h"
 #include "client/cluster.h"
 
-bool arena_loan_open(const struct region *arena, const struct roster_plan *plan,
+bool arena_loan_open(const struct region *arena, const struct roster_view *roster,
                      struct arena_loan *out)
 {
     struct region for_shims = *arena;
     struct error ignored; /* then its blocks are read through the mount */
     struct stat status;
 
-    if (!plan || fstat(arena->fd, &status) < 0)
+    if (!roster || fstat(arena->fd, &status) < 0)
         return false;
     for_shims.lock_byte = VAULT_SHIMS_BYTE;
     *out = (struct arena_loan){region_lend(&for_shims, &ignored), status.st_uid,
                                (status.st_ino ^ status.st_dev << 40) * UINT64_C(0x9e3779b97f4a7c15),
-                               *plan};
+                               roster->plan};
     return out->fd >= 0;
 }
 
@@ -29,7 +29,7 @@ size_t local_arenas_lend(struct cluster *cluster, struct arena_loan *out, size_t
 
     for (size_t i = 0; count < room && (peer = cluster_worker(cluster, i)); i++) {
         count += peer_is_embedded(peer)
-                     ? arena_loan_open(worker_arena(own), worker_roster_plan(own), &out[count])
+                     ? arena_loan_open(worker_arena(own), worker_roster(own), &out[count])
                      : peer_lend_arena(peer, &out[count]);
         peer_let_go(peer);
     }

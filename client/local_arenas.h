@@ -4,7 +4,7 @@
 #include <sys/types.h>
 
 #include "base/region.h"
-#include "cache/roster_layout.h"
+#include "cache/roster_view.h"
 
 struct cluster;
 
@@ -15,8 +15,8 @@ struct arena_loan {
     struct roster_plan plan;
 };
 
-/* False if it cannot be lent just now. */
-bool arena_loan_open(const struct region *arena, const struct roster_plan *plan,
+/* False if there is no roster, or it cannot be lent just now. */
+bool arena_loan_open(const struct region *arena, const struct roster_view *roster,
                      struct arena_loan *out);
 
 /* Up to `room` of those that are up. Returns how many. Any thread; never waits. */

@@ -195,12 +195,12 @@ struct shortcut *shortcut_create(void)
 struct shortcut *shortcut_create_embedded(struct worker *worker)
 {
     struct shortcut *shortcut = shortcut_create();
-    struct roster_view view;
+    const struct roster_view *view = worker_roster(worker);
 
     if (!shortcut)
         return NULL;
     shortcut->worker = worker_service(worker);
-    if (worker_view_roster(worker, &view) && !(shortcut->own_seat = create_seat(&view, NULL))) {
+    if (view && !(shortcut->own_seat = create_seat(view, NULL))) {
         shortcut_destroy(shortcut);
         return NULL;
     }
@@ -224,8 +224,7 @@ struct service *shortcut_service(struct shortcut *shortcut)
 bool shortcut_lend_arena(struct shortcut *shortcut, struct arena_loan *out)
 {
     struct seat *seat = hold_seat(shortcut);
-    bool is_lent =
-        seat && seat->lease && arena_loan_open(seat->lease->arena, &seat->view.plan, out);
+    bool is_lent = seat && seat->lease && arena_loan_open(seat->lease->arena, &seat->view, out);
 
     let_go(seat);
     return is_lent;

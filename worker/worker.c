@@ -337,12 +337,7 @@ const struct region *worker_arena(const struct worker *worker)
     return cache_region(worker->cache);
 }
 
-const struct roster_plan *worker_roster_plan(const struct worker *worker)
+const struct roster_view *worker_roster(const struct worker *worker)
 {
-    return cache_roster_plan(worker->cache);
-}
-
-bool worker_view_roster(struct worker *worker, struct roster_view *out)
-{
-    return cache_view_roster(worker->cache, out);
+    return cache_roster(worker->cache);
 }

@@ -66,8 +66,5 @@ struct identity worker_identity(const struct worker *worker);
 struct service *worker_service(struct worker *worker);
 const struct region *worker_arena(const struct worker *worker);
 
-/* NULL if its arena is private. */
-const struct roster_plan *worker_roster_plan(const struct worker *worker);
-
-/* For readers in this process, until worker_free(). False if its arena is private. */
-bool worker_view_roster(struct worker *worker, struct roster_view *out);
+/* For readers in this process, until worker_free(). NULL if its arena is private. */
+const struct roster_view *worker_roster(const struct worker *worker);

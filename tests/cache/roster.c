@@ -36,7 +36,7 @@ Test(roster, it_lists_whole_blocks_only_and_unlisted_ones_again_at_their_next_hi
     rig_read(cache, 1, 1000);
     struct borrower mount = rig_borrow(cache);
     cr_assert_geq(claim(&mount, 1, 1000, &data), 0);
-    const struct roster_plan *plan = cache_roster_plan(cache);
+    const struct roster_plan *plan = &cache_roster(cache)->plan;
     memset(cache_region(cache)->base + plan->slots_offset, 0,
            plan->marks_offset - plan->slots_offset); /* as if others had taken its slot */
     cr_assert_eq(claim(&mount, 1, 1000, &data), -ENOENT);
@@ -125,7 +125,7 @@ Test(roster, the_workers_own_process_claims_blocks_without_one_of_the_seats)
     struct asker parked;
 
     create(BLOCK_BYTES);
-    cr_assert(cache_view_roster(cache, &own.view));
+    own.view = *cache_roster(cache);
     rig_read(cache, 1, BLOCK_BYTES);
     int held = claim(&own, 1, BLOCK_BYTES, &data);
     cr_assert(held >= 0 && rig_ask(cache, &parked, 2, BLOCK_BYTES, 1) && cache_expire(cache, 0));

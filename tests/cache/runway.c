@@ -26,7 +26,7 @@ static uint64_t committed_in(const struct region *region, size_t offset, size_t 
 /* Of the room for blocks, which the roster follows. */
 static uint64_t committed_bytes(const struct cache *cache)
 {
-    return committed_in(cache_region(cache), 0, cache_roster_plan(cache)->slots_offset);
+    return committed_in(cache_region(cache), 0, cache_roster(cache)->plan.slots_offset);
 }
 
 Test(runway, memory_is_committed_ahead_of_its_use_and_no_byte_changes)
@@ -54,7 +54,7 @@ Test(runway, a_new_arena_file_is_committed_before_its_first_fill)
     cr_assert_eq(unlink(path), 0);
     if (madvise(cache_region(cache)->base, 0, MADV_POPULATE_WRITE) < 0)
         cr_skip_test("committing memory needs Linux 5.14");
-    cr_assert_eq(committed_bytes(cache), cache_roster_plan(cache)->slots_offset);
+    cr_assert_eq(committed_bytes(cache), cache_roster(cache)->plan.slots_offset);
     rig_close(cache);
 }
 
