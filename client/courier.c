@@ -4,9 +4,7 @@
 
 #include "client/scatter.h"
 
-/* Read-ahead's calls share the background credits with these: 128 on a stream, 16 over RDMA. */
-#define STREAM_CALLS 48U
-#define RDMA_CALLS 12U
+#define CALLS_PER_WORKER 48U
 #define CALLS_IN_ALL 1024U
 #define SHARE_OF_BUFFERS 16
 
@@ -80,14 +78,15 @@ static void take_room(struct scatter *scatter, struct peer *peer, const struct c
     pthread_mutex_unlock(&inquiry->lock);
 }
 
+/* A quarter of the background calls are left to read-ahead. */
 static void add_depot(struct courier *courier, struct peer *peer)
 {
-    bool is_rdma = strcmp(peer_route(peer).transport, transport_names[TRANSPORT_RDMA]) == 0;
+    uint64_t calls = (uint64_t)peer_background_calls(peer) * 3 / 4;
 
     courier->depots[courier->count++] =
         (struct depot){.peer = peer,
                        .instance = peer_status(peer).identity.instance,
-                       .calls_max = is_rdma ? RDMA_CALLS : STREAM_CALLS};
+                       .calls_max = (unsigned)clamp(calls, 1, CALLS_PER_WORKER)};
 }
 
 int courier_ask_rooms(struct courier *courier, struct error *err)

@@ -260,6 +260,12 @@ struct peer_route peer_route(struct peer *peer)
     return route;
 }
 
+uint32_t peer_background_calls(struct peer *peer)
+{
+    return peer->embedded || !peer->channel ? UINT32_MAX
+                                            : channel_state(peer->channel).background_calls;
+}
+
 struct peer_traffic *peer_traffic(struct peer *peer)
 {
     return &peer->traffic;

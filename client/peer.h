@@ -62,6 +62,9 @@ struct peer_status peer_status(struct peer *peer);
 struct peer_route peer_route(struct peer *peer);
 struct peer_traffic *peer_traffic(struct peer *peer);
 
+/* How many it takes at once, as of when it was last up. */
+uint32_t peer_background_calls(struct peer *peer);
+
 /* Makes a call that does nothing, if it is up and has none such under way, so that silence shows.
  */
 void peer_nudge(struct peer *peer);

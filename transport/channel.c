@@ -121,6 +121,7 @@ static void publish_state(struct channel *channel)
     state.trouble = channel->trouble;
     if (state.up) {
         state.kind = lanes_kind(&channel->lanes);
+        state.background_calls = lanes_share(&channel->lanes, CALL_BACKGROUND);
         state.trouble.code = 0;
         dial_explain(&channel->dial, state.kind, state.reason, sizeof state.reason);
     }

@@ -32,10 +32,11 @@ struct channel_config {
 
 struct channel_state {
     bool up;
-    enum transport_kind kind; /* in use, or last in use; never TRANSPORT_AUTO */
-    unsigned queue_pairs;     /* that carry its calls, if that is RDMA */
-    char reason[512];         /* why that one: "asked for", or what ruled the better ones out */
-    struct error trouble;     /* why it is down; -EACCES is a matter of keys; 0 in the first dial */
+    enum transport_kind kind;  /* in use, or last in use; never TRANSPORT_AUTO */
+    unsigned queue_pairs;      /* that carry its calls, if that is RDMA */
+    uint32_t background_calls; /* that one connection takes at once; 0 until it is first up */
+    char reason[512];          /* why that one: "asked for", or what ruled the better ones out */
+    struct error trouble; /* why it is down; -EACCES is a matter of keys; 0 in the first dial */
 };
 
 /* Begins to connect, and goes on trying. `transport.address` is only its name. Not on the loop. */

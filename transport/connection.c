@@ -207,16 +207,22 @@ int connection_open(const struct connection_config *config, struct link *link,
     return 0;
 }
 
+uint32_t connection_share(const struct connection *connection, enum call_class class)
+{
+    static const uint32_t eighths[CALL_CLASSES] = {
+        [CALL_PROMPT] = 8, [CALL_SLOW] = 6, [CALL_BACKGROUND] = 1, [CALL_RELAYED] = 1};
+
+    return howmany(eighths[class] * connection->link->credits, 8);
+}
+
 static bool reserve(struct connection *connection, struct ticket *ticket)
 {
-    static const uint32_t eighths_allowed[CALL_CLASSES] = {
-        [CALL_PROMPT] = 8, [CALL_SLOW] = 6, [CALL_BACKGROUND] = 1, [CALL_RELAYED] = 1};
     const struct link *link = connection->link;
     const struct call *call = ticket->call;
 
     ticket->lacks = WAIT_CREDIT;
     if (connection->first_free == link->credits ||
-        8 * connection->held[call->class] >= eighths_allowed[call->class] * link->credits)
+        connection->held[call->class] >= connection_share(connection, call->class))
         return false;
     ticket->is_direct =
         call->reply_limit > 0 && link_target_destination(link, call->destination, &ticket->target);

@@ -47,6 +47,9 @@ int connection_open(const struct connection_config *config, struct link *link,
 /* Takes the first of `queue` and sends it. False if it must wait for a credit or a buffer. */
 bool connection_send(struct connection *connection, struct ticket_queue *queue);
 
+/* The most credits that calls of a class may hold. At least one. */
+uint32_t connection_share(const struct connection *connection, enum call_class class);
+
 /* The bytes that its unanswered calls may bring, and a little for each. */
 uint64_t connection_load(const struct connection *connection);
 

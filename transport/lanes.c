@@ -81,6 +81,16 @@ bool lanes_send(struct lanes *lanes, struct ticket_queue *queue)
     }
 }
 
+uint32_t lanes_share(const struct lanes *lanes, enum call_class class)
+{
+    uint32_t least = UINT32_MAX;
+
+    for (size_t i = lanes->rdma_count > 0 ? 1 : 0; i < ARRAY_SIZE(lanes->all); i++)
+        if (lanes->all[i].connection)
+            least = MIN(least, connection_share(lanes->all[i].connection, class));
+    return least;
+}
+
 void lanes_tick(struct lanes *lanes, int64_t tick_ms)
 {
     unsigned quiet[ARRAY_SIZE(lanes->all)] = {0};

@@ -42,6 +42,9 @@ int lanes_add(struct lanes *lanes, struct link *link, int rail, struct error *er
 /* As connection_send(), on the lane that has least to do. There must be one. */
 bool lanes_send(struct lanes *lanes, struct ticket_queue *queue);
 
+/* The least connection_share() of the lanes that new calls go by. There must be one. */
+uint32_t lanes_share(const struct lanes *lanes, enum call_class class);
+
 /* Pings on each, and loses those that have been silent for too long. */
 void lanes_tick(struct lanes *lanes, int64_t tick_ms);
 
