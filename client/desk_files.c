@@ -89,6 +89,7 @@ void open_file_end_writing(struct open_file *file, const struct node *node)
     if (namespace_let_go(desk->names, node->ino, file->seen_ns, &err) < 0)
         log_error("cannot record that a file is closed: %s", err.text);
     if (node->is_removed) {
+        draft_unmark(file);
         draft_drop_upload(file);
     } else {
         if (node->is_draft || draft_has_gap(file))
@@ -314,6 +315,10 @@ int desk_resize(struct handle *handle, pid_t thread, uint64_t size, enum resizin
     return end_turn(file->desk, &turn, draft_resize(file, turn.node, size, err));
 }
 
+/*
+ * It leaves the publishing to a writer that has other changes. Its handle has an author if not,
+ * since a repeated call could not tell its own change from theirs.
+ */
 int desk_truncate(struct desk *desk, struct ticket ticket, uint64_t ino, uint64_t size,
                   struct error *err)
 {
@@ -325,9 +330,10 @@ int desk_truncate(struct desk *desk, struct ticket ticket, uint64_t ino, uint64_
     int rc = open_to_write(desk, ticket, turn.node, OPEN_TO_WRITE, &handle, err);
     if (rc < 0)
         return end_turn(desk, &turn, rc);
-    bool is_being_written = turn.node->is_draft && handle->file->writers > 1;
+    if (!turn.node->is_draft || handle->file->writers == 1)
+        handle_add_author(handle, 0);
     rc = draft_resize(handle->file, turn.node, size, err);
-    if (rc == 0 && !is_being_written)
+    if (rc == 0 && authors_include(&handle->authors, 0))
         rc = draft_publish(handle->file, turn.node, err);
     remove_writer(handle, turn.node, false);
     return end_turn(desk, &turn, rc);
@@ -403,6 +409,7 @@ void open_file_keep(struct open_file *file, const char *url)
 {
     struct error err;
 
+    file->is_kept = true;
     if (staged_keep(file->staged, url, &err) < 0)
         log_error("%s was still being written, and is lost: %s", url, err.text);
     else

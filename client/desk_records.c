@@ -40,6 +40,7 @@ void open_file_save(const struct open_file *file)
     put_u8(&out, file->is_published);
     put_u8(&out, file->is_mapped);
     put_u8(&out, file->is_flushed);
+    put_u8(&out, file->is_kept);
     put_u8(&out, file->group_yields);
     put_u64(&out, file->gap_start);
     put_u64(&out, file->gap_end);
@@ -61,6 +62,7 @@ bool open_file_load(struct reader *record, struct open_file *out, const char **s
     out->is_published = get_u8(record);
     out->is_mapped = get_u8(record);
     out->is_flushed = get_u8(record);
+    out->is_kept = get_u8(record);
     out->group_yields = get_u8(record);
     out->gap_start = get_u64(record);
     out->gap_end = get_u64(record);

@@ -44,6 +44,7 @@ struct open_file {
     bool is_published; /* and that is a version of this very file */
     bool is_mapped;    /* the draft has bytes from a shared mapping */
     bool is_flushed;   /* since it last changed */
+    bool is_kept;      /* its staged file, whatever becomes of the draft */
     bool group_yields; /* as ATTRIBUTE_GID_YIELDS; until it is published or given a group */
     struct upload *upload;
     char *journal;               /* the upload's; on the heap */
@@ -354,3 +355,6 @@ void draft_drop_upload(struct open_file *file);
 
 /* And lets go of the staged bytes. */
 void draft_drop(struct open_file *file);
+
+/* For bytes that the user has discarded. A publishing that a kill has cut short keeps none. */
+void draft_unmark(struct open_file *file);

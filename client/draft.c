@@ -49,6 +49,7 @@ void draft_drop_upload(struct open_file *file)
 static void replace_staged(struct open_file *file, struct staged *staged)
 {
     draft_drop_upload(file);
+    file->is_kept = false;
     set_staged(file, staged);
     if (file->has_left_upload)
         file->desk->may_have_leftovers = true;
@@ -58,6 +59,12 @@ static void replace_staged(struct open_file *file, struct staged *staged)
 void draft_drop(struct open_file *file)
 {
     replace_staged(file, NULL);
+}
+
+void draft_unmark(struct open_file *file)
+{
+    if (file->staged && !file->is_kept)
+        staged_unmark(file->staged);
 }
 
 /* To empty a file begins a new one, since the old one may be kept. */
@@ -75,6 +82,7 @@ int draft_stage(struct open_file *file, const struct node *node, uint64_t size, 
         staged_let_go(staged);
         return error_wrap(err, "cannot bring /%s to staging", node->path);
     }
+    draft_unmark(file);
     replace_staged(file, staged);
     return 0;
 }
@@ -250,6 +258,7 @@ int draft_send(struct open_file *file, const struct node *node, const char *path
     if (rc == 0)
         rc = upload_publish(file->upload, entry->size, &attributes, out, err);
     staged_end_publishing(file->staged, rc == 0);
+    file->is_kept = rc < 0;
     if (rc < 0) {
         bool is_renaming = strcmp(path, node->path) != 0;
 

@@ -292,7 +292,7 @@ void staged_name_journal(struct staged *staged, char out[PATH_MAX])
                    (uintmax_t)(staging->inherited_journal + ++staging->journals));
 }
 
-static void unmark(struct staged *staged)
+void staged_unmark(struct staged *staged)
 {
     char name[NAME_BYTES];
 
@@ -354,7 +354,7 @@ void staged_end_publishing(struct staged *staged, bool has_arrived)
     staged->staging->publishing--;
     pthread_mutex_unlock(&staged->staging->lock);
     if (has_arrived)
-        unmark(staged);
+        staged_unmark(staged);
     else
         make_durable(staged);
 }

@@ -115,5 +115,8 @@ int staged_begin_publishing(struct staged *staged, const char *destination, stru
 /* Takes the mark off, or else makes the file durable. */
 void staged_end_publishing(struct staged *staged, bool has_arrived);
 
+/* Takes off any mark, such as an earlier process's. */
+void staged_unmark(struct staged *staged);
+
 /* Marks it, durably, with no attempt to publish. */
 int staged_keep(struct staged *staged, const char *destination, struct error *err);

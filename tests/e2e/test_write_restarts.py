@@ -166,6 +166,42 @@ def test_a_file_that_was_refused_is_kept_once(mount_rw, bucket):
     assert mount.writes()["staged_bytes"] == 4
 
 
+DISCARDS = pytest.mark.parametrize("discard", [os.unlink, lambda path: os.truncate(path, 0)],
+                                   ids=["removed", "emptied"])
+
+
+@needs_resend
+@DISCARDS
+def test_a_discarded_draft_is_not_kept_for_a_publishing_that_was_cut_short(warmfs, mount_rw,
+                                                                           directory, discard):
+    """The mark is made here, since a call overtakes the heir's own publishing only by chance."""
+    staging = warmfs.new_folder()
+    mount = mount_rw(directory, "--staging-dir", staging)
+    with open(mount / "file", "wb", buffering=0) as file:
+        file.write(b"data")
+        (staged,) = staging.glob("*/2*")
+        os.symlink(f"{directory.url}file", f"{staged}.to")
+        crash(mount)
+        discard(mount / "file")
+    wait_until(lambda: not list(staging.glob("*/2*")), "staging to be empty")
+
+
+@needs_resend
+@DISCARDS
+def test_but_it_is_for_one_that_was_refused(mount_rw, bucket, meddled, discard):
+    mount = mount_rw(bucket)
+    with open(mount / "file", "wb", buffering=0) as file:
+        file.write(b"data")
+        meddled.intercept = lambda request: request.command == "PUT" and request.reply(403)
+        assert errno_of(lambda: os.fsync(file.fileno())) == errno.EACCES
+        meddled.intercept = lambda request: False
+        file.write(b" and more")
+        crash(mount)
+        discard(mount / "file")
+    await_releases(mount)
+    await_kept(mount, f"{bucket.url}file", b"data and more")
+
+
 @pytest.mark.parametrize("leave", [lambda path: None, os.mkdir], ids=["gone", "unopenable"])
 def test_a_draft_whose_bytes_are_lost_fails_and_shows_none_of_them(warmfs, mount_rw, writable,
                                                                    leave):

@@ -82,6 +82,17 @@ def publish_at_the_release(top, stored):
     return {"empty": b"", "node": b"", "file": b"new" + OLD[3:]}
 
 
+def truncate_beside_a_writer(top, stored):
+    with open(top / "file", "r+b", buffering=0) as file:
+        os.truncate(top / "file", 20)
+        assert stored("file") == OLD[:20]
+        file.write(b"new")
+        os.truncate(top / "file", 10)
+        assert stored("file") == OLD[:20]
+        (top / "file").unlink()
+    return {"file": False}
+
+
 def make_and_remove(top, stored):
     (top / "made").mkdir()
     with open(top / "d/file", "rb") as reader:
@@ -156,7 +167,8 @@ def kill_at_steps(mount, origin, change, stride):
 
 
 CHANGES = [save_a_checkpoint, append_and_cut, overwrite_and_truncate, extend,
-           publish_at_the_release, make_and_remove, rename_a_directory, rename_open_files]
+           publish_at_the_release, truncate_beside_a_writer, make_and_remove,
+           rename_a_directory, rename_open_files]
 
 
 @pytest.mark.parametrize("change", CHANGES)
