@@ -390,10 +390,10 @@ void desk_release(struct handle *handle)
     release(handle, true);
 }
 
-/* It has written nothing, so an empty draft is its own doing, and any other is not. */
+/* An open has written nothing, so an empty draft is its own doing. A truncate's is meant. */
 void handle_revoke(struct handle *handle)
 {
-    release(handle, false);
+    release(handle, authors_include(&handle->authors, 0));
 }
 
 /* Should it be staged in between, it is small, or somebody else holds it. */
@@ -435,6 +435,8 @@ void open_file_abandon(struct open_file *file, bool is_closed)
         open_file_keep(file, url);
     else if (is_due && is_closed && file->is_flushed)
         (void)draft_publish(file, turn.node, &err);
+    if (turn.node->is_removed)
+        draft_unmark(file);
     draft_drop_upload(file);
     end_turn(file->desk, &turn, 0);
 }

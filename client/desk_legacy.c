@@ -198,6 +198,7 @@ static int mend_file(struct open_file *file, struct error *err)
         lose_nameless(file);
     if (rc < 0)
         return rc == -ESTALE ? 0 : rc;
+    file->is_changed |= file->staged && staged_size(file->staged) != node->entry.size;
     if (file->is_changed && file->staged && draft_match_node(file, node, err) < 0)
         return err->code;
 

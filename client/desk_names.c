@@ -150,17 +150,22 @@ int departure_prepare(struct departure *departure, struct desk *desk, const stru
     return 1;
 }
 
-/* Unless its writers hold it, a look-up may have taken the name from the node in the meantime. */
-void departure_end(struct departure *departure, bool has_left)
+void departure_record(struct desk *desk, uint64_t ino)
 {
     static const struct amendment removed = {.makes_removed = true};
-    struct open_file *file = departure->file;
     struct error ignored; /* its readers are told that it is stale */
+
+    (void)namespace_amend(desk->names, ino, &removed, &ignored);
+}
+
+void departure_end(struct departure *departure, bool has_left)
+{
+    struct open_file *file = departure->file;
 
     if (!file)
         return;
-    if (has_left && file->writers == 0)
-        (void)namespace_amend(file->desk->names, file->ino, &removed, &ignored);
+    if (has_left && file->writers == 0) /* writers hold it against look-ups */
+        departure_record(file->desk, file->ino);
     if (has_left)
         draft_drop_upload(file);
     else if (file->writers == 0)
@@ -186,6 +191,8 @@ static int conclude_absent(const struct intent *intent, struct error *err)
         return err->code;
     if (!intent->ticket.is_repeated)
         return error_set(err, -ENOENT, "/%s is not there", site->path);
+    if (intent->ino != 0)
+        departure_record(intent->desk, intent->ino);
     desk_forget_directory(intent->desk, site->copy.node.source);
     desk_touch(intent->desk, site->ino);
     herald_announce(intent->desk->herald, site->copy.node.source, site->path);

@@ -1,4 +1,7 @@
-/* The formats of what the desk leaves to an heir. The heir may be of a later release. */
+/*
+ * The formats of what the desk leaves to an heir. The heir may be of a later release, so a new
+ * field goes last, and has a default for a record that ends before it.
+ */
 #include "client/desk_state.h"
 
 #define FILE_RECORD_BYTES (ERROR_TEXT_MAX + STAGED_ID_BYTES + 64)
@@ -40,13 +43,13 @@ void open_file_save(const struct open_file *file)
     put_u8(&out, file->is_published);
     put_u8(&out, file->is_mapped);
     put_u8(&out, file->is_flushed);
-    put_u8(&out, file->is_kept);
     put_u8(&out, file->group_yields);
     put_u64(&out, file->gap_start);
     put_u64(&out, file->gap_end);
     put_u16(&out, (uint16_t)-file->gap_code);
     put_u16(&out, file->failure ? (uint16_t)-file->failure->code : 0);
     put_string(&out, file->failure ? file->failure->text : "");
+    put_u8(&out, file->is_kept);
     logbook_write(file->desk->file_book, file->record, &out);
 }
 
@@ -62,7 +65,6 @@ bool open_file_load(struct reader *record, struct open_file *out, const char **s
     out->is_published = get_u8(record);
     out->is_mapped = get_u8(record);
     out->is_flushed = get_u8(record);
-    out->is_kept = get_u8(record);
     out->group_yields = get_u8(record);
     out->gap_start = get_u64(record);
     out->gap_end = get_u64(record);
@@ -70,6 +72,7 @@ bool open_file_load(struct reader *record, struct open_file *out, const char **s
     failure->code = -get_u16(record);
     (void)snprintf(failure->text, sizeof failure->text, "%s",
                    get_string(record, ERROR_TEXT_MAX - 1));
+    out->is_kept = record->left == 0 || get_u8(record);
     return !record->failed && !strchr(*staged_id, '/') &&
            (out->gap_code < 0 || !draft_has_gap(out));
 }
@@ -146,6 +149,7 @@ void intent_save(const struct intent *intent)
     put_u64(&out, intent->move.displaced);
     put_string(&out, intent->move.old_version);
     put_string(&out, intent->move.new_version);
+    put_u8(&out, intent->move.was_in_store);
     logbook_write(intent->desk->intent_book, intent->record, &out);
 }
 
@@ -173,6 +177,7 @@ bool intent_load(struct reader *record, struct intent *out)
     out->move.displaced = get_u64(record);
     get_version(record, out->move.old_version);
     get_version(record, out->move.new_version);
+    out->move.was_in_store = record->left == 0 || get_u8(record);
     return !record->failed && out->kind <= INTENT_ATTRIBUTES && out->move.stage <= MOVE_ARRIVED &&
            !out->site.name == (out->kind == INTENT_ATTRIBUTES) &&
            !out->to.name == (out->kind != INTENT_RENAME);

@@ -134,6 +134,13 @@ static bool has_arrived(const struct rename *rename)
     return rename->intent->move.stage == MOVE_ARRIVED;
 }
 
+static int remove_old_name(struct rename *rename, struct error *err)
+{
+    return rename->intent->move.was_in_store
+               ? ufs_remove_file(rename->outlet, rename->from->path, err)
+               : 0;
+}
+
 /*
  * A draft that the store has never had changes only its name, and waits for its close. What the
  * store has of any other is a part, or an older state, which must not appear under the new name.
@@ -145,14 +152,13 @@ static int move_draft(struct rename *rename, struct open_file *file, bool replac
     struct stored stored;
 
     if (!node->is_draft) /* an earlier process has published it under the new name */
-        return ufs_remove_file(rename->outlet, rename->from->path, err);
+        return remove_old_name(rename, err);
     if (!file || !file->staged)
         return error_set(err, -EIO, "/%s could not be published", node->path);
     if (draft_check_whole(file, node, err) < 0)
         return err->code;
-    bool was_in_store = file->is_in_store;
     if (!file->is_published && !file->failure) {
-        if (was_in_store && ufs_remove_file(rename->outlet, rename->from->path, err) < 0)
+        if (remove_old_name(rename, err) < 0)
             return err->code;
         file->is_in_store = replaces;
         open_file_save(file);
@@ -166,7 +172,7 @@ static int move_draft(struct rename *rename, struct open_file *file, bool replac
         return (*err = rename->trouble).code;
     if (draft_adopt(file, node, rename->to->path, &stored, err) < 0)
         return err->code;
-    return was_in_store ? ufs_remove_file(rename->outlet, rename->from->path, err) : 0;
+    return remove_old_name(rename, err);
 }
 
 static void name_journal(struct ufs_move *move, char out[PATH_MAX])
@@ -270,6 +276,9 @@ static int find_moved(struct rename *rename, struct error *err)
         return rc < 0 ? rc : error_set(err, -ENOENT, "/%s is not there", rename->from->path);
     intent->ino = node->ino;
     intent->move.was_draft = node->is_draft;
+    struct open_file *file = open_file_get(rename->desk, node->ino, false);
+    intent->move.was_in_store = file && file->is_in_store;
+    open_file_let_go(file);
     (void)snprintf(intent->move.old_version, sizeof intent->move.old_version, "%s",
                    node->entry.version);
     return 1;
@@ -309,6 +318,8 @@ static int rename_claimed(struct rename *rename, struct error *err)
     uint64_t displaced = rename->intent->move.displaced;
     rc = move(rename, displaced != 0, err);
     departure_end(&target, has_arrived(rename));
+    if (has_arrived(rename) && displaced != 0 && rename->intent->is_inherited)
+        departure_record(desk, displaced);
     if (has_arrived(rename))
         conclude(rename);
     if (rc == 0 && rename->trouble.code < 0)

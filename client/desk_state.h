@@ -37,7 +37,7 @@ struct open_file {
     uint64_t record; /* 0 until it is staged or written */
     unsigned writers;
     bool is_being_written; /* from before the hold on its node until after that */
-    bool is_changed;       /* from before a change or a publishing, until the workers know */
+    bool is_changed;       /* from a change or a publishing, until the workers know */
     struct ufs *outlet;
     int64_t seen_ns;   /* as of when the store had the node */
     bool is_in_store;  /* something may lie under its name */
@@ -138,6 +138,7 @@ struct intent {
     struct {
         enum move_stage stage;
         bool was_draft;
+        bool was_in_store;  /* of a draft: something of its own may lie under the old name */
         uint64_t displaced; /* what had the new name, or 0 */
         char old_version[VERSION_LENGTH_MAX + 1];
         char new_version[VERSION_LENGTH_MAX + 1]; /* "" if it is as before */
@@ -301,6 +302,9 @@ struct departure {
 int departure_prepare(struct departure *departure, struct desk *desk, const struct site *site,
                       struct error *err);
 void departure_end(struct departure *departure, bool has_left);
+
+/* For a node that has left. A look-up may have taken its name before the change could. */
+void departure_record(struct desk *desk, uint64_t ino);
 
 /*
  * An open has come too late for the node. The kernel tries the name again, but only once, so for a

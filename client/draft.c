@@ -195,13 +195,14 @@ int draft_write(struct open_file *file, struct node *node, const struct desk_wri
     return rc;
 }
 
+/* One that fails leaves no draft, so until it has worked, an heir goes by the staged length. */
 int draft_resize(struct open_file *file, struct node *node, uint64_t size, struct error *err)
 {
-    mark_changed(file);
     if (check_size(file, node, size, err) < 0 ||
         draft_stage(file, node, MIN(size, node->entry.size), err) < 0 ||
         staged_resize(file->staged, size, err) < 0)
         return err->code;
+    mark_changed(file);
     if (file->upload)
         upload_note_resize(file->upload, size);
     file->gap_end = MIN(file->gap_end, size);

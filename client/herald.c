@@ -9,6 +9,7 @@
 #include "client/scatter.h"
 
 #define ANNOUNCE_WAIT_MS 1000
+#define FIRST_WORKER_WAIT_MS 5000
 #define DUE_MAX 65536
 #define RENAME_WAIT_MS 300 /* a temporary name is about to change, and with it the blocks' keys */
 #define WATCH_MS 100
@@ -61,13 +62,17 @@ static void on_all_answers(struct scatter *scatter)
 static bool has_audience(struct cluster *cluster)
 {
     const struct cluster_config *config = cluster_config(cluster);
-    int64_t end_ms = clock_now_ms() + ANNOUNCE_WAIT_MS;
+    int64_t start_ms = clock_now_ms();
 
     if (!(config->has_members || config->advertised)) /* its own worker then keeps no names */
         return false;
-    while (cluster_census(cluster).untried > 0 && clock_now_ms() < end_ms)
-        clock_sleep_ms(1);
-    return cluster_census(cluster).up > 0;
+    for (;; clock_sleep_ms(1)) {
+        struct census census = cluster_census(cluster);
+        int64_t limit_ms = census.up > 0 ? ANNOUNCE_WAIT_MS : FIRST_WORKER_WAIT_MS;
+
+        if (census.untried == 0 || clock_now_ms() - start_ms >= limit_ms)
+            return census.up > 0;
+    }
 }
 
 /* NULL if there is nobody to tell, or no memory. */

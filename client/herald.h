@@ -1,6 +1,6 @@
 /*
  * Tells the workers of what a mount has changed in the store. They take nothing on its word, but
- * look for themselves. It is all advice: what fails is logged, and the TTL holds anyway.
+ * look for themselves. It is all advice: a notice may be lost, and then the TTL holds.
  */
 #pragma once
 

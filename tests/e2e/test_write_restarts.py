@@ -7,6 +7,9 @@ import os
 import signal
 import subprocess
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 
 import pytest
 
@@ -164,6 +167,92 @@ def test_a_file_that_was_refused_is_kept_once(mount_rw, bucket):
     mount.crash()
     await_kept(mount, f"{bucket.url}file", b"data")
     assert mount.writes()["staged_bytes"] == 4
+
+
+@needs_resend
+def test_a_resize_that_failed_leaves_nothing_to_publish(mount_rw, directory):
+    directory.put("file", b"old")
+    mount = mount_rw(directory, "--staging-size", "1M")
+    with open(mount / "file", "r+b") as file:
+        assert errno_of(lambda: file.truncate(2 * MIB)) == errno.ENOSPC
+        directory.put("file", b"newer, from elsewhere")
+        crash(mount)
+    await_releases(mount)
+    assert_stored(directory, "file", b"newer, from elsewhere")
+
+
+@needs_resend
+def test_a_truncate_beside_an_idle_writer_is_published_through_a_kill(mount_rw, bucket, meddled):
+    bucket.put("file", b"old")
+    mount = mount_rw(bucket)
+    meddled.intercept = kill_once(mount, lambda it: it.command == "PUT")
+    with open(mount / "file", "r+b"):
+        os.truncate(mount / "file", 1)
+        assert_stored(bucket, "file", b"o")
+    await_heir(mount)
+
+
+def race_a_rename_with_a_truncate(mount, meddled, top):
+    """Both are resent, in an order of the kernel's. Returns whether the rename came first."""
+    renames, puts = [], []
+
+    def intercept(request):
+        if request.command != "PUT":
+            return False
+        if not renames:
+            renames.append(pool.submit(os.rename, top / "d", top / "e"))
+            time.sleep(0.1)
+            return kill_once(mount, lambda it: True)(request)
+        puts.append("copy" if "x-amz-copy-source" in request.headers else "truncate")
+        if puts == ["copy"]:
+            time.sleep(6)  # an heir waits 5 s for a call to come again
+        return False
+
+    meddled.intercept = intercept
+    with ThreadPoolExecutor() as pool:
+        os.truncate(top / "d/file", 0)
+    renames[0].result()
+    await_heir(mount)
+    await_releases(mount)
+    return puts[0] == "copy"
+
+
+@needs_resend
+def test_a_truncate_that_a_long_rename_overtakes_is_not_lost(mount_rw, bucket, meddled):
+    mount = mount_rw(bucket)
+    for attempt in count():
+        bucket.put(f"{attempt}/d/file", b"old")
+        was_overtaken = race_a_rename_with_a_truncate(mount, meddled, mount / str(attempt))
+        assert_stored(bucket, f"{attempt}/e/file", b"")
+        if was_overtaken:
+            break
+    assert mount.writes()["kept"] == []
+
+
+@needs_resend
+@pytest.mark.parametrize("method, remove", [
+    ("DELETE", os.unlink), ("PUT", lambda path: os.replace(path.with_name("other"), path))],
+    ids=["removed", "replaced"])
+def test_a_file_has_no_link_if_a_look_up_and_a_kill_meet_its_removal(mount_rw, bucket, meddled,
+                                                                     method, remove):
+    fill(bucket, {"file": b"old", "other": b"another"})
+    mount = mount_rw(bucket, "--metadata-ttl", "5ms")
+
+    def is_due(request):
+        if request.command != method:
+            return False
+        meddled.observe = lambda request: None
+        time.sleep(0.1)
+        pool.submit(os.path.exists, mount / "file")  # the kernel holds back its answer
+        time.sleep(0.5)
+        return True
+
+    with open(mount / "file", "rb") as reader, ThreadPoolExecutor() as pool:
+        meddled.observe = kill_once(mount, is_due)
+        remove(mount / "file")
+        await_heir(mount)
+        wait_until(lambda: os.fstat(reader.fileno()).st_nlink == 0, "it to have no link")
+        assert read_anew(reader) == b"old"
 
 
 DISCARDS = pytest.mark.parametrize("discard", [os.unlink, lambda path: os.truncate(path, 0)],

@@ -183,9 +183,25 @@ def test_a_kill_at_any_step_goes_unnoticed(warmfs, mount_rw, ushered, change):
     assert (writes["open_files"], writes["staged_bytes"]) == (0, 0)
 
 
+def test_a_draft_that_is_renamed_leaves_another_writers_file_under_its_old_name(mount_rw,
+                                                                                directory):
+    mount = mount_rw(directory)
+    for step in count(4, 4):
+        directory.put(f"{step}/file", OLD)
+        with open(mount / f"{step}/tmp", "wb", buffering=0) as file:
+            file.write(NEW)
+            directory.put(f"{step}/tmp", b"theirs")
+            with Ambush(mount, step) as ambush:
+                os.rename(mount / f"{step}/tmp", mount / f"{step}/file")
+        assert (directory.get(f"{step}/tmp"), directory.get(f"{step}/file")) == (b"theirs", NEW)
+        if not ambush.victim:
+            break
+    assert step > 16
+
+
 @pytest.mark.parametrize("change, stride", [(make_an_empty_file, 1),
                                             *((change, STRIDE) for change in CHANGES)])
-def test_and_the_workers_are_told_all_the_same(warmfs, mount_rw, ushered, change, stride):
+def test_the_workers_are_told_despite_a_kill_at_any_step(warmfs, mount_rw, ushered, change, stride):
     flags = ["--metadata-ttl", "forever"]
     worker = warmfs.worker("--source", *ushered.source, *flags, "--cache-size", "128M",
                            env=ushered.env)
