@@ -3,7 +3,7 @@
  * under a claim on the node's path.
  *
  * Open files, handles and intents each have a record in a logbook. It is written before whatever an
- * heir would have to undo or finish, and erased after.
+ * heir would have to undo or finish, and erased after. Only a resize shows by the staged length.
  */
 #pragma once
 

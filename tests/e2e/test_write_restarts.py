@@ -9,7 +9,6 @@ import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count
 
 import pytest
 
@@ -182,6 +181,19 @@ def test_a_resize_that_failed_leaves_nothing_to_publish(mount_rw, directory):
 
 
 @needs_resend
+def test_a_resize_that_was_made_and_not_recorded_is_published(warmfs, mount_rw, directory):
+    """It is made here, since its call is resent unless the caller is killed too."""
+    staging = warmfs.new_folder()
+    mount = mount_rw(directory, "--staging-dir", staging)
+    with open(mount / "file", "wb", buffering=0) as file:
+        file.write(b"data")
+        os.fsync(file.fileno())
+        os.truncate(*staging.glob("*/2*"), 2)
+        crash(mount)
+    assert_holds(mount, directory, {"file": b"da"})
+
+
+@needs_resend
 def test_a_truncate_beside_an_idle_writer_is_published_through_a_kill(mount_rw, bucket, meddled):
     bucket.put("file", b"old")
     mount = mount_rw(bucket)
@@ -220,12 +232,14 @@ def race_a_rename_with_a_truncate(mount, meddled, top):
 @needs_resend
 def test_a_truncate_that_a_long_rename_overtakes_is_not_lost(mount_rw, bucket, meddled):
     mount = mount_rw(bucket)
-    for attempt in count():
+    for attempt in range(50):
         bucket.put(f"{attempt}/d/file", b"old")
         was_overtaken = race_a_rename_with_a_truncate(mount, meddled, mount / str(attempt))
         assert_stored(bucket, f"{attempt}/e/file", b"")
         if was_overtaken:
             break
+    else:
+        pytest.skip("this kernel always resent the truncate first")
     assert mount.writes()["kept"] == []
 
 
@@ -276,8 +290,23 @@ def test_a_discarded_draft_is_not_kept_for_a_publishing_that_was_cut_short(warmf
 
 
 @needs_resend
+def test_nor_is_one_that_is_still_open_when_the_mount_ends(warmfs, mount_rw, directory):
+    staging = warmfs.new_folder()
+    mount = mount_rw(directory, "--staging-dir", staging)
+    with Writer(mount / "file") as writer:
+        writer.write(b"data")
+        (staged,) = staging.glob("*/2*")
+        os.symlink(f"{directory.url}file", f"{staged}.to")
+        crash(mount)
+        (mount / "file").unlink()
+        os.kill(mount.supervisor, signal.SIGTERM)
+        mount.wait_until_gone()
+    assert not list(staging.glob("*/2*"))
+
+
+@needs_resend
 @DISCARDS
-def test_but_it_is_for_one_that_was_refused(mount_rw, bucket, meddled, discard):
+def test_a_discarded_draft_is_kept_if_it_had_been_refused(mount_rw, bucket, meddled, discard):
     mount = mount_rw(bucket)
     with open(mount / "file", "wb", buffering=0) as file:
         file.write(b"data")
