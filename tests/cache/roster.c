@@ -125,6 +125,7 @@ Test(roster, the_workers_own_process_claims_blocks_without_one_of_the_seats)
     struct asker parked;
 
     create(BLOCK_BYTES);
+    cr_assert_not_null(cache_roster(cache));
     own.view = *cache_roster(cache);
     rig_read(cache, 1, BLOCK_BYTES);
     int held = claim(&own, 1, BLOCK_BYTES, &data);

@@ -3,11 +3,7 @@
 
 #include "client/desk_state.h"
 
-static void put_zeros(struct writer *out, int count)
-{
-    for (int i = 0; i < count; i++)
-        put_u8(out, 0);
-}
+static const uint8_t zeros[64];
 
 Test(desk_records, an_open_file_is_kept_unless_its_record_says_otherwise)
 {
@@ -18,7 +14,7 @@ Test(desk_records, an_open_file_is_kept_unless_its_record_says_otherwise)
 
     put_u64(&out, 7);
     put_string(&out, "staged");
-    put_zeros(&out, 8 + 7 + 2 * 8 + 2 * 2);
+    put_bytes(&out, zeros, 8 + 7 + 2 * 8 + 2 * 2);
     put_string(&out, "");
     cr_assert(open_file_load(&(struct reader){out.data, out.size}, &file, &staged_id, &failure));
     cr_assert(file.ino == 7 && strcmp(staged_id, "staged") == 0 && file.is_kept);
@@ -39,7 +35,7 @@ Test(desk_records, a_rename_removes_the_old_name_unless_its_record_says_otherwis
         put_u64(&out, NAMESPACE_ROOT);
         put_string(&out, "name");
     }
-    put_zeros(&out, 4 * 4 + 2 * 8 + 1 + 8 + 2 + 8);
+    put_bytes(&out, zeros, 4 * 4 + 2 * 8 + 1 + 8 + 2 + 8);
     put_string(&out, "old");
     put_string(&out, "new");
     cr_assert(intent_load(&(struct reader){out.data, out.size}, &intent));

@@ -22,6 +22,11 @@ from writing import (LARGE, Writer, assert_holds, assert_stored, await_kept, awa
                      need_module, read_anew, write_all)
 
 
+def kill_at(mount, request):
+    os.kill(mount.pid, signal.SIGKILL)
+    request.close_connection = True
+
+
 def kill_once(mount, is_due):
     """A hook for a Meddler. As `intercept`, it also keeps that request from the store."""
     first = threading.Lock()
@@ -29,8 +34,7 @@ def kill_once(mount, is_due):
     def hook(request):
         if not is_due(request) or not first.acquire(blocking=False):
             return False
-        os.kill(mount.pid, signal.SIGKILL)
-        request.close_connection = True
+        kill_at(mount, request)
 
     return hook
 
@@ -214,7 +218,7 @@ def race_a_rename_with_a_truncate(mount, meddled, top):
         if not renames:
             renames.append(pool.submit(os.rename, top / "d", top / "e"))
             time.sleep(0.1)
-            return kill_once(mount, lambda it: True)(request)
+            return kill_at(mount, request)
         puts.append("copy" if "x-amz-copy-source" in request.headers else "truncate")
         if puts == ["copy"]:
             time.sleep(6)  # an heir waits 5 s for a call to come again
@@ -269,6 +273,13 @@ def test_a_file_has_no_link_if_a_look_up_and_a_kill_meet_its_removal(mount_rw, b
         assert read_anew(reader) == b"old"
 
 
+def crash_as_if_publishing(mount, staging, destination):
+    """The mark is made here, since a call overtakes the heir's own publishing only by chance."""
+    (staged,) = staging.glob("*/2*")
+    os.symlink(destination, f"{staged}.to")
+    crash(mount)
+
+
 DISCARDS = pytest.mark.parametrize("discard", [os.unlink, lambda path: os.truncate(path, 0)],
                                    ids=["removed", "emptied"])
 
@@ -277,14 +288,11 @@ DISCARDS = pytest.mark.parametrize("discard", [os.unlink, lambda path: os.trunca
 @DISCARDS
 def test_a_discarded_draft_is_not_kept_for_a_publishing_that_was_cut_short(warmfs, mount_rw,
                                                                            directory, discard):
-    """The mark is made here, since a call overtakes the heir's own publishing only by chance."""
     staging = warmfs.new_folder()
     mount = mount_rw(directory, "--staging-dir", staging)
     with open(mount / "file", "wb", buffering=0) as file:
         file.write(b"data")
-        (staged,) = staging.glob("*/2*")
-        os.symlink(f"{directory.url}file", f"{staged}.to")
-        crash(mount)
+        crash_as_if_publishing(mount, staging, f"{directory.url}file")
         discard(mount / "file")
     wait_until(lambda: not list(staging.glob("*/2*")), "staging to be empty")
 
@@ -295,9 +303,7 @@ def test_nor_is_one_that_is_still_open_when_the_mount_ends(warmfs, mount_rw, dir
     mount = mount_rw(directory, "--staging-dir", staging)
     with Writer(mount / "file") as writer:
         writer.write(b"data")
-        (staged,) = staging.glob("*/2*")
-        os.symlink(f"{directory.url}file", f"{staged}.to")
-        crash(mount)
+        crash_as_if_publishing(mount, staging, f"{directory.url}file")
         (mount / "file").unlink()
         os.kill(mount.supervisor, signal.SIGTERM)
         mount.wait_until_gone()
