@@ -37,6 +37,18 @@ unsigned thread_cpu_count(void)
     return (unsigned)MAX(sysconf(_SC_NPROCESSORS_ONLN), 1);
 }
 
+void mutex_hold_for_life(pthread_mutex_t *mutex)
+{
+    pthread_mutexattr_t attributes;
+
+    pthread_mutexattr_init(&attributes);
+    pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+    pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
+    pthread_mutex_init(mutex, &attributes);
+    pthread_mutexattr_destroy(&attributes);
+    pthread_mutex_lock(mutex);
+}
+
 void latch_open(struct latch *latch)
 {
     pthread_mutex_lock(&latch->lock);

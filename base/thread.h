@@ -25,6 +25,12 @@ unsigned thread_cpu_count(void);
 /* As pthread_cond_wait(), for `ms` at most. */
 void cond_wait_ms(pthread_cond_t *cond, pthread_mutex_t *lock, int64_t ms);
 
+/*
+ * Makes a mutex in memory that processes share, and locks it. If the calling thread dies first,
+ * the kernel marks it (EOWNERDEAD), and does so before it closes the process's files.
+ */
+void mutex_hold_for_life(pthread_mutex_t *mutex);
+
 /* Turns a completion into a wait. The waiter may free it as soon as latch_wait() returns. */
 struct latch {
     pthread_mutex_t lock;

@@ -8,6 +8,7 @@
 
 #include "base/proc.h"
 #include "base/region.h"
+#include "base/thread.h"
 #include "client/shim/contract.h"
 
 #define ESTATE_ITEM "key-table"
@@ -94,14 +95,7 @@ void key_table_close(struct key_table *table)
 
 void key_table_begin_serving(struct key_table *table)
 {
-    pthread_mutexattr_t attributes;
-
-    pthread_mutexattr_init(&attributes);
-    pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
-    pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
-    pthread_mutex_init(&table->shared->life.mutex, &attributes);
-    pthread_mutexattr_destroy(&attributes);
-    pthread_mutex_lock(&table->shared->life.mutex);
+    mutex_hold_for_life(&table->shared->life.mutex);
 }
 
 void key_table_end_serving(struct key_table *table)

@@ -1,9 +1,10 @@
 /*
  * The memory that a soak's two processes share (stage.h). Either may be killed at any moment, so
- * there is no lock: each field has one writer, and an atomic says when it may be read.
+ * no lock guards it: each field has one writer, and an atomic says when it may be read.
  */
 #pragma once
 
+#include <pthread.h>
 #include <stdatomic.h>
 
 #include "bench/origin/origin.h"
@@ -30,6 +31,7 @@ struct bulletin {
     char memory_folder[OWN_FOLDER_BYTES]; /* on tmpfs, for an arena; "" for a guest */
 
     /* The load's. */
+    pthread_mutex_t life;     /* held by its main thread for as long as there is a stage */
     _Atomic int64_t began_ms; /* 0 until it has */
     atomic_bool is_calm;      /* the faults are to end */
     atomic_bool is_aborted;   /* the mounts are to be killed, which frees a call that hangs */

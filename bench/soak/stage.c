@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/file_ref.h"
+#include "base/thread.h"
 #include "bench/interrupt.h"
 #include "bench/soak/saboteur.h"
 #include "fs/mount_point.h"
@@ -23,21 +24,38 @@ static void on_signal(int number)
 }
 
 /*
- * Ctrl-C is for the load, which then stops the stage. The load's death comes as SIGTERM, once for
- * each of its threads. A name of its own spares the stage from `killall -9 fsbench`.
+ * A killed load cannot end until its files are closed, and one may be on a mount that the stage has
+ * frozen. So PR_SET_PDEATHSIG, a pipe or a pidfd would tell too late, or never.
  */
-static void set_apart(pid_t load)
+static void *await_death_of_load(void *arg)
+{
+    struct bulletin *bulletin = arg;
+
+    if (pthread_mutex_lock(&bulletin->life) == EOWNERDEAD)
+        pthread_mutex_unlock(&bulletin->life);
+    interrupt_request();
+    return NULL;
+}
+
+/*
+ * Ctrl-C is for the load, which then stops the stage. A name of its own spares the stage from
+ * `killall -9 fsbench`.
+ */
+static int set_apart(struct bulletin *bulletin, struct error *err)
 {
     static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
     const struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
+    pthread_t mourner;
 
     for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
         (void)sigaction(numbers[i], &action, NULL);
     (void)setpgid(0, 0);
     (void)prctl(PR_SET_NAME, "soak-stage");
     (void)prctl(PR_SET_CHILD_SUBREAPER, 1);
-    if (prctl(PR_SET_PDEATHSIG, SIGTERM) < 0 || getppid() != load)
-        interrupt_request();
+    if (thread_start(&mourner, "mourner", await_death_of_load, bulletin, err) < 0)
+        return err->code;
+    pthread_detach(mourner);
+    return 0;
 }
 
 static int check_recoveries(const struct troupe *troupe, struct error *err)
@@ -145,8 +163,7 @@ static void perform(const struct terms *terms, struct bulletin *bulletin, pid_t 
     size_t started = 0;
     struct error err;
 
-    set_apart(load);
-    int rc = troupe_start(&troupe, &err);
+    int rc = set_apart(bulletin, &err) ?: troupe_start(&troupe, &err);
     while (rc == 0 && started < TRACKS) {
         saboteurs[started] = (struct saboteur){&troupe, started};
         rc = saboteur_start(&saboteurs[started], &err);
@@ -186,6 +203,7 @@ int stage_start(struct stage *stage, const struct terms *terms, struct error *er
     if (shared == MAP_FAILED)
         return error_no_memory(err);
     stage->bulletin = shared;
+    mutex_hold_for_life(&stage->bulletin->life);
     if (make_folders(stage->bulletin, terms, err) < 0)
         return err->code;
     pid_t child = fork();
@@ -230,6 +248,8 @@ void stage_stop(struct stage *stage)
 
 void stage_free(struct stage *stage)
 {
-    if (stage->bulletin)
-        munmap(stage->bulletin, sizeof *stage->bulletin);
+    if (!stage->bulletin)
+        return;
+    pthread_mutex_unlock(&stage->bulletin->life);
+    munmap(stage->bulletin, sizeof *stage->bulletin);
 }

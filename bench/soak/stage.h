@@ -24,6 +24,7 @@ int stage_start(struct stage *stage, const struct terms *terms, struct error *er
 /* Returns once nothing is left of it but the bulletin. It may be called again. */
 void stage_stop(struct stage *stage);
 
+/* On the thread that started it, whose death the stage takes for the load's. */
 void stage_free(struct stage *stage);
 
 /* Fails with the bulletin's trouble, such as that the stage has been killed. */

@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from harness import sanitizer
@@ -45,6 +46,14 @@ class Soak:
                 return ""
 
         return {pid: words(pid) for pid in self._warmfs.processes()}
+
+    def find(self, pattern):
+        """The id of a process of the test whose status in /proc has that, or None."""
+        for pid in self._warmfs.processes():
+            with suppress(OSError):
+                if re.search(pattern, Path(f"/proc/{pid}/status").read_text()):
+                    return pid
+        return None
 
     def place(self, role):
         return self.await_line(rf"{role} is at (\S+)")[1]

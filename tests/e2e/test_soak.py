@@ -13,7 +13,7 @@ import pytest
 
 from data import fill, pattern
 from harness import BLOCK, KIB
-from processes import descriptors, frozen
+from processes import descriptors, frozen, of_threads, states, suspend
 from servers import wait_until
 from soaking import IS_SANITIZED, MINUTE, Soak, assert_clean
 
@@ -58,6 +58,32 @@ def test_ctrl_c_gives_the_report_and_kill_9_leaves_nothing(warmfs):
     soak.process.wait()
 
 
+def test_kill_9_leaves_nothing_though_the_load_dies_closing_a_file_on_a_hung_mount(warmfs):
+    soak = Soak(warmfs, *SMALL, "--seed=5", "--faults=hang", "--fault-interval=4s",
+                "--hang-timeout=10m")
+    load, written = soak.process.pid, soak.place("lone-hit") + "/out/"
+
+    def is_caught_writing():
+        os.kill(load, signal.SIGCONT)
+        time.sleep(0.02)
+        suspend(load)
+        wait_until(lambda: states(load) == {"T"} or has_hung(), "its calls to end")
+        return descriptors(load, written) or has_hung()
+
+    def has_hung():
+        return soak.find(r"(?s)Name:\twarmfs.*State:\tT")
+
+    wait_until(is_caught_writing, "a file to be open")
+    wait_until(has_hung, "the hang")
+    # The last thread to die closes the files, and the main one's end is what a child is told of.
+    for thread in of_threads(load, "comm"):
+        os.sched_setaffinity(thread, [min(os.sched_getaffinity(0))])
+    os.setpriority(os.PRIO_PROCESS, load, 7)  # of that thread alone
+    soak.process.kill()
+    wait_until(soak.has_cleared_up, "its stage to clear up")
+    soak.process.wait()
+
+
 def test_growth_fails_the_run(warmfs, running):
     soak = Soak(warmfs, *SMALL, "--faults=none", "--duration=10s", "--settle=0")
     host, port = soak.place("worker-hit").split(":")
@@ -85,19 +111,12 @@ def test_an_heir_that_dies_fails_the_run_though_the_next_one_serves(warmfs):
     soak = Soak(warmfs, *SMALL, "--faults=hang", "--fault-interval=100ms", "--hang-timeout=10m")
     point = soak.place(soak.await_line(r"hang of (\S+)")[1])
 
-    def find(pattern):
-        for pid in warmfs.processes():
-            with suppress(OSError):
-                if re.search(pattern, Path(f"/proc/{pid}/status").read_text()):
-                    return pid
-        return None
-
     def serving_pid():
         result = warmfs.run("status", "--no-walk", point, "--json", check=False)
         return result.returncode == 0 and json.loads(result.stdout)["mounts"][0]["pid"]
 
-    hung = wait_until(lambda: find(r"State:\sT"), "the hang")
-    with frozen(find("soak-stage")):
+    hung = wait_until(lambda: soak.find(r"State:\sT"), "the hang")
+    with frozen(soak.find("soak-stage")):
         os.kill(hung, signal.SIGKILL)
         os.kill(wait_until(serving_pid, "an heir"), signal.SIGKILL)
     assert "an heir has ended by itself" in soak.finish(1)["error"]
