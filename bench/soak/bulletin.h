@@ -36,6 +36,7 @@ struct bulletin {
     atomic_bool is_calm;      /* the faults are to end */
     atomic_bool is_aborted;   /* the mounts are to be killed, which frees a call that hangs */
     atomic_bool is_dismissed; /* it has finished with the mounts */
+    atomic_bool has_scratch;  /* its path is whole; a part of it would name the user's files */
     char scratch[PATH_MAX];   /* a folder in a guest's mount, for the stage to remove at its end */
 
     /* The stage's. */

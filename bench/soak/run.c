@@ -64,11 +64,15 @@ static int make_scratch(struct soak *soak, size_t role, struct scratch *out, str
         return error_set(err, -ENAMETOOLONG, "the source's path leaves no room for a folder");
     cloud_locate(&soak->cloud, &(struct cloud_file){out->in_store, .source = source},
                  bulletin->places[role].point, out->in_mount);
-    if (mkdir(out->in_mount, 0777) < 0)
-        return error_sys(err, -errno, "cannot make %s in the source", name);
-    if (soak->terms->is_guest && strlen(out->in_mount) < sizeof bulletin->scratch)
+    /* The stage knows of it before it exists, since this process may be killed in mkdir(). */
+    if (soak->terms->is_guest && strlen(out->in_mount) < sizeof bulletin->scratch) {
         memcpy(bulletin->scratch, out->in_mount, strlen(out->in_mount));
-    return 0;
+        bulletin->has_scratch = true;
+    }
+    if (mkdir(out->in_mount, 0777) == 0)
+        return 0;
+    bulletin->has_scratch = false;
+    return error_sys(err, -errno, "cannot make %s in the source", name);
 }
 
 static void add_post(struct soak *soak, size_t role, const struct scratch *scratch)

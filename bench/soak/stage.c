@@ -176,7 +176,7 @@ static void perform(const struct terms *terms, struct bulletin *bulletin, pid_t 
         bulletin_report_trouble(bulletin, &err);
     }
     dismiss(&troupe, saboteurs, started);
-    if (*bulletin->scratch)
+    if (bulletin->has_scratch)
         remove_scratch(bulletin, load);
     troupe_stop(&troupe);
     await_orphans();

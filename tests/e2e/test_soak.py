@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import socket
+import stat
 import time
 from contextlib import suppress
 
@@ -12,7 +13,7 @@ import pytest
 from data import fill, pattern
 from harness import BLOCK, KIB
 from processes import descriptors, frozen, of_threads, states, suspend
-from servers import wait_until
+from servers import spawn, wait_until
 from soaking import IS_SANITIZED, MINUTE, Soak, assert_clean
 
 SMALL = ["--cache-size=16M", "--threads=1", "--rest=50ms"]
@@ -59,27 +60,34 @@ def test_ctrl_c_gives_the_report_and_kill_9_leaves_nothing(warmfs):
 def test_kill_9_leaves_nothing_though_the_load_dies_closing_a_file_on_a_hung_mount(warmfs):
     soak = Soak(warmfs, *SMALL, "--seed=5", "--faults=hang", "--fault-interval=4s",
                 "--hang-timeout=10m")
-    load, written = soak.process.pid, soak.place("lone-hit") + "/out/"
+    load, point = soak.process.pid, soak.place("lone-hit")
 
-    def is_caught_writing():
+    def hung():
+        return soak.find(r"(?s)Name:\twarmfs.*State:\tT")
+
+    def is_writing():
+        return any(link.lstat().st_mode & stat.S_IWUSR for link in descriptors(load, point))
+
+    def is_caught_or_too_late():
         os.kill(load, signal.SIGCONT)
         time.sleep(0.02)
         suspend(load)
-        wait_until(lambda: states(load) == {"T"} or has_hung(), "its calls to end")
-        return descriptors(load, written) or has_hung()
+        wait_until(lambda: states(load) == {"T"} or hung(), "its calls to end")
+        return is_writing() or hung()
 
-    def has_hung():
-        return soak.find(r"(?s)Name:\twarmfs.*State:\tT")
-
-    wait_until(is_caught_writing, "a file to be open")
-    wait_until(has_hung, "the hang")
+    wait_until(is_caught_or_too_late, "a file to be open")
+    victim = wait_until(hung, "the hang")
+    assert point in soak.commands()[victim]
+    was_writing = is_writing()
     # The last thread to die closes the files, and the main one's end is what a child is told of.
     for thread in of_threads(load, "comm"):
         os.sched_setaffinity(thread, [min(os.sched_getaffinity(0))])
-    os.setpriority(os.PRIO_PROCESS, load, 7)  # of that thread alone
+    os.setpriority(os.PRIO_PROCESS, load, os.nice(0) + 7)  # of that thread alone
     soak.process.kill()
     wait_until(soak.has_cleared_up, "its stage to clear up")
     soak.process.wait()
+    if not was_writing:
+        pytest.skip("the hang came before a file was open for writing")
 
 
 def test_growth_fails_the_run(warmfs, running):
@@ -154,6 +162,18 @@ def test_a_guest_injects_nothing_and_writes_only_if_asked(warmfs, directory, wor
     soak.process.send_signal(signal.SIGINT)
     assert soak.finish(-signal.SIGINT)["mounts"][0]["written_bytes"] > 0
     assert tree(directory) == before and kept.exists() and not soak.has_said("may be left")
+
+
+def test_a_guest_that_is_killed_as_it_makes_its_folder_leaves_none(warmfs, directory, worker):
+    before, log = tree(directory), warmfs.new_folder() / "log"
+    load = spawn([warmfs.bin / "fsbench", "soak", directory.url, "--workers", worker.address,
+                  "--rw"], log, env=warmfs.env)
+    while not any(name.startswith("fsbench-soak-") for name in os.listdir(directory.root)):
+        assert load.poll() is None, log.read_text()  # a pause would let its mkdir() return
+    load.kill()
+    load.wait()
+    wait_until(lambda: warmfs.processes() == {worker.process.pid}, "its stage to clear up")
+    assert tree(directory) == before
 
 
 def test_one_wrong_byte_in_the_cache_is_noticed(warmfs, directory, worker):
