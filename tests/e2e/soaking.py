@@ -55,6 +55,10 @@ class Soak:
                     return pid
         return None
 
+    def hung(self):
+        """The id of a warmfs process that is stopped, or None."""
+        return self.find(r"(?s)Name:\twarmfs.*State:\tT")
+
     def place(self, role):
         return self.await_line(rf"{role} is at (\S+)")[1]
 

@@ -62,9 +62,6 @@ def test_kill_9_leaves_nothing_though_the_load_dies_closing_a_file_on_a_hung_mou
                 "--hang-timeout=10m")
     load, point = soak.process.pid, soak.place("lone-hit")
 
-    def hung():
-        return soak.find(r"(?s)Name:\twarmfs.*State:\tT")
-
     def is_writing():
         return any(link.lstat().st_mode & stat.S_IWUSR for link in descriptors(load, point))
 
@@ -72,11 +69,11 @@ def test_kill_9_leaves_nothing_though_the_load_dies_closing_a_file_on_a_hung_mou
         os.kill(load, signal.SIGCONT)
         time.sleep(0.02)
         suspend(load)
-        wait_until(lambda: states(load) == {"T"} or hung(), "its calls to end")
-        return is_writing() or hung()
+        wait_until(lambda: states(load) == {"T"} or soak.hung(), "its calls to end")
+        return is_writing() or soak.hung()
 
     wait_until(is_caught_or_too_late, "a file to be open")
-    victim = wait_until(hung, "the hang")
+    victim = wait_until(soak.hung, "the hang")
     assert point in soak.commands()[victim]
     was_writing = is_writing()
     # The last thread to die closes the files, and the main one's end is what a child is told of.
@@ -121,7 +118,7 @@ def test_an_heir_that_dies_fails_the_run_though_the_next_one_serves(warmfs):
         result = warmfs.run("status", "--no-walk", point, "--json", check=False)
         return result.returncode == 0 and json.loads(result.stdout)["mounts"][0]["pid"]
 
-    hung = wait_until(lambda: soak.find(r"State:\sT"), "the hang")
+    hung = wait_until(soak.hung, "the hang")
     with frozen(soak.find("soak-stage")):
         os.kill(hung, signal.SIGKILL)
         os.kill(wait_until(serving_pid, "an heir"), signal.SIGKILL)
